@@ -1,0 +1,37 @@
+# meson builds; this file only names tasks.
+PYTHON := .deps/venv/bin/python
+
+.PHONY: all build-test python demo test lint format bench clean
+
+all:
+	@scripts/build.sh build
+
+build-test:
+	@scripts/build.sh build-test -Dtests=true -Dbenchmarks=true -Db_sanitize=address,undefined \
+		-Doptimization=1 -Db_lundef=false
+
+python:
+	@scripts/setup.sh python
+
+demo: all python
+	@$(PYTHON) scripts/demo.py
+
+test: build-test python
+	meson test -C build-test --print-errorlogs
+	$(PYTHON) -m pytest -q
+
+lint: build-test python
+	@scripts/setup.sh lint
+	scripts/lint.sh
+
+format: python
+	git ls-files -co --exclude-standard '*.c' '*.h' | xargs clang-format -i
+	.deps/venv/bin/ruff check -q --select I --fix .
+	.deps/venv/bin/ruff format -q .
+
+bench: python
+	@scripts/build.sh build -Dbenchmarks=true
+	$(PYTHON) bench/run.py $(ONLY)
+
+clean:
+	rm -rf build build-*

@@ -1,0 +1,49 @@
+project('kvyard', 'c', version: '0.1.0', license: 'Apache-2.0', meson_version: '>=0.61',
+        default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE', '-DKVYARD_VERSION="@0@"'.format(meson.project_version()),
+  '-fvisibility=hidden', '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+  '-Wformat=2', '-Wno-format-nonliteral',
+  language: 'c')
+
+includes = include_directories('include', 'src')
+threads = dependency('threads')
+libm = cc.find_library('m')
+crypto = dependency('libcrypto')
+protobuf = dependency('libprotobuf-c')
+libevent = [dependency('libevent_core'), dependency('libevent_pthreads')]
+jansson = dependency('jansson')
+isal = dependency('libisal')
+
+# A directory may include only those above it; scripts/check_includes.py reads this order.
+subdir('proto')
+subdir('src/base')
+subdir('src/loop')
+subdir('src/block')
+subdir('src/link')
+subdir('src/client')
+subdir('src/store')
+subdir('src/checkpoint')
+subdir('src/bus')
+subdir('src/http')
+subdir('src/frontend')
+subdir('src/worker')
+subdir('src/engine')
+subdir('src/cluster')
+subdir('src/cli')
+
+# Declared here so that both land side by side at the top of the build directory.
+kvyard = executable('kvyard', 'src/cli/main.c', dependencies: cli_dep, install: true)
+if engine_enabled
+  executable('kvyard-engine-llama', 'src/engine/main.c', dependencies: engine_dep,
+             build_rpath: llama_rpath, install_rpath: llama_rpath, install: true)
+endif
+
+if get_option('tests')
+  subdir('tests')
+endif
+if get_option('benchmarks')
+  subdir('bench')
+endif

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <stdint.h>
+
+typedef int64_t kvy_time;     /* nanoseconds on this host's monotonic clock */
+typedef int64_t kvy_duration; /* nanoseconds */
+
+#define MILLISECOND ((kvy_duration)1000000)
+#define SECOND (1000 * MILLISECOND)
+#define MINUTE (60 * SECOND)
+#define HOUR (60 * MINUTE)
+
+kvy_time clock_now(void);
+
+/* start + duration, or the end of time where that would overflow. duration is not negative. */
+static inline kvy_time clock_after(kvy_time start, kvy_duration duration)
+{
+	return start > INT64_MAX - duration ? INT64_MAX : start + duration;
+}

@@ -1,0 +1,178 @@
+#include "base/flags.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <string.h>
+
+#define MAX_FLAGS 96
+#define FIRST_CODE 256 /* getopt's own results lie below */
+
+struct binding {
+	const struct flag *flag;
+	void *field;
+	bool given;
+};
+
+static bool applies(const struct flag *flag, unsigned roles)
+{
+	return !flag->roles || (flag->roles & roles);
+}
+
+static bool parse_number(const struct flag *flag, const char *text, uint64_t *value,
+                         struct error *error)
+{
+	uint64_t max = flag->max ? flag->max : UINT64_MAX;
+	char *end;
+
+	if (flag->kind == FLAG_SIZE) {
+		if (!parse_size(text, value))
+			return fail(error, "'%s' is not a size like 512MiB or 70GiB", text);
+		if (*value < flag->min || *value > max)
+			return fail(error, "%s is not between %s and %s", text,
+			            format_size(flag->min).text, format_size(max).text);
+		return true;
+	}
+	errno = 0;
+	*value = strtoull(text, &end, 10);
+	if (end == text || *end || *text == '-' || errno || *value < flag->min || *value > max)
+		return fail(error, "'%s' is not a whole number from %" PRIu64 " to %" PRIu64, text,
+		            flag->min, max);
+	return true;
+}
+
+static bool store(const struct binding *binding, const char *text, struct error *error)
+{
+	struct flag_list *list = binding->field;
+
+	switch (binding->flag->kind) {
+	case FLAG_SWITCH:
+		*(bool *)binding->field = true;
+		return true;
+	case FLAG_TEXT:
+		*(const char **)binding->field = text;
+		return true;
+	case FLAG_LIST:
+		if (list->count == FLAG_LIST_MAX)
+			return fail(error, "given more than %d times", FLAG_LIST_MAX);
+		list->items[list->count++] = text;
+		return true;
+	case FLAG_DURATION:
+		return parse_duration(*text ? text : "0", binding->field) ||
+		       fail(error, "'%s' is not a duration like 90s, 45m or 1h30m", text);
+	default:
+		return parse_number(binding->flag, text, binding->field, error);
+	}
+}
+
+static bool store_default(const struct binding *binding, struct error *error)
+{
+	const struct flag *flag = binding->flag;
+	const char *variables[] = {flag->variable, flag->second_variable};
+
+	for (size_t i = 0; i < COUNT_OF(variables); i++) {
+		char *text = variables[i] ? getenv(variables[i]) : NULL;
+
+		if (text && *(text = text_trim(text)))
+			return store(binding, text, error) ||
+			       fail_within(error, "%s", variables[i]);
+	}
+	return !flag->fallback || store(binding, flag->fallback, error);
+}
+
+static bool read_arguments(struct binding *bindings, const struct option *options, int argc,
+                           char **argv, struct error *error)
+{
+	optind = 0;
+	opterr = 0;
+	for (int code; (code = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
+		if (code == ':')
+			return fail(error, "%s needs a value", argv[optind - 1]);
+		if (code < FIRST_CODE && optopt > 0 && optopt < FIRST_CODE)
+			return fail(error, "unknown option -%c; see --help", optopt);
+		if (code < FIRST_CODE)
+			return fail(error, "unknown option %s; see --help", argv[optind - 1]);
+
+		struct binding *binding = &bindings[code - FIRST_CODE];
+		const char *text = "";
+		assert(binding->flag);
+		/* A list's items may be any string, so they keep their spaces. */
+		if (optarg)
+			text = binding->flag->kind == FLAG_LIST ? optarg : text_trim(optarg);
+		binding->given = true;
+		if (!store(binding, text, error))
+			return fail_within(error, "--%s", binding->flag->name);
+	}
+	return true;
+}
+
+bool flags_parse(const struct flag_set *sets, size_t count, unsigned roles, int argc, char **argv,
+                 int *first_operand, struct error *error)
+{
+	struct binding bindings[MAX_FLAGS] = {0};
+	struct option options[MAX_FLAGS + 1] = {0};
+	int bound = 0;
+
+	for (const struct flag_set *set = sets; set < sets + count; set++) {
+		for (const struct flag *flag = set->table; flag && flag->name; flag++) {
+			if (!applies(flag, roles))
+				continue;
+			assert(bound < MAX_FLAGS);
+			bindings[bound] =
+				(struct binding){flag, (char *)set->values + flag->offset, false};
+			options[bound] = (struct option){flag->name, flag->kind != FLAG_SWITCH,
+			                                 NULL, FIRST_CODE + bound};
+			bound++;
+		}
+	}
+	if (!read_arguments(bindings, options, argc, argv, error))
+		return false;
+	*first_operand = optind;
+	for (int i = 0; i < bound; i++)
+		if (!bindings[i].given && !store_default(&bindings[i], error))
+			return false;
+	return true;
+}
+
+void flags_print_help(const struct flag *table, unsigned roles, FILE *out)
+{
+	static const char *const placeholders[] = {
+		[FLAG_SWITCH] = "",  [FLAG_TEXT] = " TEXT", [FLAG_LIST] = " TEXT (repeatable)",
+		[FLAG_COUNT] = " N", [FLAG_SIZE] = " SIZE", [FLAG_DURATION] = " DURATION",
+	};
+
+	for (const struct flag *flag = table; flag && flag->name; flag++) {
+		if (!applies(flag, roles))
+			continue;
+		fprintf(out, "  --%s%s", flag->name, placeholders[flag->kind]);
+		if (flag->variable)
+			fprintf(out, "  [%s]", flag->variable);
+		fprintf(out, "\n      %s", flag->help);
+		if (flag->fallback)
+			fprintf(out, " (default %s)", flag->fallback);
+		fputc('\n', out);
+	}
+}
+
+void flags_export(const struct flag *table, unsigned roles, const void *values)
+{
+	for (const struct flag *flag = table; flag->name; flag++) {
+		const void *field = (const char *)values + flag->offset;
+		char *text = NULL;
+
+		if (!flag->variable || !applies(flag, roles))
+			continue;
+		if (flag->kind == FLAG_TEXT && *(const char *const *)field)
+			text = xstrdup(*(const char *const *)field);
+		else if (flag->kind == FLAG_DURATION)
+			text = xformat("%" PRId64 "ns", *(const int64_t *)field);
+		else if (flag->kind == FLAG_COUNT || flag->kind == FLAG_SIZE)
+			text = xformat("%" PRIu64, *(const uint64_t *)field);
+		if (text)
+			setenv(flag->variable, text, 1);
+		free(text);
+	}
+}

@@ -1,0 +1,51 @@
+/* Command lines, declared as tables and parsed into structs. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdio.h>
+
+#define FLAG_LIST_MAX 64
+
+struct flag_list {
+	const char *items[FLAG_LIST_MAX];
+	size_t count;
+};
+
+/* The comment names the type of the field. */
+enum flag_kind {
+	FLAG_SWITCH,   /* bool */
+	FLAG_TEXT,     /* const char *, NULL when not given */
+	FLAG_LIST,     /* struct flag_list */
+	FLAG_COUNT,    /* uint64_t */
+	FLAG_SIZE,     /* uint64_t */
+	FLAG_DURATION, /* kvy_duration */
+};
+
+struct flag {
+	const char *name; /* NULL ends a table */
+	enum flag_kind kind;
+	size_t offset;
+	const char *help;
+	const char *fallback; /* parsed like a given value */
+	uint64_t min, max;    /* of a count or a size; a max of 0 is no bound */
+	const char *variable; /* read when the flag is not given */
+	const char *second_variable;
+	unsigned roles; /* which commands take it; 0 for all that use the table */
+};
+
+/* A table, and the zeroed struct that receives its values. */
+struct flag_set {
+	const struct flag *table;
+	void *values;
+};
+
+/*
+ * Fills the sets from argv, the environment and the fallbacks, in that order of precedence, and
+ * moves the operands to argv[*first_operand...]. Texts are trimmed in place and not copied.
+ */
+bool flags_parse(const struct flag_set *sets, size_t count, unsigned roles, int argc, char **argv,
+                 int *first_operand, struct error *error);
+void flags_print_help(const struct flag *table, unsigned roles, FILE *out);
+/* Sets the variable of each flag with a role in roles to its value, for child processes. */
+void flags_export(const struct flag *table, unsigned roles, const void *values);

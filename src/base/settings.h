@@ -1,0 +1,37 @@
+/* Every setting: each is a flag and a KVYARD_* variable, declared once in settings.c. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/flags.h"
+
+enum role {
+	ROLE_ADMIN = 1 << 0,    /* commands that call the admin API */
+	ROLE_TENANT = 1 << 1,   /* commands that act as a tenant */
+	ROLE_BUDGET = 1 << 2,   /* whatever works out a load budget */
+	ROLE_STATEFUL = 1 << 3, /* up, frontend and worker */
+	ROLE_MEMBER = 1 << 4,   /* frontend and worker */
+	ROLE_FRONTEND = 1 << 5,
+	ROLE_WORKER = 1 << 6,
+	ROLE_PEER = 1 << 7, /* what differs for each worker, so `up` chooses it */
+};
+
+struct settings {
+	const char *url;
+	const char *admin_key;
+	const char *api_key;
+	const char *dir;
+	const char *join;
+
+	const char *listen;
+	const char *model_roots;
+	kvy_duration model_load_timeout; /* 0 derives the budget from the size */
+	kvy_duration load_wait;
+
+	const char *data_listen;
+	const char *engine;
+	uint64_t ram_budget;
+	uint64_t disk_budget;
+	uint64_t checkpoint_budget;
+};
+
+extern const struct flag settings_table[];

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Cuts white space off both ends in place, and returns the new start. */
+char *text_trim(char *text);
+/* ASCII letters only, in place. Returns text. */
+char *text_lower(char *text);
+/* Replaces control characters, so that the text cannot forge a log line or drive a terminal. */
+void text_make_printable(char *text);
+/* Lower-case hexadecimal, for the caller to free. */
+char *text_hex(const void *bytes, size_t size);
+/* The same into hex, which holds 2 * size + 1 bytes. */
+void text_write_hex(char *hex, const void *bytes, size_t size);

@@ -1,0 +1,1 @@
+bus_dep = base_dep

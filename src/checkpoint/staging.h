@@ -1,0 +1,55 @@
+/* A worker's content-addressed store of checkpoints, and the transfers that fill it. On a loop. */
+#pragma once
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "loop/loop.h"
+
+#define FETCH_MANIFEST UINT64_MAX
+#define MANIFEST_MAX_BYTES (64 * MIB)
+
+struct fetch;
+
+/* Where chunks come from. */
+struct chunk_supplier {
+	/*
+	 * Asks for a chunk, or for FETCH_MANIFEST, and returns a handle for `cancel`. Later, never
+	 * at once, it calls one of the fetch_ functions below.
+	 */
+	void *(*fetch)(void *context, struct fetch *fetch, const struct digest *revision,
+	               uint64_t chunk);
+	void (*cancel)(void *context, void *handle);
+	void *context;
+};
+
+/* Takes over data, which came from malloc and is not yet trusted. */
+void fetch_deliver(struct fetch *fetch, void *data, size_t size);
+/* One that is not final, such as a lost connection, is retried for as long as the staging lasts. */
+void fetch_fail(struct fetch *fetch, const char *cause, bool final);
+
+/* budget is in bytes; 0 for none. */
+struct depot *depot_open(struct loop *loop, const char *directory, uint64_t budget,
+                         struct error *error);
+/* Every staging must have been released. Safe on NULL. */
+void depot_close(struct depot *depot);
+
+struct staging_watcher {
+	/* Once, never before staging_start() returns. failure is NULL when the files are whole. */
+	void (*done)(void *context, const char *failure);
+	void *context;
+};
+
+/*
+ * Brings a revision here, from the chunks that are already verified on, and keeps it from being
+ * collected until it is released. Several stagings may want the same revision at once.
+ */
+struct staging *staging_start(struct depot *depot, const struct digest *revision,
+                              const struct chunk_supplier *supplier,
+                              const struct staging_watcher *watcher);
+/* Cancels a transfer, and keeps what it has verified. Safe on NULL and inside `done`. */
+void staging_release(struct staging *staging);
+
+/* Bytes that are here and verified. */
+uint64_t staging_bytes(const struct staging *staging);
+/* After success: the absolute path of the operator's index'th path, or NULL past the last. */
+const char *staging_entry(const struct staging *staging, size_t index);

@@ -1,0 +1,8 @@
+cli_needs = [cluster_dep, frontend_dep, worker_dep, checkpoint_dep, client_dep, store_dep,
+             http_client_dep, jansson]
+cli_sources = files(
+  'command.c',
+  'commands.c',
+)
+cli_dep = declare_dependency(dependencies: cli_needs,
+  link_with: static_library('cli', cli_sources, dependencies: cli_needs))

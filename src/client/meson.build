@@ -1,0 +1,1 @@
+client_dep = base_dep

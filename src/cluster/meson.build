@@ -1,0 +1,1 @@
+cluster_dep = base_dep

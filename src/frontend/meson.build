@@ -1,0 +1,1 @@
+frontend_dep = base_dep

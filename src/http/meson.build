@@ -1,0 +1,8 @@
+http_server_needs = [loop_dep, jansson, dependency('libmicrohttpd')]
+http_server_dep = declare_dependency(dependencies: http_server_needs,
+  link_with: static_library('http-server', 'json.c', 'reply.c', 'server.c',
+                            dependencies: http_server_needs))
+
+http_client_needs = [loop_dep, dependency('libcurl')]
+http_client_dep = declare_dependency(dependencies: http_client_needs,
+  link_with: static_library('http-client', 'client.c', dependencies: http_client_needs))

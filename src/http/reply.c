@@ -1,0 +1,53 @@
+#include "http/reply.h"
+
+#include <string.h>
+
+static void write_json(struct http_request *request, const char *before, json_t *json,
+                       const char *after)
+{
+	char *text = json_dumps(json, JSON_COMPACT);
+
+	if (!text)
+		abort();
+	http_stream_write(request, before, strlen(before));
+	http_stream_write(request, text, strlen(text));
+	http_stream_write(request, after, strlen(after));
+	free(text);
+	json_decref(json);
+}
+
+json_t *http_error_json(unsigned status, const char *code, const char *param, const char *message)
+{
+	return json_pack("{s:{s:o,s:s,s:o?,s:s?}}", "error", "message", json_lossy_text(message),
+	                 "type", status >= 500 ? "server_error" : "invalid_request_error", "param",
+	                 param ? json_lossy_text(param) : NULL, "code", code);
+}
+
+void http_reply_json(struct http_request *request, unsigned status, json_t *json)
+{
+	http_stream_begin(request, status, HTTP_JSON);
+	http_stream_line(request, json);
+	http_stream_end(request);
+}
+
+void http_reply_error(struct http_request *request, unsigned status, const char *code,
+                      const char *param, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	char *message = xvformat(format, arguments);
+	va_end(arguments);
+	http_reply_json(request, status, http_error_json(status, code, param, message));
+	free(message);
+}
+
+void http_stream_event(struct http_request *request, json_t *json)
+{
+	write_json(request, "data: ", json, "\n\n");
+}
+
+void http_stream_line(struct http_request *request, json_t *json)
+{
+	write_json(request, "", json, "\n");
+}

@@ -1,0 +1,21 @@
+/* JSON replies, server-sent events and OpenAI's errors. Each takes over its json argument. */
+#pragma once
+
+#include "http/json.h"
+#include "http/server.h"
+
+#define HTTP_JSON "application/json"
+#define HTTP_EVENTS "text/event-stream"
+
+/* What a worker tells the built-in engine about a request's owner. */
+#define HEADER_GRANT "X-Kvyard-Grant"   /* the API key to give libkvyard */
+#define HEADER_DOMAIN "X-Kvyard-Domain" /* the identity's domain; absent for none */
+
+/* {"error": {"message", "type", "param", "code"}}; param may be NULL. */
+json_t *http_error_json(unsigned status, const char *code, const char *param, const char *message);
+
+void http_reply_json(struct http_request *request, unsigned status, json_t *json);
+void http_reply_error(struct http_request *request, unsigned status, const char *code,
+                      const char *param, const char *format, ...) PRINTF(5, 6);
+void http_stream_event(struct http_request *request, json_t *json); /* "data: ...\n\n" */
+void http_stream_line(struct http_request *request, json_t *json);  /* "...\n" */

@@ -1,0 +1,374 @@
+#include "http/server.h"
+#include "http/reply.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <microhttpd.h>
+#include <string.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#define IDLE_SECONDS 120U           /* applies to a client's silence, never to a handler's */
+#define MAX_HELD_BYTES (1024 * MIB) /* of all the bodies being received */
+#define MAX_DISCARDED (1024 * MIB)  /* of a refused body, read so that the client sees the reply */
+#define MAX_REPLY_HEADERS 8
+
+struct http_server {
+	struct loop *loop;
+	struct http_handlers handlers;
+	struct MHD_Daemon *daemon;
+	struct event *ready;
+	struct timer *due;
+	struct http_request *requests;
+	size_t held_bytes;
+};
+
+struct http_request {
+	struct http_server *server;
+	struct MHD_Connection *connection;
+	char *method;
+	char *path;
+	char *body;
+	size_t body_size, body_capacity, discarded;
+	bool handled;
+
+	struct http_watcher watcher;
+	struct event *hangup;
+	bool suspended;
+	bool abandoned;
+
+	char *headers[MAX_REPLY_HEADERS][2];
+	size_t header_count;
+	unsigned status; /* 0 until the reply starts */
+	struct evbuffer *output;
+	bool ended;
+	struct http_request *prev, *next;
+};
+
+static void run(void *context)
+{
+	struct http_server *server = context;
+	MHD_UNSIGNED_LONG_LONG wait_ms;
+
+	timer_stop(server->due);
+	MHD_run(server->daemon);
+	if (MHD_get_timeout(server->daemon, &wait_ms) == MHD_YES &&
+	    wait_ms < IDLE_SECONDS * 1000ULL)
+		timer_once(server->due, (kvy_duration)wait_ms * MILLISECOND);
+	else
+		timer_once(server->due, IDLE_SECONDS * SECOND);
+}
+
+static void on_ready(UNUSED evutil_socket_t fd, UNUSED short what, void *server)
+{
+	run(server);
+}
+
+static void resume(struct http_request *request)
+{
+	if (!request->suspended)
+		return;
+	request->suspended = false;
+	event_del(request->hangup);
+	MHD_resume_connection(request->connection);
+	event_active(request->server->ready, EV_READ, 0);
+}
+
+static void abandon(struct http_request *request)
+{
+	struct http_watcher watcher = request->watcher;
+
+	request->watcher = (struct http_watcher){0};
+	request->abandoned = true;
+	resume(request);
+	if (watcher.gone)
+		watcher.gone(watcher.context);
+}
+
+static void on_hangup(evutil_socket_t fd, UNUSED short what, void *request)
+{
+	char byte;
+	ssize_t count = recv(fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+
+	if (count == 0 || (count < 0 && errno != EAGAIN))
+		abandon(request);
+}
+
+/* libmicrohttpd ignores the socket of a suspended connection, so watch it here. */
+static void suspend(struct http_request *request)
+{
+	if (!request->hangup) {
+		int fd = MHD_get_connection_info(request->connection,
+		                                 MHD_CONNECTION_INFO_CONNECTION_FD)
+		                 ->connect_fd;
+
+		request->hangup = event_new(loop_base(request->server->loop), fd, EV_READ,
+		                            on_hangup, request);
+	}
+	event_add(request->hangup, NULL);
+	request->suspended = true;
+	MHD_suspend_connection(request->connection);
+}
+
+static ssize_t read_output(void *context, UNUSED uint64_t position, char *buffer, size_t capacity)
+{
+	struct http_request *request = context;
+
+	if (request->abandoned)
+		return MHD_CONTENT_READER_END_WITH_ERROR;
+	if (evbuffer_get_length(request->output) == 0 && request->watcher.drained)
+		request->watcher.drained(request->watcher.context);
+	int count = evbuffer_remove(request->output, buffer, capacity);
+	if (count > 0)
+		return count;
+	if (request->ended)
+		return MHD_CONTENT_READER_END_OF_STREAM;
+	suspend(request);
+	return 0;
+}
+
+static enum MHD_Result queue_reply(struct http_request *request)
+{
+	uint64_t size = request->ended ? evbuffer_get_length(request->output) : MHD_SIZE_UNKNOWN;
+	struct MHD_Response *response =
+		MHD_create_response_from_callback(size, 32 * KIB, read_output, request, NULL);
+
+	if (!response)
+		return MHD_NO;
+	for (size_t i = 0; i < request->header_count; i++)
+		MHD_add_response_header(response, request->headers[i][0], request->headers[i][1]);
+	enum MHD_Result result = MHD_queue_response(request->connection, request->status, response);
+	MHD_destroy_response(response);
+	return result;
+}
+
+static void drop_body(struct http_request *request)
+{
+	size_t size;
+
+	free(http_take_body(request, &size));
+}
+
+static void refuse_size(struct http_request *request)
+{
+	http_reply_error(request, 413, "request_too_large", NULL,
+	                 "the request body is larger than the limit of %d MiB",
+	                 (int)(HTTP_MAX_BODY / MIB));
+}
+
+static enum MHD_Result begin(struct http_server *server, struct MHD_Connection *connection,
+                             const char *url, const char *method, void **slot)
+{
+	struct http_request *request = xcalloc(1, sizeof(*request));
+
+	*slot = request;
+	request->server = server;
+	request->connection = connection;
+	request->method = xstrdup(method);
+	request->path = xstrdup(url);
+	request->output = evbuffer_new();
+	DL_APPEND(server->requests, request);
+	for (size_t end = strlen(url); end > 1 && url[end - 1] == '/'; end--)
+		request->path[end - 1] = '\0';
+
+	const char *declared = http_header(request, "Content-Length");
+	uint64_t size = declared ? strtoull(declared, NULL, 10) : 0;
+	if (server->handlers.admit)
+		server->handlers.admit(server->handlers.context, request);
+	if (!request->status && size > HTTP_MAX_BODY)
+		refuse_size(request);
+	if (request->status && (size > MAX_DISCARDED || http_header(request, "Expect")))
+		return queue_reply(request);
+	return MHD_YES;
+}
+
+static enum MHD_Result receive(struct http_request *request, const char *data, size_t size)
+{
+	size_t needed = request->body_size + size;
+
+	if (!request->status && needed > HTTP_MAX_BODY)
+		refuse_size(request);
+	if (!request->status && request->server->held_bytes + size > MAX_HELD_BYTES)
+		http_reply_error(request, 503, "overloaded", NULL,
+		                 "too many large uploads at once; retry");
+	if (request->status) {
+		drop_body(request);
+		request->discarded += size;
+		return request->discarded > MAX_DISCARDED ? MHD_NO : MHD_YES;
+	}
+	if (needed > request->body_capacity) {
+		request->body_capacity = 2 * needed;
+		request->body = xreallocarray(request->body, request->body_capacity, 1);
+	}
+	memcpy(request->body + request->body_size, data, size);
+	request->body_size = needed;
+	request->server->held_bytes += size;
+	return MHD_YES;
+}
+
+static enum MHD_Result on_request(void *context, struct MHD_Connection *connection, const char *url,
+                                  const char *method, UNUSED const char *version, const char *data,
+                                  size_t *size, void **slot)
+{
+	struct http_server *server = context;
+	struct http_request *request = *slot;
+	size_t received = *size;
+
+	if (!request)
+		return begin(server, connection, url, method, slot);
+	*size = 0;
+	if (received > 0)
+		return receive(request, data, received);
+	if (request->abandoned)
+		return MHD_NO;
+	if (!request->status && !request->handled) {
+		request->handled = true;
+		server->handlers.handle(server->handlers.context, request);
+	}
+	if (request->status)
+		return queue_reply(request);
+	suspend(request);
+	return MHD_YES;
+}
+
+static void on_completed(void *context, UNUSED struct MHD_Connection *connection, void **slot,
+                         UNUSED enum MHD_RequestTerminationCode code)
+{
+	struct http_server *server = context;
+	struct http_request *request = *slot;
+
+	if (!request)
+		return;
+	abandon(request);
+	drop_body(request);
+	DL_DELETE(server->requests, request);
+	if (request->hangup)
+		event_free(request->hangup);
+	for (size_t i = 0; i < request->header_count; i++) {
+		free(request->headers[i][0]);
+		free(request->headers[i][1]);
+	}
+	evbuffer_free(request->output);
+	free(request->method);
+	free(request->path);
+	free(request);
+	*slot = NULL;
+}
+
+struct http_server *http_server_create(struct loop *loop, int listener,
+                                       const struct http_handlers *handlers, struct error *error)
+{
+	struct http_server *server = xcalloc(1, sizeof(*server));
+
+	server->loop = loop;
+	server->handlers = *handlers;
+	server->daemon = MHD_start_daemon(
+		MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, on_request, server,
+		MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED, on_completed,
+		server, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_CONNECTION_LIMIT,
+		(unsigned)HTTP_MAX_CONNECTIONS, MHD_OPTION_END);
+	if (!server->daemon) {
+		error_format(error, "cannot start the HTTP server: %m");
+		free(server);
+		return NULL;
+	}
+	int epoll = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+	server->ready = event_new(loop_base(loop), epoll, EV_READ | EV_PERSIST, on_ready, server);
+	event_add(server->ready, NULL);
+	server->due = timer_new(loop, run, server);
+	timer_once(server->due, 0);
+	return server;
+}
+
+void http_server_destroy(struct http_server *server)
+{
+	struct http_request *request;
+
+	if (!server)
+		return;
+	DL_FOREACH (server->requests, request)
+		abandon(request);
+	event_free(server->ready);
+	MHD_stop_daemon(server->daemon);
+	timer_free(server->due);
+	free(server);
+}
+
+const char *http_method(const struct http_request *request)
+{
+	return request->method;
+}
+
+const char *http_path(const struct http_request *request)
+{
+	return request->path;
+}
+
+const char *http_header(const struct http_request *request, const char *name)
+{
+	return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+}
+
+const char *http_query(const struct http_request *request, const char *name)
+{
+	return MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
+}
+
+char *http_take_body(struct http_request *request, size_t *size)
+{
+	char *body = request->body ? request->body : xstrdup("");
+
+	*size = request->body_size;
+	request->server->held_bytes -= request->body_size;
+	request->body = NULL;
+	request->body_size = 0;
+	request->body_capacity = 0;
+	return body;
+}
+
+void http_watch(struct http_request *request, const struct http_watcher *watcher)
+{
+	request->watcher = *watcher;
+}
+
+void http_set_header(struct http_request *request, const char *name, const char *value)
+{
+	if (request->header_count == MAX_REPLY_HEADERS)
+		abort();
+	request->headers[request->header_count][0] = xstrdup(name);
+	request->headers[request->header_count++][1] = xstrdup(value);
+}
+
+void http_reply(struct http_request *request, unsigned status, const char *type, const void *body,
+                size_t size)
+{
+	http_stream_begin(request, status, type);
+	http_stream_write(request, body, size);
+	http_stream_end(request);
+}
+
+void http_stream_begin(struct http_request *request, unsigned status, const char *type)
+{
+	request->status = status;
+	http_set_header(request, "Content-Type", type);
+	http_set_header(request, "Cache-Control", "no-store");
+	resume(request);
+}
+
+void http_stream_write(struct http_request *request, const void *data, size_t size)
+{
+	evbuffer_add(request->output, data, size);
+	resume(request);
+}
+
+size_t http_stream_backlog(const struct http_request *request)
+{
+	return evbuffer_get_length(request->output);
+}
+
+void http_stream_end(struct http_request *request)
+{
+	request->watcher = (struct http_watcher){0};
+	request->ended = true;
+	resume(request);
+}

@@ -1,0 +1,52 @@
+/* An HTTP/1.1 server on a loop, with streamed replies. */
+#pragma once
+
+#include "base/error.h"
+#include "loop/loop.h"
+
+#define HTTP_MAX_BODY (32 * MIB)
+#define HTTP_MAX_CONNECTIONS 8192
+/* A streaming handler stops producing above this, until `drained`. */
+#define HTTP_BACKLOG_HIGH (256 * KIB)
+
+struct http_request;
+
+struct http_handlers {
+	/* Optional. Sees the headers before any of the body is kept, and refuses by replying. */
+	void (*admit)(void *context, struct http_request *request);
+	/* The request is then valid until it is answered in full or `gone` is called. */
+	void (*handle)(void *context, struct http_request *request);
+	void *context;
+};
+
+/* Takes over the listening socket. */
+struct http_server *http_server_create(struct loop *loop, int listener,
+                                       const struct http_handlers *handlers, struct error *error);
+/* Calls `gone` for every open request. Safe on NULL. */
+void http_server_destroy(struct http_server *server);
+
+const char *http_method(const struct http_request *request);
+/* Decoded, without the query or a trailing slash. */
+const char *http_path(const struct http_request *request);
+const char *http_header(const struct http_request *request, const char *name); /* or NULL */
+const char *http_query(const struct http_request *request, const char *name);  /* or NULL */
+/* Moves the body out, for the caller to free. */
+char *http_take_body(struct http_request *request, size_t *size);
+
+struct http_watcher {
+	void (*gone)(void *context);    /* the client left, and the request is no longer valid */
+	void (*drained)(void *context); /* optional: the backlog is empty */
+	void *context;
+};
+
+/* Needed by a handler that returns before its answer is whole. Never calls back at once. */
+void http_watch(struct http_request *request, const struct http_watcher *watcher);
+
+/* Before the reply starts. */
+void http_set_header(struct http_request *request, const char *name, const char *value);
+void http_reply(struct http_request *request, unsigned status, const char *type, const void *body,
+                size_t size);
+void http_stream_begin(struct http_request *request, unsigned status, const char *type);
+void http_stream_write(struct http_request *request, const void *data, size_t size);
+size_t http_stream_backlog(const struct http_request *request);
+void http_stream_end(struct http_request *request);

@@ -1,0 +1,1 @@
+link_dep = base_dep

@@ -1,0 +1,4 @@
+loop_needs = [base_dep, libevent]
+loop_dep = declare_dependency(dependencies: loop_needs,
+  link_with: static_library('loop', 'child.c', 'loop.c', 'mailbox.c', 'pool.c',
+                            dependencies: loop_needs))

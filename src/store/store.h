@@ -1,0 +1,134 @@
+/*
+ * A worker's blocks: index, states, quotas, eviction and tiers. Every function is thread-safe and
+ * none waits for a disk, except create and destroy. It knows nothing of sockets or token ids.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "block/identity.h"
+
+#include <sys/uio.h>
+
+enum store_tier {
+	TIER_NONE = 0,
+	TIER_GPU = 1,
+	TIER_RAM = 2,
+	TIER_DISK = 3,
+};
+
+struct store_owner {
+	uint8_t tenant_id[TENANT_ID_SIZE];
+	uint64_t epoch;
+};
+
+/* Zero takes the store's default. */
+struct store_tenant {
+	struct store_owner owner;
+	uint64_t max_bytes;
+	uint32_t max_pins;
+	uint32_t max_writers;
+};
+
+/* What the directory learns of a block. */
+struct store_note {
+	uint64_t hint;
+	uint32_t layout;
+	enum store_tier tier; /* TIER_NONE when it is no longer served */
+};
+
+struct store_config {
+	uint64_t ram_budget;
+	uint64_t disk_budget; /* 0 for no disk tier */
+	const char *directory;
+	/* Optional. From any thread, perhaps under a lock, so it must not call the store. */
+	void (*changed)(void *context, const struct store_note *note);
+	void *context;
+};
+
+struct store_hit {
+	uint64_t generation;
+	size_t size;
+};
+
+/* A payload's memory, as runs in order. It belongs to the handle that gave it. */
+struct store_span {
+	const struct iovec *runs;
+	size_t count;
+	size_t size;
+};
+
+struct store_usage {
+	uint64_t blocks;
+	uint64_t ram_bytes;
+	uint64_t disk_bytes;
+};
+
+struct store;
+struct store_pin;
+struct store_write;
+
+/* Ends an operation that had to wait for a disk: once, on one of the store's threads. */
+struct store_waiter {
+	void (*done)(void *context, kvy_status status);
+	void *context;
+};
+
+struct store *store_create(const struct store_config *config, struct error *error);
+/* Every handle must have been given back. Safe on NULL. */
+void store_destroy(struct store *store);
+
+/*
+ * Replaces the set of tenants; no owner is served before the first call. Blocks of any other id or
+ * an older epoch are refused from now on, and removed from every tier in the background.
+ */
+void store_set_tenants(struct store *store, uint64_t revision, const struct store_tenant *tenants,
+                       size_t count);
+/* The last revision whose removals are complete. */
+uint64_t store_tenants_settled(struct store *store);
+
+/* Touches only the index, and counts as a use. Writes *hit only on KVY_OK. */
+kvy_status store_lookup(struct store *store, const struct store_owner *owner,
+                        const struct block_name *name, struct store_hit *hit);
+
+/*
+ * Pins a generation until store_release(); generation 0 means whichever is held. On KVY_OK, *later
+ * says that the payload is still on disk: the waiter then tells whether the pin can be read, and
+ * it must be released either way, after that.
+ */
+kvy_status store_acquire(struct store *store, const struct store_owner *owner,
+                         const struct block_name *name, uint64_t generation,
+                         const struct store_waiter *waiter, struct store_pin **pin, bool *later);
+struct store_span store_pin_payload(const struct store_pin *pin);
+uint32_t store_pin_checksum(const struct store_pin *pin);
+uint64_t store_pin_generation(const struct store_pin *pin);
+void store_release(struct store *store, struct store_pin *pin);
+
+/* A reader found a bad checksum: verifies the store's own copy, and quarantines it if it is bad. */
+void store_suspect(struct store *store, const struct store_owner *owner,
+                   const struct block_name *name, uint64_t generation);
+/* Removes a block from every tier. Generation 0 means whichever is held. */
+kvy_status store_invalidate(struct store *store, const struct store_owner *owner,
+                            const struct block_name *name, uint64_t generation);
+
+/*
+ * Makes room for a put. parent is the key of the block before it (same layout), or NULL. A name
+ * may be reserved while it is held or being written: the first commit wins.
+ */
+kvy_status store_reserve(struct store *store, const struct store_owner *owner,
+                         const struct block_name *name, const struct digest *parent, size_t size,
+                         struct store_write **write);
+/* Where the payload goes. Moves the block from RESERVED to WRITING. */
+struct store_span store_write_payload(struct store_write *write);
+/*
+ * Ends the write, whatever the result. The caller has checked that checksum matches the payload.
+ * *generation is the winner's. A durable put sets *later: *generation is then written just before
+ * the waiter is told the result, so it must outlive that.
+ */
+kvy_status store_commit(struct store *store, struct store_write *write, uint32_t checksum,
+                        bool durable, const struct store_waiter *waiter, uint64_t *generation,
+                        bool *later);
+void store_abort(struct store *store, struct store_write *write);
+
+struct store_usage store_usage(struct store *store);
+/* Lists served blocks from *cursor (0 at first) on, and returns 0 after the last. */
+size_t store_dump(struct store *store, uint64_t *cursor, struct store_note *notes, size_t capacity);

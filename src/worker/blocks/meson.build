@@ -1,0 +1,1 @@
+blocks_dep = base_dep

@@ -1,0 +1,61 @@
+/*
+ * The block service: a store behind the direct link, on data loops of its own. The functions here,
+ * and the hooks, run on the control loop. It knows nothing of NATS.
+ */
+#pragma once
+
+#include "base/settings.h"
+#include "loop/loop.h"
+#include "store/store.h"
+
+#include "control.pb-c.h"
+
+#define GRANT_SIZE 64
+
+struct block_service;
+struct locate;
+
+struct block_hooks {
+	/* Who holds this chain? Must be answered once, now or later, by block_service_located(). */
+	void (*locate)(void *context, struct locate *locate, const Kvy__Locate *question);
+	/* There are notes to take. */
+	void (*noted)(void *context);
+	void *context;
+};
+
+/* Uses dir, data_listen and the block budgets of settings. */
+struct block_service *block_service_create(struct loop *control, const struct settings *settings,
+                                           const struct block_hooks *hooks, struct error *error);
+/* Every locate must have been answered. Safe on NULL. */
+void block_service_destroy(struct block_service *service);
+
+const char *block_service_local_url(const struct block_service *service);
+const char *block_service_data_url(const struct block_service *service);
+/* For usage, dumps and the settled revision. */
+struct store *block_service_store(struct block_service *service);
+
+/* Copies the table. It applies to open connections too. */
+void block_service_set_tenants(struct block_service *service, const Kvy__TenantTable *table);
+/* Keys are refused after this time, unless it is moved again. */
+void block_service_trust_until(struct block_service *service, kvy_time end);
+
+/* holders is NULL when no frontend answered. */
+void block_service_located(struct locate *locate, const Kvy__Holders *holders);
+
+/*
+ * Takes changes in the order in which they happened. Sets *lost when some were dropped because
+ * too many were waiting.
+ */
+size_t block_service_take_notes(struct block_service *service, struct store_note *notes,
+                                size_t capacity, bool *lost);
+
+/*
+ * A socket for a built-in engine to inherit and open as "fd://N", or -1. Only connections made
+ * through it may write ENGINE_ABI_PREFIX, and it accepts only grants.
+ */
+int block_service_engine_link(struct block_service *service, struct error *error);
+/* Makes an API key for one owner. False for a tenant that is not in the table. */
+bool block_service_grant(struct block_service *service, const uint8_t tenant_id[TENANT_ID_SIZE],
+                         const char *domain, char grant[GRANT_SIZE]);
+/* The grant lasts a little longer, for exports that are under way. */
+void block_service_end_grant(struct block_service *service, const char *grant);

@@ -1,0 +1,1 @@
+worker_dep = base_dep

@@ -1,0 +1,62 @@
+"""Fixtures that run the real programs, built with sanitizers."""
+
+import os
+import re
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from cluster import ROOT, Cluster
+
+BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "build-test")).resolve()
+SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed")
+
+os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
+
+
+@pytest.fixture(scope="session")
+def build():
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def kvyard():
+    return BUILD / "kvyard"
+
+
+@pytest.fixture(scope="session")
+def needs_engine():
+    if not (BUILD / "kvyard-engine-llama").exists():
+        pytest.skip("built without libllama")
+
+
+@contextmanager
+def clusters_under(root):
+    started = []
+
+    def start(workers=2, program=BUILD / "kvyard", **settings):
+        variables = {f"KVYARD_{name.upper()}": str(value) for name, value in settings.items()}
+        started.append(Cluster(program, root / f"cluster{len(started)}", workers, variables))
+        return started[-1].start()
+
+    try:
+        yield start
+    finally:
+        for cluster in started:
+            cluster.stop()
+    for cluster in started:
+        assert not SANITIZER_REPORT.search(cluster.log()), cluster.log()
+
+
+@pytest.fixture
+def up(tmp_path):
+    """up(workers=1, ram_budget="8MiB") starts a cluster for one test."""
+    with clusters_under(tmp_path) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def up_for_module(tmp_path_factory):
+    with clusters_under(tmp_path_factory.mktemp("module")) as start:
+        yield start

@@ -1,0 +1,19 @@
+criterion = dependency('criterion')
+# Criterion reports a leak as a failure only when the sanitizer aborts.
+test_env = ['ASAN_OPTIONS=abort_on_error=1', 'UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1']
+
+# Each folder adds its name with a list: its test sources, then what they depend on.
+suites = {}
+subdir('base')
+subdir('block')
+subdir('link')
+subdir('store')
+subdir('checkpoint')
+subdir('frontend')
+subdir('worker')
+subdir('engine')
+
+foreach name, suite : suites
+  test(name, executable('test-' + name, suite[0], dependencies: [criterion, suite[1]]),
+       env: test_env, timeout: 300)
+endforeach
