@@ -14,6 +14,7 @@ extern "C" {
 #define KVY_MAX_BLOCK_BYTES ((size_t)256 << 20)
 #define KVY_MAX_CHAIN 16384      /* blocks in one call */
 #define KVY_MAX_FIELD_BYTES 4096 /* one field of an identity */
+#define KVY_MAX_WAIT_MS 3600000  /* a timeout or a lease */
 
 /* On anything but KVY_OK, recompute. The numbers are part of the wire protocol. */
 typedef enum kvy_status {
@@ -70,6 +71,14 @@ typedef struct kvy_prefix {
 KVY_API kvy_prefix kvy_prefix_extend(const kvy_prefix *parent, const uint32_t *tokens,
                                      size_t count);
 
+typedef struct kvy_key {
+	uint8_t logical[32]; /* owner, model, config, tokenizer, adapter, extra and prefix */
+	uint8_t layout[32];
+} kvy_key;
+
+/* The name under which workers hold a block. id->tenant must be given, in lower case. */
+KVY_API kvy_status kvy_key_derive(const kvy_identity *id, const kvy_prefix *prefix, kvy_key *key);
+
 /* One block of a chain. Each function says which fields it reads and fills. */
 typedef struct kvy_block {
 	kvy_prefix prefix;
@@ -86,6 +95,7 @@ typedef struct kvy_call {
 	uint32_t timeout_ms; /* for the whole call; 5000 by default */
 	kvy_cancel *cancel;
 	const char *api_key; /* in place of the client's */
+	uint32_t lease_ms;   /* life of a reservation or of pins; 30000 by default */
 } kvy_call;
 
 /*
@@ -110,7 +120,8 @@ KVY_API kvy_status kvy_lookup(kvy_client *client, const kvy_call *call, const kv
 
 /*
  * Copies blocks into data, whose capacity is size, and sets size to the length. The first *got are
- * whole and verified; the other buffers hold nothing usable, and the result says why.
+ * whole and verified; the other buffers hold nothing usable, and the result says why. A generation
+ * of 0 takes whichever is held, here or by a peer, and is filled in.
  */
 KVY_API kvy_status kvy_get(kvy_client *client, const kvy_call *call, const kvy_identity *id,
                            kvy_block *chain, size_t count, size_t *got);
@@ -124,6 +135,57 @@ KVY_API kvy_status kvy_get(kvy_client *client, const kvy_call *call, const kvy_i
 KVY_API kvy_status kvy_put(kvy_client *client, const kvy_call *call, const kvy_identity *id,
                            const kvy_prefix *parent, kvy_block *chain, size_t count, unsigned flags,
                            size_t *stored);
+
+/* Removes blocks from the worker. Reads prefix and generation; one that is not held is no error. */
+KVY_API kvy_status kvy_invalidate(kvy_client *client, const kvy_call *call, const kvy_identity *id,
+                                  const kvy_block *chain, size_t count);
+
+/*
+ * A put in steps. A writer, like pins below, is for one thread at a time and must be ended before
+ * its client is closed. Once its lease or its connection has ended, calls give KVY_STALE_HANDLE.
+ */
+typedef struct kvy_writer kvy_writer;
+
+/* Reads the block's prefix and size. Writes *writer only on KVY_OK. */
+KVY_API kvy_status kvy_reserve(kvy_client *client, const kvy_call *call, const kvy_identity *id,
+                               const kvy_prefix *parent, const kvy_block *block, unsigned flags,
+                               kvy_writer **writer);
+/* Appends to the payload. After a failure the commit fails too. */
+KVY_API kvy_status kvy_write(kvy_writer *writer, const kvy_call *call, const void *data,
+                             size_t size);
+/* Both free the writer. Committing less than was reserved is KVY_IO_ERROR and stores nothing. */
+KVY_API kvy_status kvy_commit(kvy_writer *writer, const kvy_call *call, uint64_t *generation);
+KVY_API void kvy_abort(kvy_writer *writer, const kvy_call *call);
+
+typedef struct kvy_pins kvy_pins;
+
+/*
+ * Keeps the first *pinned blocks from eviction. Reads prefix and generation as kvy_get() does, and
+ * fills generation and size. *pins is NULL when none were pinned.
+ */
+KVY_API kvy_status kvy_pin(kvy_client *client, const kvy_call *call, const kvy_identity *id,
+                           kvy_block *chain, size_t count, size_t *pinned, kvy_pins **pins);
+/* Frees pins. KVY_OK says that they held until now. Safe on NULL. */
+KVY_API kvy_status kvy_release(kvy_pins *pins, const kvy_call *call);
+
+/* Fills data and sets size, at first the capacity, of chain[index]. Returns 0, or else gives up. */
+typedef int kvy_recompute(void *context, size_t index, kvy_block *block);
+
+typedef struct kvy_outcome {
+	size_t reused;  /* leading blocks that came from the cache */
+	kvy_status get; /* why there were no more */
+	kvy_status put; /* of the recomputed ones */
+} kvy_outcome;
+
+/*
+ * Fills every block: from the cache as far as it goes, then by recompute, whose blocks are put.
+ * Returns 0, or what recompute gave up with; nothing the cache does can fail it. The get and the
+ * put each have the call's timeout. outcome may be NULL.
+ */
+KVY_API int kvy_get_or_recompute(kvy_client *client, const kvy_call *call, const kvy_identity *id,
+                                 const kvy_prefix *parent, kvy_block *chain, size_t count,
+                                 unsigned flags, kvy_recompute *recompute, void *context,
+                                 kvy_outcome *outcome);
 
 #ifdef __cplusplus
 }

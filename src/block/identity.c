@@ -18,6 +18,30 @@ enum tag {
 	TAG_KEY,
 };
 
+#define FIELD(name)                                                                                \
+	{                                                                                          \
+#name, offsetof(kvy_identity, name)                                                \
+	}
+
+const struct identity_field identity_fields[IDENTITY_FIELDS] = {
+	FIELD(tenant),  FIELD(domain), FIELD(model),        FIELD(config), FIELD(tokenizer),
+	FIELD(adapter), FIELD(extra),  FIELD(abi),          FIELD(dtype),  FIELD(quant),
+	FIELD(shard),   FIELD(rope),   FIELD(block_tokens),
+};
+
+const char *identity_get(const kvy_identity *id, size_t field)
+{
+	const char *value =
+		*(const char *const *)((const char *)id + identity_fields[field].offset);
+
+	return value ? value : "";
+}
+
+void identity_set(kvy_identity *id, size_t field, const char *value)
+{
+	*(const char **)((char *)id + identity_fields[field].offset) = value;
+}
+
 static void add_heading(SHA256_CTX *hash, uint8_t tag, size_t size)
 {
 	uint32_t length = htole32((uint32_t)size);
@@ -97,6 +121,20 @@ struct block_name block_name_of(const struct block_scope *scope, const kvy_prefi
 	add_field(&hash, TAG_PREFIX, prefix->bytes, sizeof(prefix->bytes));
 	SHA256_Final(name.key.bytes, &hash);
 	return name;
+}
+
+kvy_status kvy_key_derive(const kvy_identity *id, const kvy_prefix *prefix, kvy_key *key)
+{
+	struct block_scope scope;
+
+	if (!id || !prefix || !key || !id->tenant || !*id->tenant)
+		return KVY_INVALID_ARGUMENT;
+	if (!block_scope_of(id, &scope))
+		return KVY_TOO_LARGE;
+	struct block_name name = block_name_of(&scope, prefix);
+	memcpy(key->logical, name.key.bytes, DIGEST_SIZE);
+	memcpy(key->layout, name.layout.bytes, DIGEST_SIZE);
+	return KVY_OK;
 }
 
 uint64_t block_hint(const uint8_t tenant_id[TENANT_ID_SIZE], const struct digest *key)

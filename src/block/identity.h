@@ -7,6 +7,18 @@
 
 #define TENANT_ID_SIZE 16
 
+#define IDENTITY_FIELDS 13
+
+/* In the order of kvy_identity, which is also their order on the wire. */
+extern const struct identity_field {
+	const char *name;
+	size_t offset;
+} identity_fields[IDENTITY_FIELDS];
+
+/* Never NULL. */
+const char *identity_get(const kvy_identity *id, size_t field);
+void identity_set(kvy_identity *id, size_t field, const char *value);
+
 /* An identity in two digests. */
 struct block_scope {
 	struct digest logical; /* owner, model, config, tokenizer, adapter, extra */

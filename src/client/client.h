@@ -1,0 +1,60 @@
+/* A client's workers and connections, and how a call is carried to one of them. */
+#pragma once
+
+#include "link/channel.h"
+
+struct connection {
+	struct link link;
+	struct endpoint *endpoint;
+	char *texts; /* the last scope frame's body; NULL unless the worker holds that scope */
+	size_t texts_size;
+	bool owner_due;           /* the answer to that frame has yet to be read */
+	struct block_scope scope; /* known once it has been */
+	struct connection *next;
+};
+
+/* One call of the API. */
+struct exchange {
+	kvy_client *client;
+	struct patience patience;
+	uint32_t lease_ms;
+	const char *api_key;
+	const kvy_identity *id;
+	const kvy_prefix *parent;
+	unsigned flags;
+	kvy_block *chain;
+	size_t count;
+	size_t done;    /* leading blocks that have succeeded */
+	bool committed; /* a commit was sent, and its answer has not come */
+	struct connection *connection;
+};
+
+typedef kvy_status exchange_attempt(struct exchange *exchange);
+
+/* False for a timeout or a lease past the limit. */
+bool patience_of(const kvy_call *call, struct patience *patience);
+
+/*
+ * Checks the arguments, then runs attempt on one worker after another until one answers. Leaves
+ * the connection, if there is one, in the exchange.
+ */
+kvy_status exchange_begin(struct exchange *exchange, const kvy_call *call,
+                          exchange_attempt *attempt);
+/* The same, and gives the connection back. done may be NULL. */
+kvy_status exchange_run(struct exchange *exchange, const kvy_call *call, exchange_attempt *attempt,
+                        size_t *done);
+/* Keeps it for later calls if it is still open. Safe on NULL. */
+void connection_give_back(kvy_client *client, struct connection *connection);
+
+/* Queues the key and the identity, unless the connection already has them. */
+kvy_status exchange_send_scope(struct exchange *exchange);
+/* Waits until the worker has accepted them. A refusal closes the connection. */
+kvy_status exchange_await_owner(struct exchange *exchange);
+/* Queues a request for the blocks that are not done. */
+void exchange_send_request(struct exchange *exchange, enum frame_type type);
+/* Takes a result, and fills generation and size of the blocks that it reports. */
+kvy_status exchange_await_hits(struct exchange *exchange);
+/* Takes a result that reports no blocks. */
+kvy_status connection_await_status(struct connection *connection, const struct patience *patience);
+/* Ends the connection's reservation or pins. */
+kvy_status connection_release(struct connection *connection, const kvy_call *call);

@@ -1,0 +1,301 @@
+#include "link/channel.h"
+#include "block/checksum.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
+
+struct kvy_cancel {
+	atomic_bool triggered;
+	int bell; /* never read, so it wakes every wait from then on */
+};
+
+kvy_cancel *kvy_cancel_create(void)
+{
+	kvy_cancel *cancel = calloc(1, sizeof(*cancel));
+
+	if (!cancel)
+		return NULL;
+	cancel->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (cancel->bell >= 0)
+		return cancel;
+	free(cancel);
+	return NULL;
+}
+
+void kvy_cancel_trigger(kvy_cancel *cancel)
+{
+	if (!cancel)
+		return;
+	cancel->triggered = true;
+	eventfd_write(cancel->bell, 1);
+}
+
+void kvy_cancel_destroy(kvy_cancel *cancel)
+{
+	if (!cancel)
+		return;
+	close(cancel->bell);
+	free(cancel);
+}
+
+kvy_status patience_check(const struct patience *patience)
+{
+	if (patience->cancel && patience->cancel->triggered)
+		return KVY_CANCELLED;
+	return clock_now() < patience->deadline ? KVY_OK : KVY_MISS_TIMEOUT;
+}
+
+uint32_t patience_left_ms(const struct patience *patience)
+{
+	kvy_duration left = (patience->deadline - clock_now()) / MILLISECOND;
+
+	return (uint32_t)MAX(1, MIN(left, KVY_MAX_WAIT_MS));
+}
+
+static kvy_status await(int fd, enum flow flow, const struct patience *patience)
+{
+	struct pollfd watches[] = {
+		{.fd = fd, .events = flow == FLOW_WANT_READ ? POLLIN : POLLOUT},
+		{.fd = patience->cancel ? patience->cancel->bell : -1, .events = POLLIN},
+	};
+	kvy_time now = clock_now();
+	kvy_time end = patience->deadline;
+
+	if (patience->stall)
+		end = MIN(end, now + patience->stall);
+	for (; now < end; now = clock_now()) {
+		const struct timespec left = {(end - now) / SECOND, (end - now) % SECOND};
+		int ready = ppoll(watches, 2, &left, NULL);
+
+		if (ready > 0)
+			return watches[1].revents ? KVY_CANCELLED : KVY_OK;
+		if (ready < 0 && errno != EINTR)
+			return KVY_MISS_UNAVAILABLE;
+	}
+	return KVY_MISS_TIMEOUT;
+}
+
+/* Waits as the flow asks. False when there is nothing more to do, with the result in *status. */
+static bool again(struct link *link, enum flow flow, const struct patience *patience,
+                  kvy_status *status)
+{
+	if (flow == FLOW_DONE)
+		*status = KVY_OK;
+	else if (flow == FLOW_BROKEN)
+		*status = KVY_MISS_UNAVAILABLE;
+	else if (flow == FLOW_MORE)
+		*status = patience_check(patience);
+	else
+		*status = await(link->transport.fd, flow, patience);
+	if (*status != KVY_OK)
+		link_finish(link);
+	return flow != FLOW_DONE && *status == KVY_OK;
+}
+
+static kvy_status connect_to(struct link *link, const struct sockaddr *address, socklen_t size,
+                             const struct patience *patience)
+{
+	const int on = 1;
+	int fd = socket(address->sa_family, SOCKET_TYPE, 0);
+	int error = 0;
+	kvy_status status;
+
+	link_init(link, fd);
+	if (fd < 0)
+		return KVY_MISS_UNAVAILABLE;
+	if (address->sa_family != AF_UNIX)
+		setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	if (connect(fd, address, size) == 0)
+		return KVY_OK;
+	if (!again(link, errno == EINPROGRESS ? FLOW_WANT_WRITE : FLOW_BROKEN, patience, &status))
+		return status;
+	getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
+	return error ? channel_break(link) : KVY_OK;
+}
+
+static kvy_status dial_tcp(struct link *link, const struct address *address,
+                           const struct patience *patience)
+{
+	const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+	struct addrinfo *found;
+	kvy_status status = KVY_MISS_UNAVAILABLE;
+
+	if (getaddrinfo(address->place, address->port, &hints, &found) != 0)
+		return status;
+	for (struct addrinfo *at = found; at && status == KVY_MISS_UNAVAILABLE; at = at->ai_next)
+		status = connect_to(link, at->ai_addr, at->ai_addrlen, patience);
+	freeaddrinfo(found);
+	return status;
+}
+
+static kvy_status dial_unix(struct link *link, const char *path, const struct patience *patience)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	int file = -1;
+
+	if (strlen(path) < sizeof(address.sun_path)) {
+		memcpy(address.sun_path, path, strlen(path));
+	} else {
+		file = open(path, O_PATH | O_CLOEXEC);
+		if (file < 0)
+			return KVY_MISS_UNAVAILABLE;
+		snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", file);
+	}
+	kvy_status status =
+		connect_to(link, (struct sockaddr *)&address, sizeof(address), patience);
+	if (file >= 0)
+		close(file);
+	return status;
+}
+
+static kvy_status dial_through(struct link *link, int dialer)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCKET_TYPE, 0, pair) != 0)
+		return KVY_MISS_UNAVAILABLE;
+	link_init(link, pair[0]);
+	/* A dialer fills up only when its worker has stopped taking connections. */
+	enum flow flow = dialer_send(dialer, pair[1]);
+	close(pair[1]);
+	return flow == FLOW_DONE ? KVY_OK : channel_break(link);
+}
+
+static kvy_status dial(struct link *link, const struct address *address,
+                       const struct patience *patience)
+{
+	link_init(link, -1);
+	if (address->kind == ADDRESS_TCP)
+		return dial_tcp(link, address, patience);
+	if (address->kind == ADDRESS_UNIX)
+		return dial_unix(link, address->place, patience);
+	return dial_through(link, address->dialer);
+}
+
+kvy_status channel_open(struct link *link, const struct address *address,
+                        const struct patience *patience)
+{
+	struct hello hello;
+	kvy_status status = dial(link, address, patience);
+
+	if (status != KVY_OK)
+		return status;
+	link_queue_hello(link);
+	status = channel_send(link, NULL, 0, patience);
+	if (status != KVY_OK)
+		return status;
+	while (again(link, link_receive_hello(link, &hello), patience, &status))
+		continue;
+	if (status == KVY_OK && (!hello_valid(&hello) || hello.features))
+		return channel_break(link);
+	return status;
+}
+
+bool channel_is_open(const struct link *link)
+{
+	return link->transport.fd >= 0;
+}
+
+bool channel_is_idle(const struct link *link)
+{
+	return !link_has_input(link) && transport_quiet(&link->transport);
+}
+
+kvy_status channel_break(struct link *link)
+{
+	link_finish(link);
+	return KVY_MISS_UNAVAILABLE;
+}
+
+kvy_status channel_send(struct link *link, const void *data, size_t size,
+                        const struct patience *patience)
+{
+	const struct iovec run = {(void *)data, size};
+	struct payload payload = {.runs = &run, .left = size};
+	kvy_status status;
+
+	while (again(link, link_send(link, &payload), patience, &status))
+		continue;
+	return status;
+}
+
+kvy_status channel_receive(struct link *link, struct frame *frame, const struct patience *patience)
+{
+	kvy_status status = channel_send(link, NULL, 0, patience);
+
+	while (status == KVY_OK && again(link, link_receive(link, frame), patience, &status))
+		continue;
+	return status;
+}
+
+kvy_status channel_receive_head(struct link *link, size_t capacity, struct block_head *head,
+                                const struct patience *patience)
+{
+	struct frame frame;
+	kvy_status status = channel_receive(link, &frame, patience);
+
+	if (status != KVY_OK)
+		return status;
+	if (frame.type == FRAME_RESULT && frame.status != KVY_OK)
+		return frame.status;
+	if (frame.type != FRAME_BLOCK)
+		return channel_break(link);
+	*head = *(const struct block_head *)frame.body;
+	return head->hit.size <= capacity ? KVY_OK : channel_break(link);
+}
+
+static kvy_status receive_payload(struct link *link, struct payload *payload,
+                                  const struct patience *patience)
+{
+	kvy_status status;
+
+	while (again(link, link_receive_payload(link, payload), patience, &status))
+		continue;
+	return status;
+}
+
+kvy_status channel_receive_block(struct link *link, const struct block_name *name,
+                                 const struct block_head *head, const struct iovec *runs,
+                                 const struct patience *patience)
+{
+	struct payload payload = {runs, 0, head->hit.size, checksum_begin(name)};
+	kvy_status status = receive_payload(link, &payload, patience);
+
+	if (status == KVY_OK && payload.checksum != head->checksum)
+		return KVY_CHECKSUM_MISMATCH;
+	return status;
+}
+
+void channel_report_mismatch(struct link *link, size_t unread, const struct wanted *block,
+                             const struct patience *patience)
+{
+	struct block_head head;
+	struct frame frame;
+
+	while (unread-- &&
+	       channel_receive_head(link, KVY_MAX_BLOCK_BYTES, &head, patience) == KVY_OK)
+		receive_payload(link, &(struct payload){.left = head.hit.size}, patience);
+	struct request *request =
+		link_compose(link, FRAME_SUSPECT, KVY_OK, sizeof(*request) + sizeof(*block));
+	if (request) {
+		*request = (struct request){.timeout_ms = patience_left_ms(patience)};
+		request->blocks[0] = *block;
+		link_seal(link, request);
+	}
+	if (channel_receive(link, &frame, patience) == KVY_OK && frame.type != FRAME_RESULT)
+		channel_break(link);
+}

@@ -1,0 +1,116 @@
+/* The direct link's frames, as docs/link.md gives them. No I/O and no allocation. */
+#pragma once
+
+#include "block/identity.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are used in place");
+
+#define WIRE __attribute__((packed))
+
+#define LINK_VERSION 1
+
+/* Each side's first bytes. The worker answers with the features that both have; none exist yet. */
+struct WIRE hello {
+	uint8_t version;
+	uint8_t magic[3];
+	uint32_t features;
+};
+
+#define OUR_HELLO ((struct hello){LINK_VERSION, {'K', 'V', 'Y'}, 0})
+
+enum frame_type {
+	/* To a worker. */
+	FRAME_SCOPE = 1,  /* texts: the API key, then the identity's fields */
+	FRAME_PEER = 2,   /* struct peer_proof */
+	FRAME_LOOKUP = 3, /* struct request, as are all up to FRAME_RESERVE */
+	FRAME_GET = 4,
+	FRAME_PIN = 5,
+	FRAME_INVALIDATE = 6,
+	FRAME_SUSPECT = 7,
+	FRAME_PUT = 8,
+	FRAME_RESERVE = 9,
+	FRAME_DATA = 10,    /* struct data_head, with payload after the frame */
+	FRAME_COMMIT = 11,  /* struct commit */
+	FRAME_RELEASE = 12, /* empty; ends a reservation or pins */
+	/* From a worker. */
+	FRAME_OWNER = 64,  /* texts: tenant and domain */
+	FRAME_RESULT = 65, /* struct hit, for each leading block that succeeded */
+	FRAME_BLOCK = 66,  /* struct block_head, with payload after the frame */
+};
+
+struct WIRE frame_header {
+	uint32_t checksum; /* CRC32C of the rest of the header and the body */
+	uint32_t sequence; /* frames sent before this one in the same direction */
+	uint32_t size;     /* of the body */
+	uint16_t type;
+	uint16_t status; /* of an owner or a result, else 0 */
+};
+
+struct WIRE peer_proof {
+	uint8_t tenant_id[TENANT_ID_SIZE];
+	uint64_t epoch;
+	struct digest peer_key;
+	struct digest layout;
+};
+
+struct WIRE wanted {
+	kvy_prefix prefix; /* from a peer, the key */
+	uint64_t generation;
+	uint32_t size; /* of a put, or the most that a get takes */
+};
+
+#define REQUEST_DURABLE 1U
+#define REQUEST_HAS_PARENT 2U
+
+struct WIRE request {
+	uint32_t timeout_ms;
+	uint32_t lease_ms;
+	uint32_t flags;
+	kvy_prefix parent;
+	struct wanted blocks[];
+};
+
+struct WIRE hit {
+	uint64_t generation;
+	uint32_t size;
+};
+
+struct WIRE block_head {
+	struct hit hit;
+	uint32_t checksum;
+};
+
+struct WIRE data_head {
+	uint32_t size;
+};
+
+struct WIRE commit {
+	uint32_t checksum;
+};
+
+#define SCOPE_TEXTS (1 + IDENTITY_FIELDS)
+#define OWNER_TEXTS 2
+
+/* A frame whose body has the shape that its type calls for. */
+struct frame {
+	enum frame_type type;
+	kvy_status status;
+	const void *body;
+	size_t size;
+	size_t count; /* of a request's blocks or a result's hits */
+};
+
+bool hello_valid(const struct hello *hello);
+
+/* Whether a frame that starts like this is worth reading to its end. */
+bool frame_header_valid(const struct frame_header *header, uint32_t sequence);
+/* The body follows the header in memory, and the frame points into it. */
+bool frame_decode(const struct frame_header *header, struct frame *frame);
+/* Sets the checksum of a header that the body follows. */
+void frame_seal(struct frame_header *header);
+
+/* Texts lie end to end, each with its NUL. The size is 0 when one of them is too long. */
+size_t texts_size(const char *const *texts, size_t count);
+void texts_encode(const char *const *texts, size_t count, char *body);
+/* False unless the body is exactly count texts, which then point into it. */
+bool texts_decode(const char *body, size_t size, const char **texts, size_t count);

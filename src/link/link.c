@@ -1,0 +1,267 @@
+#include "link/link.h"
+#include "block/checksum.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define SMALL_BUFFER ((size_t)4 << 10)
+#define KEPT_BUFFER ((size_t)64 << 10)
+#define MAX_RUNS 64
+
+static size_t held(const struct link_buffer *buffer)
+{
+	return buffer->end - buffer->start;
+}
+
+/* Makes the buffer able to hold size bytes from its start, and lets go of a large empty one. */
+static bool make_room(struct link_buffer *buffer, size_t size)
+{
+	if (!held(buffer)) {
+		buffer->start = buffer->end = 0;
+		if (buffer->capacity > KEPT_BUFFER) {
+			free(buffer->bytes);
+			*buffer = (struct link_buffer){0};
+		}
+	}
+	if (buffer->bytes && buffer->start + size <= buffer->capacity)
+		return true;
+	if (buffer->bytes)
+		memmove(buffer->bytes, buffer->bytes + buffer->start, held(buffer));
+	buffer->end = held(buffer);
+	buffer->start = 0;
+	if (buffer->bytes && size <= buffer->capacity)
+		return true;
+	size_t capacity = size + SMALL_BUFFER;
+	uint8_t *bytes = realloc(buffer->bytes, capacity);
+	if (!bytes)
+		return false;
+	buffer->bytes = bytes;
+	buffer->capacity = capacity;
+	return true;
+}
+
+void link_init(struct link *link, int fd)
+{
+	*link = (struct link){.transport = {fd}};
+}
+
+void link_finish(struct link *link)
+{
+	transport_close(&link->transport);
+	free(link->in.bytes);
+	free(link->out.bytes);
+	link_init(link, -1);
+}
+
+static void *append(struct link *link, size_t size)
+{
+	if (!make_room(&link->out, held(&link->out) + size)) {
+		link->broken = true;
+		return NULL;
+	}
+	link->out.end += size;
+	return link->out.bytes + link->out.end - size;
+}
+
+void link_queue_hello(struct link *link)
+{
+	struct hello *hello = append(link, sizeof(*hello));
+
+	if (hello)
+		*hello = OUR_HELLO;
+}
+
+void *link_compose(struct link *link, enum frame_type type, kvy_status status, size_t size)
+{
+	struct frame_header *header = append(link, sizeof(*header) + size);
+
+	if (!header)
+		return NULL;
+	*header = (struct frame_header){0, link->frames_out, (uint32_t)size, type, status};
+	return header + 1;
+}
+
+void link_seal(struct link *link, void *body)
+{
+	frame_seal((struct frame_header *)body - 1);
+	link->frames_out++;
+}
+
+void link_queue(struct link *link, enum frame_type type, kvy_status status, const void *body,
+                size_t size)
+{
+	void *copy = link_compose(link, type, status, size);
+
+	if (!copy)
+		return;
+	if (size)
+		memcpy(copy, body, size);
+	link_seal(link, copy);
+}
+
+/* Describes up to *size bytes of the payload in at most MAX_RUNS runs, and lowers *size to fit. */
+static size_t describe(const struct payload *payload, size_t *size, struct iovec *runs)
+{
+	size_t offset = payload->offset;
+	size_t wanted = MIN(*size, payload->left);
+	size_t count = 0;
+
+	for (*size = 0; *size < wanted && count < MAX_RUNS; count++, offset = 0) {
+		const struct iovec *run = &payload->runs[count];
+
+		runs[count].iov_base = (uint8_t *)run->iov_base + offset;
+		runs[count].iov_len = MIN(run->iov_len - offset, wanted - *size);
+		*size += runs[count].iov_len;
+	}
+	return count;
+}
+
+static void advance(struct payload *payload, size_t size, bool checksummed)
+{
+	payload->left -= size;
+	while (size && payload->runs) {
+		const uint8_t *at = (uint8_t *)payload->runs->iov_base + payload->offset;
+		size_t step = MIN(size, payload->runs->iov_len - payload->offset);
+
+		if (checksummed)
+			payload->checksum = checksum_extend(payload->checksum, at, step);
+		size -= step;
+		payload->offset += step;
+		if (payload->offset == payload->runs->iov_len) {
+			payload->runs++;
+			payload->offset = 0;
+		}
+	}
+}
+
+enum flow link_send(struct link *link, struct payload *payload)
+{
+	struct iovec runs[1 + MAX_RUNS];
+	size_t queued = held(&link->out);
+	size_t size = 4 * LINK_PIECE;
+	size_t count = 0;
+	size_t moved;
+
+	if (link->broken)
+		return FLOW_BROKEN;
+	if (!queued && !payload->left)
+		return FLOW_DONE;
+	if (queued)
+		runs[count++] = (struct iovec){link->out.bytes + link->out.start, queued};
+	count += describe(payload, &size, runs + count);
+	enum flow flow = transport_send(&link->transport, runs, count, &moved);
+	if (flow != FLOW_DONE)
+		return flow;
+	link->moved += moved;
+	link->out.start += MIN(moved, queued);
+	advance(payload, moved - MIN(moved, queued), false);
+	return held(&link->out) || payload->left ? FLOW_MORE : FLOW_DONE;
+}
+
+/* Reads until size bytes are buffered, and at most a little past them, as payload may follow. */
+static enum flow fill(struct link *link, size_t size)
+{
+	struct link_buffer *in = &link->in;
+
+	while (held(in) < size) {
+		size_t moved;
+
+		if (!make_room(in, size))
+			return FLOW_BROKEN;
+		struct iovec room = {in->bytes + in->end,
+		                     MIN(in->capacity - in->end, size - held(in) + SMALL_BUFFER)};
+		enum flow flow = transport_receive(&link->transport, &room, 1, &moved);
+		if (flow != FLOW_DONE)
+			return flow;
+		link->moved += moved;
+		in->end += moved;
+	}
+	return FLOW_DONE;
+}
+
+enum flow link_receive_hello(struct link *link, struct hello *hello)
+{
+	enum flow flow = fill(link, sizeof(*hello));
+
+	if (flow != FLOW_DONE)
+		return flow;
+	memcpy(hello, link->in.bytes + link->in.start, sizeof(*hello));
+	link->in.start += sizeof(*hello);
+	return FLOW_DONE;
+}
+
+static const struct frame_header *next_header(const struct link *link)
+{
+	return (const struct frame_header *)(link->in.bytes + link->in.start);
+}
+
+enum flow link_receive(struct link *link, struct frame *frame)
+{
+	enum flow flow = fill(link, sizeof(struct frame_header));
+
+	if (flow != FLOW_DONE)
+		return flow;
+	if (!frame_header_valid(next_header(link), link->frames_in))
+		return FLOW_BROKEN;
+	size_t size = sizeof(struct frame_header) + next_header(link)->size;
+	flow = fill(link, size);
+	if (flow != FLOW_DONE)
+		return flow;
+	if (!frame_decode(next_header(link), frame))
+		return FLOW_BROKEN;
+	link->in.start += size;
+	link->frames_in++;
+	return FLOW_DONE;
+}
+
+static void take_buffered(struct link_buffer *in, struct payload *payload)
+{
+	struct iovec runs[MAX_RUNS];
+	size_t size = MIN(held(in), payload->left);
+	size_t count = payload->runs ? describe(payload, &size, runs) : 0;
+
+	for (size_t i = 0, at = in->start; i < count; at += runs[i++].iov_len)
+		memcpy(runs[i].iov_base, in->bytes + at, runs[i].iov_len);
+	in->start += size;
+	advance(payload, size, true);
+}
+
+static enum flow receive_in_place(struct link *link, struct payload *payload)
+{
+	struct iovec runs[MAX_RUNS + 1];
+	size_t size = LINK_PIECE;
+	size_t count = describe(payload, &size, runs);
+	size_t moved;
+
+	if (!make_room(&link->in, SMALL_BUFFER))
+		return FLOW_BROKEN;
+	/* The last read brings the next frame with it. */
+	if (size == payload->left)
+		runs[count++] = (struct iovec){link->in.bytes, SMALL_BUFFER};
+	enum flow flow = transport_receive(&link->transport, runs, count, &moved);
+	link->moved += moved;
+	link->in.end = moved - MIN(moved, size);
+	advance(payload, MIN(moved, size), true);
+	return flow;
+}
+
+enum flow link_receive_payload(struct link *link, struct payload *payload)
+{
+	enum flow flow = FLOW_DONE;
+
+	if (!payload->left)
+		return FLOW_DONE;
+	if (held(&link->in))
+		take_buffered(&link->in, payload);
+	else if (payload->runs)
+		flow = receive_in_place(link, payload);
+	else
+		flow = fill(link, MIN(payload->left, KEPT_BUFFER - SMALL_BUFFER));
+	return flow == FLOW_DONE && payload->left ? FLOW_MORE : flow;
+}
+
+bool link_has_input(const struct link *link)
+{
+	return held(&link->in) > 0;
+}

@@ -1,0 +1,51 @@
+/* One end of a direct link: frames through small buffers, payloads in place. It never blocks. */
+#pragma once
+
+#include "link/frame.h"
+#include "link/transport.h"
+
+/* As much payload as stays in a core's cache between its copy and its checksum. */
+#define LINK_PIECE ((size_t)256 << 10)
+
+struct link_buffer {
+	uint8_t *bytes;
+	size_t start, end, capacity;
+};
+
+struct link {
+	struct transport transport;
+	struct link_buffer in, out;
+	uint32_t frames_in, frames_out;
+	uint64_t moved; /* bytes, both ways */
+	bool broken;    /* memory ran out */
+};
+
+/* What is left of a payload. With no runs, received bytes are dropped. */
+struct payload {
+	const struct iovec *runs;
+	size_t offset; /* into the first run */
+	size_t left;
+	uint32_t checksum; /* extended by what is received */
+};
+
+/* Takes over fd. */
+void link_init(struct link *link, int fd);
+void link_finish(struct link *link);
+
+void link_queue_hello(struct link *link);
+enum flow link_receive_hello(struct link *link, struct hello *hello);
+
+/* A body to fill and then link_seal(). NULL when memory runs out, which breaks the link. */
+void *link_compose(struct link *link, enum frame_type type, kvy_status status, size_t size);
+void link_seal(struct link *link, void *body);
+void link_queue(struct link *link, enum frame_type type, kvy_status status, const void *body,
+                size_t size);
+
+/* Sends some of what is queued, and then of the payload. */
+enum flow link_send(struct link *link, struct payload *payload);
+/* The frame lasts until the next receive. A malformed one is FLOW_BROKEN. */
+enum flow link_receive(struct link *link, struct frame *frame);
+enum flow link_receive_payload(struct link *link, struct payload *payload);
+
+/* Whether received bytes are waiting in the buffer. */
+bool link_has_input(const struct link *link);
