@@ -12,7 +12,7 @@ struct hash_progress {
 	atomic_bool cancel;
 };
 
-/* Hashes what cache_directory does not already know. */
+/* Hashes what cache_directory does not already know. progress may be NULL. */
 struct source *source_open(const struct checkpoint_paths *paths, const char *cache_directory,
                            struct hash_progress *progress, struct error *error);
 void source_close(struct source *source); /* safe on NULL */

@@ -3,10 +3,10 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "checkpoint/manifest.h"
 #include "loop/loop.h"
 
 #define FETCH_MANIFEST UINT64_MAX
-#define MANIFEST_MAX_BYTES (64 * MIB)
 
 struct fetch;
 
@@ -14,7 +14,7 @@ struct fetch;
 struct chunk_supplier {
 	/*
 	 * Asks for a chunk, or for FETCH_MANIFEST, and returns a handle for `cancel`. Later, never
-	 * at once, it calls one of the fetch_ functions below.
+	 * at once, it calls one of the fetch_ functions below, unless it was cancelled.
 	 */
 	void *(*fetch)(void *context, struct fetch *fetch, const struct digest *revision,
 	               uint64_t chunk);
@@ -51,5 +51,7 @@ void staging_release(struct staging *staging);
 
 /* Bytes that are here and verified. */
 uint64_t staging_bytes(const struct staging *staging);
+/* Why the last fetch is being retried, or NULL while chunks arrive. */
+const char *staging_trouble(const struct staging *staging);
 /* After success: the absolute path of the operator's index'th path, or NULL past the last. */
 const char *staging_entry(const struct staging *staging, size_t index);

@@ -1,0 +1,194 @@
+#include "checkpoint/depot.h"
+#include "base/file.h"
+#include "loop/pool.h"
+
+#include <unistd.h>
+#include <utlist.h>
+
+#define WINDOW_SLOTS 8
+/* Each gets a slot even when that widens the window; any more wait their turn. */
+#define MAX_RUNNING_TRANSFERS 16
+#define POOL_THREADS 6
+
+void depot_wake(struct depot *depot)
+{
+	timer_once(depot->turn, 0);
+}
+
+void depot_submit(struct depot *depot, loop_task *work, loop_task *done, void *context)
+{
+	/* Every job but the one admission holds a slot, and the queue has room for them all. */
+	if (!pool_submit(depot->pool, work, done, context))
+		abort();
+}
+
+static void remove_transfer(struct transfer *transfer)
+{
+	transfer_reset(transfer);
+	DL_DELETE(transfer->depot->transfers, transfer);
+	free(transfer->directory);
+	free(transfer);
+}
+
+static bool needs_slots(const struct transfer *transfer)
+{
+	return transfer->phase == TRANSFER_FETCHING_MANIFEST ||
+	       transfer->phase == TRANSFER_FILLING || transfer->phase == TRANSFER_SEALING;
+}
+
+static void take_turn(void *context)
+{
+	struct depot *depot = context;
+	struct transfer *transfer, *following;
+	size_t running = 0;
+	size_t rank = 0;
+
+	DL_FOREACH (depot->transfers, transfer)
+		running += needs_slots(transfer) && running < MAX_RUNNING_TRANSFERS;
+	size_t window = running > WINDOW_SLOTS ? running : WINDOW_SLOTS;
+	DL_FOREACH_SAFE (depot->transfers, transfer, following) {
+		size_t share = 0;
+
+		if (needs_slots(transfer) && rank < running)
+			share = (window + rank++) / running;
+		transfer_advance(transfer, share,
+		                 window > depot->slots ? window - depot->slots : 0);
+		if (!transfer->stagings && transfer->phase == TRANSFER_IDLE)
+			remove_transfer(transfer);
+	}
+}
+
+struct depot *depot_open(struct loop *loop, const char *directory, uint64_t budget,
+                         struct error *error)
+{
+	int lock = directory_lock(directory, error);
+
+	if (lock < 0)
+		return NULL;
+	char *absolute = realpath(directory, NULL);
+	if (!absolute) {
+		error_format(error, "cannot resolve %s: %m", directory);
+		close(lock);
+		return NULL;
+	}
+	struct depot *depot = xmalloc(sizeof(*depot));
+	*depot = (struct depot){loop,
+	                        absolute,
+	                        lock,
+	                        budget,
+	                        .pool = pool_create(loop, POOL_THREADS, MAX_RUNNING_TRANSFERS + 1),
+	                        .turn = timer_new(loop, take_turn, depot)};
+	return depot;
+}
+
+void depot_close(struct depot *depot)
+{
+	struct transfer *transfer, *following;
+
+	if (!depot)
+		return;
+	pool_destroy(depot->pool);
+	DL_FOREACH_SAFE (depot->transfers, transfer, following)
+		remove_transfer(transfer);
+	timer_free(depot->turn);
+	close(depot->lock);
+	free(depot->directory);
+	free(depot);
+}
+
+static struct transfer *transfer_for(struct depot *depot, const struct digest *revision)
+{
+	struct transfer *transfer;
+
+	DL_FOREACH (depot->transfers, transfer)
+		if (digest_matches(revision, transfer->revision.bytes, DIGEST_SIZE))
+			return transfer;
+	transfer = xmalloc(sizeof(*transfer));
+	*transfer = (struct transfer){depot, *revision,
+	                              .directory = tree_directory(depot->directory, revision)};
+	DL_APPEND(depot->transfers, transfer);
+	return transfer;
+}
+
+static void report(void *context)
+{
+	const struct staging *staging = context;
+	/* The watcher may release the staging and go on using the text. */
+	char *failure = staging->failure ? xstrdup(staging->failure) : NULL;
+
+	staging->watcher.done(staging->watcher.context, failure);
+	free(failure);
+}
+
+struct staging *staging_start(struct depot *depot, const struct digest *revision,
+                              const struct chunk_supplier *supplier,
+                              const struct staging_watcher *watcher)
+{
+	struct staging *staging = xmalloc(sizeof(*staging));
+
+	*staging = (struct staging){transfer_for(depot, revision), *supplier, *watcher,
+	                            .report = timer_new(depot->loop, report, staging)};
+	DL_APPEND(staging->transfer->stagings, staging);
+	depot_wake(depot);
+	return staging;
+}
+
+static void record_success(struct staging *staging)
+{
+	const struct transfer *transfer = staging->transfer;
+	const struct manifest *manifest = transfer->tree->manifest;
+
+	staging->bytes = manifest->bytes;
+	staging->entry_count = manifest->message->n_entries;
+	staging->entries = xcalloc(staging->entry_count, sizeof(char *));
+	for (size_t i = 0; i < staging->entry_count; i++)
+		staging->entries[i] = tree_path(transfer->directory, manifest->message->entries[i]);
+}
+
+void staging_end(struct staging *staging, const char *failure)
+{
+	if (staging->ended)
+		return;
+	staging->bytes = staging_bytes(staging);
+	staging->ended = true;
+	if (failure)
+		staging->failure = xstrdup(failure);
+	else
+		record_success(staging);
+	timer_once(staging->report, 0);
+	depot_wake(staging->transfer->depot);
+}
+
+void staging_release(struct staging *staging)
+{
+	if (!staging)
+		return;
+	fetches_withdraw(staging);
+	DL_DELETE(staging->transfer->stagings, staging);
+	tree_mark_used(staging->transfer->directory);
+	depot_wake(staging->transfer->depot);
+	timer_free(staging->report);
+	for (size_t i = 0; i < staging->entry_count; i++)
+		free(staging->entries[i]);
+	free(staging->entries);
+	free(staging->failure);
+	free(staging->trouble);
+	free(staging);
+}
+
+uint64_t staging_bytes(const struct staging *staging)
+{
+	if (staging->ended || staging->transfer->phase == TRANSFER_STOPPING)
+		return staging->bytes;
+	return staging->transfer->held_bytes;
+}
+
+const char *staging_trouble(const struct staging *staging)
+{
+	return staging->ended ? NULL : transfer_leader(staging->transfer)->trouble;
+}
+
+const char *staging_entry(const struct staging *staging, size_t index)
+{
+	return index < staging->entry_count ? staging->entries[index] : NULL;
+}

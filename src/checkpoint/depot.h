@@ -1,0 +1,87 @@
+/*
+ * The inside of staging.h. Events only change state and wake the depot, whose next turn acts on
+ * it, so that neither a supplier nor a watcher is ever entered from inside its own call.
+ */
+#pragma once
+
+#include "checkpoint/donors.h"
+#include "checkpoint/staging.h"
+
+struct depot {
+	struct loop *loop;
+	char *directory;
+	int lock;
+	uint64_t budget;
+	struct pool *pool;
+	struct timer *turn;
+	struct transfer *transfers;
+	size_t slots;   /* of the window, in use */
+	bool admitting; /* one transfer at a time may take room and collect */
+};
+
+struct staging {
+	struct transfer *transfer;
+	struct chunk_supplier supplier;
+	struct staging_watcher watcher;
+	struct timer *report;
+	bool ended;
+	char *failure;
+	char *trouble;
+	uint64_t bytes;
+	char **entries;
+	size_t entry_count;
+	struct staging *prev, *next;
+};
+
+enum transfer_phase {
+	TRANSFER_IDLE,
+	TRANSFER_FETCHING_MANIFEST,
+	TRANSFER_ADMITTING,
+	TRANSFER_FILLING,
+	TRANSFER_SEALING,
+	TRANSFER_STOPPING, /* until the pool has let go of it */
+};
+
+/* The work on one revision, for all the stagings that want it. */
+struct transfer {
+	struct depot *depot;
+	struct digest revision;
+	char *directory;
+	struct staging *stagings;
+	enum transfer_phase phase;
+	bool working; /* being admitted or sealed on the pool */
+	struct fetch *fetches;
+	size_t fetch_count;
+	void *manifest; /* fetched and verified, not yet stored */
+	size_t manifest_size;
+	struct tree *tree;
+	struct donors *donors;
+	uint64_t next_chunk; /* all before it are claimed or held */
+	uint64_t held_bytes;
+	uint64_t absent_bytes;
+	uint64_t stored_bytes;
+	struct transfer *prev, *next;
+};
+
+void depot_wake(struct depot *depot);
+void depot_submit(struct depot *depot, loop_task *work, loop_task *done, void *context);
+/* failure is NULL when the transfer's tree is whole. Does nothing to one that has ended. */
+void staging_end(struct staging *staging, const char *failure);
+
+/* The first staging that has not ended, whose supplier is the one that is asked; or NULL. */
+struct staging *transfer_leader(const struct transfer *transfer);
+/* Does what can be done now, with at most `share` slots in all and `vacant` new ones. */
+void transfer_advance(struct transfer *transfer, size_t share, size_t vacant);
+/* Ends every staging that waits for it. */
+void transfer_end(struct transfer *transfer, const char *failure);
+/* Drops what a run needed. Nothing of it may be on the pool. */
+void transfer_reset(struct transfer *transfer);
+
+/* Takes a slot until the chunk, or FETCH_MANIFEST, is here. */
+void fetch_start(struct transfer *transfer, uint64_t chunk);
+/* Puts the question for each fetch that needs a supplier. */
+void fetches_ask(struct transfer *transfer, struct staging *leader);
+/* Gives up all but the `keep` oldest fetches and those that are on the pool. */
+void fetches_trim(struct transfer *transfer, size_t keep);
+/* Leaves no fetch that refers to the staging. */
+void fetches_withdraw(struct staging *staging);

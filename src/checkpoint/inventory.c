@@ -1,0 +1,162 @@
+#include "checkpoint/inventory.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/units.h"
+
+#include <dirent.h>
+#include <fts.h>
+#include <inttypes.h>
+#include <openssl/crypto.h>
+#include <string.h>
+#include <sys/statvfs.h>
+
+#define BYTES_OF_A_NAME (4 * KIB)
+
+static uint64_t bytes_on_disk(const char *directory)
+{
+	char *files = tree_path(directory, "");
+	FTS *walk = fts_open((char *[]){files, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+	uint64_t bytes = 0;
+
+	for (const FTSENT *node; walk && (node = fts_read(walk));) {
+		if (node->fts_info != FTS_F || node->fts_statp->st_nlink == 0)
+			continue;
+		uint64_t allocated = (uint64_t)node->fts_statp->st_blocks * 512;
+		uint64_t size = (uint64_t)node->fts_statp->st_size;
+		bytes += (allocated < size ? allocated : size) / node->fts_statp->st_nlink;
+	}
+	if (walk)
+		fts_close(walk);
+	free(files);
+	return bytes;
+}
+
+static bool parse_revision(const char *name, struct digest *revision)
+{
+	size_t digits = strspn(name, "0123456789abcdef");
+
+	return digits == 2 * DIGEST_SIZE && !name[digits] &&
+	       OPENSSL_hexstr2buf_ex(revision->bytes, DIGEST_SIZE, NULL, name, '\0');
+}
+
+static void add_revision(struct inventory *inventory, const struct digest *revision,
+                         const struct claim *claims, size_t claim_count)
+{
+	struct stored_revision stored = {
+		*revision, .directory = tree_directory(inventory->directory, revision)};
+
+	for (size_t i = 0; i < claim_count; i++) {
+		if (!digest_matches(revision, claims[i].revision.bytes, DIGEST_SIZE))
+			continue;
+		stored.claimed = true;
+		stored.bytes = claims[i].stored_bytes;
+		inventory->promised_bytes += claims[i].absent_bytes;
+	}
+	if (!stored.bytes)
+		stored.bytes = bytes_on_disk(stored.directory);
+	stored.last_used = tree_last_used(stored.directory);
+	inventory->revisions =
+		xreallocarray(inventory->revisions, inventory->count + 1, sizeof(stored));
+	inventory->revisions[inventory->count++] = stored;
+}
+
+static int compare_uses(const void *left, const void *right)
+{
+	const struct stored_revision *a = left;
+	const struct stored_revision *b = right;
+
+	return (a->last_used > b->last_used) - (a->last_used < b->last_used);
+}
+
+void inventory_take(struct inventory *inventory, const char *directory, const struct digest *except,
+                    const struct claim *claims, size_t claim_count)
+{
+	DIR *listing = opendir(directory);
+	struct digest revision;
+
+	*inventory = (struct inventory){.directory = directory};
+	if (!listing)
+		return;
+	for (const struct dirent *entry; (entry = readdir(listing));)
+		if (parse_revision(entry->d_name, &revision) &&
+		    !digest_matches(except, revision.bytes, DIGEST_SIZE))
+			add_revision(inventory, &revision, claims, claim_count);
+	closedir(listing);
+	if (inventory->count)
+		qsort(inventory->revisions, inventory->count, sizeof(*inventory->revisions),
+		      compare_uses);
+}
+
+void inventory_finish(struct inventory *inventory)
+{
+	for (size_t i = 0; i < inventory->count; i++)
+		free(inventory->revisions[i].directory);
+	free(inventory->revisions);
+}
+
+static uint64_t less(uint64_t bytes, uint64_t taken)
+{
+	return bytes > taken ? bytes - taken : 0;
+}
+
+static uint64_t total_bytes(const struct inventory *inventory, bool claimed)
+{
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < inventory->count; i++)
+		if (inventory->revisions[i].claimed == claimed)
+			bytes += inventory->revisions[i].bytes;
+	return bytes;
+}
+
+static void collect(struct inventory *inventory, uint64_t bytes)
+{
+	for (size_t i = 0; bytes > 0 && i < inventory->count; i++) {
+		const struct stored_revision *stored = &inventory->revisions[i];
+
+		if (stored->claimed)
+			continue;
+		log_info("removing the unused checkpoint %s (%s) to make room", stored->directory,
+		         format_size(stored->bytes).text);
+		directory_remove(stored->directory);
+		bytes = less(bytes, stored->bytes);
+	}
+}
+
+static bool fail_for_room(struct error *error, const char *where, uint64_t needed,
+                          uint64_t available, const char *remedy)
+{
+	return fail(error,
+	            "not enough room %s: the checkpoint needs %s (%" PRIu64
+	            " bytes) and %s (%" PRIu64
+	            " bytes) is free, counting unused checkpoints; unload a model or %s",
+	            where, format_size(needed).text, needed, format_size(available).text, available,
+	            remedy);
+}
+
+bool inventory_make_room(struct inventory *inventory, const struct tree *tree, uint64_t budget,
+                         struct error *error)
+{
+	const Kvy__Manifest *message = tree->manifest->message;
+	uint64_t in_use = total_bytes(inventory, true);
+	uint64_t unused = total_bytes(inventory, false);
+	uint64_t needed = tree->absent_bytes + kvy__manifest__get_packed_size(message) +
+	                  message->n_files * BYTES_OF_A_NAME;
+	struct statvfs disk;
+
+	if (statvfs(inventory->directory, &disk) != 0)
+		return fail(error, "cannot measure the disk of %s: %m", inventory->directory);
+	uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+	uint64_t attainable = less(available + unused, inventory->promised_bytes);
+	if (budget && tree->stored_bytes > less(budget, in_use))
+		return fail_for_room(error, "under the checkpoint budget", tree->stored_bytes,
+		                     less(budget, in_use), "raise KVYARD_CHECKPOINT_BUDGET");
+	if (needed > attainable) {
+		fail_for_room(error, "on the disk", needed, attainable, "free some space");
+		return fail_within(error, "%s", inventory->directory);
+	}
+	uint64_t over_budget = budget ? less(in_use + unused + tree->stored_bytes, budget) : 0;
+	uint64_t over_disk = less(needed + inventory->promised_bytes, available);
+	collect(inventory, over_budget > over_disk ? over_budget : over_disk);
+	return true;
+}

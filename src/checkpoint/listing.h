@@ -1,0 +1,28 @@
+/* The result of a scan. */
+#pragma once
+
+#include "checkpoint/disk.h"
+#include "checkpoint/scan.h"
+
+struct listed_file {
+	char *name;     /* once staged */
+	char *shown;    /* as the operator knows it */
+	char *location; /* with every link resolved */
+	dev_t device;
+	struct stamp stamp;
+	char **aliases; /* its other names, sorted */
+	size_t alias_count;
+};
+
+struct listing {
+	struct listed_file *files; /* each once, sorted by name */
+	size_t count;
+	char **entries; /* one for each path */
+	size_t entry_count;
+	uint64_t bytes;
+};
+
+/* Whether or not it succeeds, the listing needs listing_finish(). */
+bool listing_scan(struct listing *listing, const struct checkpoint_paths *paths,
+                  struct error *error);
+void listing_finish(struct listing *listing);

@@ -1,0 +1,236 @@
+#include "checkpoint/depot.h"
+
+#include <utlist.h>
+
+/* Finding out what is here and making room for the rest, on the pool. */
+struct admission {
+	struct transfer *transfer;
+	struct claim *claims;
+	size_t claim_count;
+	bool lacks_manifest;
+	bool admitted;
+	struct error error;
+};
+
+struct sealing {
+	struct transfer *transfer;
+	bool sealed;
+	struct error error;
+};
+
+struct staging *transfer_leader(const struct transfer *transfer)
+{
+	struct staging *staging;
+
+	DL_SEARCH_SCALAR(transfer->stagings, staging, ended, false);
+	return staging;
+}
+
+static void enter(struct transfer *transfer, enum transfer_phase phase)
+{
+	transfer->phase = phase;
+	depot_wake(transfer->depot);
+}
+
+void transfer_end(struct transfer *transfer, const char *failure)
+{
+	struct staging *staging;
+
+	/* Whoever waits now came after the stop, and gets a run of its own. */
+	if (transfer->phase != TRANSFER_STOPPING)
+		DL_FOREACH (transfer->stagings, staging)
+			staging_end(staging, failure);
+	enter(transfer, TRANSFER_STOPPING);
+}
+
+void transfer_reset(struct transfer *transfer)
+{
+	fetches_trim(transfer, 0);
+	tree_free(transfer->tree);
+	donors_free(transfer->donors);
+	free(transfer->manifest);
+	transfer->tree = NULL;
+	transfer->donors = NULL;
+	transfer->manifest = NULL;
+	transfer->next_chunk = 0;
+	transfer->held_bytes = 0;
+	transfer->absent_bytes = 0;
+}
+
+static bool prepare_tree(struct admission *admission)
+{
+	struct transfer *transfer = admission->transfer;
+	struct error *error = &admission->error;
+	struct inventory inventory;
+
+	inventory_take(&inventory, transfer->depot->directory, &transfer->revision,
+	               admission->claims, admission->claim_count);
+	bool prepared =
+		inventory_make_room(&inventory, transfer->tree, transfer->depot->budget, error) &&
+		(!transfer->manifest || tree_save_manifest(transfer->directory, transfer->manifest,
+	                                                   transfer->manifest_size, error)) &&
+		tree_lay_out(transfer->tree, error);
+	if (prepared)
+		transfer->donors = donors_find(&inventory, transfer->tree);
+	inventory_finish(&inventory);
+	return prepared;
+}
+
+static void admit(void *context)
+{
+	struct admission *admission = context;
+	struct transfer *transfer = admission->transfer;
+	struct manifest *manifest =
+		transfer->manifest ? manifest_decode(transfer->manifest, transfer->manifest_size,
+	                                             &admission->error)
+				   : tree_load_manifest(transfer->directory, &transfer->revision);
+
+	if (!manifest) {
+		admission->lacks_manifest = !transfer->manifest;
+		return;
+	}
+	transfer->tree = tree_survey(transfer->directory, manifest);
+	/* A manifest that had to be fetched must be stored again, however whole the files are. */
+	admission->admitted =
+		(transfer->tree->whole && !transfer->manifest) || prepare_tree(admission);
+	tree_mark_used(transfer->directory);
+}
+
+static void on_admitted(void *context)
+{
+	struct admission *admission = context;
+	struct transfer *transfer = admission->transfer;
+
+	transfer->working = false;
+	transfer->depot->admitting = false;
+	free(transfer->manifest);
+	transfer->manifest = NULL;
+	if (admission->lacks_manifest) {
+		enter(transfer, TRANSFER_FETCHING_MANIFEST);
+	} else if (admission->admitted) {
+		transfer->held_bytes = transfer->tree->held_bytes;
+		transfer->absent_bytes = transfer->tree->absent_bytes;
+		transfer->stored_bytes = transfer->tree->stored_bytes;
+		enter(transfer, TRANSFER_FILLING);
+		if (transfer->tree->whole)
+			transfer_end(transfer, NULL);
+	} else {
+		transfer_end(transfer, admission->error.message);
+	}
+	free(admission->claims);
+	free(admission);
+}
+
+static void start_admission(struct transfer *transfer)
+{
+	struct depot *depot = transfer->depot;
+	struct admission *admission = xcalloc(1, sizeof(*admission));
+	const struct transfer *other;
+	size_t count;
+
+	DL_COUNT(depot->transfers, other, count);
+	admission->transfer = transfer;
+	admission->claims = xcalloc(count, sizeof(struct claim));
+	DL_FOREACH (depot->transfers, other)
+		if (other->stagings || other->working || other->fetch_count)
+			admission->claims[admission->claim_count++] = (struct claim){
+				other->revision, other->stored_bytes, other->absent_bytes};
+	transfer->working = true;
+	depot->admitting = true;
+	depot_submit(depot, admit, on_admitted, admission);
+}
+
+static void seal(void *context)
+{
+	struct sealing *sealing = context;
+
+	sealing->sealed = tree_seal(sealing->transfer->tree, &sealing->error);
+}
+
+static void on_sealed(void *context)
+{
+	struct sealing *sealing = context;
+
+	sealing->transfer->working = false;
+	sealing->transfer->depot->slots--;
+	transfer_end(sealing->transfer, sealing->sealed ? NULL : sealing->error.message);
+	free(sealing);
+}
+
+static void start_sealing(struct transfer *transfer)
+{
+	struct sealing *sealing = xcalloc(1, sizeof(*sealing));
+
+	sealing->transfer = transfer;
+	transfer->phase = TRANSFER_SEALING;
+	transfer->working = true;
+	transfer->depot->slots++;
+	depot_submit(transfer->depot, seal, on_sealed, sealing);
+}
+
+static void fill(struct transfer *transfer, size_t share, size_t vacant)
+{
+	const struct tree *tree = transfer->tree;
+
+	while (vacant > 0 && transfer->fetch_count < share &&
+	       transfer->next_chunk < tree->manifest->chunk_count) {
+		uint64_t chunk = transfer->next_chunk++;
+
+		if (tree->chunks[chunk] < CHUNK_CLAIMED) {
+			fetch_start(transfer, chunk);
+			vacant--;
+		}
+	}
+	if (transfer->held_bytes == tree->manifest->bytes && share > 0 && vacant > 0)
+		start_sealing(transfer);
+}
+
+static void run(struct transfer *transfer, size_t share, size_t vacant)
+{
+	switch (transfer->phase) {
+	case TRANSFER_IDLE:
+		enter(transfer, TRANSFER_ADMITTING);
+		break;
+	case TRANSFER_ADMITTING:
+		if (!transfer->depot->admitting)
+			start_admission(transfer);
+		break;
+	case TRANSFER_FETCHING_MANIFEST:
+		if (transfer->manifest)
+			enter(transfer, TRANSFER_ADMITTING);
+		else if (transfer->fetch_count == 0 && share > 0 && vacant > 0)
+			fetch_start(transfer, FETCH_MANIFEST);
+		break;
+	case TRANSFER_FILLING:
+		fill(transfer, share, vacant);
+		break;
+	default:
+		break;
+	}
+}
+
+void transfer_advance(struct transfer *transfer, size_t share, size_t vacant)
+{
+	struct staging *staging;
+
+	if (transfer->working)
+		return;
+	DL_FOREACH (transfer->stagings, staging)
+		if (staging->ended)
+			fetches_withdraw(staging);
+	struct staging *leader = transfer_leader(transfer);
+	if (!leader && transfer->phase != TRANSFER_IDLE)
+		transfer->phase = TRANSFER_STOPPING;
+	if (transfer->phase == TRANSFER_STOPPING) {
+		fetches_trim(transfer, 0);
+		if (transfer->fetch_count > 0)
+			return;
+		transfer_reset(transfer);
+		enter(transfer, TRANSFER_IDLE);
+	} else if (leader) {
+		/* A stalled supplier must not sit on slots that are now another transfer's. */
+		fetches_trim(transfer, share);
+		run(transfer, share, vacant);
+		fetches_ask(transfer, leader);
+	}
+}
