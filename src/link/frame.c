@@ -60,7 +60,7 @@ static bool size_valid(unsigned type, size_t size)
 		               type == FRAME_RESERVE || type == FRAME_SUSPECT ? 1 : KVY_MAX_CHAIN);
 	switch (type) {
 	case FRAME_SCOPE:
-		return size <= SCOPE_TEXTS * (KVY_MAX_FIELD_BYTES + 1);
+		return size <= MAX_SCOPE_SIZE;
 	case FRAME_OWNER:
 		return size <= OWNER_TEXTS * (KVY_MAX_FIELD_BYTES + 1);
 	case FRAME_PEER:

@@ -90,6 +90,7 @@ struct WIRE commit {
 
 #define SCOPE_TEXTS (1 + IDENTITY_FIELDS)
 #define OWNER_TEXTS 2
+#define MAX_SCOPE_SIZE ((size_t)SCOPE_TEXTS * (KVY_MAX_FIELD_BYTES + 1))
 
 /* A frame whose body has the shape that its type calls for. */
 struct frame {

@@ -153,7 +153,6 @@ enum flow link_send(struct link *link, struct payload *payload)
 	enum flow flow = transport_send(&link->transport, runs, count, &moved);
 	if (flow != FLOW_DONE)
 		return flow;
-	link->moved += moved;
 	link->out.start += MIN(moved, queued);
 	advance(payload, moved - MIN(moved, queued), false);
 	return held(&link->out) || payload->left ? FLOW_MORE : FLOW_DONE;
@@ -174,7 +173,6 @@ static enum flow fill(struct link *link, size_t size)
 		enum flow flow = transport_receive(&link->transport, &room, 1, &moved);
 		if (flow != FLOW_DONE)
 			return flow;
-		link->moved += moved;
 		in->end += moved;
 	}
 	return FLOW_DONE;
@@ -202,7 +200,8 @@ enum flow link_receive(struct link *link, struct frame *frame)
 
 	if (flow != FLOW_DONE)
 		return flow;
-	if (!frame_header_valid(next_header(link), link->frames_in))
+	if (!frame_header_valid(next_header(link), link->frames_in) ||
+	    (link->frame_limit && next_header(link)->size > link->frame_limit))
 		return FLOW_BROKEN;
 	size_t size = sizeof(struct frame_header) + next_header(link)->size;
 	flow = fill(link, size);
@@ -240,7 +239,6 @@ static enum flow receive_in_place(struct link *link, struct payload *payload)
 	if (size == payload->left)
 		runs[count++] = (struct iovec){link->in.bytes, SMALL_BUFFER};
 	enum flow flow = transport_receive(&link->transport, runs, count, &moved);
-	link->moved += moved;
 	link->in.end = moved - MIN(moved, size);
 	advance(payload, MIN(moved, size), true);
 	return flow;

@@ -16,8 +16,9 @@ struct link {
 	struct transport transport;
 	struct link_buffer in, out;
 	uint32_t frames_in, frames_out;
-	uint64_t moved; /* bytes, both ways */
-	bool broken;    /* memory ran out */
+	size_t frame_limit; /* a lower bound than the protocol's on the bodies received; 0 for none
+	                     */
+	bool broken;        /* memory ran out */
 };
 
 /* What is left of a payload. With no runs, received bytes are dropped. */

@@ -1,1 +1,6 @@
-blocks_dep = base_dep
+blocks_needs = [link_dep, loop_dep, store_dep]
+blocks_dep = declare_dependency(dependencies: blocks_needs,
+  link_with: static_library('blocks',
+    'connection.c', 'data_loop.c', 'doors.c', 'keyring.c', 'notes.c', 'pull.c', 'reads.c',
+    'requests.c', 'service.c', 'transfer.c', 'writes.c',
+    dependencies: blocks_needs))

@@ -1,0 +1,137 @@
+#include "worker/blocks/connection.h"
+
+#include <sys/param.h>
+
+#define ANONYMOUS_TIME (10 * SECOND)
+#define STALL_TIME (10 * SECOND)
+/* Steps before other connections get a turn; one moves at most a few pieces of a payload. */
+#define STEPS_A_TURN 16
+
+static void on_ready(UNUSED evutil_socket_t fd, UNUSED short what, void *connection)
+{
+	connection_pump(connection);
+}
+
+static void on_time(void *context)
+{
+	struct connection *connection = context;
+
+	if (!connection->job.pull) {
+		connection_close(connection);
+		return;
+	}
+	job_abandon_pull(&connection->job);
+	connection_pump(connection);
+}
+
+static void resume(void *context)
+{
+	struct connection *connection = context;
+
+	connection->store_owes = false;
+	if (connection->link.transport.fd < 0)
+		connection_close(connection);
+	else
+		connection_pump(connection);
+}
+
+static void on_store_done(void *context, kvy_status status)
+{
+	struct connection *connection = context;
+
+	connection->store_status = status;
+	mailbox_post(connection->loop->mailbox, resume, connection);
+}
+
+struct connection *connection_create(struct data_loop *loop, int fd, bool from_engine)
+{
+	struct connection *connection = xcalloc(1, sizeof(*connection));
+	struct event_base *base = loop_base(loop->loop);
+
+	connection->loop = loop;
+	connection->store = loop->plane->store;
+	link_init(&connection->link, fd);
+	connection->link.frame_limit = MAX_SCOPE_SIZE;
+	connection->readable = event_new(base, fd, EV_READ | EV_PERSIST, on_ready, connection);
+	connection->writable = event_new(base, fd, EV_WRITE | EV_PERSIST, on_ready, connection);
+	connection->timer = timer_new(loop->loop, on_time, connection);
+	connection->cutoff = clock_now() + ANONYMOUS_TIME;
+	connection->step = await_hello;
+	connection->waiter = (struct store_waiter){on_store_done, connection};
+	connection->from_engine = from_engine;
+	return connection;
+}
+
+static void await_socket(struct connection *connection, short what)
+{
+	if (what == connection->awaited)
+		return;
+	if (connection->awaited)
+		event_del(connection->awaited == EV_READ ? connection->readable
+		                                         : connection->writable);
+	if (what)
+		event_add(what == EV_READ ? connection->readable : connection->writable, NULL);
+	connection->awaited = what;
+}
+
+void connection_close(struct connection *connection)
+{
+	await_socket(connection, 0);
+	timer_stop(connection->timer);
+	/* The socket closes before any pin is released, so a reader never sees reused memory. */
+	link_finish(&connection->link);
+	if (connection->store_owes)
+		return;
+	job_end(connection);
+	event_free(connection->readable);
+	event_free(connection->writable);
+	timer_free(connection->timer);
+	data_loop_forget(connection->loop, connection);
+	free(connection);
+}
+
+enum flow connection_go(struct connection *connection, step *next)
+{
+	connection->step = next;
+	return FLOW_MORE;
+}
+
+enum flow connection_await_store(struct connection *connection, step *next)
+{
+	connection->store_owes = true;
+	connection->step = next;
+	return FLOW_DONE;
+}
+
+static kvy_duration time_allowed(const struct connection *connection, enum flow flow)
+{
+	const struct job *job = &connection->job;
+	kvy_duration left = (job->pull ? job->pull_by : connection->cutoff) - clock_now();
+	bool bytes_due =
+		flow == FLOW_WANT_WRITE || (flow == FLOW_WANT_READ && job->type == FRAME_PUT);
+
+	return bytes_due ? MIN(left, STALL_TIME) : left;
+}
+
+void connection_pump(struct connection *connection)
+{
+	enum flow flow = FLOW_MORE;
+
+	for (int steps = 0; flow == FLOW_MORE && steps < STEPS_A_TURN; steps++) {
+		flow = link_send(&connection->link, &connection->sending);
+		if (flow == FLOW_DONE)
+			flow = connection->step(connection);
+	}
+	/* A socket with room for more is ready at once, which brings the next turn. */
+	if (flow == FLOW_MORE)
+		flow = FLOW_WANT_WRITE;
+	kvy_duration allowed = time_allowed(connection, flow);
+	if (flow == FLOW_BROKEN || (allowed <= 0 && flow != FLOW_DONE)) {
+		connection_close(connection);
+		return;
+	}
+	await_socket(connection, flow == FLOW_WANT_READ    ? EV_READ
+	                         : flow == FLOW_WANT_WRITE ? EV_WRITE
+	                                                   : 0);
+	timer_once(connection->timer, allowed);
+}

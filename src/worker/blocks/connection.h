@@ -1,0 +1,88 @@
+/*
+ * A connection on its data loop. It is a chain of steps, each of which does a little without
+ * blocking and names the next; what a step queues is sent before the next one runs.
+ */
+#pragma once
+
+#include "link/link.h"
+#include "worker/blocks/data_loop.h"
+#include "worker/blocks/keyring.h"
+
+/* FLOW_MORE runs the next step at once. FLOW_DONE rests until a store or a pull answers. */
+typedef enum flow step(struct connection *connection);
+
+/* The request being served. */
+struct job {
+	enum frame_type type;
+	struct request *request; /* NULL between requests */
+	size_t count;
+	size_t done; /* leading blocks that have succeeded */
+	struct hit *hits;
+	kvy_status status; /* why there will be no more */
+	struct store_owner owner;
+
+	struct store_pin **pins; /* of a pin request, one for each that is done */
+	struct store_pin *pin;
+	struct pull *pull;
+	kvy_time pull_by; /* 0 once there may be no pull */
+	kvy_status pull_status;
+
+	size_t received;           /* blocks of a put, stored or dropped */
+	struct store_write *write; /* NULL while bytes are dropped */
+	struct payload payload;
+	size_t unannounced; /* bytes of this block that no data frame has covered */
+	uint64_t generation;
+};
+
+struct connection {
+	struct data_loop *loop;
+	struct store *store;
+	struct link link;
+	struct event *readable, *writable;
+	short awaited;
+	struct timer *timer;
+	kvy_time cutoff;
+	step *step;
+	struct payload sending;
+
+	struct store_waiter waiter;
+	bool store_owes; /* the waiter has yet to be told, so nothing can be freed */
+	kvy_status store_status;
+
+	bool from_engine;
+	struct access access;
+	struct block_scope scope;
+	bool may_write;
+	struct job job;
+	struct connection *prev, *next;
+};
+
+/* connection.c */
+struct connection *connection_create(struct data_loop *loop, int fd, bool from_engine);
+/* Runs steps until one must wait. It may free the connection. */
+void connection_pump(struct connection *connection);
+void connection_close(struct connection *connection);
+enum flow connection_go(struct connection *connection, step *next);
+/* Goes on to next once the waiter has been told; the result is then in store_status. */
+enum flow connection_await_store(struct connection *connection, step *next);
+
+/* requests.c */
+step await_hello, await_request;
+struct block_name job_name(const struct connection *connection, size_t index);
+/* The key before a block's, or false at the start of a sequence. */
+bool job_parent(const struct connection *connection, size_t index, struct digest *parent);
+/* Whether the access that the job began with still stands. */
+kvy_status job_check_access(struct connection *connection);
+/* Queues a result with the job's status, and its hits if it has any. */
+void job_report(struct connection *connection);
+/* Gives back all that the job holds, and waits for the next request. */
+enum flow job_end(struct connection *connection);
+enum flow job_report_and_end(struct connection *connection);
+
+/* reads.c */
+step serve_lookup, serve_acquire, serve_invalidate, serve_suspect;
+/* Lets the job go on without the pull that it waits for. */
+void job_abandon_pull(struct job *job);
+
+/* writes.c */
+step serve_put;

@@ -1,0 +1,37 @@
+/* A thread that serves connections, each for its whole life. */
+#pragma once
+
+#include "loop/mailbox.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+/* What all data loops share. */
+struct data_plane {
+	struct store *store;
+	struct keyring *keyring;
+	struct puller *puller;
+	atomic_size_t connections;
+};
+
+struct data_loop {
+	struct data_plane *plane;
+	struct loop *loop;
+	struct mailbox *mailbox;
+	pthread_t thread;
+	struct connection *connections;
+	bool stopping;
+};
+
+/* These are for the control loop. */
+void data_loop_start(struct data_loop *loop, struct data_plane *plane);
+/* Closes its connections and waits for its thread. Its mailbox still takes letters. */
+void data_loop_stop(struct data_loop *loop);
+void data_loop_finish(struct data_loop *loop);
+void data_loop_adopt(struct data_loop *loop, int fd, bool from_engine);
+/* Has it close the connections that hold something under an access that has ended. */
+void data_loop_review(struct data_loop *loop);
+
+/* For a connection, as it is freed. */
+void data_loop_forget(struct data_loop *loop, struct connection *connection);

@@ -1,0 +1,29 @@
+/* Pulls: on the control loop, asks who holds a chain and has it copied from one peer after another.
+ */
+#pragma once
+
+#include "loop/mailbox.h"
+#include "worker/blocks/service.h"
+#include "worker/blocks/transfer.h"
+
+struct pull {
+	struct pull_order order;
+	uint64_t *hints;
+	/* done gets the pull, through the mailbox, and destroys it. */
+	struct mailbox *reply_to;
+	loop_task *done;
+	void *asker;       /* only the mailbox's thread touches it */
+	bool other_layout; /* a peer holds the first block that is still lacking in another layout
+	                    */
+};
+
+struct puller *puller_create(struct loop *control, struct store *store,
+                             const struct block_hooks *hooks);
+/* Ends every pull. Safe on NULL. */
+void puller_destroy(struct puller *puller);
+
+/* With room for count keys and hints; NULL when too many are under way. From any thread. */
+struct pull *pull_create(struct puller *puller, size_t count);
+/* From any thread. */
+void pull_start(struct pull *pull);
+void pull_destroy(struct pull *pull);

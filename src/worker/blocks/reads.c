@@ -1,0 +1,216 @@
+/* Lookups, gets and pins, which turn to peers on a miss; and removals. */
+#include "worker/blocks/connection.h"
+#include "worker/blocks/pull.h"
+
+#define LOOKUPS_A_STEP 64
+
+static void on_pulled(void *context)
+{
+	struct pull *pull = context;
+	struct connection *connection = pull->asker;
+
+	if (connection) {
+		struct job *job = &connection->job;
+
+		if (pull->other_layout)
+			job->pull_status = KVY_MISS_INCOMPATIBLE;
+		else if (clock_now() >= job->pull_by)
+			job->pull_status = KVY_MISS_TIMEOUT;
+		job->pull = NULL;
+		job->pull_by = 0;
+		connection_pump(connection);
+	}
+	pull_destroy(pull);
+}
+
+void job_abandon_pull(struct job *job)
+{
+	if (!job->pull)
+		return;
+	job->pull->asker = NULL;
+	job->pull = NULL;
+	job->pull_by = 0;
+	job->pull_status = KVY_MISS_TIMEOUT;
+}
+
+static bool start_pull(struct connection *connection)
+{
+	struct job *job = &connection->job;
+	struct pull *pull = pull_create(connection->loop->plane->puller, job->count - job->done);
+
+	if (!pull)
+		return false;
+	struct pull_order *order = &pull->order;
+	order->owner = job->owner;
+	order->peer_key = connection->access.peer_key;
+	order->layout = connection->scope.layout;
+	/* It may outlast the answer a little: long enough to tell a stalled peer from a slow one.
+	 */
+	order->deadline = connection->cutoff + SECOND;
+	order->has_parent = job_parent(connection, job->done, &order->parent);
+	for (size_t i = 0; i < order->count; i++) {
+		order->keys[i] = job_name(connection, job->done + i).key;
+		pull->hints[i] = block_hint(job->owner.tenant_id, &order->keys[i]);
+	}
+	pull->reply_to = connection->loop->mailbox;
+	pull->done = on_pulled;
+	pull->asker = connection;
+	job->pull = pull;
+	pull_start(pull);
+	return true;
+}
+
+/* The same step runs again after a pull, or else with the job's status set. */
+static enum flow missed(struct connection *connection, kvy_status status)
+{
+	struct job *job = &connection->job;
+	bool lacking = status >= KVY_MISS_ABSENT && status <= KVY_MISS_QUARANTINED;
+	/* A generation names this worker's copy, which no peer can bring back. */
+	bool any_copy = !job->request->blocks[job->done].generation;
+
+	if (lacking && any_copy && job->pull_by && start_pull(connection))
+		return FLOW_DONE;
+	if ((status == KVY_MISS_ABSENT && job->pull_status != KVY_OK) ||
+	    (status == KVY_MISS_NOT_COMMITTED && job->pull_status == KVY_MISS_TIMEOUT))
+		status = job->pull_status;
+	job->status = status;
+	return FLOW_MORE;
+}
+
+static bool is_finished(const struct job *job)
+{
+	return job->status != KVY_OK || job->done == job->count;
+}
+
+enum flow serve_lookup(struct connection *connection)
+{
+	struct job *job = &connection->job;
+
+	for (int i = 0; i < LOOKUPS_A_STEP && !is_finished(job); i++) {
+		struct block_name name = job_name(connection, job->done);
+		struct store_hit hit;
+		kvy_status status = store_lookup(connection->store, &job->owner, &name, &hit);
+
+		if (status != KVY_OK)
+			return missed(connection, status);
+		job->hits[job->done++] = (struct hit){hit.generation, (uint32_t)hit.size};
+	}
+	return is_finished(job) ? job_report_and_end(connection) : FLOW_MORE;
+}
+
+static void unpin(struct connection *connection)
+{
+	store_release(connection->store, connection->job.pin);
+	connection->job.pin = NULL;
+}
+
+static enum flow on_sent(struct connection *connection)
+{
+	unpin(connection);
+	connection->job.done++;
+	return connection_go(connection, serve_acquire);
+}
+
+static enum flow use_pin(struct connection *connection)
+{
+	struct job *job = &connection->job;
+	struct store_span span = store_pin_payload(job->pin);
+	const struct block_head head = {{store_pin_generation(job->pin), (uint32_t)span.size},
+	                                store_pin_checksum(job->pin)};
+
+	if (job->type == FRAME_PIN) {
+		if (!job->pins)
+			job->pins = xreallocarray(NULL, job->count, sizeof(*job->pins));
+		job->hits[job->done] = head.hit;
+		job->pins[job->done++] = job->pin;
+		job->pin = NULL;
+		return connection_go(connection, serve_acquire);
+	}
+	if (span.size > job->request->blocks[job->done].size) {
+		job->status = KVY_TOO_LARGE;
+		return job_report_and_end(connection);
+	}
+	link_queue(&connection->link, FRAME_BLOCK, KVY_OK, &head, sizeof(head));
+	connection->sending = (struct payload){.runs = span.runs, .left = span.size};
+	return connection_go(connection, on_sent);
+}
+
+static enum flow on_read_from_disk(struct connection *connection)
+{
+	if (connection->store_status == KVY_OK)
+		return use_pin(connection);
+	unpin(connection);
+	connection->step = serve_acquire;
+	return missed(connection, connection->store_status);
+}
+
+static enum flow await_release(struct connection *connection)
+{
+	struct frame frame;
+	enum flow flow = link_receive(&connection->link, &frame);
+
+	if (flow != FLOW_DONE)
+		return flow;
+	if (frame.type != FRAME_RELEASE)
+		return FLOW_BROKEN;
+	link_queue(&connection->link, FRAME_RESULT, KVY_OK, NULL, 0);
+	return job_end(connection);
+}
+
+static enum flow finish_acquiring(struct connection *connection)
+{
+	struct job *job = &connection->job;
+
+	if (job->type == FRAME_GET && job->status == KVY_OK)
+		return job_end(connection); /* the last block says it all */
+	if (!job->pins)
+		return job_report_and_end(connection);
+	job_report(connection);
+	job->status = KVY_OK;
+	connection->cutoff = clock_now() + job->request->lease_ms * MILLISECOND;
+	return connection_go(connection, await_release);
+}
+
+enum flow serve_acquire(struct connection *connection)
+{
+	struct job *job = &connection->job;
+	struct store_pin *pin;
+	bool later = false;
+
+	if (is_finished(job))
+		return finish_acquiring(connection);
+	struct block_name name = job_name(connection, job->done);
+	kvy_status status = store_acquire(connection->store, &job->owner, &name,
+	                                  job->request->blocks[job->done].generation,
+	                                  &connection->waiter, &pin, &later);
+	if (status != KVY_OK)
+		return missed(connection, status);
+	job->pin = pin;
+	return later ? connection_await_store(connection, on_read_from_disk) : use_pin(connection);
+}
+
+enum flow serve_invalidate(struct connection *connection)
+{
+	struct job *job = &connection->job;
+
+	if (is_finished(job))
+		return job_report_and_end(connection);
+	struct block_name name = job_name(connection, job->done);
+	kvy_status status = store_invalidate(connection->store, &job->owner, &name,
+	                                     job->request->blocks[job->done++].generation);
+	/* That it is already gone is success, so that a retry gives the same answer. */
+	if (status > KVY_MISS_QUARANTINED && status != KVY_STALE_HANDLE)
+		job->status = status;
+	return FLOW_MORE;
+}
+
+enum flow serve_suspect(struct connection *connection)
+{
+	struct job *job = &connection->job;
+	struct block_name name = job_name(connection, 0);
+
+	if (job->status == KVY_OK)
+		store_suspect(connection->store, &job->owner, &name,
+		              job->request->blocks[0].generation);
+	return job_report_and_end(connection);
+}

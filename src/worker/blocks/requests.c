@@ -1,0 +1,217 @@
+/* Greets and admits a connection, and starts and ends its jobs. */
+#include "worker/blocks/connection.h"
+
+#include <string.h>
+
+#define IDLE_TIME (10 * MINUTE)
+/* A client gives up by itself at its timeout; this spares one whose clock started later. */
+#define CUTOFF_GRACE SECOND
+
+/* Closing with input unread would reset the connection, and could lose the refusal. */
+static enum flow linger(struct connection *connection)
+{
+	struct payload anything = {.left = SIZE_MAX};
+
+	return link_receive_payload(&connection->link, &anything);
+}
+
+static enum flow dismiss(struct connection *connection)
+{
+	connection->access.kind = ACCESS_NONE;
+	connection->cutoff = clock_now() + CUTOFF_GRACE;
+	return connection_go(connection, linger);
+}
+
+enum flow await_hello(struct connection *connection)
+{
+	struct hello hello;
+	enum flow flow = link_receive_hello(&connection->link, &hello);
+
+	if (flow != FLOW_DONE)
+		return flow;
+	link_queue_hello(&connection->link);
+	return hello_valid(&hello) ? connection_go(connection, await_request) : dismiss(connection);
+}
+
+static enum flow answer_owner(struct connection *connection, kvy_status status, const char *tenant,
+                              const char *domain)
+{
+	const char *texts[OWNER_TEXTS] = {tenant, domain};
+	char *body = link_compose(&connection->link, FRAME_OWNER, status,
+	                          texts_size(texts, OWNER_TEXTS));
+
+	if (!body)
+		return FLOW_BROKEN;
+	texts_encode(texts, OWNER_TEXTS, body);
+	link_seal(&connection->link, body);
+	if (status != KVY_OK)
+		return dismiss(connection);
+	connection->link.frame_limit = 0;
+	connection->cutoff = clock_now() + IDLE_TIME;
+	return FLOW_MORE;
+}
+
+static enum flow admit(struct connection *connection, const struct frame *frame)
+{
+	const char *texts[SCOPE_TEXTS];
+	struct owner_names names;
+	kvy_identity id;
+
+	texts_decode(frame->body, frame->size, texts, SCOPE_TEXTS);
+	for (size_t i = 0; i < IDENTITY_FIELDS; i++)
+		identity_set(&id, i, texts[1 + i]);
+	kvy_status status = keyring_admit(connection->loop->plane->keyring, texts[0], &id,
+	                                  &connection->access, &names);
+	if (status == KVY_OK && connection->from_engine && connection->access.kind != ACCESS_GRANT)
+		status = KVY_UNAUTHORIZED;
+	if (status != KVY_OK)
+		return answer_owner(connection, status, "", "");
+	id.tenant = names.tenant;
+	id.domain = names.domain;
+	block_scope_of(&id, &connection->scope);
+	connection->may_write = connection->from_engine ||
+	                        strncmp(id.abi, ENGINE_ABI_PREFIX, strlen(ENGINE_ABI_PREFIX)) != 0;
+	return answer_owner(connection, KVY_OK, names.tenant, names.domain);
+}
+
+static enum flow admit_peer(struct connection *connection, const struct peer_proof *proof)
+{
+	kvy_status status = KVY_UNAUTHORIZED;
+
+	if (!connection->from_engine)
+		status = keyring_admit_peer(connection->loop->plane->keyring, proof,
+		                            &connection->access);
+	connection->scope = (struct block_scope){.layout = proof->layout};
+	connection->may_write = false;
+	return answer_owner(connection, status, "", "");
+}
+
+static bool permitted(const struct connection *connection, enum frame_type type)
+{
+	if (connection->access.kind == ACCESS_PEER)
+		return type == FRAME_LOOKUP || type == FRAME_GET || type == FRAME_SUSPECT;
+	return connection->may_write || (type != FRAME_PUT && type != FRAME_RESERVE);
+}
+
+static step *first_step(enum frame_type type)
+{
+	switch (type) {
+	case FRAME_LOOKUP:
+		return serve_lookup;
+	case FRAME_GET:
+	case FRAME_PIN:
+		return serve_acquire;
+	case FRAME_INVALIDATE:
+		return serve_invalidate;
+	case FRAME_SUSPECT:
+		return serve_suspect;
+	case FRAME_PUT:
+	case FRAME_RESERVE:
+		return serve_put;
+	default:
+		return NULL;
+	}
+}
+
+static enum flow begin_job(struct connection *connection, const struct frame *frame)
+{
+	const struct request *request = frame->body;
+	struct job *job = &connection->job;
+	kvy_duration timeout = request->timeout_ms * MILLISECOND;
+	kvy_time now = clock_now();
+
+	job->type = frame->type;
+	job->request = memcpy(xmalloc(frame->size), request, frame->size);
+	job->count = frame->count;
+	job->hits = xreallocarray(NULL, job->count, sizeof(*job->hits));
+	job->status = keyring_check(connection->loop->plane->keyring, &connection->access);
+	if (job->status == KVY_OK && !permitted(connection, job->type))
+		job->status = KVY_UNAUTHORIZED;
+	job->owner = connection->access.owner;
+	/* The answer must arrive in time, and that of a get still has its payloads to send. */
+	if (connection->access.kind != ACCESS_PEER)
+		job->pull_by = now + timeout - timeout / (job->type == FRAME_GET ? 4 : 8);
+	connection->cutoff = now + timeout + CUTOFF_GRACE;
+	return connection_go(connection, first_step(job->type));
+}
+
+enum flow await_request(struct connection *connection)
+{
+	struct frame frame;
+	enum flow flow = link_receive(&connection->link, &frame);
+
+	if (flow != FLOW_DONE)
+		return flow;
+	if (frame.type == FRAME_SCOPE)
+		return admit(connection, &frame);
+	if (frame.type == FRAME_PEER)
+		return admit_peer(connection, frame.body);
+	if (connection->access.kind == ACCESS_NONE || !first_step(frame.type))
+		return FLOW_BROKEN;
+	return begin_job(connection, &frame);
+}
+
+struct block_name job_name(const struct connection *connection, size_t index)
+{
+	const kvy_prefix *prefix = &connection->job.request->blocks[index].prefix;
+	struct block_name name = {.layout = connection->scope.layout};
+
+	if (connection->access.kind != ACCESS_PEER)
+		return block_name_of(&connection->scope, prefix);
+	memcpy(name.key.bytes, prefix->bytes, DIGEST_SIZE);
+	return name;
+}
+
+bool job_parent(const struct connection *connection, size_t index, struct digest *parent)
+{
+	const struct request *request = connection->job.request;
+
+	if (index)
+		*parent = job_name(connection, index - 1).key;
+	else if (request->flags & REQUEST_HAS_PARENT)
+		*parent = block_name_of(&connection->scope, &request->parent).key;
+	return index || (request->flags & REQUEST_HAS_PARENT);
+}
+
+kvy_status job_check_access(struct connection *connection)
+{
+	kvy_status status = keyring_check(connection->loop->plane->keyring, &connection->access);
+
+	if (status == KVY_OK && connection->access.owner.epoch != connection->job.owner.epoch)
+		return KVY_STALE_HANDLE;
+	return status;
+}
+
+void job_report(struct connection *connection)
+{
+	const struct job *job = &connection->job;
+	bool has_hits = job->type != FRAME_GET && job->type != FRAME_INVALIDATE;
+
+	link_queue(&connection->link, FRAME_RESULT, job->status, job->hits,
+	           has_hits ? job->done * sizeof(*job->hits) : 0);
+}
+
+enum flow job_end(struct connection *connection)
+{
+	struct job *job = &connection->job;
+
+	job_abandon_pull(job);
+	if (job->write)
+		store_abort(connection->store, job->write);
+	if (job->pin)
+		store_release(connection->store, job->pin);
+	for (size_t i = 0; job->pins && i < job->done; i++)
+		store_release(connection->store, job->pins[i]);
+	free(job->pins);
+	free(job->hits);
+	free(job->request);
+	*job = (struct job){0};
+	connection->cutoff = clock_now() + IDLE_TIME;
+	return connection_go(connection, await_request);
+}
+
+enum flow job_report_and_end(struct connection *connection)
+{
+	job_report(connection);
+	return job_end(connection);
+}

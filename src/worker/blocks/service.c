@@ -1,0 +1,231 @@
+#include "worker/blocks/service.h"
+#include "base/file.h"
+#include "base/net.h"
+#include "worker/blocks/data_loop.h"
+#include "worker/blocks/doors.h"
+#include "worker/blocks/keyring.h"
+#include "worker/blocks/notes.h"
+#include "worker/blocks/pull.h"
+
+#include <netinet/in.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define MAX_DATA_LOOPS 16
+#define MAX_CONNECTIONS 4096
+/* Engines may go this far past the limit, so that other clients cannot lock them out. */
+#define ENGINE_CONNECTIONS 128
+
+struct block_service {
+	struct data_plane plane;
+	struct notes *notes;
+	struct doors *doors;
+	char *local_url, *data_url;
+	size_t max_connections;
+	struct data_loop loops[MAX_DATA_LOOPS];
+	size_t loop_count, next_loop;
+};
+
+static void on_arrival(void *context, int fd, bool from_engine)
+{
+	struct block_service *service = context;
+
+	if (service->plane.connections >=
+	    service->max_connections + (from_engine ? ENGINE_CONNECTIONS : 0))
+		close(fd);
+	else
+		data_loop_adopt(&service->loops[service->next_loop++ % service->loop_count], fd,
+		                from_engine);
+}
+
+static bool is_loopback(int fd)
+{
+	union {
+		struct sockaddr any;
+		struct sockaddr_in v4;
+		struct sockaddr_in6 v6;
+	} bound = {.v6 = {0}};
+
+	getsockname(fd, &bound.any, &(socklen_t){sizeof(bound)});
+	if (bound.any.sa_family == AF_INET6)
+		return IN6_IS_ADDR_LOOPBACK(&bound.v6.sin6_addr);
+	return ntohl(bound.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+static bool listen_for_peers(struct block_service *service, const char *address,
+                             struct error *error)
+{
+	int fd = net_listen_tcp(address, error);
+
+	if (fd < 0)
+		return fail_within(error, "--data-listen");
+	doors_add_listener(service->doors, fd);
+	if (!is_loopback(fd))
+		return fail(
+			error,
+			"--data-listen: %s is not a loopback address, and the direct link has no "
+			"TLS to protect keys and blocks on a network; use one like 127.0.0.1:0",
+			address);
+	char *bound = net_bound_address(fd);
+	service->data_url = xformat("tcp://%s", bound);
+	free(bound);
+	return true;
+}
+
+static bool listen_locally(struct block_service *service, const char *directory,
+                           struct error *error)
+{
+	char *absolute = realpath(directory, NULL);
+
+	if (!absolute)
+		return fail(error, "cannot use the directory %s: %m", directory);
+	service->local_url = xformat("unix://%s/blocks.sock", absolute);
+	free(absolute);
+	int fd = net_listen_unix(service->local_url + strlen("unix://"), error);
+	if (fd >= 0)
+		doors_add_listener(service->doors, fd);
+	return fd >= 0;
+}
+
+static bool open_store(struct block_service *service, const struct settings *settings,
+                       struct error *error)
+{
+	char *directory = xformat("%s/blocks", settings->dir);
+	const struct store_config config = {.ram_budget = settings->ram_budget,
+	                                    .disk_budget = settings->disk_budget,
+	                                    .directory = directory,
+	                                    .changed = notes_add,
+	                                    .context = service->notes};
+
+	service->plane.store = store_create(&config, error);
+	free(directory);
+	return service->plane.store != NULL;
+}
+
+static void start_loops(struct block_service *service)
+{
+	struct rlimit descriptors = {0};
+	cpu_set_t cpus;
+
+	/* Half of the descriptors stay for the disk, the bus and the engines. */
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	service->max_connections = MIN(MAX_CONNECTIONS, descriptors.rlim_cur / 2);
+	service->loop_count = MAX_DATA_LOOPS;
+	if (sched_getaffinity(0, sizeof(cpus), &cpus) == 0)
+		service->loop_count = MIN((size_t)CPU_COUNT(&cpus), MAX_DATA_LOOPS);
+	for (size_t i = 0; i < service->loop_count; i++)
+		data_loop_start(&service->loops[i], &service->plane);
+}
+
+struct block_service *block_service_create(struct loop *control, const struct settings *settings,
+                                           const struct block_hooks *hooks, struct error *error)
+{
+	struct block_service *service = xcalloc(1, sizeof(*service));
+
+	service->plane.keyring = keyring_create();
+	service->notes = notes_create(control, hooks);
+	service->doors = doors_create(control, on_arrival, service);
+	/* The store refuses a directory that is in use before its socket could be replaced. */
+	if (!listen_for_peers(service, settings->data_listen, error) ||
+	    !directory_create(settings->dir, error) || !open_store(service, settings, error) ||
+	    !listen_locally(service, settings->dir, error)) {
+		block_service_destroy(service);
+		return NULL;
+	}
+	service->plane.puller = puller_create(control, service->plane.store, hooks);
+	start_loops(service);
+	return service;
+}
+
+void block_service_destroy(struct block_service *service)
+{
+	if (!service)
+		return;
+	doors_destroy(service->doors);
+	for (size_t i = 0; i < service->loop_count; i++)
+		data_loop_stop(&service->loops[i]);
+	puller_destroy(service->plane.puller);
+	for (size_t i = 0; i < service->loop_count; i++)
+		data_loop_finish(&service->loops[i]);
+	store_destroy(service->plane.store);
+	notes_destroy(service->notes);
+	keyring_destroy(service->plane.keyring);
+	free(service->local_url);
+	free(service->data_url);
+	free(service);
+}
+
+const char *block_service_local_url(const struct block_service *service)
+{
+	return service->local_url;
+}
+
+const char *block_service_data_url(const struct block_service *service)
+{
+	return service->data_url;
+}
+
+struct store *block_service_store(struct block_service *service)
+{
+	return service->plane.store;
+}
+
+void block_service_set_tenants(struct block_service *service, const Kvy__TenantTable *table)
+{
+	struct store_tenant *tenants = xcalloc(table->n_tenants + 1, sizeof(*tenants));
+	size_t count = 0;
+
+	for (size_t i = 0; i < table->n_tenants; i++) {
+		const Kvy__Tenant *tenant = table->tenants[i];
+
+		if (!tenant_is_usable(tenant))
+			continue;
+		tenants[count] = (struct store_tenant){.owner.epoch = tenant->epoch,
+		                                       .max_bytes = tenant->max_bytes,
+		                                       .max_pins = tenant->max_pins,
+		                                       .max_writers = tenant->max_writers};
+		memcpy(tenants[count++].owner.tenant_id, tenant->id.data, TENANT_ID_SIZE);
+	}
+	store_set_tenants(service->plane.store, table->revision, tenants, count);
+	free(tenants);
+	keyring_set_tenants(service->plane.keyring, table);
+	for (size_t i = 0; i < service->loop_count; i++)
+		data_loop_review(&service->loops[i]);
+}
+
+void block_service_trust_until(struct block_service *service, kvy_time end)
+{
+	keyring_trust_until(service->plane.keyring, end);
+}
+
+size_t block_service_take_notes(struct block_service *service, struct store_note *notes,
+                                size_t capacity, bool *lost)
+{
+	return notes_take(service->notes, notes, capacity, lost);
+}
+
+int block_service_engine_link(struct block_service *service, struct error *error)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0) {
+		error_format(error, "cannot make the engine's link to the block store: %m");
+		return -1;
+	}
+	doors_add_dialer(service->doors, pair[0]);
+	return pair[1];
+}
+
+bool block_service_grant(struct block_service *service, const uint8_t tenant_id[TENANT_ID_SIZE],
+                         const char *domain, char grant[GRANT_SIZE])
+{
+	return keyring_grant(service->plane.keyring, tenant_id, domain, grant);
+}
+
+void block_service_end_grant(struct block_service *service, const char *grant)
+{
+	keyring_end_grant(service->plane.keyring, grant);
+}

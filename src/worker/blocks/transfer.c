@@ -1,0 +1,117 @@
+#include "worker/blocks/transfer.h"
+
+#include <string.h>
+
+#define PEER_STALL SECOND
+
+static struct wanted wanted_for(const struct digest *key, uint64_t generation)
+{
+	struct wanted wanted = {.generation = generation, .size = KVY_MAX_BLOCK_BYTES};
+
+	memcpy(wanted.prefix.bytes, key->bytes, DIGEST_SIZE);
+	return wanted;
+}
+
+static kvy_status ask(struct transfer *transfer, const struct patience *patience)
+{
+	const struct pull_order *order = transfer->order;
+	struct link *link = &transfer->link;
+	struct peer_proof proof = {
+		.epoch = order->owner.epoch, .peer_key = order->peer_key, .layout = order->layout};
+	size_t count = transfer->end - transfer->next;
+	struct frame frame;
+
+	memcpy(proof.tenant_id, order->owner.tenant_id, TENANT_ID_SIZE);
+	link_queue(link, FRAME_PEER, KVY_OK, &proof, sizeof(proof));
+	struct request *request = link_compose(link, FRAME_GET, KVY_OK,
+	                                       sizeof(*request) + count * sizeof(struct wanted));
+	if (!request)
+		return channel_break(link);
+	*request = (struct request){.timeout_ms = patience_left_ms(patience)};
+	for (size_t i = 0; i < count; i++)
+		request->blocks[i] = wanted_for(&order->keys[transfer->next + i], 0);
+	link_seal(link, request);
+
+	kvy_status status = channel_receive(link, &frame, patience);
+	if (status != KVY_OK)
+		return status;
+	if (frame.type != FRAME_OWNER)
+		return channel_break(link);
+	if (frame.status != KVY_OK)
+		link_finish(link);
+	return frame.status;
+}
+
+static kvy_status store_refused(struct transfer *transfer, kvy_status status)
+{
+	transfer->store_failed = true;
+	link_finish(&transfer->link);
+	return status;
+}
+
+static kvy_status copy_next(struct transfer *transfer, const struct patience *patience)
+{
+	const struct pull_order *order = transfer->order;
+	const struct digest *key = &order->keys[transfer->next];
+	const struct digest *first_parent = order->has_parent ? &order->parent : NULL;
+	const struct block_name name = {*key, order->layout};
+	struct store_write *write;
+	struct block_head head;
+	uint64_t generation;
+	bool later;
+
+	kvy_status status =
+		channel_receive_head(&transfer->link, KVY_MAX_BLOCK_BYTES, &head, patience);
+	if (status != KVY_OK)
+		return status;
+	status = store_reserve(transfer->store, &order->owner, &name,
+	                       transfer->next ? key - 1 : first_parent, head.hit.size, &write);
+	if (status != KVY_OK)
+		return store_refused(transfer, status);
+	status = channel_receive_block(&transfer->link, &name, &head,
+	                               store_write_payload(write).runs, patience);
+	if (status != KVY_OK) {
+		struct wanted damaged = wanted_for(key, head.hit.generation);
+
+		store_abort(transfer->store, write);
+		if (status == KVY_CHECKSUM_MISMATCH)
+			channel_report_mismatch(&transfer->link, transfer->end - transfer->next - 1,
+			                        &damaged, patience);
+		return status;
+	}
+	status = store_commit(transfer->store, write, head.checksum, false, NULL, &generation,
+	                      &later);
+	if (status != KVY_OK)
+		return store_refused(transfer, status);
+	transfer->next++;
+	return KVY_OK;
+}
+
+static kvy_status copy_all(struct transfer *transfer, const struct patience *patience)
+{
+	kvy_status status = ask(transfer, patience);
+
+	while (status == KVY_OK && transfer->next < transfer->end)
+		status = copy_next(transfer, patience);
+	return status;
+}
+
+void transfer_run(struct transfer *transfer)
+{
+	const struct patience patience = {transfer->order->deadline, PEER_STALL, transfer->cancel};
+	kvy_status status = patience_check(&patience);
+
+	/* An old connection may have died unseen, so its loss earns a second try. */
+	if (status == KVY_OK)
+		status = channel_is_idle(&transfer->link) ? copy_all(transfer, &patience)
+		                                          : KVY_MISS_UNAVAILABLE;
+	if (status == KVY_MISS_UNAVAILABLE) {
+		link_finish(&transfer->link);
+		status = channel_open(&transfer->link, transfer->peer, &patience);
+		if (status == KVY_OK)
+			status = copy_all(transfer, &patience);
+	}
+	transfer->status = status;
+	transfer->peer_failed = status == KVY_MISS_UNAVAILABLE ||
+	                        (status == KVY_MISS_TIMEOUT && patience_check(&patience) == KVY_OK);
+}

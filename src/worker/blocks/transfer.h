@@ -1,0 +1,32 @@
+/* Copies a run of blocks from one peer into the store. It blocks, so it runs on a pool. */
+#pragma once
+
+#include "link/channel.h"
+#include "store/store.h"
+
+/* A chain that this worker lacks. */
+struct pull_order {
+	struct store_owner owner;
+	struct digest peer_key;
+	struct digest layout;
+	kvy_time deadline;
+	bool has_parent;
+	struct digest parent;
+	struct digest *keys;
+	size_t count;
+};
+
+struct transfer {
+	struct store *store;
+	const struct pull_order *order;
+	const struct address *peer;
+	kvy_cancel *cancel;
+	struct link link; /* one left by an earlier transfer, or a closed one */
+	size_t next;      /* the first key to copy, and afterwards the first that was not */
+	size_t end;
+	kvy_status status;
+	bool peer_failed;  /* it was dead or stalled */
+	bool store_failed; /* so no other peer would help */
+};
+
+void transfer_run(struct transfer *transfer);
