@@ -1,1 +1,35 @@
-engine_enabled = false
+llama_prefix = get_option('llama_prefix')
+llama_rpath = ''
+if llama_prefix == ''
+  llama = dependency('llama', required: get_option('engine'))
+  engine_enabled = llama.found()
+  if engine_enabled
+    llama_prefix = llama.get_variable('prefix')
+    llama_rpath = llama.get_variable('libdir')
+  endif
+else
+  # A conda prefix has its own OpenSSL and curl: search its headers last, and give no -L.
+  llama_rpath = llama_prefix / 'lib'
+  llama_libraries = []
+  foreach name : ['llama', 'ggml', 'ggml-base']
+    llama_libraries += cc.find_library(name, dirs: llama_rpath, required: get_option('engine'))
+  endforeach
+  llama = declare_dependency(dependencies: llama_libraries,
+                             compile_args: '-idirafter' + llama_prefix / 'include')
+  engine_enabled = llama_libraries[0].found()
+endif
+
+# What needs no libllama.
+engine_text_needs = [http_server_dep]
+engine_text_dep = declare_dependency(dependencies: engine_text_needs,
+  link_with: static_library('engine-text', 'answer.c', 'output.c', 'request.c', 'weights.c',
+                            dependencies: engine_text_needs))
+
+if engine_enabled
+  engine_needs = [engine_text_dep, client_dep, llama]
+  engine_dep = declare_dependency(dependencies: engine_needs,
+    link_with: static_library('engine',
+      'api.c', 'blocks.c', 'model.c', 'prompt.c', 'sampler.c', 'scheduler.c', 'step.c', 'transfer.c',
+      c_args: '-DLLAMA_BIN_DIRECTORY="@0@"'.format(llama_prefix / 'bin'),
+      dependencies: engine_needs))
+endif

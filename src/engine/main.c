@@ -1,0 +1,161 @@
+/* kvyard-engine-llama: serves one model on a Unix socket, as a child of a worker. */
+#include "base/log.h"
+#include "base/net.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "engine/api.h"
+
+#include <math.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MAX_CONTEXT (KVY_MAX_CHAIN * BLOCK_TOKENS)
+
+struct options {
+	const char *socket, *name, *cache_url, *chat_template, *gpu_layers;
+	struct flag_list scales;
+	struct model_options model;
+	bool help;
+};
+
+#define FLAG(flag_name, flag_kind, field)                                                          \
+	.name = (flag_name), .kind = (flag_kind), .offset = offsetof(struct options, field)
+
+static const struct flag flags[] = {
+	{FLAG("socket", FLAG_TEXT, socket), .help = "Unix socket to serve on, once loaded"},
+	{FLAG("name", FLAG_TEXT, name), .help = "Model name in replies", .fallback = "model"},
+	{FLAG("model", FLAG_TEXT, model.path), .help = "A GGUF, or a directory with one model"},
+	{FLAG("revision", FLAG_TEXT, model.revision), .help = "Digest of the model and adapters"},
+	{FLAG("cache-url", FLAG_TEXT, cache_url), .help = "The worker that keeps the blocks"},
+	{FLAG("adapter", FLAG_LIST, model.adapters), .help = "A LoRA adapter, as a GGUF"},
+	{FLAG("adapter-scale", FLAG_LIST, scales), .help = "The scale of each adapter, in order"},
+	{FLAG("context", FLAG_COUNT, model.context), .max = MAX_CONTEXT,
+         .help = "Tokens of one request (default: the model's, up to 8192)"},
+	{FLAG("kv-tokens", FLAG_COUNT, model.kv_tokens),
+         .help = "Tokens of all running requests together (default: by memory)"},
+	{FLAG("slots", FLAG_COUNT, model.slots), .fallback = "4", .min = 1, .max = MAX_SLOTS,
+         .help = "Requests that run at once"},
+	{FLAG("threads", FLAG_COUNT, model.threads), .max = GGML_MAX_N_THREADS,
+         .help = "CPU threads (default: one a core)"},
+	{FLAG("gpu-layers", FLAG_TEXT, gpu_layers), .fallback = "all",
+         .help = "Layers to keep on GPUs: a number, or all"},
+	{FLAG("chat-template", FLAG_TEXT, chat_template),
+         .help = "One of libllama's templates, in place of the model's"},
+	{FLAG("help", FLAG_SWITCH, help), .help = "Show this"},
+	{0},
+};
+
+static bool read_scales(struct options *options, struct error *error)
+{
+	size_t count = options->scales.count;
+
+	if (count > 0 && count != options->model.adapters.count)
+		return fail(error, "give one --adapter-scale for each --adapter, or none");
+	for (size_t i = 0; i < options->model.adapters.count; i++) {
+		const char *text = count ? options->scales.items[i] : "1";
+		char *end;
+
+		options->model.adapter_scales[i] = strtof(text, &end);
+		if (end == text || *end || !isfinite(options->model.adapter_scales[i]))
+			return fail(error, "--adapter-scale: '%s' is not a number", text);
+	}
+	return true;
+}
+
+static bool read_gpu_layers(struct options *options, struct error *error)
+{
+	const char *text = options->gpu_layers;
+	char *end;
+	long count = strtol(text, &end, 10);
+
+	if (strcasecmp(text, "all") == 0)
+		count = -1;
+	else if (end == text || *end || count < -1 || count > INT32_MAX)
+		return fail(error, "--gpu-layers: '%s' is neither a number nor 'all'", text);
+	options->model.gpu_layers = (int32_t)count;
+	return true;
+}
+
+static bool read_options(struct options *options, int argc, char **argv, struct error *error)
+{
+	int operand;
+
+	if (!flags_parse(&(struct flag_set){flags, options}, 1, 0, argc, argv, &operand, error))
+		return false;
+	if (options->help)
+		return true;
+	if (operand < argc || !options->socket || !options->model.path)
+		return fail(error, "give --socket and --model, and no operands; see --help");
+	if (options->cache_url && !(options->model.revision && *options->model.revision))
+		return fail(error,
+		            "--cache-url needs --revision, which tells models' blocks apart");
+	return read_scales(options, error) && read_gpu_layers(options, error);
+}
+
+static bool serve(const struct options *options, struct model *model,
+                  const struct tokenizer *tokenizer, kvy_client *client, struct error *error)
+{
+	struct loop *loop = loop_create();
+	struct api_spec spec = {options->name, model, tokenizer,
+	                        scheduler_create(loop, model, client)};
+
+	loop_stop_on_signals(loop);
+	int listener = net_listen_unix(options->socket, error);
+	struct api *api = listener < 0 ? NULL : api_create(loop, listener, &spec, error);
+	bool served = api != NULL;
+	if (served) {
+		log_info("ready: %zu slots share %zu tokens, up to %zu a request; a block is %s",
+		         model->slots, model->kv_tokens, model->context_tokens,
+		         format_size(model->block_size).text);
+		loop_run(loop);
+	}
+	api_close(api);
+	scheduler_destroy(spec.scheduler);
+	api_destroy(api);
+	loop_destroy(loop);
+	return served;
+}
+
+static bool run(const struct options *options, struct error *error)
+{
+	kvy_client *client = NULL;
+	kvy_status status = options->cache_url ? kvy_open(options->cache_url, "", &client) : KVY_OK;
+
+	if (status != KVY_OK)
+		return fail(error, "--cache-url %s: %s", options->cache_url,
+		            kvy_status_name(status));
+	struct model *model = model_load(&options->model, error);
+	struct tokenizer *tokenizer =
+		model ? tokenizer_create(model, options->chat_template, error) : NULL;
+	bool served = tokenizer && serve(options, model, tokenizer, client, error);
+
+	tokenizer_destroy(tokenizer);
+	model_destroy(model);
+	if (client)
+		kvy_close(client);
+	return served;
+}
+
+/* While it loads, the engine has nothing to put in order. */
+static void quit(UNUSED int number)
+{
+	_exit(EXIT_SUCCESS);
+}
+
+int main(int argc, char **argv)
+{
+	struct options options = {0};
+	struct error error;
+
+	log_set_name("engine");
+	signal(SIGTERM, quit);
+	if (read_options(&options, argc, argv, &error) && (options.help || run(&options, &error))) {
+		if (options.help)
+			flags_print_help(flags, 0, stdout);
+		return EXIT_SUCCESS;
+	}
+	text_make_printable(error.message);
+	fprintf(stderr, "%s\n", error.message);
+	return EXIT_FAILURE;
+}
