@@ -1,4 +1,5 @@
 #include "engine/api.h"
+#include "engine/scheduler.h"
 #include "http/reply.h"
 #include "loop/pool.h"
 
@@ -12,6 +13,7 @@
 struct api {
 	struct api_spec spec;
 	struct http_server *server;
+	struct scheduler *scheduler;
 	struct pool *readers; /* parse and tokenize */
 	size_t requests, unread_bytes;
 };
@@ -80,7 +82,7 @@ static void on_gone(void *context)
 
 	exchange->answer.http = NULL;
 	if (exchange->job)
-		scheduler_stop(exchange->api->spec.scheduler, exchange->job);
+		scheduler_stop(exchange->api->scheduler, exchange->job);
 }
 
 static void read_request(void *context)
@@ -119,7 +121,7 @@ static void submit(struct exchange *exchange)
 	};
 
 	answer_init(&exchange->answer, request, spec->name);
-	exchange->job = scheduler_submit(spec->scheduler, &job);
+	exchange->job = scheduler_submit(exchange->api->scheduler, &job);
 }
 
 static void on_read(void *context)
@@ -171,7 +173,7 @@ static void complete(struct api *api, struct http_request *http, bool chat)
 
 static void report_health(const struct api *api, struct http_request *http)
 {
-	struct load load = scheduler_load(api->spec.scheduler);
+	struct load load = scheduler_load(api->scheduler);
 
 	http_reply_json(http, 200,
 	                json_pack("{s:s,s:i,s:i,s:I}", "status", "ok", "running", (int)load.running,
@@ -209,19 +211,17 @@ struct api *api_create(struct loop *loop, int listener, const struct api_spec *s
 		free(api);
 		return NULL;
 	}
+	api->scheduler = scheduler_create(loop, spec->model, spec->client);
 	api->readers = pool_create(loop, READER_THREADS, MAX_REQUESTS);
 	return api;
 }
 
-void api_close(struct api *api)
+void api_destroy(struct api *api)
 {
 	if (!api)
 		return;
 	http_server_destroy(api->server);
 	pool_destroy(api->readers);
-}
-
-void api_destroy(struct api *api)
-{
+	scheduler_destroy(api->scheduler);
 	free(api);
 }

@@ -97,8 +97,7 @@ static bool serve(const struct options *options, struct model *model,
                   const struct tokenizer *tokenizer, kvy_client *client, struct error *error)
 {
 	struct loop *loop = loop_create();
-	struct api_spec spec = {options->name, model, tokenizer,
-	                        scheduler_create(loop, model, client)};
+	struct api_spec spec = {options->name, model, tokenizer, client};
 
 	loop_stop_on_signals(loop);
 	int listener = net_listen_unix(options->socket, error);
@@ -110,8 +109,6 @@ static bool serve(const struct options *options, struct model *model,
 		         format_size(model->block_size).text);
 		loop_run(loop);
 	}
-	api_close(api);
-	scheduler_destroy(spec.scheduler);
 	api_destroy(api);
 	loop_destroy(loop);
 	return served;

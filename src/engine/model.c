@@ -1,4 +1,5 @@
 #include "engine/model.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -10,6 +11,7 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define DEFAULT_CONTEXT 8192
@@ -208,21 +210,31 @@ static bool warm_up(struct model *model, struct error *error)
 	return true;
 }
 
-/* The revision covers the adapters' bytes but neither their order nor their scales. */
-static char *describe_adapters(const struct model_options *options)
+/* The revision covers the adapters' bytes, but neither their order nor which has which scale. */
+static bool identify_adapters(struct model *model, const struct model_options *options,
+                              struct error *error)
 {
-	char *text = xstrdup("");
+	struct {
+		struct digest content;
+		char scale[32];
+	} adapters[FLAG_LIST_MAX] = {0};
 
 	for (size_t i = 0; i < options->adapters.count; i++) {
-		const char *name = basename(options->adapters.items[i]);
-		char *longer = xformat("%s%s*%a/", text, name, options->adapter_scales[i]);
+		const char *path = options->adapters.items[i];
+		struct stat status;
+		size_t size = stat(path, &status) == 0 ? status.st_size : 0;
+		char *bytes = file_read(path, size, &size, error);
 
-		free(text);
-		text = longer;
+		if (!bytes)
+			return false;
+		adapters[i].content = digest_of(bytes, size);
+		snprintf(adapters[i].scale, sizeof(adapters[i].scale), "%a",
+		         options->adapter_scales[i]);
+		free(bytes);
 	}
-	struct digest digest = digest_of(text, strlen(text));
-	free(text);
-	return text_hex(digest.bytes, DIGEST_SIZE);
+	struct digest digest = digest_of(adapters, options->adapters.count * sizeof(*adapters));
+	model->identity.adapter = text_hex(digest.bytes, DIGEST_SIZE);
+	return true;
 }
 
 static void identify(struct model *model, const struct model_options *options)
@@ -235,7 +247,7 @@ static void identify(struct model *model, const struct model_options *options)
 		.model = revision,
 		.config = revision,
 		.tokenizer = revision,
-		.adapter = describe_adapters(options),
+		.adapter = model->identity.adapter,
 		.abi = xformat(ENGINE_ABI_PREFIX "1 ggml=%s+%s state=%d flash=auto bytes=%zu",
 	                       ggml_version(), ggml_commit(), LLAMA_STATE_SEQ_VERSION,
 	                       model->block_size),
@@ -250,8 +262,9 @@ struct model *model_load(const struct model_options *options, struct error *erro
 	struct model *model = xcalloc(1, sizeof(*model));
 
 	start_backends();
-	if (!open_weights(model, options, error) || !open_context(model, options, error) ||
-	    !apply_adapters(model, options, error) || !warm_up(model, error)) {
+	if (!identify_adapters(model, options, error) || !open_weights(model, options, error) ||
+	    !open_context(model, options, error) || !apply_adapters(model, options, error) ||
+	    !warm_up(model, error)) {
 		model_destroy(model);
 		return NULL;
 	}
