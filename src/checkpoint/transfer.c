@@ -1,3 +1,4 @@
+#include "base/file.h"
 #include "checkpoint/depot.h"
 
 #include <utlist.h>
@@ -63,6 +64,9 @@ static bool prepare_tree(struct admission *admission)
 	struct error *error = &admission->error;
 	struct inventory inventory;
 
+	/* An operator may have emptied the disk by hand. */
+	if (!directory_create(transfer->depot->directory, error))
+		return false;
 	inventory_take(&inventory, transfer->depot->directory, &transfer->revision,
 	               admission->claims, admission->claim_count);
 	bool prepared =

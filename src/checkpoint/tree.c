@@ -29,9 +29,12 @@ struct manifest *tree_load_manifest(const char *directory, const struct digest *
 	char *path = xformat(MANIFEST_FILE, directory);
 	struct manifest *manifest = NULL;
 	struct error ignored;
+	struct stat status;
 	size_t size;
-	char *data = file_read(path, MANIFEST_MAX_BYTES, &size, &ignored);
+	char *data = NULL;
 
+	if (stat(path, &status) == 0 && (uint64_t)status.st_size <= MANIFEST_MAX_BYTES)
+		data = file_read(path, (size_t)status.st_size, &size, &ignored);
 	if (data) {
 		struct digest digest = digest_of(data, size);
 
