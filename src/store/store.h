@@ -9,6 +9,12 @@
 
 #include <sys/uio.h>
 
+#define STORE_DEFAULT_MAX_PINS 65536
+#define STORE_DEFAULT_MAX_WRITERS 16384
+#define STORE_MAX_WRITERS 60000
+#define STORE_MAX_LAYOUTS 256      /* of one key */
+#define STORE_MAX_QUARANTINED 4096 /* past it, the oldest reads as absent */
+
 enum store_tier {
 	TIER_NONE = 0,
 	TIER_GPU = 1,
@@ -21,7 +27,7 @@ struct store_owner {
 	uint64_t epoch;
 };
 
-/* Zero takes the store's default. */
+/* Zero takes the store's default. Bytes are counted in whole pages of 4 KiB. */
 struct store_tenant {
 	struct store_owner owner;
 	uint64_t max_bytes;
@@ -79,7 +85,8 @@ void store_destroy(struct store *store);
 
 /*
  * Replaces the set of tenants; no owner is served before the first call. Blocks of any other id or
- * an older epoch are refused from now on, and removed from every tier in the background.
+ * an older epoch are refused from now on, and removed from every tier in the background. Every
+ * call for an owner that is not in the set is KVY_UNAUTHORIZED.
  */
 void store_set_tenants(struct store *store, uint64_t revision, const struct store_tenant *tenants,
                        size_t count);
@@ -122,7 +129,7 @@ struct store_span store_write_payload(struct store_write *write);
 /*
  * Ends the write, whatever the result. The caller has checked that checksum matches the payload.
  * *generation is the winner's. A durable put sets *later: *generation is then written just before
- * the waiter is told the result, so it must outlive that.
+ * the waiter is told the result, so it must outlive that. Without a disk tier it is KVY_NO_SPACE.
  */
 kvy_status store_commit(struct store *store, struct store_write *write, uint32_t checksum,
                         bool durable, const struct store_waiter *waiter, uint64_t *generation,

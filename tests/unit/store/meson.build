@@ -1,0 +1,1 @@
+suites += {'store': [files('rig.c', 'states.c'), [store_dep]]}

@@ -1,0 +1,271 @@
+/*
+ * Pages come in groups of 64. The bulk of a payload takes whole groups, and only its remainder
+ * takes pages from groups that are already broken, so small blocks never chop up large ones. The
+ * lowest address goes first, which leaves the rest of the mapping untouched.
+ */
+#include "store/arena.h"
+#include "base/units.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define GROUP_PAGES 64
+#define NO_GROUP SIZE_MAX
+#define FIT_ATTEMPTS 16
+#define HUGE_PAGE (2 * MIB)
+#define MAX_FAULTED_AHEAD (64 * MIB)
+
+struct group_set {
+	uint64_t *bits;
+	size_t words;
+	size_t lowest_word; /* all below it are empty */
+};
+
+struct arena {
+	void *mapping;
+	size_t mapped;
+	uint8_t *base;
+	size_t size;
+	uint64_t *taken; /* a word a group, a bit a page */
+	struct group_set whole, broken;
+	struct iovec *runs;
+	size_t run_count, run_capacity;
+	size_t high_water;
+
+	pthread_t faulter;
+	pthread_mutex_t lock;
+	pthread_cond_t wake;
+	size_t fault_from, fault_to;
+	bool closing;
+};
+
+static void set_include(struct group_set *set, size_t group, bool included)
+{
+	size_t word = group / 64;
+
+	set->bits[word] &= ~(1ULL << group % 64);
+	set->bits[word] |= (uint64_t)included << group % 64;
+	if (included && word < set->lowest_word)
+		set->lowest_word = word;
+}
+
+static size_t set_next(const struct group_set *set, size_t from)
+{
+	uint64_t mask = UINT64_MAX << from % 64;
+
+	for (size_t word = from / 64; word < set->words; word++, mask = UINT64_MAX)
+		if (set->bits[word] & mask)
+			return word * 64 + __builtin_ctzll(set->bits[word] & mask);
+	return NO_GROUP;
+}
+
+static size_t set_first(struct group_set *set)
+{
+	size_t group = set_next(set, set->lowest_word * 64);
+
+	set->lowest_word = group == NO_GROUP ? set->words : group / 64;
+	return group;
+}
+
+static void mark(struct arena *arena, size_t group, uint64_t taken)
+{
+	arena->taken[group] = taken;
+	set_include(&arena->whole, group, taken == 0);
+	set_include(&arena->broken, group, taken != 0 && taken != UINT64_MAX);
+}
+
+static uint64_t page_mask(size_t first, size_t count)
+{
+	return (count == GROUP_PAGES ? UINT64_MAX : (1ULL << count) - 1) << first;
+}
+
+static size_t smaller(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
+/* The kernel clears each fresh page, which would otherwise halve the speed of a first write. */
+static void *fault_ahead(void *context)
+{
+	struct arena *arena = context;
+
+	pthread_mutex_lock(&arena->lock);
+	while (!arena->closing) {
+		size_t from = arena->fault_from;
+
+		if (from >= arena->fault_to) {
+			pthread_cond_wait(&arena->wake, &arena->lock);
+			continue;
+		}
+		arena->fault_from += HUGE_PAGE;
+		pthread_mutex_unlock(&arena->lock);
+		madvise(arena->base + from, smaller(HUGE_PAGE, arena->size - from),
+		        MADV_POPULATE_WRITE);
+		pthread_mutex_lock(&arena->lock);
+	}
+	pthread_mutex_unlock(&arena->lock);
+	return NULL;
+}
+
+static void raise_high_water(struct arena *arena, size_t end)
+{
+	size_t next = (end + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+
+	if (next <= arena->high_water)
+		return;
+	arena->high_water = next;
+	pthread_mutex_lock(&arena->lock);
+	if (arena->fault_from < next)
+		arena->fault_from = next;
+	arena->fault_to = smaller(arena->size, next + smaller(MAX_FAULTED_AHEAD, 4 * next));
+	pthread_cond_signal(&arena->wake);
+	pthread_mutex_unlock(&arena->lock);
+}
+
+struct arena *arena_create(uint64_t size, struct error *error)
+{
+	size_t pages = size / ARENA_PAGE;
+	size_t mapped = pages * ARENA_PAGE + HUGE_PAGE;
+	void *mapping = mmap(NULL, mapped, PROT_READ | PROT_WRITE,
+	                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (mapping == MAP_FAILED) {
+		error_format(error, "cannot map a RAM budget of %s: %s; lower it",
+		             format_size(size).text, strerror(errno));
+		return NULL;
+	}
+	madvise(mapping, mapped, MADV_HUGEPAGE);
+	madvise(mapping, mapped, MADV_DONTDUMP);
+	madvise(mapping, mapped, MADV_DONTFORK);
+
+	struct arena *arena = xcalloc(1, sizeof(*arena));
+	size_t groups = (pages + GROUP_PAGES - 1) / GROUP_PAGES;
+	size_t words = (groups + 63) / 64;
+
+	arena->mapping = mapping;
+	arena->mapped = mapped;
+	arena->base = (uint8_t *)mapping + -(uintptr_t)mapping % HUGE_PAGE;
+	arena->size = pages * ARENA_PAGE;
+	arena->taken = xcalloc(groups, sizeof(uint64_t));
+	arena->whole = (struct group_set){xcalloc(words, sizeof(uint64_t)), words, 0};
+	arena->broken = (struct group_set){xcalloc(words, sizeof(uint64_t)), words, 0};
+	for (size_t i = 0; i < groups; i++)
+		mark(arena, i, ~page_mask(0, smaller(GROUP_PAGES, pages - i * GROUP_PAGES)));
+	pthread_mutex_init(&arena->lock, NULL);
+	pthread_cond_init(&arena->wake, NULL);
+	if (pthread_create(&arena->faulter, NULL, fault_ahead, arena) != 0)
+		abort();
+	return arena;
+}
+
+void arena_destroy(struct arena *arena)
+{
+	if (!arena)
+		return;
+	pthread_mutex_lock(&arena->lock);
+	arena->closing = true;
+	pthread_cond_signal(&arena->wake);
+	pthread_mutex_unlock(&arena->lock);
+	pthread_join(arena->faulter, NULL);
+	pthread_cond_destroy(&arena->wake);
+	pthread_mutex_destroy(&arena->lock);
+	munmap(arena->mapping, arena->mapped);
+	free(arena->runs);
+	free(arena->whole.bits);
+	free(arena->broken.bits);
+	free(arena->taken);
+	free(arena);
+}
+
+static size_t take_pages(struct arena *arena, size_t group, size_t first, size_t count)
+{
+	size_t offset = (group * GROUP_PAGES + first) * ARENA_PAGE;
+	struct iovec run = {arena->base + offset, count * ARENA_PAGE};
+
+	mark(arena, group, arena->taken[group] | page_mask(first, count));
+	/* The mapping's last group may be broken from the start, and says nothing of the rest. */
+	if (offset <= arena->high_water)
+		raise_high_water(arena, offset + run.iov_len);
+	if (arena->run_count) {
+		struct iovec *last = &arena->runs[arena->run_count - 1];
+
+		if ((uint8_t *)last->iov_base + last->iov_len == run.iov_base) {
+			last->iov_len += run.iov_len;
+			return count;
+		}
+	}
+	if (arena->run_count == arena->run_capacity) {
+		arena->run_capacity = 2 * arena->run_capacity + 16;
+		arena->runs = xreallocarray(arena->runs, arena->run_capacity, sizeof(run));
+	}
+	arena->runs[arena->run_count++] = run;
+	return count;
+}
+
+/* Takes fewer than a group's pages in one run, if one of the first broken groups has it. */
+static bool take_fitting(struct arena *arena, size_t count)
+{
+	size_t group = set_first(&arena->broken);
+
+	for (int i = 0; i < FIT_ATTEMPTS && group != NO_GROUP; i++) {
+		uint64_t starts = ~arena->taken[group];
+
+		for (size_t length = 1; length < count && starts; length++)
+			starts &= starts >> 1;
+		if (starts)
+			return take_pages(arena, group, __builtin_ctzll(starts), count) > 0;
+		group = set_next(&arena->broken, group + 1);
+	}
+	return false;
+}
+
+static size_t take_some(struct arena *arena, size_t wanted)
+{
+	if (wanted < GROUP_PAGES && take_fitting(arena, wanted))
+		return wanted;
+
+	bool bulk = wanted >= GROUP_PAGES;
+	size_t group = set_first(bulk ? &arena->whole : &arena->broken);
+
+	if (group == NO_GROUP)
+		group = set_first(bulk ? &arena->broken : &arena->whole);
+	if (group == NO_GROUP)
+		abort();
+
+	size_t first = __builtin_ctzll(~arena->taken[group]);
+	uint64_t above = arena->taken[group] >> first;
+	size_t length = above ? (size_t)__builtin_ctzll(above) : GROUP_PAGES - first;
+
+	return take_pages(arena, group, first, smaller(length, wanted));
+}
+
+const struct iovec *arena_take(struct arena *arena, size_t size, size_t *count)
+{
+	size_t footprint = arena_footprint(size);
+
+	arena->run_count = 0;
+	for (size_t pages = footprint / ARENA_PAGE; pages;)
+		pages -= take_some(arena, pages);
+	arena->runs[arena->run_count - 1].iov_len -= footprint - size;
+	*count = arena->run_count;
+	return arena->runs;
+}
+
+void arena_give(struct arena *arena, const struct iovec *runs, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		size_t page = (size_t)((uint8_t *)runs[i].iov_base - arena->base) / ARENA_PAGE;
+		size_t end = page + arena_footprint(runs[i].iov_len) / ARENA_PAGE;
+
+		while (page < end) {
+			size_t group = page / GROUP_PAGES;
+			size_t first = page % GROUP_PAGES;
+			size_t length = smaller(end - page, GROUP_PAGES - first);
+
+			mark(arena, group, arena->taken[group] & ~page_mask(first, length));
+			page += length;
+		}
+	}
+}

@@ -1,0 +1,24 @@
+/* The RAM tier's memory: pages of one mapping, handed out as runs so that none is ever wasted. */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/uio.h>
+
+#define ARENA_PAGE ((size_t)4096)
+
+/* What a payload occupies. An empty one takes a page too, so the budget bounds the index. */
+static inline size_t arena_footprint(size_t size)
+{
+	return size ? (size + ARENA_PAGE - 1) / ARENA_PAGE * ARENA_PAGE : ARENA_PAGE;
+}
+
+struct arena *arena_create(uint64_t size, struct error *error);
+void arena_destroy(struct arena *arena);
+
+/*
+ * The caller serializes these two, and takes only what is free. The runs add up to size, start on
+ * pages, and are valid until the next call.
+ */
+const struct iovec *arena_take(struct arena *arena, size_t size, size_t *count);
+void arena_give(struct arena *arena, const struct iovec *runs, size_t count);

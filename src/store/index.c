@@ -1,0 +1,218 @@
+#include "store/index.h"
+
+#include <string.h>
+
+#define FIRST_BITS 4
+/* Entries a bucket. Generations are searched only on a miss, so their table can be fuller. */
+#define NAME_LOAD 1
+#define GENERATION_LOAD 4
+
+void shard_init(struct shard *shard)
+{
+	*shard = (struct shard){.seed = random_u64()};
+	pthread_mutex_init(&shard->lock, NULL);
+	shard->names.bits = shard->generations.bits = FIRST_BITS;
+	shard->names.buckets = xcalloc(1U << FIRST_BITS, sizeof(struct entry *));
+	shard->generations.buckets = xcalloc(1U << FIRST_BITS, sizeof(struct entry *));
+}
+
+void shard_finish(struct shard *shard)
+{
+	struct entry_list all = {0};
+
+	shard_list(shard, &all);
+	for (size_t i = 0; i < all.count; i++) {
+		free(all.items[i]->copy);
+		free(all.items[i]);
+	}
+	free(all.items);
+	free(shard->names.buckets);
+	free(shard->generations.buckets);
+	pthread_mutex_destroy(&shard->lock);
+}
+
+uint64_t shard_hash(const struct shard *shard, const struct digest *key)
+{
+	uint64_t words[DIGEST_SIZE / sizeof(uint64_t)];
+	uint64_t hash = shard->seed;
+
+	memcpy(words, key->bytes, sizeof(words));
+	for (size_t i = 0; i < COUNT_OF(words); i++) {
+		__uint128_t product = (__uint128_t)(hash ^ words[i]) * 0x9e3779b97f4a7c15U;
+
+		hash = (uint64_t)product ^ (uint64_t)(product >> 64);
+	}
+	return hash;
+}
+
+uint64_t generation_for(const struct digest *key)
+{
+	uint64_t generation;
+
+	do
+		generation = (uint64_t)shard_of_key(key) << (64 - SHARD_BITS) |
+		             random_u64() >> SHARD_BITS;
+	while (generation == 0 || generation == UINT64_MAX);
+	return generation;
+}
+
+static struct entry **name_bucket(const struct shard *shard, const struct digest *key)
+{
+	return &shard->names.buckets[shard_hash(shard, key) >> (64 - shard->names.bits)];
+}
+
+/* Buckets are in the order of their generations, so a listing survives the table's growth. */
+static struct entry **generation_bucket(const struct shard *shard, uint64_t generation)
+{
+	const struct table *table = &shard->generations;
+
+	return &table->buckets[generation << SHARD_BITS >> (64 - table->bits)];
+}
+
+static struct entry *find(const struct shard *shard, const struct store_owner *owner,
+                          const struct tenant *tenant, const struct block_name *name,
+                          struct siblings *siblings)
+{
+	struct entry *found = NULL;
+
+	*siblings = (struct siblings){0};
+	for (struct entry *at = *name_bucket(shard, &name->key); at; at = at->next_by_name) {
+		if (memcmp(&at->name.key, &name->key, DIGEST_SIZE) != 0)
+			continue;
+		if (owner ? !at->tenant->live || !same_owner(&at->tenant->owner, owner)
+		          : at->tenant != tenant)
+			continue;
+		if (memcmp(&at->name.layout, &name->layout, DIGEST_SIZE) != 0) {
+			siblings->count++;
+			siblings->committed |= at->state == STATE_COMMITTED;
+		} else if (at->state == STATE_COMMITTED) {
+			return at;
+		} else {
+			found = at;
+		}
+	}
+	return found;
+}
+
+struct entry *shard_find(const struct shard *shard, const struct store_owner *owner,
+                         const struct block_name *name, struct siblings *siblings)
+{
+	return find(shard, owner, NULL, name, siblings);
+}
+
+struct entry *shard_find_of(const struct shard *shard, const struct tenant *tenant,
+                            const struct block_name *name, struct siblings *siblings)
+{
+	return find(shard, NULL, tenant, name, siblings);
+}
+
+struct entry *shard_find_generation(const struct shard *shard, uint64_t generation)
+{
+	struct entry *entry = *generation_bucket(shard, generation);
+
+	while (entry && entry->generation != generation)
+		entry = entry->next_by_generation;
+	return entry;
+}
+
+struct entry *shard_advance(const struct shard *shard, uint64_t *cursor)
+{
+	uint64_t from = *cursor;
+	uint64_t last = from | UINT64_MAX >> SHARD_BITS;
+	struct entry **end = shard->generations.buckets + ((size_t)1 << shard->generations.bits);
+	struct entry *best = NULL;
+
+	for (struct entry **bucket = generation_bucket(shard, from); bucket < end && !best;
+	     bucket++)
+		for (struct entry *at = *bucket; at; at = at->next_by_generation)
+			if (at->generation >= from && (!best || at->generation < best->generation))
+				best = at;
+	if (best)
+		last = best->generation;
+	*cursor = last == CURSOR_END ? CURSOR_END : last + 1;
+	return best;
+}
+
+static void link_name(struct shard *shard, struct entry *entry)
+{
+	struct entry **bucket = name_bucket(shard, &entry->name.key);
+
+	entry->next_by_name = *bucket;
+	*bucket = entry;
+}
+
+static void link_generation(struct shard *shard, struct entry *entry)
+{
+	struct entry **bucket = generation_bucket(shard, entry->generation);
+
+	entry->next_by_generation = *bucket;
+	*bucket = entry;
+}
+
+static void grow(struct shard *shard, struct table *table)
+{
+	struct entry **old = table->buckets;
+	size_t size = (size_t)1 << table->bits++;
+	bool names = table == &shard->names;
+
+	table->buckets = xcalloc(2 * size, sizeof(*old));
+	for (size_t i = 0; i < size; i++)
+		for (struct entry *entry = old[i], *next; entry; entry = next) {
+			next = names ? entry->next_by_name : entry->next_by_generation;
+			(names ? link_name : link_generation)(shard, entry);
+		}
+	free(old);
+}
+
+void shard_add(struct shard *shard, struct entry *entry)
+{
+	if (++shard->names.count > (size_t)NAME_LOAD << shard->names.bits)
+		grow(shard, &shard->names);
+	link_name(shard, entry);
+}
+
+void shard_remove(struct shard *shard, struct entry *entry)
+{
+	struct entry **link = name_bucket(shard, &entry->name.key);
+
+	while (*link != entry)
+		link = &(*link)->next_by_name;
+	*link = entry->next_by_name;
+	shard->names.count--;
+}
+
+void shard_set_generation(struct shard *shard, struct entry *entry, uint64_t generation)
+{
+	struct table *table = &shard->generations;
+
+	if (entry->generation) {
+		struct entry **link = generation_bucket(shard, entry->generation);
+
+		while (*link != entry)
+			link = &(*link)->next_by_generation;
+		*link = entry->next_by_generation;
+		table->count--;
+	}
+	entry->generation = generation;
+	if (generation) {
+		if (++table->count > (size_t)GENERATION_LOAD << table->bits)
+			grow(shard, table);
+		link_generation(shard, entry);
+	}
+}
+
+void shard_list(const struct shard *shard, struct entry_list *list)
+{
+	for (size_t i = 0; i < (size_t)1 << shard->names.bits; i++)
+		for (struct entry *at = shard->names.buckets[i]; at; at = at->next_by_name)
+			entry_list_append(list, at);
+}
+
+void entry_list_append(struct entry_list *list, struct entry *entry)
+{
+	if (list->count == list->capacity) {
+		list->capacity += list->capacity / 4 + 16;
+		list->items = xreallocarray(list->items, list->capacity, sizeof(entry));
+	}
+	list->items[list->count++] = entry;
+}

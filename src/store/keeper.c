@@ -1,0 +1,213 @@
+/*
+ * The one thread that changes the disk, which keeps removals, purges and writes in order: a block
+ * is never acknowledged while an older file of the same name could come back in its place.
+ */
+#include "store/internal.h"
+
+#include <utlist.h>
+
+void keeper_remove(struct store *store, const struct record *record)
+{
+	struct removal *removal = xmalloc(sizeof(*removal));
+
+	removal->record = *record;
+	LL_PREPEND(store->removals, removal);
+	pthread_cond_signal(&store->keeper_wake);
+}
+
+static void remove_files(struct store *store)
+{
+	while (store->removals) {
+		struct removal *removal = store->removals;
+
+		store->removals = removal->next;
+		pthread_mutex_unlock(&store->lock);
+		disk_remove(store->disk, &removal->record);
+		free(removal);
+		pthread_mutex_lock(&store->lock);
+	}
+}
+
+kvy_status keeper_save(struct store *store, struct tenant *tenant, const struct record *record,
+                       const struct copy *copy)
+{
+	struct demand demand = {tenant, LEVEL_DISK, record_footprint(record->size),
+	                        .budget = store->budget[LEVEL_DISK]};
+
+	pthread_mutex_unlock(&store->lock);
+	uint64_t spare = disk_spare_bytes(store->disk);
+	pthread_mutex_lock(&store->lock);
+
+	/* On a file system that is nearly full the tier stops growing, and cached blocks turn over.
+	 */
+	if (spare < demand.bytes && store->used[LEVEL_DISK] + spare < demand.budget) {
+		demand.budget = store->used[LEVEL_DISK] + spare;
+		demand.spare_durable = true;
+	}
+	if (!evict_for_room(store, &demand))
+		return KVY_NO_SPACE;
+	remove_files(store);
+	pthread_mutex_unlock(&store->lock);
+	kvy_status status = disk_write(store->disk, record, copy_span(copy, record->size));
+	pthread_mutex_lock(&store->lock);
+	return status;
+}
+
+kvy_status keeper_save_held(struct store *store, struct entry *entry, bool durable)
+{
+	struct record record = entry_record(entry);
+	struct copy *copy = entry->copy;
+
+	record.durable = durable;
+	copy->references++;
+
+	kvy_status status = keeper_save(store, entry->tenant, &record, copy);
+
+	if (status == KVY_OK && entry->generation == record.generation) {
+		entry->durable = durable;
+		entry_set_on_disk(store, entry, true);
+	} else if (status == KVY_OK) {
+		keeper_remove(store, &record);
+	}
+	copy_release(store, entry, copy);
+	return status;
+}
+
+static kvy_status save_new(struct store *store, struct store_write *write)
+{
+	struct entry *entry = write->entry;
+	struct record record = write_record(write);
+
+	record.durable = true;
+
+	kvy_status status = keeper_save(store, entry->tenant, &record, write->copy);
+
+	if (status == KVY_OK && !entry->generation && entry->tenant->live) {
+		write_publish(store, write);
+		entry->durable = true;
+		entry_set_on_disk(store, entry, true);
+	} else if (status == KVY_OK) {
+		keeper_remove(store, &record);
+	}
+	return status;
+}
+
+/* Nothing is promised of a file before it has been read back, even one that was durable once. */
+static kvy_status confirm_file(struct store *store, struct entry *entry)
+{
+	struct record record = entry_record(entry);
+	struct iovec run = {aligned_alloc(RECORD_ALIGNMENT, arena_footprint(record.size)),
+	                    record.size};
+
+	if (!run.iov_base)
+		return KVY_NO_SPACE;
+
+	kvy_status status = loader_read(store, entry, (struct store_span){&run, 1, record.size});
+
+	pthread_mutex_unlock(&store->lock);
+	free(run.iov_base);
+	if (status == KVY_OK)
+		status = disk_make_durable(store->disk, &record);
+	pthread_mutex_lock(&store->lock);
+	if (status == KVY_OK && entry->generation == record.generation)
+		entry->durable = true;
+	return status;
+}
+
+/* Goes round again when the block changed hands, or proved damaged, while the lock was away. */
+static kvy_status make_durable(struct store *store, struct store_write *write)
+{
+	struct entry *entry = write->entry;
+
+	while (entry->tenant->live) {
+		uint64_t generation = entry->generation ? entry->generation : write->generation;
+		kvy_status status;
+
+		if (!entry->generation)
+			status = save_new(store, write);
+		else if (entry->on_disk)
+			status = confirm_file(store, entry);
+		else
+			status = keeper_save_held(store, entry, true);
+
+		if (status == KVY_OK && entry->generation == generation && entry->tenant->live)
+			return KVY_OK;
+		if (status != KVY_OK && status != KVY_MISS_QUARANTINED &&
+		    status != KVY_MISS_EVICTING)
+			return status;
+	}
+	return KVY_UNAUTHORIZED;
+}
+
+static void commit_next(struct store *store)
+{
+	struct store_write *write = store->durable_writes;
+	struct store_waiter waiter = write->waiter;
+	struct entry *entry = write->entry;
+
+	DL_DELETE(store->durable_writes, write);
+
+	kvy_status status = make_durable(store, write);
+
+	if (status == KVY_OK) {
+		*write->result = entry->generation;
+		/* After a restart the block is of use only if its prefix is there too. */
+		if (entry->parent)
+			backlog_offer(store, entry->parent);
+	}
+	write_finish(store, write);
+	remove_files(store);
+	pthread_mutex_unlock(&store->lock);
+	waiter.done(waiter.context, status);
+	pthread_mutex_lock(&store->lock);
+}
+
+/* The start reads names only; files that a power cut left short are found here, when idle. */
+static void check_next_length(struct store *store, uint64_t *cursor)
+{
+	const struct shard *shard = &store->shards[shard_of_generation(*cursor)];
+	struct entry *entry = shard_advance(shard, cursor);
+
+	if (!entry || entry->copy)
+		return;
+
+	struct record record = entry_record(entry);
+
+	pthread_mutex_unlock(&store->lock);
+	bool cut = disk_is_cut(store->disk, &record);
+	pthread_mutex_lock(&store->lock);
+	entry = shard_find_generation(shard, record.generation);
+	if (cut && entry && entry->tenant->live)
+		entry_quarantine(store, entry);
+}
+
+void *keeper_run(void *context)
+{
+	struct store *store = context;
+	uint64_t checked = store->disk ? 0 : CURSOR_END;
+
+	pthread_mutex_lock(&store->lock);
+	for (;;) {
+		kvy_time now = clock_now();
+		kvy_time backlog_at = backlog_due_at(store);
+
+		if (store->removals)
+			remove_files(store);
+		else if (store->settle_at <= now)
+			tenants_settle(store);
+		else if (store->durable_writes)
+			commit_next(store);
+		else if (store->closing && (backlog_at == INT64_MAX || now >= store->close_by))
+			break;
+		else if (store->closing || backlog_at <= now)
+			backlog_write_next(store);
+		else if (checked != CURSOR_END && store->roster)
+			check_next_length(store, &checked);
+		else
+			store_wait_until(store, &store->keeper_wake,
+			                 backlog_at < store->settle_at ? backlog_at
+			                                               : store->settle_at);
+	}
+	pthread_mutex_unlock(&store->lock);
+	return NULL;
+}

@@ -1,0 +1,160 @@
+/* Starting and stopping a store, and reporting what it holds. */
+#include "store/internal.h"
+
+#include <time.h>
+
+#define MAX_BUDGET ((uint64_t)1 << 60)
+#define LAST_WRITES (SECOND / 2)
+
+void store_wait_until(struct store *store, pthread_cond_t *condition, kvy_time deadline)
+{
+	struct timespec until = {deadline / SECOND, deadline % SECOND};
+
+	if (deadline == INT64_MAX)
+		pthread_cond_wait(condition, &store->lock);
+	else
+		pthread_cond_timedwait(condition, &store->lock, &until);
+}
+
+static void recover_tenant(void *context, const struct store_owner *owner)
+{
+	tenant_create(context, owner);
+}
+
+static bool recover_block(void *context, const struct record *record)
+{
+	struct store *store = context;
+	bool has_parent = memcmp(&record->parent, &(struct digest){0}, DIGEST_SIZE) != 0;
+
+	if (shard_of_generation(record->generation) != shard_of_key(&record->name.key))
+		return false;
+
+	struct entry *entry = entry_open(store, store->tenants, &record->name);
+
+	if (!entry)
+		return false;
+
+	bool usable =
+		!entry->generation && (!has_parent || entry_link(store, entry, &record->parent));
+
+	if (usable) {
+		entry_set_mark(entry, reuse_first(&entry->tenant->reuse, ++store->now));
+		entry_commit(store, entry, record, NULL);
+		entry->durable = record->durable;
+		entry_set_on_disk(store, entry, true);
+	}
+	entry_close(store, entry);
+	return usable;
+}
+
+static bool open_tiers(struct store *store, struct error *error)
+{
+	const struct store_config *config = &store->config;
+	struct disk_visitor visitor = {recover_tenant, recover_block, store};
+
+	if (config->ram_budget > MAX_BUDGET || config->disk_budget > MAX_BUDGET)
+		return fail(error, "a tier's budget is over the limit of 1 EiB");
+	store->budget[LEVEL_RAM] = config->ram_budget / ARENA_PAGE * ARENA_PAGE;
+	store->budget[LEVEL_DISK] = config->disk_budget;
+	store->arena = arena_create(config->ram_budget, error);
+	if (!store->arena || !config->disk_budget)
+		return store->arena != NULL;
+	store->disk = disk_open(config->directory, error);
+	return store->disk && disk_scan(store->disk, &visitor, error);
+}
+
+static void release(struct store *store)
+{
+	for (size_t i = 0; i < SHARD_COUNT; i++)
+		shard_finish(&store->shards[i]);
+	for (struct tenant *tenant = store->tenants, *next; tenant; tenant = next) {
+		next = tenant->next;
+		tenant_destroy(tenant);
+	}
+	free(store->roster);
+	free(store->backlog.queue.items);
+	reuse_history_finish(&store->history);
+	arena_destroy(store->arena);
+	disk_close(store->disk);
+	pthread_cond_destroy(&store->keeper_wake);
+	pthread_cond_destroy(&store->loader_wake);
+	pthread_mutex_destroy(&store->lock);
+	free(store);
+}
+
+static void start_thread(pthread_t *thread, void *(*run)(void *), struct store *store)
+{
+	if (pthread_create(thread, NULL, run, store) != 0)
+		abort();
+}
+
+struct store *store_create(const struct store_config *config, struct error *error)
+{
+	struct store *store = aligned_alloc(_Alignof(struct store), sizeof(*store));
+	pthread_condattr_t monotonic;
+
+	if (!store)
+		abort();
+	memset(store, 0, sizeof(*store));
+	store->config = *config;
+	store->settle_at = INT64_MAX;
+	for (size_t i = 0; i < SHARD_COUNT; i++)
+		shard_init(&store->shards[i]);
+	pthread_mutex_init(&store->lock, NULL);
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&store->keeper_wake, &monotonic);
+	pthread_condattr_destroy(&monotonic);
+	pthread_cond_init(&store->loader_wake, NULL);
+	if (!open_tiers(store, error)) {
+		release(store);
+		return NULL;
+	}
+	backlog_init(store);
+	start_thread(&store->keeper, keeper_run, store);
+	for (size_t i = 0; store->disk && i < LOADER_THREADS; i++)
+		start_thread(&store->loaders[i], loader_run, store);
+	return store;
+}
+
+void store_destroy(struct store *store)
+{
+	if (!store)
+		return;
+	pthread_mutex_lock(&store->lock);
+	store->closing = true;
+	store->close_by = clock_now() + LAST_WRITES;
+	pthread_cond_broadcast(&store->loader_wake);
+	pthread_cond_signal(&store->keeper_wake);
+	pthread_mutex_unlock(&store->lock);
+	for (size_t i = 0; store->disk && i < LOADER_THREADS; i++)
+		pthread_join(store->loaders[i], NULL);
+	pthread_join(store->keeper, NULL);
+	release(store);
+}
+
+struct store_usage store_usage(struct store *store)
+{
+	pthread_mutex_lock(&store->lock);
+	struct store_usage usage = {store->blocks, store->used[LEVEL_RAM], store->used[LEVEL_DISK]};
+	pthread_mutex_unlock(&store->lock);
+	return usage;
+}
+
+size_t store_dump(struct store *store, uint64_t *cursor, struct store_note *notes, size_t capacity)
+{
+	size_t count = 0;
+
+	while (count < capacity && *cursor != CURSOR_END) {
+		struct shard *shard = &store->shards[shard_of_generation(*cursor)];
+
+		pthread_mutex_lock(&shard->lock);
+		const struct entry *entry = shard_advance(shard, cursor);
+		if (entry) {
+			notes[count] = entry_note(entry);
+			count += notes[count].tier != TIER_NONE;
+		}
+		pthread_mutex_unlock(&shard->lock);
+	}
+	return count;
+}
