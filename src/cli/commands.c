@@ -1,7 +1,7 @@
 #include "cli/command.h"
 
 /* In the order of the help. */
-#define COMMANDS(X) X(budget)
+#define COMMANDS(X) X(budget) X(bench_trace)
 
 #define DECLARE(name) extern const struct command command_##name;
 #define LIST(name) &command_##name,

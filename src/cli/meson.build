@@ -1,6 +1,7 @@
 cli_needs = [cluster_dep, frontend_dep, worker_dep, checkpoint_dep, client_dep, store_dep,
              http_client_dep, jansson]
 cli_sources = files(
+  'bench_trace.c',
   'budget.c',
   'command.c',
   'commands.c',

@@ -126,8 +126,8 @@ static void raise_high_water(struct arena *arena, size_t end)
 
 struct arena *arena_create(uint64_t size, struct error *error)
 {
-	size_t pages = size / ARENA_PAGE;
-	size_t mapped = pages * ARENA_PAGE + HUGE_PAGE;
+	size_t pages = size / STORE_PAGE;
+	size_t mapped = pages * STORE_PAGE + HUGE_PAGE;
 	void *mapping = mmap(NULL, mapped, PROT_READ | PROT_WRITE,
 	                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
@@ -147,7 +147,7 @@ struct arena *arena_create(uint64_t size, struct error *error)
 	arena->mapping = mapping;
 	arena->mapped = mapped;
 	arena->base = (uint8_t *)mapping + -(uintptr_t)mapping % HUGE_PAGE;
-	arena->size = pages * ARENA_PAGE;
+	arena->size = pages * STORE_PAGE;
 	arena->taken = xcalloc(groups, sizeof(uint64_t));
 	arena->whole = (struct group_set){xcalloc(words, sizeof(uint64_t)), words, 0};
 	arena->broken = (struct group_set){xcalloc(words, sizeof(uint64_t)), words, 0};
@@ -181,8 +181,8 @@ void arena_destroy(struct arena *arena)
 
 static size_t take_pages(struct arena *arena, size_t group, size_t first, size_t count)
 {
-	size_t offset = (group * GROUP_PAGES + first) * ARENA_PAGE;
-	struct iovec run = {arena->base + offset, count * ARENA_PAGE};
+	size_t offset = (group * GROUP_PAGES + first) * STORE_PAGE;
+	struct iovec run = {arena->base + offset, count * STORE_PAGE};
 
 	mark(arena, group, arena->taken[group] | page_mask(first, count));
 	/* The mapping's last group may be broken from the start, and says nothing of the rest. */
@@ -246,7 +246,7 @@ const struct iovec *arena_take(struct arena *arena, size_t size, size_t *count)
 	size_t footprint = arena_footprint(size);
 
 	arena->run_count = 0;
-	for (size_t pages = footprint / ARENA_PAGE; pages;)
+	for (size_t pages = footprint / STORE_PAGE; pages;)
 		pages -= take_some(arena, pages);
 	arena->runs[arena->run_count - 1].iov_len -= footprint - size;
 	*count = arena->run_count;
@@ -256,8 +256,8 @@ const struct iovec *arena_take(struct arena *arena, size_t size, size_t *count)
 void arena_give(struct arena *arena, const struct iovec *runs, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		size_t page = (size_t)((uint8_t *)runs[i].iov_base - arena->base) / ARENA_PAGE;
-		size_t end = page + arena_footprint(runs[i].iov_len) / ARENA_PAGE;
+		size_t page = (size_t)((uint8_t *)runs[i].iov_base - arena->base) / STORE_PAGE;
+		size_t end = page + arena_footprint(runs[i].iov_len) / STORE_PAGE;
 
 		while (page < end) {
 			size_t group = page / GROUP_PAGES;

@@ -1,16 +1,12 @@
 /* The RAM tier's memory: pages of one mapping, handed out as runs so that none is ever wasted. */
 #pragma once
 
-#include "base/error.h"
-
-#include <sys/uio.h>
-
-#define ARENA_PAGE ((size_t)4096)
+#include "store/store.h"
 
 /* What a payload occupies. An empty one takes a page too, so the budget bounds the index. */
 static inline size_t arena_footprint(size_t size)
 {
-	return size ? (size + ARENA_PAGE - 1) / ARENA_PAGE * ARENA_PAGE : ARENA_PAGE;
+	return size ? (size + STORE_PAGE - 1) / STORE_PAGE * STORE_PAGE : STORE_PAGE;
 }
 
 struct arena *arena_create(uint64_t size, struct error *error);

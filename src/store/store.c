@@ -54,7 +54,7 @@ static bool open_tiers(struct store *store, struct error *error)
 
 	if (config->ram_budget > MAX_BUDGET || config->disk_budget > MAX_BUDGET)
 		return fail(error, "a tier's budget is over the limit of 1 EiB");
-	store->budget[LEVEL_RAM] = config->ram_budget / ARENA_PAGE * ARENA_PAGE;
+	store->budget[LEVEL_RAM] = config->ram_budget / STORE_PAGE * STORE_PAGE;
 	store->budget[LEVEL_DISK] = config->disk_budget;
 	store->arena = arena_create(config->ram_budget, error);
 	if (!store->arena || !config->disk_budget)

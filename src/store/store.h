@@ -9,6 +9,7 @@
 
 #include <sys/uio.h>
 
+#define STORE_PAGE ((size_t)4096) /* budgets and quotas count whole pages */
 #define STORE_DEFAULT_MAX_PINS 65536
 #define STORE_DEFAULT_MAX_WRITERS 16384
 #define STORE_MAX_WRITERS 60000
@@ -27,7 +28,7 @@ struct store_owner {
 	uint64_t epoch;
 };
 
-/* Zero takes the store's default. Bytes are counted in whole pages of 4 KiB. */
+/* Zero takes the store's default. */
 struct store_tenant {
 	struct store_owner owner;
 	uint64_t max_bytes;

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "store/store.h"
 
-#define PAGE ((size_t)4096)
+#define PAGE STORE_PAGE
 
 struct rig {
 	struct store *store;
