@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "store/arena.h"
-#include "store/disk.h"
+#include "store/blockdir.h"
 #include "store/index.h"
 
 #define LOADER_THREADS 4
@@ -56,7 +56,7 @@ struct store {
 	uint64_t used[LEVEL_COUNT];
 	size_t blocks;
 	struct arena *arena;
-	struct disk *disk; /* NULL without a disk tier */
+	struct blockdir *disk; /* NULL without a disk tier */
 	bool closing;
 	kvy_time close_by; /* write-behind goes on until then */
 
@@ -151,10 +151,10 @@ bool evict_for_room(struct store *store, const struct demand *demand);
 
 /* Needs the lock of whatever the roster was read from. NULL unless the owner is served. */
 struct tenant *roster_find(const struct roster *roster, const struct store_owner *owner);
-struct tenant *tenant_create(struct store *store, const struct store_owner *owner);
-void tenant_destroy(struct tenant *tenant);
+struct tenant *store_tenant_create(struct store *store, const struct store_owner *owner);
+void store_tenant_destroy(struct tenant *tenant);
 /* Carries out the last table. Lets go of the lock now and then. */
-void tenants_settle(struct store *store);
+void store_settle(struct store *store);
 
 /* write.c */
 
@@ -165,8 +165,8 @@ void write_publish(struct store *store, struct store_write *write);
 
 /* keeper.c, loader.c and backlog.c: the threads run without the lock. */
 
-void *keeper_run(void *context);
-void *loader_run(void *context);
+void *keeper_serve(void *context);
+void *loader_serve(void *context);
 /* Reads a committed block from its file into copy, and quarantines it if it is damaged. Lets go of
  * the lock meanwhile. */
 kvy_status loader_read(struct store *store, struct entry *entry, struct store_span into);

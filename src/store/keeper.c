@@ -22,7 +22,7 @@ static void remove_files(struct store *store)
 
 		store->removals = removal->next;
 		pthread_mutex_unlock(&store->lock);
-		disk_remove(store->disk, &removal->record);
+		blockdir_remove(store->disk, &removal->record);
 		free(removal);
 		pthread_mutex_lock(&store->lock);
 	}
@@ -35,7 +35,7 @@ kvy_status keeper_save(struct store *store, struct tenant *tenant, const struct 
 	                        .budget = store->budget[LEVEL_DISK]};
 
 	pthread_mutex_unlock(&store->lock);
-	uint64_t spare = disk_spare_bytes(store->disk);
+	uint64_t spare = blockdir_spare_bytes(store->disk);
 	pthread_mutex_lock(&store->lock);
 
 	/* On a file system that is nearly full the tier stops growing, and cached blocks turn over.
@@ -48,7 +48,7 @@ kvy_status keeper_save(struct store *store, struct tenant *tenant, const struct 
 		return KVY_NO_SPACE;
 	remove_files(store);
 	pthread_mutex_unlock(&store->lock);
-	kvy_status status = disk_write(store->disk, record, copy_span(copy, record->size));
+	kvy_status status = blockdir_write(store->disk, record, copy_span(copy, record->size));
 	pthread_mutex_lock(&store->lock);
 	return status;
 }
@@ -107,7 +107,7 @@ static kvy_status confirm_file(struct store *store, struct entry *entry)
 	pthread_mutex_unlock(&store->lock);
 	free(run.iov_base);
 	if (status == KVY_OK)
-		status = disk_make_durable(store->disk, &record);
+		status = blockdir_make_durable(store->disk, &record);
 	pthread_mutex_lock(&store->lock);
 	if (status == KVY_OK && entry->generation == record.generation)
 		entry->durable = true;
@@ -174,14 +174,14 @@ static void check_next_length(struct store *store, uint64_t *cursor)
 	struct record record = entry_record(entry);
 
 	pthread_mutex_unlock(&store->lock);
-	bool cut = disk_is_cut(store->disk, &record);
+	bool cut = blockdir_is_cut(store->disk, &record);
 	pthread_mutex_lock(&store->lock);
 	entry = shard_find_generation(shard, record.generation);
 	if (cut && entry && entry->tenant->live)
 		entry_quarantine(store, entry);
 }
 
-void *keeper_run(void *context)
+void *keeper_serve(void *context)
 {
 	struct store *store = context;
 	uint64_t checked = store->disk ? 0 : CURSOR_END;
@@ -194,7 +194,7 @@ void *keeper_run(void *context)
 		if (store->removals)
 			remove_files(store);
 		else if (store->settle_at <= now)
-			tenants_settle(store);
+			store_settle(store);
 		else if (store->durable_writes)
 			commit_next(store);
 		else if (store->closing && (backlog_at == INT64_MAX || now >= store->close_by))

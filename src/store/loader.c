@@ -14,7 +14,7 @@ kvy_status loader_read(struct store *store, struct entry *entry, struct store_sp
 	struct record record = entry_record(entry);
 
 	pthread_mutex_unlock(&store->lock);
-	kvy_status status = disk_read(store->disk, &record, into);
+	kvy_status status = blockdir_read(store->disk, &record, into);
 	pthread_mutex_lock(&store->lock);
 	if (status != KVY_MISS_QUARANTINED)
 		return status;
@@ -70,7 +70,7 @@ static kvy_status load(struct store *store, struct store_pin *pin)
 	}
 }
 
-void *loader_run(void *context)
+void *loader_serve(void *context)
 {
 	struct store *store = context;
 

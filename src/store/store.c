@@ -18,7 +18,7 @@ void store_wait_until(struct store *store, pthread_cond_t *condition, kvy_time d
 
 static void recover_tenant(void *context, const struct store_owner *owner)
 {
-	tenant_create(context, owner);
+	store_tenant_create(context, owner);
 }
 
 static bool recover_block(void *context, const struct record *record)
@@ -50,7 +50,7 @@ static bool recover_block(void *context, const struct record *record)
 static bool open_tiers(struct store *store, struct error *error)
 {
 	const struct store_config *config = &store->config;
-	struct disk_visitor visitor = {recover_tenant, recover_block, store};
+	struct blockdir_visitor visitor = {recover_tenant, recover_block, store};
 
 	if (config->ram_budget > MAX_BUDGET || config->disk_budget > MAX_BUDGET)
 		return fail(error, "a tier's budget is over the limit of 1 EiB");
@@ -59,8 +59,8 @@ static bool open_tiers(struct store *store, struct error *error)
 	store->arena = arena_create(config->ram_budget, error);
 	if (!store->arena || !config->disk_budget)
 		return store->arena != NULL;
-	store->disk = disk_open(config->directory, error);
-	return store->disk && disk_scan(store->disk, &visitor, error);
+	store->disk = blockdir_open(config->directory, error);
+	return store->disk && blockdir_scan(store->disk, &visitor, error);
 }
 
 static void release(struct store *store)
@@ -69,13 +69,13 @@ static void release(struct store *store)
 		shard_finish(&store->shards[i]);
 	for (struct tenant *tenant = store->tenants, *next; tenant; tenant = next) {
 		next = tenant->next;
-		tenant_destroy(tenant);
+		store_tenant_destroy(tenant);
 	}
 	free(store->roster);
 	free(store->backlog.queue.items);
 	reuse_history_finish(&store->history);
 	arena_destroy(store->arena);
-	disk_close(store->disk);
+	blockdir_close(store->disk);
 	pthread_cond_destroy(&store->keeper_wake);
 	pthread_cond_destroy(&store->loader_wake);
 	pthread_mutex_destroy(&store->lock);
@@ -111,9 +111,9 @@ struct store *store_create(const struct store_config *config, struct error *erro
 		return NULL;
 	}
 	backlog_init(store);
-	start_thread(&store->keeper, keeper_run, store);
+	start_thread(&store->keeper, keeper_serve, store);
 	for (size_t i = 0; store->disk && i < LOADER_THREADS; i++)
-		start_thread(&store->loaders[i], loader_run, store);
+		start_thread(&store->loaders[i], loader_serve, store);
 	return store;
 }
 

@@ -27,7 +27,7 @@ struct tenant *roster_find(const struct roster *roster, const struct store_owner
 	return found && (*found)->owner.epoch == owner->epoch ? *found : NULL;
 }
 
-struct tenant *tenant_create(struct store *store, const struct store_owner *owner)
+struct tenant *store_tenant_create(struct store *store, const struct store_owner *owner)
 {
 	struct tenant *tenant = xcalloc(1, sizeof(*tenant));
 
@@ -36,7 +36,7 @@ struct tenant *tenant_create(struct store *store, const struct store_owner *owne
 	return tenant;
 }
 
-void tenant_destroy(struct tenant *tenant)
+void store_tenant_destroy(struct tenant *tenant)
 {
 	for (size_t level = 0; level < LEVEL_COUNT; level++)
 		free(tenant->candidates[level].items);
@@ -53,7 +53,7 @@ static struct tenant *adopt(struct store *store, const struct store_tenant *want
 			if (same_owner(&tenant->owner, &wanted->owner))
 				break;
 	if (!tenant)
-		tenant = tenant_create(store, &wanted->owner);
+		tenant = store_tenant_create(store, &wanted->owner);
 	tenant->max_bytes = wanted->max_bytes ? wanted->max_bytes : INT64_MAX;
 	tenant->max_pins = wanted->max_pins ? wanted->max_pins : STORE_DEFAULT_MAX_PINS;
 	tenant->max_writers = wanted->max_writers ? wanted->max_writers : STORE_DEFAULT_MAX_WRITERS;
@@ -138,13 +138,13 @@ static bool purge(struct store *store, struct tenant *tenant)
 	if (!store->disk || (successor && successor->level_bytes[LEVEL_DISK]))
 		return true;
 	pthread_mutex_unlock(&store->lock);
-	bool purged = disk_purge(store->disk, &tenant->owner);
+	bool purged = blockdir_purge(store->disk, &tenant->owner);
 	pthread_mutex_lock(&store->lock);
 	return purged;
 }
 
 /* Only this thread frees tenants and others add them at the head, so a walk may unlock. */
-void tenants_settle(struct store *store)
+void store_settle(struct store *store)
 {
 	uint64_t revision = store->revision;
 	bool complete = true;
@@ -165,7 +165,7 @@ void tenants_settle(struct store *store)
 		complete &= tenant->purged;
 		if (tenant->purged && !tenant->entries) {
 			LL_DELETE(store->tenants, tenant);
-			tenant_destroy(tenant);
+			store_tenant_destroy(tenant);
 		}
 	}
 	evict_for_room(store,

@@ -1,4 +1,4 @@
-#include "store/disk.h"
+#include "store/blockdir.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -19,7 +19,7 @@
 #define MAX_SPARED_BYTES GIB
 #define SPARED_FRACTION 20
 
-struct disk {
+struct blockdir {
 	char *path;
 	int lock;
 	int root;
@@ -42,7 +42,7 @@ uint32_t span_checksum(const struct block_name *name, struct store_span payload)
 }
 
 /* Turns errno into a status, and logs it at most once a minute. */
-static kvy_status failure(struct disk *disk, const char *action)
+static kvy_status failure(struct blockdir *disk, const char *action)
 {
 	int code = errno;
 	kvy_time now = clock_now();
@@ -54,7 +54,7 @@ static kvy_status failure(struct disk *disk, const char *action)
 	return code == ENOSPC || code == EDQUOT ? KVY_NO_SPACE : KVY_IO_ERROR;
 }
 
-struct disk *disk_open(const char *path, struct error *error)
+struct blockdir *blockdir_open(const char *path, struct error *error)
 {
 	int lock = directory_lock(path, error);
 
@@ -69,13 +69,13 @@ struct disk *disk_open(const char *path, struct error *error)
 		return NULL;
 	}
 
-	struct disk *disk = xmalloc(sizeof(*disk));
+	struct blockdir *disk = xmalloc(sizeof(*disk));
 
-	*disk = (struct disk){.path = xstrdup(path), .lock = lock, .root = root};
+	*disk = (struct blockdir){.path = xstrdup(path), .lock = lock, .root = root};
 	return disk;
 }
 
-void disk_close(struct disk *disk)
+void blockdir_close(struct blockdir *disk)
 {
 	if (!disk)
 		return;
@@ -85,7 +85,7 @@ void disk_close(struct disk *disk)
 	free(disk);
 }
 
-static DIR *open_listing(struct disk *disk, const char *name)
+static DIR *open_listing(struct blockdir *disk, const char *name)
 {
 	int fd = openat(disk->root, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	DIR *listing = fd < 0 ? NULL : fdopendir(fd);
@@ -95,7 +95,8 @@ static DIR *open_listing(struct disk *disk, const char *name)
 	return listing;
 }
 
-static void scan_folder(struct disk *disk, const char *name, const struct disk_visitor *visitor)
+static void scan_folder(struct blockdir *disk, const char *name,
+                        const struct blockdir_visitor *visitor)
 {
 	struct record record;
 
@@ -116,7 +117,8 @@ static void scan_folder(struct disk *disk, const char *name, const struct disk_v
 	closedir(listing);
 }
 
-bool disk_scan(struct disk *disk, const struct disk_visitor *visitor, struct error *error)
+bool blockdir_scan(struct blockdir *disk, const struct blockdir_visitor *visitor,
+                   struct error *error)
 {
 	DIR *listing = open_listing(disk, ".");
 
@@ -129,7 +131,7 @@ bool disk_scan(struct disk *disk, const struct disk_visitor *visitor, struct err
 	return true;
 }
 
-uint64_t disk_spare_bytes(struct disk *disk)
+uint64_t blockdir_spare_bytes(struct blockdir *disk)
 {
 	struct statvfs space;
 
@@ -200,7 +202,7 @@ static bool transfer_file(int fd, struct store_span payload, struct edges *edges
 	return moved;
 }
 
-static bool sync_path(struct disk *disk, const char *path)
+static bool sync_path(struct blockdir *disk, const char *path)
 {
 	int fd = openat(disk->root, path, O_RDONLY | O_CLOEXEC);
 
@@ -214,7 +216,7 @@ static bool sync_path(struct disk *disk, const char *path)
 	return code == 0;
 }
 
-static bool create_folder(struct disk *disk, const char *folder)
+static bool create_folder(struct blockdir *disk, const char *folder)
 {
 	if (mkdirat(disk->root, folder, 0700) != 0)
 		return false;
@@ -228,7 +230,7 @@ static bool create_folder(struct disk *disk, const char *folder)
 	return false;
 }
 
-static kvy_status write_incoming(struct disk *disk, const struct record *record,
+static kvy_status write_incoming(struct blockdir *disk, const struct record *record,
                                  struct store_span payload)
 {
 	int fd = openat(disk->root, INCOMING, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC,
@@ -249,7 +251,8 @@ static kvy_status write_incoming(struct disk *disk, const struct record *record,
 }
 
 /* The rename is the commit: a file has a block's name only once it is whole. */
-kvy_status disk_write(struct disk *disk, const struct record *record, struct store_span payload)
+kvy_status blockdir_write(struct blockdir *disk, const struct record *record,
+                          struct store_span payload)
 {
 	struct record_path folder = record_folder(&record->owner);
 	struct record_path path = record_path(record);
@@ -281,7 +284,7 @@ static struct record_path durable_path(const struct record *record)
 }
 
 /* A cached block's file may have been made durable since the record was taken. */
-static int open_block(struct disk *disk, const struct record *record)
+static int open_block(struct blockdir *disk, const struct record *record)
 {
 	int fd = openat(disk->root, record_path(record).text, O_RDONLY | O_CLOEXEC);
 
@@ -312,7 +315,8 @@ static bool is_intact(const struct record *record, struct store_span payload,
 	       span_checksum(&record->name, payload) == record->checksum;
 }
 
-kvy_status disk_read(struct disk *disk, const struct record *record, struct store_span payload)
+kvy_status blockdir_read(struct blockdir *disk, const struct record *record,
+                         struct store_span payload)
 {
 	int fd = open_block(disk, record);
 	struct edges edges;
@@ -330,7 +334,7 @@ kvy_status disk_read(struct disk *disk, const struct record *record, struct stor
 	return status;
 }
 
-kvy_status disk_make_durable(struct disk *disk, const struct record *record)
+kvy_status blockdir_make_durable(struct blockdir *disk, const struct record *record)
 {
 	struct record_path path = record_path(record);
 	struct record_path durable = durable_path(record);
@@ -345,7 +349,7 @@ kvy_status disk_make_durable(struct disk *disk, const struct record *record)
 	return KVY_OK;
 }
 
-bool disk_is_cut(struct disk *disk, const struct record *record)
+bool blockdir_is_cut(struct blockdir *disk, const struct record *record)
 {
 	int fd = open_block(disk, record);
 
@@ -358,14 +362,14 @@ bool disk_is_cut(struct disk *disk, const struct record *record)
 	return cut;
 }
 
-void disk_remove(struct disk *disk, const struct record *record)
+void blockdir_remove(struct blockdir *disk, const struct record *record)
 {
 	if (unlinkat(disk->root, record_path(record).text, 0) != 0 &&
 	    unlinkat(disk->root, durable_path(record).text, 0) != 0 && errno != ENOENT)
 		failure(disk, "remove");
 }
 
-bool disk_purge(struct disk *disk, const struct store_owner *owner)
+bool blockdir_purge(struct blockdir *disk, const struct store_owner *owner)
 {
 	struct record_path folder = record_folder(owner);
 	DIR *listing = open_listing(disk, folder.text);
