@@ -95,7 +95,7 @@ static void answer(void *context)
 	forget(context);
 	if (order->refusal)
 		fetch_fail(question.fetch, order->refusal, true);
-	else if (next_random(&seed) % 100 < order->loss_percent)
+	else if ((order->asked == 1 ? 0 : next_random(&seed) % 100) < order->loss_percent)
 		fetch_fail(question.fetch, "the connection was lost", false);
 	else if (question.chunk == FETCH_MANIFEST)
 		send_manifest(question.fetch, order);

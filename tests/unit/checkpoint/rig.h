@@ -17,8 +17,8 @@ struct order {
 	const void *manifest; /* served in place of the source's */
 	size_t manifest_size;
 	/* Faults. */
-	unsigned loss_percent;
-	unsigned bad_copies; /* how many chunks, or manifests, arrive damaged */
+	unsigned loss_percent; /* any at all loses the first question too */
+	unsigned bad_copies;   /* how many chunks, or manifests, arrive damaged */
 	bool bad_manifests;
 	bool stalls;
 	unsigned stall_after; /* chunks */
