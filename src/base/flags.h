@@ -34,7 +34,7 @@ struct flag {
 	unsigned roles; /* which commands take it; 0 for all that use the table */
 };
 
-/* A table, and the zeroed struct that receives its values. */
+/* A table, and the struct that receives its values. */
 struct flag_set {
 	const struct flag *table;
 	void *values;

@@ -1,6 +1,8 @@
 #include "base/message.h"
 #include "base/memory.h"
 
+#include <string.h>
+
 uint8_t *message_pack(const void *message, size_t *size)
 {
 	uint8_t *data = xmalloc(protobuf_c_message_get_packed_size(message));
@@ -50,4 +52,9 @@ void message_free(void *message)
 {
 	if (message)
 		protobuf_c_message_free_unpacked(message, NULL);
+}
+
+bool bytes_equal(ProtobufCBinaryData a, ProtobufCBinaryData b)
+{
+	return a.len == b.len && (a.len == 0 || memcmp(a.data, b.data, a.len) == 0);
 }

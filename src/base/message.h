@@ -2,6 +2,7 @@
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
+#include <stdbool.h>
 
 /* The encoding, for the caller to free. */
 uint8_t *message_pack(const void *message, size_t *size);
@@ -10,3 +11,5 @@ void *message_unpack(const ProtobufCMessageDescriptor *type, const void *data, s
 void *message_clone(const void *message);
 /* For the results of unpack and clone. Safe on NULL. */
 void message_free(void *message);
+
+bool bytes_equal(ProtobufCBinaryData a, ProtobufCBinaryData b);

@@ -14,6 +14,14 @@ char *text_trim(char *text)
 	return text;
 }
 
+char *text_trimmed_copy(const char *text)
+{
+	char *copy = xstrdup(text);
+	const char *start = text_trim(copy);
+
+	return memmove(copy, start, strlen(start) + 1);
+}
+
 char *text_lower(char *text)
 {
 	for (char *at = text; *at; at++)

@@ -6,6 +6,7 @@
 
 /* Cuts white space off both ends in place, and returns the new start. */
 char *text_trim(char *text);
+char *text_trimmed_copy(const char *text); /* for the caller to free */
 /* ASCII letters only, in place. Returns text. */
 char *text_lower(char *text);
 /* Replaces control characters, so that the text cannot forge a log line or drive a terminal. */

@@ -10,6 +10,7 @@ static const int stop_signals[] = {SIGTERM, SIGINT, SIGHUP};
 struct loop {
 	struct event_base *base;
 	struct event *signals[COUNT_OF(stop_signals)];
+	bool signalled;
 };
 
 struct timer {
@@ -63,9 +64,17 @@ void loop_stop(struct loop *loop)
 	event_base_loopexit(loop->base, NULL);
 }
 
-static void on_signal(UNUSED evutil_socket_t number, UNUSED short what, void *loop)
+static void on_signal(UNUSED evutil_socket_t number, UNUSED short what, void *context)
 {
+	struct loop *loop = context;
+
+	loop->signalled = true;
 	loop_stop(loop);
+}
+
+bool loop_was_signalled(const struct loop *loop)
+{
+	return loop->signalled;
 }
 
 void loop_stop_on_signals(struct loop *loop)

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 
 #include <event2/event.h>
+#include <stdbool.h>
 
 typedef void loop_task(void *context);
 
@@ -15,6 +16,7 @@ void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
 /* SIGTERM, SIGINT and SIGHUP stop this loop, and SIGPIPE is ignored. For one loop a process. */
 void loop_stop_on_signals(struct loop *loop);
+bool loop_was_signalled(const struct loop *loop);
 
 struct timer *timer_new(struct loop *loop, loop_task *task, void *context);
 /* Safe on NULL, and inside the timer's own task. */

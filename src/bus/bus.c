@@ -1,0 +1,216 @@
+#include "base/log.h"
+#include "base/message.h"
+#include "bus/internal.h"
+#include "loop/mailbox.h"
+
+#include <string.h>
+
+#define START_PATIENCE (30 * SECOND)
+#define START_RETRY_MS 20
+/* Past this, messages are dropped, as NATS itself drops them; streams notice the gap. */
+#define MAX_INBOX_BYTES (256 * MIB)
+#define DELIVERY_OVERHEAD 256
+
+struct delivery {
+	struct bus *bus;
+	natsMsg *message;
+};
+
+static size_t cost_of(const natsMsg *message)
+{
+	return (size_t)natsMsg_GetDataLength(message) + DELIVERY_OVERHEAD;
+}
+
+static void dispatch(struct bus *bus, natsMsg *message)
+{
+	const void *data = natsMsg_GetData(message);
+	size_t size = (size_t)natsMsg_GetDataLength(message);
+	const char *sender;
+	enum topic topic;
+
+	if (!subject_parse(natsMsg_GetSubject(message), &topic, &sender))
+		return;
+	if (topic == TOPIC_TO_WORKER || topic == TOPIC_TO_FRONTEND)
+		streams_receive(bus->streams, sender, data, size);
+	else if (topic != TOPIC_BOUNCE || natsMsg_IsNoResponders(message))
+		bus->handlers.heard(bus->handlers.context, topic, sender, data, size);
+}
+
+static void deliver(void *context)
+{
+	struct delivery *delivery = context;
+
+	if (!delivery->bus->stopped)
+		dispatch(delivery->bus, delivery->message);
+	delivery->bus->inbox_bytes -= cost_of(delivery->message);
+	natsMsg_Destroy(delivery->message);
+	free(delivery);
+}
+
+static void on_message(UNUSED natsConnection *connection, UNUSED natsSubscription *subscription,
+                       natsMsg *message, void *context)
+{
+	struct bus *bus = context;
+
+	pthread_mutex_lock(&bus->stopping);
+	if (bus->stopped || bus->inbox_bytes > MAX_INBOX_BYTES) {
+		natsMsg_Destroy(message);
+	} else {
+		struct delivery *delivery = xmalloc(sizeof(*delivery));
+
+		*delivery = (struct delivery){bus, message};
+		bus->inbox_bytes += cost_of(message);
+		mailbox_post(bus->inbox, deliver, delivery);
+	}
+	pthread_mutex_unlock(&bus->stopping);
+}
+
+static void on_error(natsConnection *connection, UNUSED natsSubscription *subscription,
+                     natsStatus status, UNUSED void *context)
+{
+	const char *detail = NULL;
+
+	natsConnection_GetLastError(connection, &detail);
+	log_warn("NATS: %s", detail && *detail ? detail : natsStatus_GetText(status));
+}
+
+static void on_disconnected(natsConnection *connection, UNUSED void *context)
+{
+	if (!natsConnection_IsClosed(connection))
+		log_warn("lost the connection to NATS; reconnecting");
+}
+
+static void on_reconnected(UNUSED natsConnection *connection, void *context)
+{
+	struct bus *bus = context;
+
+	bus->reconnections++;
+	log_info("reconnected to NATS");
+}
+
+static natsStatus dial(struct bus *bus, const struct bus_login *login)
+{
+	kvy_time deadline = clock_now() + START_PATIENCE;
+	natsOptions *options;
+	natsStatus status = natsOptions_Create(&options);
+
+	if (status != NATS_OK)
+		return status;
+	natsOptions_SetURL(options, login->url);
+	natsOptions_SetUserInfo(options, login->user, login->password);
+	natsOptions_SetName(options, bus->name);
+	natsOptions_SetSendAsap(options, true);
+	/* One delivery thread keeps a sender's messages in order across subjects. */
+	natsOptions_UseGlobalMessageDelivery(options, true);
+	natsOptions_SetMaxReconnect(options, -1);
+	natsOptions_SetReconnectWait(options, 250);
+	natsOptions_SetPingInterval(options, 5000);
+	natsOptions_SetMaxPingsOut(options, 4);
+	natsOptions_SetWriteDeadline(options, 10000);
+	natsOptions_SetErrorHandler(options, on_error, NULL);
+	natsOptions_SetDisconnectedCB(options, on_disconnected, NULL);
+	natsOptions_SetReconnectedCB(options, on_reconnected, bus);
+	while ((status = natsConnection_Connect(&bus->connection, options)) != NATS_OK &&
+	       status != NATS_CONNECTION_AUTH_FAILED && clock_now() < deadline)
+		nats_Sleep(START_RETRY_MS);
+	natsOptions_Destroy(options);
+	return status;
+}
+
+/* These last as long as the connection: nats.c 3.4 can crash when a busy one is destroyed. */
+static natsStatus subscribe(struct bus *bus)
+{
+	natsStatus status = NATS_OK;
+
+	for (enum topic topic = 0; topic < TOPIC_COUNT && status == NATS_OK; topic++)
+		if (topic_is_heard_by(topic, bus->kind))
+			status = natsConnection_Subscribe(
+				&bus->subscriptions[topic], bus->connection,
+				subject_for(topic, bus->name, "*").text, on_message, bus);
+	return status == NATS_OK ? natsConnection_FlushTimeout(bus->connection, 10000) : status;
+}
+
+struct bus *bus_connect(struct loop *loop, const struct bus_login *login, enum member_kind kind,
+                        const char *name, const struct bus_handlers *handlers, struct error *error)
+{
+	struct bus *bus = xcalloc(1, sizeof(*bus));
+
+	bus->loop = loop;
+	bus->handlers = *handlers;
+	bus->kind = kind;
+	snprintf(bus->name, sizeof(bus->name), "%s", name);
+	pthread_mutex_init(&bus->stopping, NULL);
+	bus->inbox = mailbox_create(loop);
+	bus->streams = streams_create(bus);
+	natsStatus status = dial(bus, login);
+	if (status == NATS_OK)
+		status = subscribe(bus);
+	if (status == NATS_OK)
+		return bus;
+	error_format(error, "cannot join NATS at %s as %s: %s", login->url, login->user,
+	             natsStatus_GetText(status));
+	bus_destroy(bus);
+	return NULL;
+}
+
+void bus_stop(struct bus *bus)
+{
+	if (!bus)
+		return;
+	pthread_mutex_lock(&bus->stopping);
+	bus->stopped = true;
+	pthread_mutex_unlock(&bus->stopping);
+	streams_fail(bus->streams, NULL, "it is shutting down");
+}
+
+void bus_destroy(struct bus *bus)
+{
+	if (!bus)
+		return;
+	bus_stop(bus);
+	mailbox_destroy(bus->inbox);
+	natsConnection_Close(bus->connection);
+	for (enum topic topic = 0; topic < TOPIC_COUNT; topic++)
+		natsSubscription_Destroy(bus->subscriptions[topic]);
+	natsConnection_Destroy(bus->connection);
+	/* After this, no thread of nats.c is in a callback. */
+	nats_CloseAndWait(5000);
+	pthread_mutex_destroy(&bus->stopping);
+	streams_destroy(bus->streams);
+	free(bus);
+}
+
+bool bus_is_connected(struct bus *bus)
+{
+	return natsConnection_Status(bus->connection) == NATS_CONN_STATUS_CONNECTED;
+}
+
+void bus_broadcast(struct bus *bus, enum topic topic, const void *message)
+{
+	size_t size;
+
+	/* nats.c would keep it, and deliver old news after a reconnection. */
+	if (!bus_is_connected(bus))
+		return;
+	uint8_t *data = message_pack(message, &size);
+	natsConnection_Publish(bus->connection, subject_for(topic, NULL, bus->name).text, data,
+	                       (int)size);
+	free(data);
+}
+
+void bus_send_frame(struct bus *bus, const char *peer, const void *data, size_t size)
+{
+	if (bus->kind == MEMBER_WORKER)
+		natsConnection_Publish(bus->connection,
+		                       subject_for(TOPIC_TO_FRONTEND, peer, bus->name).text, data,
+		                       (int)size);
+	else
+		natsConnection_PublishRequest(
+			bus->connection, subject_for(TOPIC_TO_WORKER, peer, bus->name).text,
+			subject_for(TOPIC_BOUNCE, bus->name, peer).text, data, (int)size);
+}
+
+void bus_drop_peer(struct bus *bus, const char *peer, const char *why)
+{
+	streams_fail(bus->streams, peer, why);
+}

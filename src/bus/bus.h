@@ -1,0 +1,36 @@
+/* A member's connection to NATS. Handlers run on the loop, in the order in which NATS delivers. */
+#pragma once
+
+#include "base/error.h"
+#include "bus/subjects.h"
+#include "loop/loop.h"
+
+struct bus_login {
+	const char *url;
+	const char *user;
+	const char *password;
+};
+
+struct stream;
+
+struct bus_handlers {
+	/* A broadcast, or a bounce. */
+	void (*heard)(void *context, enum topic topic, const char *sender, const void *data,
+	              size_t size);
+	/* A call, with its first message. It must be given to stream_accept() or stream_end(). */
+	void (*called)(void *context, struct stream *stream, unsigned method, const void *data,
+	               size_t size);
+	void *context;
+};
+
+/* Waits for a server that is starting, and afterwards reconnects for ever. */
+struct bus *bus_connect(struct loop *loop, const struct bus_login *login, enum member_kind kind,
+                        const char *name, const struct bus_handlers *handlers, struct error *error);
+/* Ends the streams that are left, with their callbacks, and hears nothing more. Safe on NULL. */
+void bus_stop(struct bus *bus);
+void bus_destroy(struct bus *bus); /* safe on NULL */
+
+bool bus_is_connected(struct bus *bus);
+void bus_broadcast(struct bus *bus, enum topic topic, const void *message);
+/* Fails every stream with this peer. */
+void bus_drop_peer(struct bus *bus, const char *peer, const char *why);
