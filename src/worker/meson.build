@@ -1,1 +1,9 @@
-worker_dep = base_dep
+subdir('blocks')
+
+worker_needs = [blocks_dep, store_dep, bus_dep, checkpoint_dep, http_client_dep, jansson]
+worker_dep = declare_dependency(dependencies: worker_needs,
+  link_with: static_library('worker',
+    'announcer.c', 'worker.c',
+    'engines/builtin.c', 'engines/process.c', 'engines/proxy.c', 'engines/replicas.c',
+    'engines/supplier.c',
+    dependencies: worker_needs))
