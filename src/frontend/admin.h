@@ -1,0 +1,21 @@
+/* The calls of the admin API. */
+#pragma once
+
+#include "frontend/operation.h"
+
+operation_step admin_list_nodes;
+
+operation_step admin_list_tenants;
+operation_step admin_add_tenant;
+operation_step admin_set_tenant;
+operation_step admin_rotate_tenant;
+operation_step admin_purge_tenant;
+operation_step admin_remove_tenant;
+
+operation_step admin_list_models;
+operation_step admin_add_model;
+operation_step admin_load_model;
+operation_step admin_unload_model;
+operation_step admin_remove_model;
+
+json_t *model_json(struct frontend *frontend, const Kvy__Model *model);

@@ -1,0 +1,59 @@
+#include "frontend/admin.h"
+#include "frontend/fleet.h"
+
+static const char *state_of(const struct node *node)
+{
+	if (!node || !node->online)
+		return "offline";
+	return node->has_tenants ? "ready" : "joining";
+}
+
+static json_t *describe(const char *name, const struct node *node)
+{
+	static const Kvy__Heartbeat silence = KVY__HEARTBEAT__INIT;
+	const Kvy__Heartbeat *last = node ? node->heartbeat : &silence;
+	const Kvy__Heartbeat *live = node && node->online ? last : &silence;
+	json_t *models = json_array();
+
+	for (size_t i = 0; i < live->n_replicas; i++)
+		if (live->replicas[i]->phase == KVY__REPLICA__PHASE__READY)
+			json_array_append_new(models, json_lossy_text(live->replicas[i]->model));
+	return json_pack("{s:s,s:s,s:o?,s:o,s:o,s:n,s:I,s:I,s:I,s:I,s:o}", "name", name, "state",
+	                 state_of(node), "pid", live->pid ? json_integer(live->pid) : NULL,
+	                 "local_url", json_lossy_text(last->local_url), "data_url",
+	                 json_lossy_text(last->data_url), "resp_url", "blocks",
+	                 (json_int_t)live->blocks, "ram_bytes", (json_int_t)live->ram_bytes,
+	                 "disk_bytes", (json_int_t)live->disk_bytes, "requests",
+	                 (json_int_t)(node ? node->requests : 0), "models", models);
+}
+
+static int by_name(const void *a, const void *b)
+{
+	return strverscmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void admin_list_nodes(struct operation *operation)
+{
+	struct frontend *frontend = operation->frontend;
+	const char **names =
+		xcalloc(HASH_COUNT(frontend->nodes) + records_count(frontend->records, RECORD_NODE),
+	                sizeof(*names));
+	size_t count = 0;
+
+	NODES_EACH (node, frontend)
+		names[count++] = node->name;
+	RECORDS_EACH (record, frontend->records, RECORD_NODE) {
+		const Kvy__Node *known = record->value;
+
+		if (!fleet_node(frontend, known->name))
+			names[count++] = known->name;
+	}
+	qsort(names, count, sizeof(*names), by_name);
+	json_decref(operation->result);
+	operation->result = json_array();
+	for (size_t i = 0; i < count; i++)
+		json_array_append_new(operation->result,
+		                      describe(names[i], fleet_node(frontend, names[i])));
+	free(names);
+	operation_succeed(operation);
+}

@@ -1,0 +1,162 @@
+#include "frontend/api.h"
+#include "frontend/admin.h"
+#include "frontend/tenants.h"
+
+#include <strings.h>
+
+enum access {
+	ANYONE,
+	TENANT,
+	ADMIN
+};
+
+struct route {
+	const char *method;
+	const char *path; /* one that ends in a slash matches all below it */
+	enum access access;
+	void (*handle)(struct frontend *frontend, struct http_request *request,
+	               const Kvy__Tenant *tenant);
+	operation_step *operate;
+};
+
+static const char model_prefix[] = "/v1/models/";
+
+static json_t *describe_model(const Kvy__Model *model)
+{
+	return json_pack("{s:s,s:s,s:I,s:s}", "id", model->spec->name, "object", "model", "created",
+	                 (json_int_t)model->created, "owned_by", "kvyard");
+}
+
+static void list_models(struct frontend *frontend, struct http_request *request,
+                        UNUSED const Kvy__Tenant *tenant)
+{
+	json_t *models = json_array();
+
+	RECORDS_EACH (record, frontend->records, RECORD_MODEL)
+		json_array_append_new(models, describe_model(record->value));
+	http_reply_json(request, 200, json_pack("{s:s,s:o}", "object", "list", "data", models));
+}
+
+static void get_model(struct frontend *frontend, struct http_request *request,
+                      UNUSED const Kvy__Tenant *tenant)
+{
+	const char *name = http_path(request) + strlen(model_prefix);
+	const Kvy__Model *model = records_value(frontend->records, RECORD_MODEL, name, NULL);
+
+	if (model)
+		http_reply_json(request, 200, describe_model(model));
+	else
+		http_reply_error(request, 404, "model_not_found", "model",
+		                 "the model '%.200s' does not exist", name);
+}
+
+static void report_alive(UNUSED struct frontend *frontend, struct http_request *request,
+                         UNUSED const Kvy__Tenant *tenant)
+{
+	http_reply_json(request, 200, json_pack("{s:s}", "status", "ok"));
+}
+
+static void report_ready(struct frontend *frontend, struct http_request *request,
+                         const Kvy__Tenant *tenant)
+{
+	if (bus_is_connected(frontend->bus))
+		report_alive(frontend, request, tenant);
+	else
+		http_reply_error(request, 503, "unavailable", NULL,
+		                 "the frontend has lost its connection to NATS");
+}
+
+static const struct route routes[] = {
+	{"POST", "/v1/chat/completions", TENANT, .handle = infer_handle},
+	{"POST", "/v1/completions", TENANT, .handle = infer_handle},
+	{"GET", "/v1/models", TENANT, .handle = list_models},
+	{"GET", model_prefix, TENANT, .handle = get_model},
+	{"GET", "/healthz", ANYONE, .handle = report_alive},
+	{"GET", "/readyz", ANYONE, .handle = report_ready},
+	{"GET", "/admin/v1/nodes", ADMIN, .operate = admin_list_nodes},
+	{"GET", "/admin/v1/tenants", ADMIN, .operate = admin_list_tenants},
+	{"POST", "/admin/v1/tenants/add", ADMIN, .operate = admin_add_tenant},
+	{"POST", "/admin/v1/tenants/set", ADMIN, .operate = admin_set_tenant},
+	{"POST", "/admin/v1/tenants/rotate", ADMIN, .operate = admin_rotate_tenant},
+	{"POST", "/admin/v1/tenants/purge", ADMIN, .operate = admin_purge_tenant},
+	{"POST", "/admin/v1/tenants/rm", ADMIN, .operate = admin_remove_tenant},
+	{"GET", "/admin/v1/models", ADMIN, .operate = admin_list_models},
+	{"POST", "/admin/v1/models/add", ADMIN, .operate = admin_add_model},
+	{"POST", "/admin/v1/models/load", ADMIN, .operate = admin_load_model},
+	{"POST", "/admin/v1/models/unload", ADMIN, .operate = admin_unload_model},
+	{"POST", "/admin/v1/models/rm", ADMIN, .operate = admin_remove_model},
+};
+
+static const struct route *find_route(struct http_request *request)
+{
+	const char *path = http_path(request);
+
+	for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+		size_t length = strlen(route->path);
+
+		if (strncmp(path, route->path, length) != 0 ||
+		    (path[length] && route->path[length - 1] != '/'))
+			continue;
+		if (strcmp(http_method(request), route->method) == 0)
+			return route;
+		http_set_header(request, "Allow", route->method);
+		http_reply_error(request, 405, "method_not_allowed", NULL, "%s takes %s",
+		                 route->path, route->method);
+		return NULL;
+	}
+	http_reply_error(request, 404, "unknown_url", NULL,
+	                 "there is nothing at %.200s; the API is under /v1", path);
+	return NULL;
+}
+
+/* Replies, and returns NULL, when the request may not go on. */
+static const struct route *authorize(struct frontend *frontend, struct http_request *request,
+                                     const Kvy__Tenant **tenant)
+{
+	const struct route *route = find_route(request);
+	const char *header = http_header(request, "Authorization");
+	char key[256] = "";
+
+	if (!route || route->access == ANYONE)
+		return route;
+	if (header && strncasecmp(header, "Bearer ", strlen("Bearer ")) == 0)
+		sscanf(header + strlen("Bearer "), "%255s", key);
+	struct digest digest = digest_of(key, strlen(key));
+	if (route->access == TENANT && (*tenant = tenants_authenticate(frontend, key)))
+		return route;
+	if (route->access == ADMIN &&
+	    digest_matches(&frontend->admin_key, digest.bytes, DIGEST_SIZE))
+		return route;
+	http_set_header(request, "WWW-Authenticate", "Bearer");
+	http_reply_error(
+		request, 401, "invalid_api_key", NULL, "%s; send %s as 'Authorization: Bearer KEY'",
+		*key ? "the key is not valid here" : "there is no key",
+		route->access == ADMIN ? "the admin key (KVYARD_ADMIN_KEY)" : "a tenant's API key");
+	return NULL;
+}
+
+static void admit(void *frontend, struct http_request *request)
+{
+	const Kvy__Tenant *tenant;
+
+	authorize(frontend, request, &tenant);
+}
+
+/* Checks again, because the key may have been revoked while the body arrived. */
+static void handle(void *frontend, struct http_request *request)
+{
+	const Kvy__Tenant *tenant = NULL;
+	const struct route *route = authorize(frontend, request, &tenant);
+
+	if (route && route->operate)
+		operation_start(frontend, request, route->operate);
+	else if (route)
+		route->handle(frontend, request, tenant);
+}
+
+struct http_server *api_start(struct frontend *frontend, int listener, struct error *error)
+{
+	const struct http_handlers handlers = {admit, handle, frontend};
+
+	return http_server_create(frontend->loop, listener, &handlers, error);
+}

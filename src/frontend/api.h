@@ -1,0 +1,13 @@
+/* The frontend's HTTP routes, and who may use each. */
+#pragma once
+
+#include "frontend/frontend.h"
+#include "http/reply.h"
+
+#define HEADER_NODE "X-Kvyard-Node"
+
+struct http_server *api_start(struct frontend *frontend, int listener, struct error *error);
+
+/* /v1/completions and /v1/chat/completions. */
+void infer_handle(struct frontend *frontend, struct http_request *request,
+                  const Kvy__Tenant *tenant);

@@ -1,0 +1,103 @@
+#include "frontend/block_feed.h"
+#include "base/message.h"
+#include "frontend/directory.h"
+
+static void apply(struct node *node, const Kvy__BlockEvents *events)
+{
+	if (events->n_layouts != events->n_hints || events->n_tiers != events->n_hints)
+		return;
+	for (size_t i = 0; i < events->n_hints; i++) {
+		const struct directory_entry entry = {events->hints[i], events->layouts[i],
+		                                      node->number, (uint8_t)events->tiers[i]};
+
+		directory_note(node->frontend->directory, &entry);
+	}
+}
+
+void block_feed_hear(struct frontend *frontend, const char *sender, const void *data, size_t size)
+{
+	Kvy__BlockEvents *events = message_unpack(&kvy__block_events__descriptor, data, size);
+	struct node *node = fleet_node(frontend, sender);
+
+	if (events && node && node->online && events->boot == node->heartbeat->boot) {
+		node->in_step &= events->number == node->last_events + 1;
+		node->last_events = events->number;
+		apply(node, events);
+	}
+	message_free(events);
+}
+
+static void on_page(void *node, void *data, size_t size)
+{
+	Kvy__BlockEvents *events = message_unpack(&kvy__block_events__descriptor, data, size);
+
+	if (events)
+		apply(node, events);
+	message_free(events);
+	free(data);
+}
+
+static void on_dumped(void *context, enum stream_result result, UNUSED const char *error)
+{
+	struct node *node = context;
+
+	node->dump = NULL;
+	node->in_step &= result == STREAM_DONE;
+}
+
+void block_feed_forget(struct node *node)
+{
+	stream_end(node->dump, "no longer needed");
+	node->dump = NULL;
+	node->in_step = false;
+	directory_forget_node(node->frontend->directory, node->number);
+}
+
+void block_feed_check(struct node *node)
+{
+	static const struct stream_handlers handlers = {.message = on_page, .ended = on_dumped};
+
+	node->in_step &= node->heartbeat->last_events == node->last_events;
+	if (node->in_step || node->dump)
+		return;
+	block_feed_forget(node);
+	node->in_step = true;
+	node->last_events = node->heartbeat->last_events;
+	node->dump = stream_open(node->frontend->bus, node->name, KVY__METHOD__METHOD_DUMP,
+	                         &handlers, node);
+	stream_send(node->dump, "", 0);
+}
+
+static void answer(const struct node *asker, struct stream *stream, const Kvy__Locate *chain)
+{
+	struct directory_holder found[DIRECTORY_MAX_HOLDERS];
+	Kvy__Holder holders[DIRECTORY_MAX_HOLDERS];
+	Kvy__Holder *list[DIRECTORY_MAX_HOLDERS];
+	Kvy__Holders reply = KVY__HOLDERS__INIT;
+
+	reply.holders = list;
+	reply.n_holders = directory_locate(asker->frontend->directory, chain->hints, chain->n_hints,
+	                                   chain->layout, asker->number, found);
+	for (size_t i = 0; i < reply.n_holders; i++) {
+		list[i] = &holders[i];
+		kvy__holder__init(list[i]);
+		/* One that holds only another layout is asked for one block, and says so. */
+		holders[i].count = found[i].count ? (uint32_t)found[i].count : 1;
+		NODES_EACH (node, asker->frontend)
+			if (node->number == found[i].node)
+				holders[i].data_url = node->heartbeat->data_url;
+	}
+	stream_send_message(stream, &reply);
+}
+
+void block_feed_locate(struct frontend *frontend, struct stream *stream, const void *data,
+                       size_t size)
+{
+	Kvy__Locate *chain = message_unpack(&kvy__locate__descriptor, data, size);
+	const struct node *asker = fleet_node(frontend, stream_peer(stream));
+
+	if (chain && asker)
+		answer(asker, stream, chain);
+	stream_end(stream, NULL);
+	message_free(chain);
+}

@@ -1,0 +1,164 @@
+#include "frontend/fleet.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "frontend/block_feed.h"
+
+#include <strings.h>
+
+#define NODE_SILENCE (4 * SECOND)
+#define FRONTEND_SILENCE (8 * SECOND)
+#define ROLL_CALL (2 * SECOND)
+
+struct colleague {
+	char name[MEMBER_NAME_SIZE];
+	kvy_time heard;
+	UT_hash_handle hh;
+};
+
+struct node *fleet_node(const struct frontend *frontend, const char *name)
+{
+	struct node *node;
+
+	HASH_FIND_STR(frontend->nodes, name, node);
+	return node;
+}
+
+static struct node *add_node(struct frontend *frontend, const char *name)
+{
+	struct node *node = xcalloc(1, sizeof(*node));
+
+	node->frontend = frontend;
+	node->number = (uint16_t)HASH_COUNT(frontend->nodes);
+	snprintf(node->name, sizeof(node->name), "%s", name);
+	HASH_ADD_STR(frontend->nodes, name, node);
+	return node;
+}
+
+static void set_offline(struct node *node, const char *why)
+{
+	if (!node->online)
+		return;
+	log_info("node %s is offline: %s", node->name, why);
+	node->online = false;
+	node->has_tenants = false;
+	block_feed_forget(node);
+	frontend_changed(node->frontend);
+}
+
+/* Silence alone is not this: a node that was only slow may still finish its requests. */
+static void set_gone(struct node *node, const char *why)
+{
+	set_offline(node, why);
+	bus_drop_peer(node->frontend->bus, node->name, why);
+}
+
+static void remember(struct node *node)
+{
+	struct records *records = node->frontend->records;
+	const struct record *record = records_find(records, RECORD_NODE, node->name, NULL);
+	Kvy__Node value = KVY__NODE__INIT;
+
+	value.name = node->name;
+	if (!record || (!record->value && !record->writing))
+		records_write(records, RECORD_NODE, node->name, NULL, &value, NULL, NULL);
+}
+
+void fleet_hear_heartbeat(struct frontend *frontend, const char *name, const void *data,
+                          size_t size)
+{
+	Kvy__Heartbeat *heartbeat = message_unpack(&kvy__heartbeat__descriptor, data, size);
+	struct node *node = fleet_node(frontend, name);
+
+	if (!heartbeat || (!node && HASH_COUNT(frontend->nodes) == MAX_NODES)) {
+		message_free(heartbeat);
+		return;
+	}
+	if (!node)
+		node = add_node(frontend, name);
+	else if (node->heartbeat->boot != heartbeat->boot)
+		set_gone(node, "it has restarted");
+	message_free(node->heartbeat);
+	node->heartbeat = heartbeat;
+	node->heard = clock_now();
+	if (heartbeat->leaving) {
+		set_gone(node, "it is shutting down");
+		return;
+	}
+	if (!node->online)
+		log_info("node %s is online", name);
+	if (!node->online || frontend->waiters || frontend->drives)
+		frontend_changed(frontend);
+	node->online = true;
+	remember(node);
+	block_feed_check(node);
+}
+
+void fleet_hear_bounce(struct frontend *frontend, const char *name)
+{
+	struct node *node = fleet_node(frontend, name);
+
+	if (node)
+		set_gone(node, "it is not connected to NATS");
+}
+
+void fleet_hear_beacon(struct frontend *frontend, const char *name)
+{
+	struct colleague *colleague;
+
+	HASH_FIND_STR(frontend->colleagues, name, colleague);
+	if (!colleague) {
+		colleague = xcalloc(1, sizeof(*colleague));
+		snprintf(colleague->name, sizeof(colleague->name), "%s", name);
+		HASH_ADD_STR(frontend->colleagues, name, colleague);
+	}
+	colleague->heard = clock_now();
+}
+
+bool fleet_is_known(const struct frontend *frontend)
+{
+	return clock_now() - frontend->started > ROLL_CALL;
+}
+
+bool fleet_frontend_is_dead(const struct frontend *frontend, const char *name)
+{
+	struct colleague *colleague;
+
+	HASH_FIND_STR(frontend->colleagues, name, colleague);
+	return colleague ? clock_now() - colleague->heard > FRONTEND_SILENCE
+	                 : fleet_is_known(frontend);
+}
+
+void fleet_review(struct frontend *frontend)
+{
+	kvy_time now = clock_now();
+
+	NODES_EACH (node, frontend)
+		if (now - node->heard > NODE_SILENCE)
+			set_offline(node, "its heartbeats have stopped");
+}
+
+void fleet_finish(struct frontend *frontend)
+{
+	struct colleague *colleague, *next_colleague;
+	struct node *node, *next_node;
+
+	TABLE_DRAIN (frontend->nodes, node, next_node) {
+		message_free(node->heartbeat);
+		free(node);
+	}
+	TABLE_DRAIN (frontend->colleagues, colleague, next_colleague)
+		free(colleague);
+}
+
+const Kvy__Replica *node_replica(const struct node *node, const char *model)
+{
+	for (size_t i = 0; node && i < node->heartbeat->n_replicas; i++)
+		if (strcasecmp(node->heartbeat->replicas[i]->model, model) == 0)
+			return node->heartbeat->replicas[i];
+	return NULL;
+}
+
+bool replica_runs(const Kvy__Replica *replica, const Kvy__Model *model)
+{
+	return replica && model && bytes_equal(replica->spec_digest, model->spec_digest);
+}

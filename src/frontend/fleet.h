@@ -1,0 +1,47 @@
+/* The workers and other frontends, as their heartbeats and beacons show them. */
+#pragma once
+
+#include "frontend/frontend.h"
+
+#define MAX_NODES 16384
+
+/* It lasts as long as the frontend. */
+struct node {
+	struct frontend *frontend;
+	char name[MEMBER_NAME_SIZE];
+	uint16_t number;
+	bool online;
+	kvy_time heard;
+	Kvy__Heartbeat *heartbeat; /* the latest */
+
+	unsigned requests;   /* from this frontend, in flight */
+	uint64_t bytes_sent; /* of checkpoints */
+
+	bool has_tenants; /* tenants.c */
+	uint64_t tenants_revision, pushing_revision;
+	struct stream *push;
+
+	bool in_step; /* block_feed.c: no event since the last dump is missing */
+	uint64_t last_events;
+	struct stream *dump;
+
+	UT_hash_handle hh;
+};
+
+#define NODES_EACH(each, frontend)                                                                 \
+	for (struct node * (each) = (frontend)->nodes; (each); (each) = (each)->hh.next)
+
+void fleet_hear_heartbeat(struct frontend *frontend, const char *name, const void *data,
+                          size_t size);
+void fleet_hear_bounce(struct frontend *frontend, const char *name);
+void fleet_hear_beacon(struct frontend *frontend, const char *name);
+void fleet_review(struct frontend *frontend);
+void fleet_finish(struct frontend *frontend);
+
+struct node *fleet_node(const struct frontend *frontend, const char *name); /* or NULL */
+/* False while a member that is alive may not have been heard yet. */
+bool fleet_is_known(const struct frontend *frontend);
+bool fleet_frontend_is_dead(const struct frontend *frontend, const char *name);
+
+const Kvy__Replica *node_replica(const struct node *node, const char *model); /* or NULL */
+bool replica_runs(const Kvy__Replica *replica, const Kvy__Model *model);

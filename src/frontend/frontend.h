@@ -1,0 +1,47 @@
+/* A frontend's state. All of it belongs to the control loop, and all of it can be rebuilt. */
+#pragma once
+
+#include "base/digest.h"
+#include "base/message.h"
+#include "base/settings.h"
+#include "bus/records.h"
+#include "bus/stream.h"
+
+#include "control.pb-c.h"
+
+/* Something that waits for the cluster to change. poll may remove its own waiter, and no other. */
+struct waiter {
+	loop_task *poll;
+	void *context;
+	struct waiter *prev, *next;
+};
+
+struct frontend {
+	const struct settings *settings;
+	char name[MEMBER_NAME_SIZE]; /* new at every start */
+	kvy_time started;
+	struct digest admin_key;
+	struct loop *loop;
+	struct bus *bus;
+	struct records *records;
+	struct pool *parsers;
+
+	struct node *nodes;           /* fleet.c */
+	struct colleague *colleagues; /* fleet.c */
+	struct directory *directory;  /* block_feed.c */
+	struct tenant_key *keys;      /* tenants.c */
+	bool keys_stale;
+	struct drive *drives;           /* jobs.c */
+	struct sources *sources;        /* sources.c */
+	size_t requests, request_bytes; /* infer.c */
+
+	struct waiter *waiters;
+	struct timer *review;
+	bool review_due;
+};
+
+/* Has jobs and waiters look at the cluster on the next turn of the loop. */
+void frontend_changed(struct frontend *frontend);
+/* Polled after each change, and several times a second. Both may be called twice. */
+void frontend_wait(struct frontend *frontend, struct waiter *waiter);
+void frontend_unwait(struct frontend *frontend, struct waiter *waiter);

@@ -1,0 +1,59 @@
+/*
+ * One call of the admin API. Its reply is a JSON line: {"result"} or {"error"}. A call that has
+ * to wait answers 200 first, and sends {"progress"} lines before that one.
+ */
+#pragma once
+
+#include "frontend/frontend.h"
+#include "http/reply.h"
+
+#define MAX_NAME_BYTES 200
+
+struct operation;
+/* A step must end by calling one of the functions below that finish or continue the operation. */
+typedef void operation_step(struct operation *operation);
+
+struct operation {
+	struct frontend *frontend;
+	json_t *input;
+	char *name;     /* see operation_read_name() */
+	json_t *result; /* an empty object at first */
+	kvy_time started;
+	void *state;             /* for the steps; freed with the operation */
+	operation_step *release; /* optional: frees what state holds */
+	operation_step *cancel;  /* optional: the client left during operation_hold() */
+
+	struct http_request *request;
+	operation_step *next;
+	struct waiter waiter;
+	bool held;
+	json_t *progress;
+	kvy_time progress_sent;
+};
+
+void operation_start(struct frontend *frontend, struct http_request *request,
+                     operation_step *first);
+
+/* Each finishes it. */
+void operation_succeed(struct operation *operation);
+void operation_fail(struct operation *operation, unsigned status, const char *format, ...)
+	PRINTF(3, 4);
+
+/* Runs next now and after each change, until it finishes or continues otherwise. */
+void operation_poll(struct operation *operation, operation_step *next);
+/* Writes the record called operation->name, then runs next; or fails. */
+void operation_write(struct operation *operation, enum record_kind kind, const void *value,
+                     operation_step *next);
+/* Keeps it alive, client or not, until operation_resume(), which is false when it has ended. */
+void operation_hold(struct operation *operation);
+bool operation_resume(struct operation *operation);
+/* Takes over progress, and sends it unless it was sent just now. */
+void operation_report(struct operation *operation, json_t *progress);
+
+/* These fail the operation, and return false or NULL, for a bad input. */
+bool operation_read_name(struct operation *operation, const char *what);
+void *operation_find(struct operation *operation, enum record_kind kind, const char *what);
+/* Leaves *value alone when the field is absent. */
+bool operation_read_count(struct operation *operation, const char *field, uint64_t max,
+                          uint64_t *value);
+bool operation_read_text(struct operation *operation, const char *field, const char **value);

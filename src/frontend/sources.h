@@ -1,0 +1,32 @@
+/* The checkpoints that this frontend can see: hashes them, and sends them to workers. */
+#pragma once
+
+#include "checkpoint/source.h"
+#include "frontend/frontend.h"
+
+#define MAX_ADAPTERS 16
+
+struct sources *sources_create(struct frontend *frontend);
+void sources_destroy(struct sources *sources);
+/* Closes those that have been idle. */
+void sources_review(struct sources *sources);
+
+/* Answers METHOD_CHUNK or METHOD_MANIFEST. */
+void sources_serve(struct sources *sources, struct stream *stream, bool chunk, const void *data,
+                   size_t size);
+/* How much of the model has been hashed for a fetch that is waiting; 0 when none is. */
+uint64_t sources_hashed(const struct sources *sources, const Kvy__ModelSpec *spec);
+
+/* One run of source_open() off the loop. It must stay in place until `done`. */
+struct hashing {
+	Kvy__ModelSpec *spec; /* the caller's */
+	loop_task *done;
+	void *context;
+	struct hash_progress progress;
+	struct source *source; /* the result, for the caller to close; or NULL, with an error */
+	struct error error;
+	struct sources *sources;
+};
+
+/* False, with hashing->error set, when too many are waiting. */
+bool sources_hash(struct sources *sources, struct hashing *hashing);
