@@ -11,9 +11,9 @@ from typing import Any
 import gguf
 import numpy as np
 from numpy.typing import NDArray
+from tiny_model import save
 
 from cluster import ROOT
-from tiny_model import save
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGET = ROOT / ".deps" / "models" / "smollm2-135m-instruct-f16.gguf"

@@ -89,8 +89,10 @@ static int run(const struct command *command, int argc, char **argv)
 {
 	struct invocation call = {.options = xcalloc(1, command->options_size + 1)};
 	struct error error = {""};
-	int status = invoke(command, &call, argc, argv, &error);
 
+	if (command->initial_options)
+		memcpy(call.options, command->initial_options, command->options_size);
+	int status = invoke(command, &call, argc, argv, &error);
 	free(call.options);
 	if (fflush(stdout) != 0 && status == EXIT_SUCCESS) {
 		error_format(&error, "cannot write the output: %m");

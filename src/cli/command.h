@@ -24,6 +24,7 @@ struct command {
 	unsigned roles; /* which settings it takes */
 	const struct flag *flags;
 	size_t options_size;
+	const void *initial_options; /* NULL for zeroes */
 	bool (*run)(struct invocation *call, struct error *error);
 };
 

@@ -1,7 +1,26 @@
 #include "cli/command.h"
 
 /* In the order of the help. */
-#define COMMANDS(X) X(budget) X(bench_trace)
+// clang-format off
+#define COMMANDS(X) \
+	X(up) \
+	X(model_add) \
+	X(model_load) \
+	X(model_unload) \
+	X(model_ls) \
+	X(model_rm) \
+	X(tenant_add) \
+	X(tenant_ls) \
+	X(tenant_set) \
+	X(tenant_rotate) \
+	X(tenant_purge) \
+	X(tenant_rm) \
+	X(node_ls) \
+	X(budget) \
+	X(frontend) \
+	X(worker) \
+	X(bench_trace)
+// clang-format on
 
 #define DECLARE(name) extern const struct command command_##name;
 #define LIST(name) &command_##name,

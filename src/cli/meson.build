@@ -1,10 +1,16 @@
 cli_needs = [cluster_dep, frontend_dep, worker_dep, checkpoint_dep, client_dep, store_dep,
              http_client_dep, jansson]
 cli_sources = files(
+  'admin.c',
   'bench_trace.c',
   'budget.c',
   'command.c',
   'commands.c',
+  'model.c',
+  'node.c',
+  'progress.c',
+  'roles.c',
+  'tenant.c',
 )
 cli_dep = declare_dependency(dependencies: cli_needs,
   link_with: static_library('cli', cli_sources, dependencies: cli_needs))

@@ -1,1 +1,4 @@
-cluster_dep = base_dep
+cluster_needs = [bus_dep, http_client_dep, jansson]
+cluster_dep = declare_dependency(dependencies: cluster_needs,
+  link_with: static_library('cluster', 'admin_client.c', 'document.c', 'join.c', 'plan.c', 'up.c',
+                            dependencies: cluster_needs))

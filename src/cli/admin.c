@@ -1,0 +1,129 @@
+#include "cli/admin.h"
+#include "cli/progress.h"
+#include "cluster/admin_client.h"
+
+#define MAX_COLUMNS 12
+
+static bool check_settings(const struct settings *settings, struct error *error)
+{
+	const char *missing = !settings->url         ? "KVYARD_URL"
+	                      : !settings->admin_key ? "KVYARD_ADMIN_KEY"
+	                                             : NULL;
+
+	return !missing ||
+	       fail(error,
+	            "%s is not set; start a cluster with `kvyard up --dir D`, then source D/env",
+	            missing);
+}
+
+bool admin_run(const struct invocation *call, const char *path, json_t *input,
+               void (*print)(json_t *result), struct error *error)
+{
+	if (!check_settings(&call->settings, error)) {
+		json_decref(input);
+		return false;
+	}
+	struct progress progress = {0};
+	struct admin_client client = {
+		.loop = loop_create(),
+		.url = call->settings.url,
+		.key = call->settings.admin_key,
+		.progress = progress_show,
+		.context = &progress,
+	};
+	char *route = xformat("/admin/v1/%s", path);
+	json_t *result = admin_call(&client, route, input, error);
+	bool answered = result != NULL;
+
+	progress_finish(&progress);
+	if (answered && call->json)
+		cli_print_json(json_incref(result));
+	else if (answered)
+		print(result);
+	json_decref(result);
+	free(route);
+	loop_destroy(client.loop);
+	return answered;
+}
+
+bool put_text(json_t *object, const char *key, const char *text, struct error *error)
+{
+	return !text || json_object_set_new(object, key, json_string(text)) == 0 ||
+	       fail(error, "the %s is not valid UTF-8", key);
+}
+
+json_t *named_input(const struct invocation *call, struct error *error)
+{
+	json_t *input = json_object();
+
+	if (put_text(input, "name", call->operands[0], error))
+		return input;
+	json_decref(input);
+	return NULL;
+}
+
+bool admin_run_named(const struct invocation *call, const char *path, void (*print)(json_t *result),
+                     struct error *error)
+{
+	json_t *input = named_input(call, error);
+
+	return input && admin_run(call, path, input, print, error);
+}
+
+const char *text_of(const json_t *object, const char *key)
+{
+	const char *text = json_string_value(json_object_get(object, key));
+
+	return text ? text : "";
+}
+
+uint64_t count_of(const json_t *object, const char *key)
+{
+	return (uint64_t)json_integer_value(json_object_get(object, key));
+}
+
+static int characters_in(const char *text)
+{
+	int count = 0;
+
+	for (; *text; text++)
+		count += (*text & 0xc0) != 0x80;
+	return count;
+}
+
+void print_table(json_t *rows)
+{
+	int widths[MAX_COLUMNS] = {0};
+	json_t *row, *cell;
+	size_t y, x;
+
+	json_array_foreach (rows, y, row)
+		json_array_foreach (row, x, cell)
+			if (characters_in(json_string_value(cell)) > widths[x])
+				widths[x] = characters_in(json_string_value(cell));
+	json_array_foreach (rows, y, row) {
+		json_array_foreach (row, x, cell) {
+			const char *text = json_string_value(cell);
+
+			printf("%s%*s", text,
+			       x + 1 < json_array_size(row) ? widths[x] - characters_in(text) + 2
+			                                    : 0,
+			       "");
+		}
+		putchar('\n');
+	}
+	json_decref(rows);
+}
+
+void print_unconfirmed(const json_t *result)
+{
+	json_t *nodes = json_object_get(result, "unconfirmed");
+	json_t *node;
+	size_t i;
+
+	json_array_foreach (nodes, i, node)
+		printf("%s%s", i == 0 ? "Yet to confirm, and will when next reached: " : ", ",
+		       json_string_value(node));
+	if (json_array_size(nodes) > 0)
+		putchar('\n');
+}

@@ -1,0 +1,29 @@
+/* What the commands that call the admin API share. */
+#pragma once
+
+#include "cli/command.h"
+
+/*
+ * Posts input, which it frees, to /admin/v1/PATH, or gets for NULL. Progress goes to stderr; the
+ * result to stdout, as JSON or through print.
+ */
+bool admin_run(const struct invocation *call, const char *path, json_t *input,
+               void (*print)(json_t *result), struct error *error);
+/* The same with {"name": the first operand}. */
+bool admin_run_named(const struct invocation *call, const char *path, void (*print)(json_t *result),
+                     struct error *error);
+
+#define ADMIN_WITH_NAME                                                                            \
+	.operands = "NAME", .min_operands = 1, .max_operands = 1, .roles = ROLE_ADMIN
+
+/* Sets a member unless text is NULL. False for text that is not UTF-8. */
+bool put_text(json_t *object, const char *key, const char *text, struct error *error);
+/* {"name": the first operand}, or NULL. */
+json_t *named_input(const struct invocation *call, struct error *error);
+
+const char *text_of(const json_t *object, const char *key); /* "" when absent */
+uint64_t count_of(const json_t *object, const char *key);
+/* Frees rows, an array of arrays of strings whose first is the heading. */
+void print_table(json_t *rows);
+/* Says which workers were not reached, if any. */
+void print_unconfirmed(const json_t *result);

@@ -1,0 +1,110 @@
+/* The commands that run a cluster or one of its members. */
+#include "base/file.h"
+#include "base/log.h"
+#include "cli/command.h"
+#include "cluster/join.h"
+#include "cluster/up.h"
+#include "frontend/run.h"
+#include "worker/worker.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+
+struct up_options {
+	uint64_t workers;
+};
+
+static const struct flag up_flags[] = {
+	{"workers", FLAG_COUNT, offsetof(struct up_options, workers), "How many workers to run",
+         "2", .max = UP_MAX_WORKERS, .variable = "KVYARD_WORKERS"},
+	{0},
+};
+
+static bool run_up(struct invocation *call, struct error *error)
+{
+	const struct up_options *options = call->options;
+
+	if (!call->settings.dir || !*call->settings.dir)
+		return fail(error, "give --dir, the directory for the cluster's state");
+	log_set_name("up");
+	return up_run(&call->settings, options->workers, error);
+}
+
+static bool run_in(struct settings *settings, enum member_kind kind, const struct join *join,
+                   struct error *error)
+{
+	struct rlimit files;
+
+	/* The usual soft limit of 1024 is below the number of connections that are allowed. */
+	getrlimit(RLIMIT_NOFILE, &files);
+	files.rlim_cur = files.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &files);
+	signal(SIGPIPE, SIG_IGN);
+	log_set_name(join->login.user);
+	settings->admin_key = join->admin_key;
+	return kind == MEMBER_FRONTEND
+	               ? frontend_run(settings, &join->login, error)
+	               : worker_run(settings, &join->login, join->login.user, error);
+}
+
+static bool run_member(struct settings *settings, enum member_kind kind, struct error *error)
+{
+	struct join join;
+
+	if (!settings->join)
+		return fail(error,
+		            "give --join, a file such as `kvyard up` writes for each member");
+	/* DIR/w1.join keeps its state in DIR/w1. */
+	const char *dot = strrchr(settings->join, '.');
+	char *beside = dot && strcmp(dot, ".join") == 0
+	                       ? xformat("%.*s", (int)(dot - settings->join), settings->join)
+	                       : xformat("%s.state", settings->join);
+	const char *wanted = settings->dir && *settings->dir ? settings->dir : beside;
+	char *directory = NULL;
+	bool ran = join_read(settings->join, kind, &join, error) && directory_create(wanted, error);
+
+	if (ran && !(settings->dir = directory = realpath(wanted, NULL)))
+		ran = fail(error, "cannot resolve %s: %m", wanted);
+	ran = ran && run_in(settings, kind, &join, error);
+	join_finish(&join);
+	free(directory);
+	free(beside);
+	return ran;
+}
+
+static bool run_frontend(struct invocation *call, struct error *error)
+{
+	return run_member(&call->settings, MEMBER_FRONTEND, error);
+}
+
+static bool run_worker(struct invocation *call, struct error *error)
+{
+	return run_member(&call->settings, MEMBER_WORKER, error);
+}
+
+const struct command command_up = {
+	.name = "up",
+	.summary = "Run NATS, a frontend and workers on this host",
+	.example = "kvyard up --dir ./cluster",
+	.roles = ROLE_STATEFUL | ROLE_FRONTEND | ROLE_BUDGET | ROLE_WORKER,
+	.flags = up_flags,
+	.options_size = sizeof(struct up_options),
+	.run = run_up,
+};
+
+const struct command command_frontend = {
+	.name = "frontend",
+	.summary = "Run a frontend",
+	.example = "kvyard frontend --join cluster/frontend.join --listen 127.0.0.1:8080",
+	.roles = ROLE_STATEFUL | ROLE_MEMBER | ROLE_FRONTEND | ROLE_BUDGET,
+	.run = run_frontend,
+};
+
+const struct command command_worker = {
+	.name = "worker",
+	.summary = "Run a worker",
+	.example = "kvyard worker --join cluster/w1.join",
+	.roles = ROLE_STATEFUL | ROLE_MEMBER | ROLE_WORKER | ROLE_PEER,
+	.run = run_worker,
+};

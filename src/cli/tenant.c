@@ -1,0 +1,177 @@
+#include "base/units.h"
+#include "cli/admin.h"
+
+#include <inttypes.h>
+
+struct quotas {
+	uint64_t bytes, pins, writers;
+};
+
+static const struct flag quota_flags[] = {
+	{"max-bytes", FLAG_SIZE, offsetof(struct quotas, bytes),
+         .help = "Bytes of blocks on each worker; 0 for no quota", .max = INT64_MAX},
+	{"max-pins", FLAG_COUNT, offsetof(struct quotas, pins),
+         .help = "Blocks pinned at once on each worker; 0 for the default", .max = UINT32_MAX},
+	{"max-writers", FLAG_COUNT, offsetof(struct quotas, writers),
+         .help = "Puts under way on each worker; 0 for the default", .max = UINT32_MAX},
+	{0},
+};
+
+/* No flag can have this value, so it shows which were not given. */
+static const struct quotas unset = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
+
+static void put_quota(json_t *input, const char *key, uint64_t value)
+{
+	if (value != UINT64_MAX)
+		json_object_set_new(input, key, json_integer((json_int_t)value));
+}
+
+static json_t *input_with_quotas(const struct invocation *call, struct error *error)
+{
+	const struct quotas *quotas = call->options;
+	json_t *input = named_input(call, error);
+
+	put_quota(input, "max_bytes", quotas->bytes);
+	put_quota(input, "max_pins", quotas->pins);
+	put_quota(input, "max_writers", quotas->writers);
+	return input;
+}
+
+static json_t *limit_cell(const json_t *tenant, const char *key)
+{
+	uint64_t value = count_of(tenant, key);
+
+	return value ? json_sprintf("%" PRIu64, value) : json_string("default");
+}
+
+static void print_tenants(json_t *tenants)
+{
+	json_t *rows = json_pack("[[ssss]]", "NAME", "MAX BYTES", "MAX PINS", "MAX WRITERS");
+	json_t *tenant;
+	size_t i;
+
+	json_array_foreach (tenants, i, tenant) {
+		uint64_t bytes = count_of(tenant, "max_bytes");
+
+		json_array_append_new(rows, json_pack("[ssoo]", text_of(tenant, "name"),
+		                                      bytes ? format_size(bytes).text : "none",
+		                                      limit_cell(tenant, "max_pins"),
+		                                      limit_cell(tenant, "max_writers")));
+	}
+	print_table(rows);
+}
+
+static void print_key(json_t *result)
+{
+	printf("The API key of tenant %s, which is not shown again:\n%s\n", text_of(result, "name"),
+	       text_of(result, "api_key"));
+	print_unconfirmed(result);
+}
+
+static void print_changed(json_t *result)
+{
+	printf("Changed tenant %s.\n", text_of(result, "name"));
+	print_unconfirmed(result);
+}
+
+static void print_purged(json_t *result)
+{
+	printf("Removed the blocks of tenant %s.\n", text_of(result, "name"));
+	print_unconfirmed(result);
+}
+
+static void print_removed(json_t *result)
+{
+	printf("Removed tenant %s and its blocks.\n", text_of(result, "name"));
+	print_unconfirmed(result);
+}
+
+static bool list(struct invocation *call, struct error *error)
+{
+	return admin_run(call, "tenants", NULL, print_tenants, error);
+}
+
+static bool add(struct invocation *call, struct error *error)
+{
+	json_t *input = input_with_quotas(call, error);
+
+	return input && admin_run(call, "tenants/add", input, print_key, error);
+}
+
+static bool set(struct invocation *call, struct error *error)
+{
+	json_t *input = input_with_quotas(call, error);
+
+	if (json_object_size(input) == 1) {
+		json_decref(input);
+		return fail(error, "give --max-bytes, --max-pins or --max-writers");
+	}
+	return input && admin_run(call, "tenants/set", input, print_changed, error);
+}
+
+static bool rotate(struct invocation *call, struct error *error)
+{
+	return admin_run_named(call, "tenants/rotate", print_key, error);
+}
+
+static bool purge(struct invocation *call, struct error *error)
+{
+	return admin_run_named(call, "tenants/purge", print_purged, error);
+}
+
+static bool remove_tenant(struct invocation *call, struct error *error)
+{
+	return admin_run_named(call, "tenants/rm", print_removed, error);
+}
+
+#define WITH_QUOTAS .flags = quota_flags, .options_size = sizeof(unset), .initial_options = &unset
+
+const struct command command_tenant_add = {
+	.name = "tenant add",
+	ADMIN_WITH_NAME,
+	WITH_QUOTAS,
+	.summary = "Add a tenant and show its API key",
+	.example = "kvyard tenant add acme --max-bytes 4GiB",
+	.run = add,
+};
+
+const struct command command_tenant_ls = {
+	.name = "tenant ls",
+	.summary = "List the tenants",
+	.example = "kvyard tenant ls",
+	.roles = ROLE_ADMIN,
+	.run = list,
+};
+
+const struct command command_tenant_set = {
+	.name = "tenant set",
+	ADMIN_WITH_NAME,
+	WITH_QUOTAS,
+	.summary = "Change a tenant's quotas",
+	.example = "kvyard tenant set acme --max-bytes 8GiB",
+	.run = set,
+};
+
+const struct command command_tenant_rotate = {
+	.name = "tenant rotate",
+	ADMIN_WITH_NAME,
+	.summary = "Replace a tenant's API key",
+	.example = "kvyard tenant rotate acme",
+	.run = rotate,
+};
+
+const struct command command_tenant_purge = {
+	.name = "tenant purge",
+	ADMIN_WITH_NAME,
+	.summary = "Remove a tenant's blocks from every worker",
+	.example = "kvyard tenant purge acme",
+	.run = purge,
+};
+
+const struct command command_tenant_rm = {
+	.name = "tenant rm",
+	ADMIN_WITH_NAME,
+	.summary = "Remove a tenant, its key and its blocks",
+	.example = "kvyard tenant rm acme",
+	.run = remove_tenant,
+};

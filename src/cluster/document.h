@@ -1,0 +1,10 @@
+/* JSON files that hold secrets. Each is an object whose first member is its kind and version. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+json_t *document_new(const char *kind);
+json_t *document_read(const char *path, const char *kind, struct error *error);
+bool document_write(const char *path, const json_t *document, struct error *error);
