@@ -16,6 +16,9 @@
 	X(tenant_purge) \
 	X(tenant_rm) \
 	X(node_ls) \
+	X(block_put) \
+	X(block_lookup) \
+	X(block_get) \
 	X(budget) \
 	X(frontend) \
 	X(worker) \

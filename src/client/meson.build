@@ -1,3 +1,23 @@
-client_sources = files('client.c', 'exchange.c', 'read.c', 'recompute.c', 'write.c')
-client_dep = declare_dependency(dependencies: link_dep,
-  link_with: static_library('client', client_sources, dependencies: link_dep))
+client_lib = static_library('client',
+  'client.c', 'exchange.c', 'read.c', 'recompute.c', 'write.c', dependencies: link_dep)
+client_dep = declare_dependency(link_with: client_lib, dependencies: link_dep)
+
+# libkvyard is one object in which all but the public symbols are local, so that not even the
+# static library can clash with a program's own names. It takes from base only what it calls.
+joined = custom_target('kvyard-joined.o', output: 'kvyard-joined.o',
+  input: [client_lib, link_lib, block_lib, base_lib],
+  command: [cc.cmd_array(), '-r', '-nostdlib', '-o', '@OUTPUT@', '-Wl,-u,kvy_status_name',
+            '-Wl,--whole-archive', '@INPUT0@', '@INPUT1@', '@INPUT2@',
+            '-Wl,--no-whole-archive', '@INPUT3@'])
+sealed = custom_target('kvyard.o', input: joined, output: 'kvyard.o',
+  command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'])
+
+public_needs = [crypto, isal, threads]
+libkvyard = shared_library('kvyard', sealed, dependencies: public_needs, link_language: 'c',
+                           version: meson.project_version(), install: true)
+static_library('kvyard', sealed, link_language: 'c', install: true)
+install_headers('../../include/kvyard/kvyard.h', subdir: 'kvyard')
+import('pkgconfig').generate(libkvyard, description: 'Client of the kvyard KV cache',
+                             libraries_private: public_needs)
+libkvyard_dep = declare_dependency(link_with: libkvyard,
+                                   include_directories: include_directories('../../include'))

@@ -1,3 +1,3 @@
-link_sources = files('address.c', 'channel.c', 'frame.c', 'link.c', 'transport.c')
-link_dep = declare_dependency(dependencies: block_dep,
-  link_with: static_library('link', link_sources, dependencies: block_dep))
+link_lib = static_library('link', 'address.c', 'channel.c', 'frame.c', 'link.c', 'transport.c',
+                          dependencies: block_dep)
+link_dep = declare_dependency(link_with: link_lib, dependencies: block_dep)

@@ -7,6 +7,7 @@ suites = {}
 subdir('base')
 subdir('block')
 subdir('link')
+subdir('client')
 subdir('store')
 subdir('checkpoint')
 subdir('frontend')
