@@ -16,6 +16,9 @@ const struct flag settings_table[] = {
 	{"listen", FLAG_TEXT, FIELD(listen),
          "HOST:PORT of the HTTP API; a free loopback port if unset", .variable = "KVYARD_LISTEN",
          .roles = ROLE_FRONTEND},
+	{"staging-listen", FLAG_TEXT, FIELD(staging_listen),
+         "HOST:PORT where workers pull checkpoints over the direct link", "127.0.0.1:0",
+         .variable = "KVYARD_STAGING_LISTEN", .roles = ROLE_FRONTEND},
 	{"model-roots", FLAG_TEXT, FIELD(model_roots),
          "Directories, separated by colons, that models must lie under; anywhere if unset",
          .variable = "KVYARD_MODEL_ROOTS", .roles = ROLE_FRONTEND},
@@ -40,5 +43,12 @@ const struct flag settings_table[] = {
          "Disk for staged checkpoints on each worker; 0 removes unused ones only when the disk is "
          "full",
          "0", .variable = "KVYARD_CHECKPOINT_BUDGET", .roles = ROLE_WORKER},
+	{"staging-over", FLAG_TEXT, FIELD(staging_over),
+         "How checkpoints come and go: any (the direct link where it reaches) or nats", "any",
+         .variable = "KVYARD_STAGING_OVER", .roles = ROLE_WORKER},
+	{"shared-roots", FLAG_TEXT, FIELD(shared_roots),
+         "Directories, separated by colons, that a worker shares with the frontend; models under "
+         "them are used in place",
+         .variable = "KVYARD_SHARED_ROOTS", .roles = ROLE_WORKER},
 	{0},
 };

@@ -23,6 +23,7 @@ struct settings {
 	const char *join;
 
 	const char *listen;
+	const char *staging_listen;
 	const char *model_roots;
 	kvy_duration model_load_timeout; /* 0 derives the budget from the size */
 	kvy_duration load_wait;
@@ -32,6 +33,8 @@ struct settings {
 	uint64_t ram_budget;
 	uint64_t disk_budget;
 	uint64_t checkpoint_budget;
+	const char *staging_over;
+	const char *shared_roots;
 };
 
 extern const struct flag settings_table[];

@@ -233,6 +233,26 @@ kvy_status channel_send(struct link *link, const void *data, size_t size,
 	return status;
 }
 
+static enum flow send_file(struct link *link, int file, off_t *offset, off_t end)
+{
+	enum flow flow =
+		transport_send_file(&link->transport, file, offset, (size_t)(end - *offset));
+
+	return flow == FLOW_DONE && *offset < end ? FLOW_MORE : flow;
+}
+
+kvy_status channel_send_file(struct link *link, int file, off_t offset, size_t size,
+                             const struct patience *patience)
+{
+	kvy_status status = channel_send(link, NULL, 0, patience);
+	off_t end = offset + (off_t)size;
+
+	while (status == KVY_OK &&
+	       again(link, send_file(link, file, &offset, end), patience, &status))
+		continue;
+	return status;
+}
+
 kvy_status channel_receive(struct link *link, struct frame *frame, const struct patience *patience)
 {
 	kvy_status status = channel_send(link, NULL, 0, patience);
@@ -258,8 +278,8 @@ kvy_status channel_receive_head(struct link *link, size_t capacity, struct block
 	return head->hit.size <= capacity ? KVY_OK : channel_break(link);
 }
 
-static kvy_status receive_payload(struct link *link, struct payload *payload,
-                                  const struct patience *patience)
+kvy_status channel_receive_payload(struct link *link, struct payload *payload,
+                                   const struct patience *patience)
 {
 	kvy_status status;
 
@@ -273,7 +293,7 @@ kvy_status channel_receive_block(struct link *link, const struct block_name *nam
                                  const struct patience *patience)
 {
 	struct payload payload = {runs, 0, head->hit.size, checksum_begin(name)};
-	kvy_status status = receive_payload(link, &payload, patience);
+	kvy_status status = channel_receive_payload(link, &payload, patience);
 
 	if (status == KVY_OK && payload.checksum != head->checksum)
 		return KVY_CHECKSUM_MISMATCH;
@@ -288,7 +308,7 @@ void channel_report_mismatch(struct link *link, size_t unread, const struct want
 
 	while (unread-- &&
 	       channel_receive_head(link, KVY_MAX_BLOCK_BYTES, &head, patience) == KVY_OK)
-		receive_payload(link, &(struct payload){.left = head.hit.size}, patience);
+		channel_receive_payload(link, &(struct payload){.left = head.hit.size}, patience);
 	struct request *request =
 		link_compose(link, FRAME_SUSPECT, KVY_OK, sizeof(*request) + sizeof(*block));
 	if (request) {

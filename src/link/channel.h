@@ -32,8 +32,13 @@ kvy_status channel_break(struct link *link);
 /* Sends what is queued, then size bytes of data. */
 kvy_status channel_send(struct link *link, const void *data, size_t size,
                         const struct patience *patience);
+/* The same with bytes of a file. The process must ignore SIGPIPE. */
+kvy_status channel_send_file(struct link *link, int file, off_t offset, size_t size,
+                             const struct patience *patience);
 /* Sends what is queued, then takes the next frame. */
 kvy_status channel_receive(struct link *link, struct frame *frame, const struct patience *patience);
+kvy_status channel_receive_payload(struct link *link, struct payload *payload,
+                                   const struct patience *patience);
 
 /*
  * The next answer to a get: KVY_OK for a block of at most capacity bytes, or why there is none.

@@ -65,11 +65,15 @@ static bool size_valid(unsigned type, size_t size)
 		return size <= OWNER_TEXTS * (KVY_MAX_FIELD_BYTES + 1);
 	case FRAME_PEER:
 		return size == sizeof(struct peer_proof);
+	case FRAME_FETCH:
+		return size == sizeof(struct chunk_ticket);
 	case FRAME_DATA:
+	case FRAME_CHUNK:
 		return size == sizeof(struct data_head);
 	case FRAME_COMMIT:
 		return size == sizeof(struct commit);
 	case FRAME_RELEASE:
+	case FRAME_STAGING:
 		return size == 0;
 	case FRAME_RESULT:
 		return is_list(size, sizeof(struct hit), KVY_MAX_CHAIN);

@@ -36,6 +36,10 @@ enum frame_type {
 	FRAME_OWNER = 64,  /* texts: tenant and domain */
 	FRAME_RESULT = 65, /* struct hit, for each leading block that succeeded */
 	FRAME_BLOCK = 66,  /* struct block_head, with payload after the frame */
+	/* Between the holders of a checkpoint. */
+	FRAME_STAGING = 128, /* empty; the greeting of a connection that is for chunks alone */
+	FRAME_FETCH = 129,   /* struct chunk_ticket */
+	FRAME_CHUNK = 130,   /* struct data_head, with payload after the frame; size 0 for none */
 };
 
 struct WIRE frame_header {
@@ -86,6 +90,13 @@ struct WIRE data_head {
 
 struct WIRE commit {
 	uint32_t checksum;
+};
+
+struct WIRE chunk_ticket {
+	struct digest revision;
+	uint64_t chunk;
+	uint32_t bearer;     /* the issuer's number for the worker that it is for */
+	struct digest proof; /* HMAC-SHA-256 of the rest, under the key of whoever is asked */
 };
 
 #define SCOPE_TEXTS (1 + IDENTITY_FIELDS)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -36,6 +37,11 @@ enum flow transport_receive(struct transport *transport, struct iovec *runs, siz
 
 	*moved = result > 0 ? (size_t)result : 0;
 	return flow_of(result, FLOW_WANT_READ);
+}
+
+enum flow transport_send_file(struct transport *transport, int file, off_t *offset, size_t size)
+{
+	return flow_of(sendfile(transport->fd, file, offset, size), FLOW_WANT_WRITE);
 }
 
 bool transport_quiet(const struct transport *transport)

@@ -22,6 +22,8 @@ enum flow transport_send(struct transport *transport, struct iovec *runs, size_t
                          size_t *moved);
 enum flow transport_receive(struct transport *transport, struct iovec *runs, size_t count,
                             size_t *moved);
+/* Moves *offset on. This one does raise SIGPIPE, and waits for the disk. */
+enum flow transport_send_file(struct transport *transport, int file, off_t *offset, size_t size);
 /* Whether the other side has neither closed nor sent anything. */
 bool transport_quiet(const struct transport *transport);
 void transport_close(struct transport *transport);

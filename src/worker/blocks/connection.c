@@ -90,6 +90,33 @@ void connection_close(struct connection *connection)
 	free(connection);
 }
 
+struct diversion {
+	struct data_plane *plane;
+	struct link link;
+};
+
+static void divert(void *context)
+{
+	struct diversion *diversion = context;
+
+	if (diversion->plane->divert)
+		diversion->plane->divert(diversion->plane->divert_context, &diversion->link);
+	else
+		link_finish(&diversion->link);
+	free(diversion);
+}
+
+enum flow connection_divert(struct connection *connection)
+{
+	struct diversion *diversion = xmalloc(sizeof(*diversion));
+
+	await_socket(connection, 0);
+	*diversion = (struct diversion){connection->loop->plane, connection->link};
+	link_init(&connection->link, -1);
+	mailbox_post(diversion->plane->control, divert, diversion);
+	return FLOW_BROKEN;
+}
+
 enum flow connection_go(struct connection *connection, step *next)
 {
 	connection->step = next;

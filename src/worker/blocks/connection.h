@@ -62,6 +62,8 @@ struct connection *connection_create(struct data_loop *loop, int fd, bool from_e
 /* Runs steps until one must wait. It may free the connection. */
 void connection_pump(struct connection *connection);
 void connection_close(struct connection *connection);
+/* Hands the link to the plane's `divert`, which leaves the connection broken. */
+enum flow connection_divert(struct connection *connection);
 enum flow connection_go(struct connection *connection, step *next);
 /* Goes on to next once the waiter has been told; the result is then in store_status. */
 enum flow connection_await_store(struct connection *connection, step *next);

@@ -1,6 +1,7 @@
 /* A thread that serves connections, each for its whole life. */
 #pragma once
 
+#include "link/link.h"
 #include "loop/mailbox.h"
 
 #include <pthread.h>
@@ -13,6 +14,11 @@ struct data_plane {
 	struct keyring *keyring;
 	struct puller *puller;
 	atomic_size_t connections;
+	/* Takes over a link that has greeted with FRAME_STAGING. Both belong to the control loop.
+	 */
+	void (*divert)(void *context, struct link *link);
+	void *divert_context;
+	struct mailbox *control;
 };
 
 struct data_loop {

@@ -146,6 +146,8 @@ enum flow await_request(struct connection *connection)
 		return admit(connection, &frame);
 	if (frame.type == FRAME_PEER)
 		return admit_peer(connection, frame.body);
+	if (frame.type == FRAME_STAGING)
+		return connection_divert(connection);
 	if (connection->access.kind == ACCESS_NONE || !first_step(frame.type))
 		return FLOW_BROKEN;
 	return begin_job(connection, &frame);

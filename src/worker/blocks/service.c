@@ -126,6 +126,7 @@ struct block_service *block_service_create(struct loop *control, const struct se
 	struct block_service *service = xcalloc(1, sizeof(*service));
 
 	service->plane.keyring = keyring_create();
+	service->plane.control = mailbox_create(control);
 	service->notes = notes_create(control, hooks);
 	service->doors = doors_create(control, on_arrival, service);
 	/* The store refuses a directory that is in use before its socket could be replaced. */
@@ -150,6 +151,7 @@ void block_service_destroy(struct block_service *service)
 	puller_destroy(service->plane.puller);
 	for (size_t i = 0; i < service->loop_count; i++)
 		data_loop_finish(&service->loops[i]);
+	mailbox_destroy(service->plane.control);
 	store_destroy(service->plane.store);
 	notes_destroy(service->notes);
 	keyring_destroy(service->plane.keyring);
@@ -166,6 +168,13 @@ const char *block_service_local_url(const struct block_service *service)
 const char *block_service_data_url(const struct block_service *service)
 {
 	return service->data_url;
+}
+
+void block_service_divert(struct block_service *service,
+                          void (*divert)(void *context, struct link *link), void *context)
+{
+	service->plane.divert = divert;
+	service->plane.divert_context = context;
 }
 
 struct store *block_service_store(struct block_service *service)

@@ -13,6 +13,7 @@
 #define GRANT_SIZE 64
 
 struct block_service;
+struct link;
 struct locate;
 
 struct block_hooks {
@@ -31,6 +32,9 @@ void block_service_destroy(struct block_service *service);
 
 const char *block_service_local_url(const struct block_service *service);
 const char *block_service_data_url(const struct block_service *service);
+/* Who takes over the links that greet with FRAME_STAGING; with NULL they are closed. */
+void block_service_divert(struct block_service *service,
+                          void (*divert)(void *context, struct link *link), void *context);
 /* For usage, dumps and the settled revision. */
 struct store *block_service_store(struct block_service *service);
 
