@@ -362,11 +362,14 @@ bool blockdir_is_cut(struct blockdir *disk, const struct record *record)
 	return cut;
 }
 
-void blockdir_remove(struct blockdir *disk, const struct record *record)
+bool blockdir_remove(struct blockdir *disk, const struct record *record)
 {
-	if (unlinkat(disk->root, record_path(record).text, 0) != 0 &&
-	    unlinkat(disk->root, durable_path(record).text, 0) != 0 && errno != ENOENT)
-		failure(disk, "remove");
+	if (unlinkat(disk->root, record_path(record).text, 0) == 0 ||
+	    (errno == ENOENT && unlinkat(disk->root, durable_path(record).text, 0) == 0) ||
+	    errno == ENOENT)
+		return true;
+	failure(disk, "remove");
+	return false;
 }
 
 bool blockdir_purge(struct blockdir *disk, const struct store_owner *owner)

@@ -34,7 +34,8 @@ kvy_status blockdir_read(struct blockdir *disk, const struct record *record,
 kvy_status blockdir_make_durable(struct blockdir *disk, const struct record *record);
 /* Whether the file is gone or has the wrong length. */
 bool blockdir_is_cut(struct blockdir *disk, const struct record *record);
-void blockdir_remove(struct blockdir *disk, const struct record *record);
+/* False when the file may still be there. */
+bool blockdir_remove(struct blockdir *disk, const struct record *record);
 /* Removes all of an owner's blocks for good, or returns false. */
 bool blockdir_purge(struct blockdir *disk, const struct store_owner *owner);
 

@@ -75,6 +75,7 @@ struct store {
 	pthread_t keeper;
 	pthread_cond_t keeper_wake;
 	struct removal *removals;
+	struct removal *failed_removals; /* only the keeper touches these */
 	struct store_write *durable_writes;
 	struct backlog {
 		struct entry_list queue;

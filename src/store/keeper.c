@@ -22,10 +22,31 @@ static void remove_files(struct store *store)
 
 		store->removals = removal->next;
 		pthread_mutex_unlock(&store->lock);
-		blockdir_remove(store->disk, &removal->record);
-		free(removal);
+		bool removed = blockdir_remove(store->disk, &removal->record);
 		pthread_mutex_lock(&store->lock);
+		if (removed)
+			free(removal);
+		else
+			LL_PREPEND(store->failed_removals, removal);
 	}
+}
+
+/* Whether every file that should be gone is. One failure is enough to say no. */
+static bool catch_up(struct store *store)
+{
+	remove_files(store);
+	while (store->failed_removals) {
+		struct removal *removal = store->failed_removals;
+
+		pthread_mutex_unlock(&store->lock);
+		bool removed = blockdir_remove(store->disk, &removal->record);
+		pthread_mutex_lock(&store->lock);
+		if (!removed)
+			return false;
+		store->failed_removals = removal->next;
+		free(removal);
+	}
+	return true;
 }
 
 kvy_status keeper_save(struct store *store, struct tenant *tenant, const struct record *record,
@@ -34,6 +55,9 @@ kvy_status keeper_save(struct store *store, struct tenant *tenant, const struct 
 	struct demand demand = {tenant, LEVEL_DISK, record_footprint(record->size),
 	                        .budget = store->budget[LEVEL_DISK]};
 
+	/* A disk that cannot remove files takes no more, and nothing is evicted for it. */
+	if (!catch_up(store))
+		return KVY_IO_ERROR;
 	pthread_mutex_unlock(&store->lock);
 	uint64_t spare = blockdir_spare_bytes(store->disk);
 	pthread_mutex_lock(&store->lock);
@@ -46,7 +70,8 @@ kvy_status keeper_save(struct store *store, struct tenant *tenant, const struct 
 	}
 	if (!evict_for_room(store, &demand))
 		return KVY_NO_SPACE;
-	remove_files(store);
+	if (!catch_up(store))
+		return KVY_IO_ERROR;
 	pthread_mutex_unlock(&store->lock);
 	kvy_status status = blockdir_write(store->disk, record, copy_span(copy, record->size));
 	pthread_mutex_lock(&store->lock);
@@ -66,7 +91,7 @@ kvy_status keeper_save_held(struct store *store, struct entry *entry, bool durab
 	if (status == KVY_OK && entry->generation == record.generation) {
 		entry->durable = durable;
 		entry_set_on_disk(store, entry, true);
-	} else if (status == KVY_OK) {
+	} else if (status == KVY_OK || status == KVY_UNKNOWN) {
 		keeper_remove(store, &record);
 	}
 	copy_release(store, entry, copy);
@@ -86,7 +111,7 @@ static kvy_status save_new(struct store *store, struct store_write *write)
 		write_publish(store, write);
 		entry->durable = true;
 		entry_set_on_disk(store, entry, true);
-	} else if (status == KVY_OK) {
+	} else if (status == KVY_OK || status == KVY_UNKNOWN) {
 		keeper_remove(store, &record);
 	}
 	return status;
@@ -208,6 +233,7 @@ void *keeper_serve(void *context)
 			                 backlog_at < store->settle_at ? backlog_at
 			                                               : store->settle_at);
 	}
+	catch_up(store);
 	pthread_mutex_unlock(&store->lock);
 	return NULL;
 }

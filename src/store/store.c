@@ -71,6 +71,10 @@ static void release(struct store *store)
 		next = tenant->next;
 		store_tenant_destroy(tenant);
 	}
+	for (struct removal *removal = store->failed_removals, *next; removal; removal = next) {
+		next = removal->next;
+		free(removal);
+	}
 	free(store->roster);
 	free(store->backlog.queue.items);
 	reuse_history_finish(&store->history);

@@ -1,1 +1,7 @@
-suites += {'store': [files('rig.c', 'states.c'), [store_dep]]}
+store_rig = files('rig.c')
+store_faults = declare_dependency(sources: 'faults.c',
+  link_args: '-Wl,--wrap=writev,--wrap=readv,--wrap=fsync,--wrap=renameat,--wrap=unlinkat')
+suites += {'store': [
+  store_rig + files('crash.c', 'damage.c', 'disk.c', 'eviction.c', 'identity.c', 'model.c',
+                    'parts.c', 'states.c', 'tenants.c'),
+  [store_dep, store_faults]]}

@@ -1,7 +1,9 @@
 #include "rig.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "block/checksum.h"
 
+#include <glob.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <string.h>
@@ -227,6 +229,49 @@ kvy_status rig_invalidate(struct rig *rig, struct block block)
 	struct block_name name = rig_name(block);
 
 	return store_invalidate(rig->store, &owner, &name, 0);
+}
+
+static glob_t find_files(struct rig *rig, const char *name)
+{
+	char *pattern = xformat("%s/*/%s*", rig->config.directory, name);
+	glob_t found = {0};
+
+	glob(pattern, GLOB_NOSORT, NULL, &found);
+	free(pattern);
+	return found;
+}
+
+char *rig_file(struct rig *rig, struct block block)
+{
+	struct block_name name = rig_name(block);
+	char *key = text_hex(&name.key, DIGEST_SIZE);
+	glob_t found = find_files(rig, key);
+	char *path = found.gl_pathc ? xstrdup(found.gl_pathv[0]) : NULL;
+
+	globfree(&found);
+	free(key);
+	return path;
+}
+
+size_t rig_count_files(struct rig *rig)
+{
+	glob_t found = find_files(rig, "");
+	size_t count = found.gl_pathc;
+
+	globfree(&found);
+	return count;
+}
+
+enum store_tier rig_tier(struct rig *rig, struct block block)
+{
+	struct block_name name = rig_name(block);
+	uint64_t hint = block_hint(rig_owner(block.tenant, 0).tenant_id, &name.key);
+	struct store_note note;
+
+	for (uint64_t cursor = 0; store_dump(rig->store, &cursor, &note, 1);)
+		if (note.hint == hint && note.layout == block_layout_tag(&name.layout))
+			return note.tier;
+	return TIER_NONE;
 }
 
 void rig_pause(kvy_time *since)

@@ -51,6 +51,12 @@ bool rig_matches(const struct store_pin *pin, struct block block);
 kvy_status rig_get(struct rig *rig, struct block block, uint64_t generation);
 kvy_status rig_invalidate(struct rig *rig, struct block block);
 
+/* The path of a block's file, for the caller to free, or NULL. */
+char *rig_file(struct rig *rig, struct block block);
+size_t rig_count_files(struct rig *rig);
+/* The tier that a dump gives for a block. */
+enum store_tier rig_tier(struct rig *rig, struct block block);
+
 /* Sleeps a moment. Aborts once a minute has passed since *since, which starts as 0. */
 void rig_pause(kvy_time *since);
 #define AWAIT(condition)                                                                           \

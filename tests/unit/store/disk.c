@@ -1,0 +1,187 @@
+#include "base/file.h"
+#include "expect.h"
+#include "faults.h"
+
+#include <pthread.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+TestSuite(disk, .fini = finish);
+
+static const struct block cached = {.id = 1, .size = 100000};
+static const struct block durable = {.id = 1, .size = 100000, .durable = true};
+
+Test(disk, adds_capacity_beyond_ram_and_a_hit_promotes)
+{
+	struct block block = cached;
+
+	start(MIB, 16 * MIB);
+	for (block.id = 0; block.id < 40; block.id++) {
+		expect(rig_put(&rig, block, NULL), KVY_OK);
+		AWAIT(rig_count_files(&rig) + 1 >= block.id);
+	}
+	cr_assert_eq(rig_tier(&rig, cached), TIER_DISK);
+	expect(rig_get(&rig, cached, 0), KVY_OK);
+	cr_assert_eq(rig_tier(&rig, cached), TIER_RAM);
+	for (block.id = 0; block.id < 40; block.id++)
+		expect(rig_get(&rig, block, 0), KVY_OK);
+	cr_assert_leq(store_usage(rig.store).ram_bytes, MIB);
+}
+
+Test(disk, a_durable_chain_may_be_longer_than_ram)
+{
+	start(3 * PAGE, MIB);
+	for (uint32_t id = 0; id < 20; id++)
+		expect(rig_put(&rig, (struct block){id, 14, .follows = id, .durable = true}, NULL),
+		       KVY_OK);
+	for (uint32_t id = 0; id < 20; id++)
+		expect(rig_get(&rig, (struct block){id, .size = 14}, 0), KVY_OK);
+}
+
+Test(disk, keeps_its_budget_and_shrinks_to_a_smaller_one)
+{
+	start(MIB, 10 * PAGE);
+	for (uint32_t id = 0; id < 30; id++)
+		expect(rig_put(&rig, (struct block){id, 14, .durable = true}, NULL), KVY_OK);
+	expect(rig_put(&rig, (struct block){99, 10 * PAGE, .durable = true}, NULL), KVY_NO_SPACE);
+	cr_assert_eq(rig_count_files(&rig), 10);
+	start(MIB, 4 * PAGE);
+	cr_assert_eq(store_usage(rig.store).disk_bytes, 4 * PAGE);
+	AWAIT(rig_count_files(&rig) == 4);
+}
+
+static void count_note(void *context, const struct store_note *note)
+{
+	((atomic_int *)context)[note->tier]++;
+}
+
+Test(disk, a_restart_counts_announces_and_serves_with_the_same_generation)
+{
+	static atomic_int notes[TIER_DISK + 1];
+	uint64_t generation;
+
+	start(MIB, MIB);
+	expect(rig_put(&rig, durable, &generation), KVY_OK);
+
+	uint64_t bytes = store_usage(rig.store).disk_bytes;
+
+	rig.config.changed = count_note;
+	rig.config.context = notes;
+	rig_start(&rig);
+	cr_assert(bytes > durable.size && store_usage(rig.store).disk_bytes == bytes);
+	cr_assert(notes[TIER_DISK] == 1 && notes[TIER_RAM] == 0);
+	expect(rig_get(&rig, durable, generation), KVY_OK);
+	cr_assert_eq(notes[TIER_RAM], 1);
+	expect(rig_invalidate(&rig, durable), KVY_OK);
+	cr_assert_eq(notes[TIER_NONE], 1);
+	rig_start(&rig);
+	expect(rig_get(&rig, durable, 0), KVY_MISS_ABSENT);
+}
+
+static void *put_durable(void *generation)
+{
+	expect(rig_put(&rig, durable, generation), KVY_OK);
+	return NULL;
+}
+
+Test(disk, a_durable_put_is_invisible_until_synced_and_loses_to_an_earlier_commit)
+{
+	struct block rival = {.id = 1, .size = 14, .version = 1};
+	uint64_t generation = 0;
+	uint64_t winner;
+	pthread_t thread;
+
+	start(MIB, MIB);
+	faults_stall = true;
+	pthread_create(&thread, NULL, put_durable, &generation);
+	AWAIT(faults_stalled);
+	expect(rig_get(&rig, durable, 0), KVY_MISS_NOT_COMMITTED);
+	expect(rig_put(&rig, rival, &winner), KVY_OK);
+	faults_stall = false;
+	pthread_join(thread, NULL);
+	cr_assert_eq(generation, winner);
+	cr_assert_eq(rig_count_files(&rig), 1);
+	rig_start(&rig);
+	expect(rig_get(&rig, rival, winner), KVY_OK);
+}
+
+static void expect_made_durable(uint64_t generation)
+{
+	struct block other_bytes = {.id = 1, .size = 14, .version = 1, .durable = true};
+	uint64_t acknowledged;
+
+	expect(rig_put(&rig, other_bytes, &acknowledged), KVY_OK);
+	cr_assert_eq(acknowledged, generation);
+
+	char *path = rig_file(&rig, cached);
+
+	cr_assert(path && strstr(path, ".durable"));
+	free(path);
+	rig_start(&rig);
+	expect(rig_get(&rig, cached, generation), KVY_OK);
+}
+
+Test(disk, a_durable_put_of_a_block_held_in_ram_makes_that_block_durable)
+{
+	uint64_t generation;
+
+	start(MIB, MIB);
+	expect(rig_put(&rig, cached, &generation), KVY_OK);
+	expect_made_durable(generation);
+}
+
+Test(disk, a_durable_put_of_a_block_that_was_written_behind_makes_that_block_durable)
+{
+	uint64_t generation;
+
+	start(MIB / 2, MIB);
+	expect(rig_put(&rig, cached, &generation), KVY_OK);
+	AWAIT(store_usage(rig.store).disk_bytes);
+	rig_start(&rig);
+	expect_made_durable(generation);
+}
+
+Test(disk, reads_and_writes_that_come_back_short_are_continued)
+{
+	faults_dribble = true;
+	start(MIB, MIB);
+	expect(rig_put(&rig, durable, NULL), KVY_OK);
+	rig_start(&rig);
+	expect(rig_get(&rig, durable, 0), KVY_OK);
+}
+
+Test(disk, a_block_that_no_longer_fits_in_ram_is_refused_but_kept)
+{
+	start(MIB, MIB);
+	expect(rig_put(&rig, durable, NULL), KVY_OK);
+	start(PAGE, MIB);
+	expect(rig_get(&rig, durable, 0), KVY_NO_SPACE);
+	start(MIB, MIB);
+	expect(rig_get(&rig, durable, 0), KVY_OK);
+}
+
+Test(disk, a_second_store_on_the_directory_is_refused)
+{
+	struct error error;
+
+	start(MIB, MIB);
+	cr_assert_null(store_create(&rig.config, &error));
+	cr_assert(strstr(error.message, "in use"), "%s", error.message);
+}
+
+Test(disk, a_start_leaves_other_versions_alone)
+{
+	struct error error;
+
+	start(MIB, MIB);
+
+	char *folder = xformat("%s/v2-tenant", rig.config.directory);
+	char *file = xformat("%s/block", folder);
+
+	cr_assert(directory_create(folder, &error) && file_replace(file, "x", 1, &error));
+	rig_start(&rig);
+	cr_assert_eq(access(file, F_OK), 0);
+	cr_assert_eq(store_usage(rig.store).blocks, 0);
+	free(file);
+	free(folder);
+}

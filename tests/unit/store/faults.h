@@ -1,0 +1,25 @@
+/* The store's system calls pass through here, by the linker's --wrap, and fail on request. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+enum call {
+	CALL_WRITEV,
+	CALL_READV,
+	CALL_FSYNC,
+	CALL_RENAMEAT,
+	CALL_UNLINKAT,
+	CALL_COUNT
+};
+
+/* After `skip` more calls, the next `count` fail with code. A write first stores part of its bytes.
+ */
+void fault_arm(enum call call, int skip, int count, int code);
+void faults_clear(void);
+
+/* While set, every read and write moves at most a page. */
+extern atomic_bool faults_dribble;
+/* While set, fsync blocks. */
+extern atomic_bool faults_stall;
+extern atomic_int faults_stalled;
