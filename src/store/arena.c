@@ -109,11 +109,14 @@ static void *fault_ahead(void *context)
 	return NULL;
 }
 
-static void raise_high_water(struct arena *arena, size_t end)
+static void note_use(struct arena *arena, const struct iovec *run)
 {
+	size_t start = (uint8_t *)run->iov_base - arena->base;
+	size_t end = start + run->iov_len;
 	size_t next = (end + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
 
-	if (next <= arena->high_water)
+	/* A short last group is used from the start, and says nothing of the rest. */
+	if (next <= arena->high_water || arena->size - start < GROUP_PAGES * STORE_PAGE)
 		return;
 	arena->high_water = next;
 	pthread_mutex_lock(&arena->lock);
@@ -185,9 +188,6 @@ static size_t take_pages(struct arena *arena, size_t group, size_t first, size_t
 	struct iovec run = {arena->base + offset, count * STORE_PAGE};
 
 	mark(arena, group, arena->taken[group] | page_mask(first, count));
-	/* The mapping's last group may be broken from the start, and says nothing of the rest. */
-	if (offset <= arena->high_water)
-		raise_high_water(arena, offset + run.iov_len);
 	if (arena->run_count) {
 		struct iovec *last = &arena->runs[arena->run_count - 1];
 
@@ -249,6 +249,8 @@ const struct iovec *arena_take(struct arena *arena, size_t size, size_t *count)
 	for (size_t pages = footprint / STORE_PAGE; pages;)
 		pages -= take_some(arena, pages);
 	arena->runs[arena->run_count - 1].iov_len -= footprint - size;
+	for (size_t i = 0; size && i < arena->run_count; i++)
+		note_use(arena, &arena->runs[i]);
 	*count = arena->run_count;
 	return arena->runs;
 }

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define INCOMING "incoming"
+#define CHUNK (256 * KIB)
 #define MAX_SPARED_BYTES GIB
 #define SPARED_FRACTION 20
 
@@ -302,8 +303,7 @@ static bool has_wrong_length(int fd, const struct record *record)
 	       (uint64_t)file.st_size != shape.header + record->size + shape.padding;
 }
 
-static bool is_intact(const struct record *record, struct store_span payload,
-                      const struct edges *edges)
+static bool edges_are_intact(const struct record *record, const struct edges *edges)
 {
 	static const uint8_t zeros[RECORD_ALIGNMENT];
 	struct record_shape shape = record_shape(record->size);
@@ -311,24 +311,61 @@ static bool is_intact(const struct record *record, struct store_span payload,
 
 	record_write_header(record, header);
 	return memcmp(header, edges->header, shape.header) == 0 &&
-	       memcmp(zeros, edges->tail + RECORD_ALIGNMENT - shape.padding, shape.padding) == 0 &&
-	       span_checksum(&record->name, payload) == record->checksum;
+	       memcmp(zeros, edges->tail + RECORD_ALIGNMENT - shape.padding, shape.padding) == 0;
+}
+
+static bool read_bytes(int fd, void *bytes, size_t size)
+{
+	return !size || transfer(fd, &(struct iovec){bytes, size}, 1, false);
+}
+
+static bool read_and_discard(int fd, const struct record *record, struct edges *edges,
+                             uint32_t *crc)
+{
+	struct record_shape shape = record_shape(record->size);
+	uint8_t *chunk = xmalloc(CHUNK);
+	bool whole = read_bytes(fd, edges->header, shape.header);
+
+	*crc = checksum_begin(&record->name);
+	for (size_t left = record->size, length; whole && left; left -= length) {
+		length = left < CHUNK ? left : CHUNK;
+		whole = read_bytes(fd, chunk, length);
+		*crc = checksum_extend(*crc, chunk, length);
+	}
+	free(chunk);
+	return whole &&
+	       read_bytes(fd, edges->tail + RECORD_ALIGNMENT - shape.padding, shape.padding);
+}
+
+static bool read_into(int fd, const struct record *record, struct store_span payload,
+                      struct edges *edges, uint32_t *crc)
+{
+	if (!transfer_file(fd, payload, edges, false))
+		return false;
+	*crc = span_checksum(&record->name, payload);
+	return true;
 }
 
 kvy_status blockdir_read(struct blockdir *disk, const struct record *record,
-                         struct store_span payload)
+                         const struct store_span *payload)
 {
 	int fd = open_block(disk, record);
-	struct edges edges;
 	kvy_status status = KVY_MISS_QUARANTINED;
+	struct edges edges;
+	uint32_t crc;
 
 	if (fd < 0)
 		return errno == ENOENT ? status : failure(disk, "open");
-	if (!has_wrong_length(fd, record)) {
-		if (transfer_file(fd, payload, &edges, false))
-			status = is_intact(record, payload, &edges) ? KVY_OK : status;
-		else if (errno != ENODATA && errno != EIO)
-			status = failure(disk, "read");
+	if (has_wrong_length(fd, record)) {
+		close(fd);
+		return status;
+	}
+	if (payload ? read_into(fd, record, *payload, &edges, &crc)
+	            : read_and_discard(fd, record, &edges, &crc)) {
+		if (crc == record->checksum && edges_are_intact(record, &edges))
+			status = KVY_OK;
+	} else if (errno != ENODATA && errno != EIO) {
+		status = failure(disk, "read");
 	}
 	close(fd);
 	return status;

@@ -1,4 +1,7 @@
-/* Blocks as files. Every call may block. One thread at a time may change the directory. */
+/*
+ * Blocks as files. Every call may block. One thread at a time may change the directory. A payload's
+ * runs are whole pages, but for the length of the last.
+ */
 #pragma once
 
 #include "store/record.h"
@@ -24,12 +27,11 @@ uint64_t blockdir_spare_bytes(struct blockdir *disk);
 kvy_status blockdir_write(struct blockdir *disk, const struct record *record,
                           struct store_span payload);
 /*
- * Verifies every byte. The runs are whole pages, but for the last one's length.
- * KVY_MISS_QUARANTINED means that the file is damaged or gone, and KVY_IO_ERROR that trying again
- * may work.
+ * Verifies every byte, and keeps them in payload unless that is NULL. KVY_MISS_QUARANTINED means
+ * that the file is damaged or gone, and KVY_IO_ERROR that trying again may work.
  */
 kvy_status blockdir_read(struct blockdir *disk, const struct record *record,
-                         struct store_span payload);
+                         const struct store_span *payload);
 /* Syncs a file that exists, and marks it durable. */
 kvy_status blockdir_make_durable(struct blockdir *disk, const struct record *record);
 /* Whether the file is gone or has the wrong length. */

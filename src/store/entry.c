@@ -229,7 +229,7 @@ static void count_file(struct store *store, struct entry *entry, bool on_disk)
 void entry_set_on_disk(struct store *store, struct entry *entry, bool on_disk)
 {
 	count_file(store, entry, on_disk);
-	entry->passed_over = !on_disk;
+	entry->passed_over = false;
 	entry_update(store, entry);
 }
 

@@ -48,7 +48,7 @@ struct removal {
 
 struct store {
 	struct shard shards[SHARD_COUNT];
-	_Alignas(64) atomic_uint now; /* puts so far */
+	_Alignas(64) atomic_uint now; /* blocks that have entered RAM so far */
 
 	_Alignas(64) pthread_mutex_t lock;
 	struct store_config config;
@@ -168,9 +168,9 @@ void write_publish(struct store *store, struct store_write *write);
 
 void *keeper_serve(void *context);
 void *loader_serve(void *context);
-/* Reads a committed block from its file into copy, and quarantines it if it is damaged. Lets go of
- * the lock meanwhile. */
-kvy_status loader_read(struct store *store, struct entry *entry, struct store_span into);
+/* blockdir_read() of a held entry, which it quarantines if damaged. Lets go of the lock meanwhile.
+ */
+kvy_status loader_read(struct store *store, struct entry *entry, const struct store_span *into);
 /* Writes a file for a record, making room first. Lets go of the lock meanwhile. */
 kvy_status keeper_save(struct store *store, struct tenant *tenant, const struct record *record,
                        const struct copy *copy);

@@ -121,16 +121,9 @@ static kvy_status save_new(struct store *store, struct store_write *write)
 static kvy_status confirm_file(struct store *store, struct entry *entry)
 {
 	struct record record = entry_record(entry);
-	struct iovec run = {aligned_alloc(RECORD_ALIGNMENT, arena_footprint(record.size)),
-	                    record.size};
-
-	if (!run.iov_base)
-		return KVY_NO_SPACE;
-
-	kvy_status status = loader_read(store, entry, (struct store_span){&run, 1, record.size});
+	kvy_status status = loader_read(store, entry, NULL);
 
 	pthread_mutex_unlock(&store->lock);
-	free(run.iov_base);
 	if (status == KVY_OK)
 		status = blockdir_make_durable(store->disk, &record);
 	pthread_mutex_lock(&store->lock);

@@ -9,7 +9,7 @@
 /* Pins are released without the lock, so nothing signals that RAM has come free. */
 #define ROOM_POLL_MICROSECONDS 1000
 
-kvy_status loader_read(struct store *store, struct entry *entry, struct store_span into)
+kvy_status loader_read(struct store *store, struct entry *entry, const struct store_span *into)
 {
 	struct record record = entry_record(entry);
 
@@ -32,12 +32,14 @@ static kvy_status read_copy(struct store *store, struct store_pin *pin)
 {
 	struct entry *entry = pin->entry;
 	struct copy *copy = copy_create(store, entry, pin->size);
-	kvy_status status = loader_read(store, entry, copy_span(copy, pin->size));
+	struct store_span span = copy_span(copy, pin->size);
+	kvy_status status = loader_read(store, entry, &span);
 
 	if (status != KVY_OK) {
 		copy_release(store, entry, copy);
 		return status;
 	}
+	store->now++;
 	if (entry->generation == pin->generation && !entry->copy)
 		entry_set_copy(store, entry, copy);
 	pin->copy = copy;

@@ -64,7 +64,7 @@ static kvy_status explain(struct store *store, const struct query *query, kvy_st
 	return miss;
 }
 
-/* Uses with no put between them are one, so a hot block's lookups write nothing shared. */
+/* Uses with no arrival between them are one, so a hot block's lookups write nothing shared. */
 static void count_use(struct store *store, struct entry *entry)
 {
 	uint32_t now = store->now;

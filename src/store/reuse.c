@@ -72,11 +72,13 @@ static void learn_rank(struct reuse_model *model, unsigned rank)
 {
 	float hits[REUSE_AGES];
 	float held[REUSE_AGES];
-	/* One imagined block, as likely to return in any bucket, makes an untaught model LRU. */
 	float waiting = (float)model->uses[rank] + 1;
 
 	for (unsigned age = 0; age < REUSE_AGES; age++) {
-		hits[age] = (float)model->returns[rank][age] + 1.0F / REUSE_AGES;
+		/* One imagined block, less likely to return at each age, makes an untaught model
+		 * LRU. */
+		hits[age] =
+			(float)model->returns[rank][age] + 1.0F / (float)((age + 1) * (age + 2));
 		if (waiting < hits[age] + 1)
 			waiting = hits[age] + 1;
 		held[age] = (waiting - hits[age] / 2) * bucket_width(age);

@@ -1,6 +1,7 @@
 /*
  * What a block is worth keeping. Blocks are ranked by how often they were used, and for each rank
- * the store measures after how long they come back, evicted ones included. Time is a count of puts.
+ * the store measures after how long they come back, evicted ones included. Time counts arrivals in
+ * RAM.
  */
 #pragma once
 

@@ -3,7 +3,7 @@
 
 #include <utlist.h>
 
-#define PURGE_RETRY (5 * SECOND)
+#define PURGE_RETRY (2 * SECOND)
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -68,10 +68,15 @@ void store_set_tenants(struct store *store, uint64_t revision, const struct stor
 	struct roster *roster = xmalloc(sizeof(*roster) + count * sizeof(*roster->tenants));
 
 	pthread_mutex_lock(&store->lock);
-	roster->count = count;
 	for (size_t i = 0; i < count; i++)
 		roster->tenants[i] = adopt(store, &tenants[i]);
 	qsort(roster->tenants, count, sizeof(*roster->tenants), compare_ids);
+	/* An id that is listed twice is served once. */
+	roster->count = 0;
+	for (size_t i = 0; i < count; i++)
+		if (i + 1 == count ||
+		    compare_ids(&roster->tenants[i], &roster->tenants[i + 1]) != 0)
+			roster->tenants[roster->count++] = roster->tenants[i];
 	store->sweep_due |= !store->roster;
 	for (struct tenant *tenant = store->tenants; tenant; tenant = tenant->next) {
 		tenant->live = roster_find(roster, &tenant->owner) == tenant;

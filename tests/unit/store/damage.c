@@ -91,10 +91,12 @@ Test(damage, every_flipped_byte_of_an_aligned_file_is_noticed)
 	cr_assert_eq(lseek(fd, 0, SEEK_END), (off_t)record_footprint(record.size));
 	for (off_t offset = 0; offset < (off_t)record_footprint(record.size); offset++) {
 		flip(fd, offset);
-		expect(blockdir_read(disk, &record, span), KVY_MISS_QUARANTINED);
+		expect(blockdir_read(disk, &record, &span), KVY_MISS_QUARANTINED);
+		expect(blockdir_read(disk, &record, NULL), KVY_MISS_QUARANTINED);
 		flip(fd, offset);
 	}
-	expect(blockdir_read(disk, &record, span), KVY_OK);
+	expect(blockdir_read(disk, &record, &span), KVY_OK);
+	expect(blockdir_read(disk, &record, NULL), KVY_OK);
 	close(fd);
 	free(path);
 	blockdir_close(disk);

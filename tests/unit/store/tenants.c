@@ -108,6 +108,18 @@ Test(tenants, the_disk_is_shared_as_fairly_as_ram)
 	cr_assert_eq(count_held(ours, 40), 10);
 }
 
+Test(tenants, one_that_is_listed_twice_is_served)
+{
+	struct store_tenant twice[] = {{.owner = rig_owner(0, 1)}, {.owner = rig_owner(0, 1)}};
+
+	start(MIB, MIB);
+	for (int i = 0; i < 2; i++) {
+		rig_set_tenants(&rig, twice, COUNT_OF(twice));
+		put_many((struct block){.size = 1, .epoch = 1, .durable = true}, 1);
+	}
+	cr_assert_eq(rig_count_files(&rig), 1);
+}
+
 Test(tenants, a_purge_refuses_the_old_epoch_and_empties_every_tier)
 {
 	struct block next = {.size = PAGE, .epoch = 1, .version = 1};
