@@ -1,0 +1,2 @@
+executable('bench-store', 'store.c', '../tests/unit/store/rig.c',
+           include_directories: '../tests/unit/store', dependencies: store_dep)
