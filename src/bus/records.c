@@ -224,6 +224,9 @@ void records_close(struct records *records)
 	if (!records)
 		return;
 	records->changed = NULL;
+	/* Otherwise the watcher would wait for a server to say goodbye to. */
+	if (!bus_is_connected(records->bus))
+		natsConnection_Close(records->bus->connection);
 	if (atomic_exchange(&records->watch, false))
 		pthread_join(records->watching, NULL);
 	pool_destroy(records->writer);

@@ -248,7 +248,8 @@ static void take_frame(struct stream *stream, const Kvy__Frame *frame, const uin
 		retire(stream, STREAM_LOST, frame->error);
 	} else if (frame->kind == KVY__FRAME__KIND__END && *frame->error) {
 		retire(stream, STREAM_REFUSED, frame->error);
-	} else if (frame->sent != stream->frames_received) {
+	} else if (frame->sent != stream->frames_received ||
+	           (frame->kind == KVY__FRAME__KIND__END && stream->partial)) {
 		lose(stream, "NATS dropped a message");
 	} else if (frame->kind == KVY__FRAME__KIND__END) {
 		retire(stream, STREAM_DONE, NULL);

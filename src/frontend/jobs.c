@@ -195,8 +195,10 @@ static void review_job(struct frontend *frontend, const struct record *record)
 		if (!records_value(frontend->records, RECORD_MODEL, job->model, NULL))
 			remove_job(frontend, job);
 	} else if (strcmp(job->owner, frontend->name) != 0) {
-		if (fleet_frontend_is_dead(frontend, job->owner))
+		if (fleet_frontend_is_dead(frontend, job->owner)) {
+			log_info("took over the job of model %s on node %s", job->model, job->node);
 			write_job(frontend, job->model, job->node, job->goal, job->error);
+		}
 	} else if (job->goal == LOAD) {
 		drive_load(drive_of(frontend, record), job);
 	} else {

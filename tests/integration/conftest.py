@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from rig import Rig
 
 from cluster import ROOT, Cluster
 
@@ -13,6 +14,9 @@ BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "build-test")).resolve()
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed")
 
 os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
+os.environ.setdefault(
+    "LSAN_OPTIONS", f"suppressions='{ROOT}/tests/support/leaks.supp':print_suppressions=0"
+)
 
 
 @pytest.fixture(scope="session")
@@ -60,3 +64,10 @@ def up(tmp_path):
 def up_for_module(tmp_path_factory):
     with clusters_under(tmp_path_factory.mktemp("module")) as start:
         yield start
+
+
+@pytest.fixture
+def rig(up, build, tmp_path, monkeypatch):
+    made = Rig(up, build, tmp_path, monkeypatch)
+    yield made
+    made.finish()

@@ -1,0 +1,1 @@
+suites += {'base': [files('units.c'), [base_dep]]}

@@ -1,0 +1,1 @@
+suites += {'frontend': [files('directory.c'), [frontend_dep]]}

@@ -1,0 +1,92 @@
+#!/usr/bin/env python3
+"""An engine that does as it is told, for testing what surrounds engines.
+
+It takes the built-in engine's arguments, or --port. While $GATES/closed exists it does not
+listen, as if it were loading; if $GATES/broken exists it fails. Each start is noted in
+$GATES/starts.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import socketserver
+import subprocess
+import sys
+import time
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+
+GATES = Path(os.environ["GATES"])
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def begin(self, kind, status=200):
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.end_headers()
+
+    def do_GET(self):
+        while (GATES / "wedged").exists():
+            time.sleep(0.02)
+        self.begin("text/plain")
+
+    def do_POST(self):
+        data = self.rfile.read(int(self.headers["Content-Length"]))
+        kind = self.headers["Content-Type"]
+        body = json.loads(data) if kind == "application/json" else {}
+        while (GATES / "wedged").exists():
+            time.sleep(0.02)
+        time.sleep(body.get("silence", 0))
+        if body.get("stream"):
+            self.stream(body.get("events", 1 << 30), body.get("padding", 0))
+        elif "binary" in body:
+            self.begin("video/mp4")
+            for piece in range(body["binary"]):
+                self.wfile.write(bytes([piece % 256]) * (1 << 20))
+        else:
+            self.begin("application/json")
+            seen = {
+                "path": self.path,
+                "type": kind,
+                "sha256": hashlib.sha256(data).hexdigest(),
+                "body": body if len(data) < 4096 else None,
+                "headers": dict(self.headers),
+                "argv": sys.argv[1:],
+                "environment": dict(os.environ),
+                "descriptors": DESCRIPTORS,
+                "pid": os.getpid(),
+                "uid": os.getuid(),
+            }
+            self.wfile.write(json.dumps(seen).encode())
+
+    def stream(self, events, padding):
+        self.begin("text/event-stream")
+        for number in range(events):
+            self.wfile.write(b'data: {"n": %d, "pad": "%s"}\n\n' % (number, b"x" * padding))
+            if not padding:
+                time.sleep(0.01)
+
+
+DESCRIPTORS = sorted(int(fd) for fd in os.listdir("/proc/self/fd"))[:-1]
+parser = argparse.ArgumentParser()
+parser.add_argument("--socket")
+parser.add_argument("--port", type=int)
+options, _ = parser.parse_known_args()
+
+helper = subprocess.Popen(["sleep", "600"])
+with (GATES / "starts").open("a") as starts:
+    print(os.getpid(), helper.pid, file=starts)
+print("reading the weights", flush=True)
+if (GATES / "broken").exists():
+    sys.exit("tensor 7 is damaged")
+while (GATES / "closed").exists():
+    time.sleep(0.02)
+socketserver.BaseServer.handle_error = lambda *_: None
+socketserver.TCPServer.request_queue_size = 128
+if options.socket:
+    socketserver.ThreadingUnixStreamServer(options.socket, Handler).serve_forever()
+socketserver.ThreadingTCPServer(("127.0.0.1", options.port), Handler).serve_forever()

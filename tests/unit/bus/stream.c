@@ -1,0 +1,182 @@
+#include "bus/stream.h"
+#include "bus/internal.h"
+
+#include <criterion/criterion.h>
+#include <string.h>
+
+#define MAX_FRAMES 4096
+
+struct end {
+	struct bus bus;
+	struct stream *stream;
+	uint8_t *last;
+	size_t last_size, messages;
+	bool ended;
+	enum stream_result result;
+};
+
+static struct end caller, callee;
+static struct loop *loop;
+static struct {
+	struct bus *from;
+	uint8_t *data;
+	size_t size;
+} wire[MAX_FRAMES];
+static size_t sent, carried;
+static uint8_t payload[3 * MIB];
+
+void bus_send_frame(struct bus *bus, UNUSED const char *peer, const void *data, size_t size)
+{
+	cr_assert_lt(sent, MAX_FRAMES);
+	cr_assert_lt(size, MIB, "above NATS's max_payload");
+	wire[sent].from = bus;
+	wire[sent].data = memcpy(xmalloc(size), data, size);
+	wire[sent++].size = size;
+}
+
+static void carry_as(size_t frame, const char *sender)
+{
+	struct end *to = wire[frame].from == &caller.bus ? &callee : &caller;
+
+	streams_receive(to->bus.streams, sender, wire[frame].data, wire[frame].size);
+}
+
+/* Carries frames until none is left, except the one numbered `lost`. */
+static void carry(size_t lost)
+{
+	for (; carried < sent; carried++)
+		if (carried != lost)
+			carry_as(carried, wire[carried].from->name);
+}
+
+static void on_message(void *context, void *data, size_t size)
+{
+	struct end *end = context;
+
+	free(end->last);
+	end->last = data;
+	end->last_size = size;
+	end->messages++;
+}
+
+static void on_ended(void *context, enum stream_result result, UNUSED const char *error)
+{
+	struct end *end = context;
+
+	end->ended = true;
+	end->result = result;
+}
+
+static const struct stream_handlers handlers = {.message = on_message, .ended = on_ended};
+
+static void on_called(UNUSED void *context, struct stream *stream, unsigned method,
+                      UNUSED const void *data, UNUSED size_t size)
+{
+	cr_assert_eq(method, 7);
+	callee.stream = stream;
+	stream_accept(stream, &handlers, &callee);
+}
+
+static void open_call(void)
+{
+	loop = loop_create();
+	caller.bus = (struct bus){.loop = loop, .name = "f"};
+	callee.bus = (struct bus){.loop = loop, .name = "w", .handlers.called = on_called};
+	caller.bus.streams = streams_create(&caller.bus);
+	callee.bus.streams = streams_create(&callee.bus);
+	for (size_t i = 0; i < sizeof(payload); i++)
+		payload[i] = (uint8_t)(i * 31 + i / 4099);
+	caller.stream = stream_open(&caller.bus, "w", 7, &handlers, &caller);
+	stream_send(caller.stream, "", 0);
+	carry(SIZE_MAX);
+}
+
+static void close_call(void)
+{
+	for (struct end *end = &caller; end; end = end == &caller ? &callee : NULL) {
+		streams_fail(end->bus.streams, NULL, "over");
+		streams_destroy(end->bus.streams);
+		free(end->last);
+	}
+	while (sent > 0)
+		free(wire[--sent].data);
+	loop_destroy(loop);
+}
+
+TestSuite(stream, .init = open_call, .fini = close_call);
+
+Test(stream, delivers_a_large_message_before_its_end)
+{
+	stream_send(callee.stream, payload, sizeof(payload));
+	stream_end(callee.stream, NULL);
+	carry(SIZE_MAX);
+	cr_assert(caller.ended && caller.result == STREAM_DONE);
+	cr_assert_eq(caller.last_size, sizeof(payload));
+	cr_assert_eq(memcmp(caller.last, payload, sizeof(payload)), 0);
+}
+
+Test(stream, stops_the_sender_while_paused)
+{
+	stream_pause(caller.stream, true);
+	stream_send(callee.stream, payload, sizeof(payload));
+	carry(SIZE_MAX);
+	cr_assert_gt(stream_backlog(callee.stream), 2 * MIB);
+	stream_pause(caller.stream, false);
+	carry(SIZE_MAX);
+	cr_assert_eq(caller.messages, 1);
+}
+
+Test(stream, fails_both_ends_on_a_gap_and_delivers_nothing)
+{
+	size_t second = sent + 1;
+
+	stream_send(callee.stream, payload, sizeof(payload));
+	carry(second);
+	cr_assert(caller.ended && caller.result == STREAM_LOST);
+	cr_assert(callee.ended && callee.result == STREAM_LOST);
+	cr_assert_eq(caller.messages, 0);
+}
+
+Test(stream, does_not_take_a_lost_last_message_for_success)
+{
+	size_t last = sent;
+
+	stream_send(callee.stream, "x", 1);
+	stream_end(callee.stream, NULL);
+	carry(last);
+	cr_assert(caller.ended && caller.result == STREAM_LOST);
+}
+
+Test(stream, fails_on_a_repeated_frame)
+{
+	size_t frame = sent;
+
+	stream_send(callee.stream, "x", 1);
+	carry(SIZE_MAX);
+	carry_as(frame, "w");
+	cr_assert(caller.messages == 1 && caller.ended && caller.result == STREAM_LOST);
+}
+
+Test(stream, ignores_frames_from_another_member)
+{
+	stream_send(callee.stream, "x", 1);
+	carry_as(sent - 1, "w2");
+	cr_assert(caller.messages == 0 && !caller.ended);
+}
+
+Test(stream, tells_a_refusal_from_a_loss)
+{
+	stream_end(callee.stream, "no");
+	carry(SIZE_MAX);
+	cr_assert(caller.ended && caller.result == STREAM_REFUSED);
+}
+
+Test(stream, delivers_nothing_from_a_frame_cut_short)
+{
+	stream_send(callee.stream, "message", 7);
+	size_t frame = sent - 1;
+	wire[frame].size--;
+	stream_end(callee.stream, NULL);
+	carry(SIZE_MAX);
+	cr_assert(caller.messages == 0 && caller.ended && caller.result == STREAM_LOST);
+}
