@@ -16,7 +16,7 @@ from tiny_model import save
 from cluster import ROOT
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TARGET = ROOT / ".deps" / "models" / "smollm2-135m-instruct-f16.gguf"
+TARGET = ROOT / ".deps" / "models" / "smollm2-135m-instruct-q8_0.gguf"
 WEIGHTS_SHA256 = "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c"
 
 
@@ -49,7 +49,7 @@ def pair_rotary_rows(tensor: NDArray[np.float32], heads: int) -> NDArray[np.floa
 
 def add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
     writer.add_name(REPOSITORY)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -87,8 +87,9 @@ def add_weights(writer: gguf.GGUFWriter, config: Any) -> None:
             tensor = pair_rotary_rows(tensor, config["num_attention_heads"])
         elif "k_proj" in name:
             tensor = pair_rotary_rows(tensor, config["num_key_value_heads"])
-        stored = tensor.astype(np.float16 if tensor.ndim == 2 else np.float32)
-        writer.add_tensor(f"{names[name.removesuffix('.weight')]}.weight", stored)
+        kind = gguf.GGMLQuantizationType.Q8_0 if tensor.ndim == 2 else gguf.GGMLQuantizationType.F32
+        renamed = f"{names[name.removesuffix('.weight')]}.weight"
+        writer.add_tensor(renamed, gguf.quantize(tensor, kind), raw_dtype=kind)
 
 
 def demo_model() -> Path:

@@ -10,10 +10,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MAX_CONTEXT (KVY_MAX_CHAIN * BLOCK_TOKENS)
+#define MAX_CONTEXT (1U << 24)
 
 struct options {
-	const char *socket, *name, *cache_url, *chat_template, *gpu_layers;
+	const char *socket, *name, *cache_url, *chat_template, *gpu_layers, *flash_attention;
 	struct flag_list scales;
 	struct model_options model;
 	bool help;
@@ -40,6 +40,8 @@ static const struct flag flags[] = {
          .help = "CPU threads (default: one a core)"},
 	{FLAG("gpu-layers", FLAG_TEXT, gpu_layers), .fallback = "all",
          .help = "Layers to keep on GPUs: a number, or all"},
+	{FLAG("flash-attn", FLAG_TEXT, flash_attention), .fallback = "auto",
+         .variable = "LLAMA_ARG_FLASH_ATTN", .help = "Flash attention: on, off or auto"},
 	{FLAG("chat-template", FLAG_TEXT, chat_template),
          .help = "One of libllama's templates, in place of the model's"},
 	{FLAG("help", FLAG_SWITCH, help), .help = "Show this"},
@@ -77,6 +79,23 @@ static bool read_gpu_layers(struct options *options, struct error *error)
 	return true;
 }
 
+static bool read_flash_attention(struct options *options, struct error *error)
+{
+	const char *text = options->flash_attention;
+
+	if (strcasecmp(text, "auto") == 0)
+		options->model.flash_attention = LLAMA_FLASH_ATTN_TYPE_AUTO;
+	else if (strcasecmp(text, "on") == 0)
+		options->model.flash_attention = LLAMA_FLASH_ATTN_TYPE_ENABLED;
+	else if (strcasecmp(text, "off") == 0)
+		options->model.flash_attention = LLAMA_FLASH_ATTN_TYPE_DISABLED;
+	else
+		return fail(error,
+		            "--flash-attn (LLAMA_ARG_FLASH_ATTN): '%s' is not on, off or auto",
+		            text);
+	return true;
+}
+
 static bool read_options(struct options *options, int argc, char **argv, struct error *error)
 {
 	int operand;
@@ -90,7 +109,8 @@ static bool read_options(struct options *options, int argc, char **argv, struct 
 	if (options->cache_url && !(options->model.revision && *options->model.revision))
 		return fail(error,
 		            "--cache-url needs --revision, which tells models' blocks apart");
-	return read_scales(options, error) && read_gpu_layers(options, error);
+	return read_scales(options, error) && read_gpu_layers(options, error) &&
+	       read_flash_attention(options, error);
 }
 
 static bool serve(const struct options *options, struct model *model,
@@ -129,8 +149,7 @@ static bool run(const struct options *options, struct error *error)
 
 	tokenizer_destroy(tokenizer);
 	model_destroy(model);
-	if (client)
-		kvy_close(client);
+	kvy_close(client);
 	return served;
 }
 

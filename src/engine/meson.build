@@ -29,7 +29,7 @@ if engine_enabled
   engine_needs = [engine_text_dep, client_dep, llama]
   engine_dep = declare_dependency(dependencies: engine_needs,
     link_with: static_library('engine',
-      'api.c', 'blocks.c', 'model.c', 'prompt.c', 'sampler.c', 'scheduler.c', 'step.c', 'transfer.c',
+      'api.c', 'model.c', 'prompt.c', 'sampler.c', 'scheduler.c', 'slots.c', 'step.c', 'transfer.c',
       c_args: '-DLLAMA_BIN_DIRECTORY="@0@"'.format(llama_prefix / 'bin'),
       dependencies: engine_needs))
 endif

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "block/identity.h"
-#include "engine/blocks.h"
+#include "engine/slots.h"
 #include "engine/weights.h"
 
 #include <pthread.h>
@@ -143,6 +143,13 @@ static bool open_context(struct model *model, const struct model_options *option
 	size_t wanted =
 		options->kv_tokens ? options->kv_tokens : kv_allowance(options) / token_bytes;
 
+	/* Learned positions end with their table, and libllama would read past it. */
+	if (options->context > trained &&
+	    llama_model_rope_type(model->weights) == LLAMA_ROPE_TYPE_NONE &&
+	    !llama_model_is_recurrent(model->weights))
+		return fail(error,
+		            "this model's context cannot be more than %zu tokens; lower --context",
+		            trained);
 	model->slots = options->slots;
 	model->context_tokens = options->context ? options->context : MIN(trained, DEFAULT_CONTEXT);
 	model->kv_tokens =
@@ -152,6 +159,7 @@ static bool open_context(struct model *model, const struct model_options *option
 	parameters.n_seq_max = model->slots + 1;
 	parameters.n_threads = options->threads ? (int32_t)options->threads : count_cores();
 	parameters.n_threads_batch = parameters.n_threads;
+	parameters.flash_attn_type = options->flash_attention;
 	/* Blocks need both: ranges of a sequence can be copied, and old positions are kept. */
 	parameters.kv_unified = true;
 	parameters.swa_full = true;
@@ -241,6 +249,8 @@ static void identify(struct model *model, const struct model_options *options)
 {
 	/* LongRoPE models switch their factors when the cache outgrows the original context. */
 	size_t original = shape_value(model, "rope.scaling.original_context_length", SIZE_MAX);
+	/* "auto" lays the cache out for flash attention, whatever it then decides. */
+	bool flash = options->flash_attention != LLAMA_FLASH_ATTN_TYPE_DISABLED;
 	char *revision = xstrdup(options->revision ? options->revision : "");
 
 	model->identity = (kvy_identity){
@@ -248,9 +258,9 @@ static void identify(struct model *model, const struct model_options *options)
 		.config = revision,
 		.tokenizer = revision,
 		.adapter = model->identity.adapter,
-		.abi = xformat(ENGINE_ABI_PREFIX "1 ggml=%s+%s state=%d flash=auto bytes=%zu",
+		.abi = xformat(ENGINE_ABI_PREFIX "1 ggml=%s+%s state=%d flash=%s bytes=%zu",
 	                       ggml_version(), ggml_commit(), LLAMA_STATE_SEQ_VERSION,
-	                       model->block_size),
+	                       flash ? "on" : "off", model->block_size),
 		.dtype = "f16",
 		.rope = llama_n_ctx_seq(model->context) > original ? "extended" : "original",
 		.block_tokens = xformat("%zu", BLOCK_TOKENS),

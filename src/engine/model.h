@@ -7,7 +7,7 @@
 #include <llama.h>
 #include <stdatomic.h>
 
-#define MAX_SLOTS 64
+#define MAX_SLOTS 128
 #define BLOCK_TOKENS ((size_t)64)
 #define PREFILL_TOKENS (8 * BLOCK_TOKENS) /* of all prompts, in one batch */
 
@@ -19,6 +19,7 @@ struct model_options {
 	uint64_t context, kv_tokens, threads; /* 0 chooses */
 	uint64_t slots;
 	int32_t gpu_layers; /* negative for all */
+	enum llama_flash_attn_type flash_attention;
 };
 
 /* Only one thread at a time may use the context. The other fields never change. */

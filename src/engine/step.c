@@ -2,14 +2,9 @@
 
 #include <string.h>
 
-static llama_seq_id sequence_of(size_t slot)
-{
-	return SCRATCH_SEQUENCE + 1 + (llama_seq_id)slot;
-}
-
 void step_init(struct step *step, struct model *model)
 {
-	step->model = model;
+	slots_init(&step->slots, model);
 	step->batch = llama_batch_init((int32_t)llama_n_batch(model->context), 0, 1);
 	step_reset(step);
 }
@@ -17,6 +12,7 @@ void step_init(struct step *step, struct model *model)
 void step_finish(struct step *step)
 {
 	llama_batch_free(step->batch);
+	slots_finish(&step->slots);
 }
 
 void step_reset(struct step *step)
@@ -47,19 +43,18 @@ void step_decode(struct step *step, size_t slot, const llama_token *tokens, size
 
 void step_run(struct step *step)
 {
-	struct model *model = step->model;
+	struct model *model = step->slots.model;
 	struct task *tasks = step->tasks;
 
 	/* All of these come first: admission has already promised their room to others. */
 	for (size_t slot = 0; slot < model->slots; slot++)
 		if (tasks[slot].clear)
-			llama_memory_seq_rm(llama_get_memory(model->context), sequence_of(slot), -1,
-			                    -1);
+			slots_clear(&step->slots, slot);
 	for (size_t slot = 0; slot < model->slots; slot++) {
 		if (tasks[slot].import)
-			blocks_import(model, sequence_of(slot), tasks[slot].import);
+			slots_import(&step->slots, slot, tasks[slot].import);
 		if (tasks[slot].export)
-			blocks_export(model, sequence_of(slot), tasks[slot].export);
+			slots_export(&step->slots, slot, tasks[slot].export);
 	}
 	if (step->batch.n_tokens > 0)
 		step->status = llama_decode(model->context, step->batch);

@@ -1,7 +1,7 @@
 /* One turn of the decode thread: planned on the loop, then run with nothing else shared. */
 #pragma once
 
-#include "engine/blocks.h"
+#include "engine/slots.h"
 
 /* What a step does for one slot, in this order. Zero is nothing. */
 struct task {
@@ -15,7 +15,7 @@ struct task {
 };
 
 struct step {
-	struct model *model;
+	struct slots slots;
 	struct llama_batch batch;
 	struct task tasks[MAX_SLOTS];
 	int32_t status; /* llama_decode's */

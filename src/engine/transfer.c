@@ -22,7 +22,8 @@ struct transfer {
 	size_t available; /* blocks of the prompt that the worker has */
 	size_t moved;     /* blocks that are both in the slot and with the worker */
 	struct window window;
-	size_t room;      /* blocks that fit the window's bytes */
+	uint8_t *bytes;   /* of the window's blocks */
+	size_t room;      /* how many blocks fit them */
 	size_t requested; /* the window's count before it was copied */
 	kvy_status status;
 };
@@ -57,15 +58,16 @@ static void open_window(struct transfer *transfer, size_t end)
 
 	window->first = transfer->moved;
 	window->count = MIN(end - window->first, MAX(WINDOW_BYTES / size, 1));
+	window->blocks = transfer->chain + window->first;
 	transfer->requested = window->count;
 	if (window->count > transfer->room) {
-		free(window->bytes);
-		window->bytes = xmalloc(window->count * size);
+		free(transfer->bytes);
+		transfer->bytes = xmalloc(window->count * size);
 		transfer->room = window->count;
 	}
 	for (size_t i = 0; i < window->count; i++) {
-		transfer->chain[window->first + i].data = window->bytes + i * size;
-		transfer->chain[window->first + i].size = size;
+		window->blocks[i].data = transfer->bytes + i * size;
+		window->blocks[i].size = size;
 	}
 }
 
@@ -83,7 +85,7 @@ static void get_window(void *context)
 
 	open_window(transfer, transfer->available);
 	kvy_call call = call_for(transfer, window->count);
-	kvy_block *blocks = transfer->chain + window->first;
+	kvy_block *blocks = window->blocks;
 	if (window->count > 0)
 		transfer->status = kvy_get(transfer->cache->client, &call, &transfer->identity,
 		                           blocks, window->count, &got);
@@ -109,7 +111,7 @@ static void put_window(void *context)
 {
 	struct transfer *transfer = context;
 	struct window *window = &transfer->window;
-	kvy_block *blocks = transfer->chain + window->first;
+	kvy_block *blocks = window->blocks;
 	kvy_call call = call_for(transfer, window->count);
 	size_t stored = 0;
 
@@ -179,7 +181,7 @@ void transfer_destroy(struct transfer *transfer)
 	if (!transfer)
 		return;
 	kvy_cancel_destroy(transfer->cancel);
-	free(transfer->window.bytes);
+	free(transfer->bytes);
 	free(transfer->chain);
 	free(transfer);
 }

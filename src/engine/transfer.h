@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/blocks.h"
+#include "engine/slots.h"
 #include "loop/pool.h"
 
 struct cache {

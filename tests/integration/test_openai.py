@@ -9,7 +9,10 @@ import pytest
 
 from tiny_model import write_model
 
-pytestmark = pytest.mark.usefixtures("needs_engine")
+pytestmark = [
+    pytest.mark.usefixtures("needs_engine"),
+    pytest.mark.filterwarnings("ignore:deprecated"),  # the client's word on /v1/completions
+]
 
 CONTEXT = 1024
 HELLO = [{"role": "user", "content": "Hello"}]

@@ -110,6 +110,17 @@ def test_requests_in_one_batch_store_and_get_their_own_blocks(cluster, prompt):
     assert sum(same) >= 4
 
 
+def test_a_request_shares_only_its_own_prefix_with_a_running_one(cluster, model, prompt):
+    add(cluster, "long", model, "--context", "100000")
+    prompts = [prompt[:600], prompt[:256] + prompt[1000:1344], prompt[1400:2000]]
+    alone = [ask(cluster, "w1", text, model="long", max_tokens=2).text for text in prompts]
+    body = {"model": "long", "prompt": prompts[0], "max_tokens": 50000, "stream": True}
+    with cluster.post("/v1/completions", body, node="w1") as running:
+        running.readline()
+        beside = [ask(cluster, "w1", text, model="long", max_tokens=2) for text in prompts]
+    assert beside == [(text, 576) for text in alone]
+
+
 def test_another_tenant_gets_nothing(cluster, prompt):
     key = cluster.report("tenant", "add", "other")["api_key"]
     mine = ask(cluster, "w1", prompt[:300])
@@ -176,8 +187,16 @@ def test_a_request_survives_the_death_of_the_worker_it_pulls_from(up, model, pro
     assert reply.result() == (expected, 192)
 
 
+def test_blocks_are_exact_without_flash_attention_too(up, model, prompt, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_FLASH_ATTN", "off")
+    cluster = up()
+    add(cluster, "tiny", model)
+    ask(cluster, "w1", prompt[:600])
+    assert ask(cluster, "w2", prompt[:900]) == (cold(cluster, "w2", prompt[:900]), 576)
+
+
 def test_a_store_too_small_for_the_prompt_costs_only_time(up, model, prompt):
-    cluster = up(workers=1, ram_budget="1MiB")
+    cluster = up(workers=1, ram_budget="1MiB", disk_budget=0)
     add(cluster, "tiny", model)
     first, second = ask(cluster, "w1", prompt), ask(cluster, "w1", prompt)
     assert first.text == second.text
