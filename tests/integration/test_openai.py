@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-
 from tiny_model import write_model
 
 pytestmark = [
