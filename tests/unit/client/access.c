@@ -1,0 +1,171 @@
+#include "rig.h"
+
+TestSuite(access, .init = rig_start, .fini = rig_stop);
+
+struct engine {
+	int dialer;
+	kvy_client *client;
+	char grant[GRANT_SIZE];
+	kvy_call call;
+};
+
+static void engine_start(struct engine *engine, struct rig_worker *worker)
+{
+	struct error error;
+
+	rig_enter();
+	engine->dialer = block_service_engine_link(worker->service, &error);
+	cr_assert(block_service_grant(worker->service, rig_proof(&rig.alice).tenant_id, "domain",
+	                              engine->grant));
+	rig_leave();
+	char *url = xformat("fd://%d", engine->dialer);
+	engine->client = rig_client(url, NULL);
+	engine->call = (kvy_call){.timeout_ms = LONG_MS, .api_key = engine->grant};
+	free(url);
+}
+
+static kvy_status put_as(kvy_client *client, const kvy_call *call, const kvy_identity *id)
+{
+	return kvy_put(client, call, id, NULL, sample_new(1, 1, 100)->blocks, 1, 0, NULL);
+}
+
+Test(access, only_the_engines_socket_writes_its_abi_and_its_blocks_are_pulled)
+{
+	const kvy_identity id = {.abi = ENGINE_ABI_PREFIX "1"};
+	struct sample *sample = sample_new(1, 1, 100);
+	struct engine first, second;
+	kvy_writer *writer;
+
+	engine_start(&first, w1);
+	engine_start(&second, w2);
+	assert_status(put_as(w1->alice, &patient, &id), KVY_UNAUTHORIZED);
+	assert_status(put_as(w1->alice, &first.call, &id), KVY_UNAUTHORIZED);
+	assert_status(kvy_reserve(w1->alice, &patient, &id, NULL, sample->blocks, 0, &writer),
+	              KVY_UNAUTHORIZED);
+	assert_status(put_as(first.client, &first.call, &id), KVY_OK);
+	assert_status(kvy_get(second.client, &second.call, &id, sample->blocks, 1, NULL), KVY_OK);
+}
+
+Test(access, the_engines_socket_takes_only_grants_and_a_grant_only_its_owner)
+{
+	kvy_identity id = test_id;
+	struct engine engine;
+
+	engine_start(&engine, w1);
+	assert_status(put_as(engine.client, &(kvy_call){.api_key = ALICE_KEY}, &id),
+	              KVY_UNAUTHORIZED);
+	assert_status(put_as(w2->alice, &engine.call, &id), KVY_UNAUTHORIZED);
+	id.domain = "another";
+	assert_status(put_as(engine.client, &engine.call, &id), KVY_UNAUTHORIZED);
+	id.domain = NULL;
+	id.tenant = "bob";
+	assert_status(put_as(engine.client, &engine.call, &id), KVY_UNAUTHORIZED);
+	id.tenant = NULL;
+	assert_status(put_as(engine.client, &engine.call, &id), KVY_OK);
+	sample_expect(w1->alice, sample_new(1, 1, 100));
+}
+
+Test(access, a_grant_outlives_its_request_but_not_a_purge)
+{
+	struct engine engine;
+
+	engine_start(&engine, w1);
+	rig_enter();
+	block_service_end_grant(w1->service, engine.grant);
+	rig_leave();
+	assert_status(put_as(engine.client, &engine.call, &test_id), KVY_OK);
+	rig.alice.epoch++;
+	rig_push_tenants();
+	assert_status(put_as(engine.client, &engine.call, &test_id), KVY_UNAUTHORIZED);
+}
+
+Test(access, a_rotated_key_stops_working_on_an_open_connection)
+{
+	struct sample *sample = sample_new(1, 1, 100);
+
+	sample_put(w1->alice, sample);
+	rig.alice.key = "a new key";
+	rig_push_tenants();
+	assert_status(sample_lookup(w1->alice, sample, NULL), KVY_UNAUTHORIZED);
+	sample_expect(rig_client(w1->local_url, "a new key"), sample);
+}
+
+Test(access, keys_are_refused_once_the_table_is_no_longer_trusted)
+{
+	struct sample *sample = sample_new(1, 1, 100);
+
+	sample_put(w1->alice, sample);
+	block_service_trust_until(w1->service, clock_now());
+	assert_status(sample_lookup(w1->alice, sample, NULL), KVY_UNAUTHORIZED);
+	block_service_trust_until(w1->service, clock_now() + HOUR);
+	sample_expect(w1->alice, sample);
+}
+
+static kvy_status prove_afresh(const struct peer_proof *proof)
+{
+	struct link link;
+
+	bare_open(&link, w1->data_url);
+	kvy_status status = bare_prove(&link, proof);
+	link_finish(&link);
+	return status;
+}
+
+Test(access, a_peer_needs_the_tenants_id_epoch_and_peer_key)
+{
+	struct peer_proof proof = rig_proof(&rig.alice);
+
+	assert_status(prove_afresh(&proof), KVY_OK);
+	proof.epoch--;
+	assert_status(prove_afresh(&proof), KVY_UNAUTHORIZED);
+	proof.epoch++;
+	proof.peer_key = rig_proof(&rig.bob).peer_key;
+	assert_status(prove_afresh(&proof), KVY_UNAUTHORIZED);
+	proof = rig_proof(&rig.alice);
+	proof.tenant_id[0] ^= 1;
+	assert_status(prove_afresh(&proof), KVY_UNAUTHORIZED);
+}
+
+Test(access, a_peer_can_only_read)
+{
+	const enum frame_type forbidden[] = {FRAME_RESERVE, FRAME_INVALIDATE, FRAME_PIN};
+	struct peer_proof proof = rig_proof(&rig.alice);
+	struct link link;
+
+	bare_open(&link, w1->data_url);
+	assert_status(bare_prove(&link, &proof), KVY_OK);
+	for (size_t i = 0; i < COUNT_OF(forbidden); i++) {
+		bare_request(&link, forbidden[i], LONG_MS, (struct wanted){.size = 1});
+		assert_status(bare_status(&link), KVY_UNAUTHORIZED);
+	}
+	link_finish(&link);
+}
+
+Test(access, a_request_before_any_key_ends_the_connection)
+{
+	struct link link;
+
+	bare_open(&link, w1->data_url);
+	bare_request(&link, FRAME_LOOKUP, LONG_MS, (struct wanted){0});
+	assert_status(bare_status(&link), KVY_MISS_UNAVAILABLE);
+}
+
+Test(access, a_connection_that_shows_no_key_is_closed)
+{
+	struct link link;
+
+	bare_open(&link, w1->data_url);
+	assert_status(bare_status(&link), KVY_MISS_UNAVAILABLE);
+}
+
+Test(access, an_address_that_is_not_loopback_is_refused)
+{
+	const struct settings settings = {.data_listen = "0.0.0.0:0"};
+	struct loop *loop = loop_create();
+	struct error error;
+
+	cr_assert_null(block_service_create(loop, &settings, &(struct block_hooks){0}, &error));
+	cr_assert(strstr(error.message, "0.0.0.0:0 is not a loopback address"), "%s",
+	          error.message);
+	loop_destroy(loop);
+}

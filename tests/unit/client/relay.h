@@ -1,0 +1,37 @@
+/* A TCP relay in front of one of the rig's workers, which can damage one direction of its traffic.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#define RELAY_CONNECTIONS 32
+
+struct fault {
+	enum {
+		FAULT_NONE,
+		FAULT_FLIP,  /* the byte at the offset */
+		FAULT_CUT,   /* closes the connection there */
+		FAULT_STALL, /* passes nothing more */
+	} kind;
+	bool to_worker;
+	size_t offset;
+};
+
+struct relay {
+	char *url;
+	atomic_int connections;
+	atomic_size_t to_worker, from_worker; /* bytes */
+	atomic_bool struck;
+
+	const char *target;
+	struct fault fault;
+	int listener;
+	atomic_bool stopping;
+	pthread_t thread;
+};
+
+struct relay *relay_start(const char *target, struct fault fault);
+void relay_stop(struct relay *relay);
