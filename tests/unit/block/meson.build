@@ -1,0 +1,1 @@
+suites += {'block': [files('identity.c', 'skv1.c'), [block_dep]]}

@@ -1,6 +1,8 @@
 #include "relay.h"
 #include "rig.h"
 
+#include <sys/socket.h>
+
 TestSuite(faults, .init = rig_start, .fini = rig_stop);
 
 /* A worker's hello and its answer to a scope: what comes before the answer to a first request. */
@@ -200,4 +202,46 @@ Test(faults, damaged_memory_is_quarantined_by_its_reader_or_a_peer_and_healed_by
 		sample_put(w1->alice, sample);
 		sample_expect(w1->alice, sample);
 	}
+}
+
+static void queue_any_frame(struct link *link, const struct sample *sample, unsigned *seed)
+{
+	enum frame_type type = FRAME_LOOKUP + rand_r(seed) % (FRAME_RELEASE - FRAME_LOOKUP + 1);
+	const kvy_block *block = &sample->blocks[rand_r(seed) % sample->count];
+	uint32_t word = 50 + 50 * (rand_r(seed) % 3);
+
+	if (type <= FRAME_RESERVE)
+		bare_request(link, type == FRAME_INVALIDATE ? FRAME_PUT : type, LONG_MS,
+		             (struct wanted){block->prefix, rand_r(seed) % 2, word});
+	else
+		link_queue(link, type, KVY_OK, &word, type == FRAME_RELEASE ? 0 : sizeof(word));
+	channel_send(link, sample->blocks[0].data, type == FRAME_DATA ? word : 0, &forever);
+}
+
+Test(faults, frames_in_any_order_leave_the_worker_serving_and_holding_nothing_back)
+{
+	struct sample *sample = sample_new(1, 4, 100);
+	struct store *store = block_service_store(w2->service);
+	unsigned seed = 1;
+	struct link link;
+
+	sample->count = 2;
+	sample_put(w1->alice, sample);
+	sample->count = 4;
+	for (int round = 0; round < 500; round++) {
+		bare_open(&link, w2->local_url);
+		bare_scope(&link, ALICE_KEY);
+		for (int i = 0; i < 6; i++)
+			queue_any_frame(&link, sample, &seed);
+		shutdown(link.transport.fd, round % 2 ? SHUT_WR : SHUT_RDWR);
+		while (bare_status(&link) != KVY_MISS_UNAVAILABLE)
+			continue;
+		link_finish(&link);
+	}
+	sample->count = 2;
+	sample_expect(w2->alice, sample);
+	assert_status(
+		kvy_invalidate(w2->alice, &patient, &test_id, sample_blank(sample)->blocks, 2),
+		KVY_OK);
+	eventually(store_usage(store).ram_bytes == 0);
 }

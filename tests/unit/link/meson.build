@@ -1,0 +1,1 @@
+suites += {'link': [files('address.c', 'link.c'), [link_dep]]}
