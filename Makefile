@@ -1,7 +1,7 @@
 # meson builds; this file only names tasks.
 PYTHON := .deps/venv/bin/python
 
-.PHONY: all build-test python demo test lint format bench clean
+.PHONY: all build-test python demo test lint format fuzz bench clean
 
 all:
 	@scripts/build.sh build
@@ -28,6 +28,9 @@ format: python
 	git ls-files -co --exclude-standard '*.c' '*.h' | xargs clang-format -i
 	.deps/venv/bin/ruff check -q --select I --fix .
 	.deps/venv/bin/ruff format -q .
+
+fuzz:
+	scripts/fuzz.sh
 
 bench: python
 	@scripts/build.sh build -Dbenchmarks=true

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named parts: build, llama, python, lint.
+# Installs what is missing for the named parts: build, llama, python, lint, fuzz.
 # Debian packages go to the system; everything else goes to .deps/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -71,6 +71,10 @@ setup_python() {
 
 setup_lint() {
 	debian clang-format clang-tidy shellcheck git
+}
+
+setup_fuzz() {
+	debian clang libclang-rt-dev
 }
 
 for part in "$@"; do

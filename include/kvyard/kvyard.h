@@ -105,7 +105,7 @@ typedef struct kvy_call {
 KVY_API kvy_status kvy_open(const char *urls, const char *api_key, kvy_client **client);
 KVY_API void kvy_close(kvy_client *client);
 
-/* Once triggered, from any thread, it ends every call that is given it. */
+/* Once triggered, from any thread or a signal handler, it ends every call that is given it. */
 KVY_API kvy_cancel *kvy_cancel_create(void);
 KVY_API void kvy_cancel_trigger(kvy_cancel *cancel);
 KVY_API void kvy_cancel_destroy(kvy_cancel *cancel);

@@ -90,7 +90,7 @@ Test(identity, a_prefix_depends_on_its_parent_and_on_where_blocks_are_cut)
 		kvy_prefix_extend(&two, tokens + 2, 1),
 		kvy_prefix_extend(&one, tokens + 2, 1),
 		kvy_prefix_extend(NULL, tokens + 2, 1),
-		kvy_prefix_extend(&(kvy_prefix){0}, tokens + 2, 1),
+		kvy_prefix_extend(&(kvy_prefix){{0}}, tokens + 2, 1),
 	};
 
 	for (size_t i = 0; i < sizeof(prefixes) / sizeof(*prefixes); i++)
@@ -102,7 +102,7 @@ Test(identity, a_key_needs_a_tenant)
 {
 	kvy_key key;
 
-	cr_assert_eq(kvy_key_derive(&(kvy_identity){.model = "m"}, &(kvy_prefix){0}, &key),
+	cr_assert_eq(kvy_key_derive(&(kvy_identity){.model = "m"}, &(kvy_prefix){{0}}, &key),
 	             KVY_INVALID_ARGUMENT);
 }
 
