@@ -1,2 +1,3 @@
 executable('bench-store', 'store.c', '../tests/unit/store/rig.c',
            include_directories: '../tests/unit/store', dependencies: store_dep)
+executable('bench-pull', 'pull.c', dependencies: client_dep)

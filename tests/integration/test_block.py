@@ -68,7 +68,9 @@ def test_each_changed_field_gets_its_status_here_and_from_the_peer(block, w1, w2
         changed = ["--id", f"{field}=x", "--file", tmp_path / "out"]
         assert block("get", w1, "2", *changed)["status"] == miss
         assert block("get", w2, "2", *changed)["status"] == miss
-        assert block("get", w1, "2", *changed, "--generation", generation)["status"] == "INCOMPATIBLE"
+        assert (
+            block("get", w1, "2", *changed, "--generation", generation)["status"] == "INCOMPATIBLE"
+        )
     assert not (tmp_path / "out").exists()
 
 
@@ -97,7 +99,9 @@ def test_the_engines_abi_is_refused(block, w1):
 def test_a_file_past_256_mib_is_refused_without_a_worker(block, tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate((256 << 20) + 1)
-    assert block("put", f"unix://{tmp_path}/none", "6", "--file", file.name)["status"] == "TOO_LARGE"
+    assert (
+        block("put", f"unix://{tmp_path}/none", "6", "--file", file.name)["status"] == "TOO_LARGE"
+    )
 
 
 def test_only_a_lookups_plain_miss_is_no_error(cluster, w1, tmp_path):

@@ -49,7 +49,9 @@ def test_the_library_neither_aborts_nor_starts_threads(prefix, options):
 
 
 @pytest.mark.parametrize("static", [False, True])
-def test_the_example_builds_with_pkg_config_and_reuses_blocks(up, prefix, options, tmp_path, static):
+def test_the_example_builds_with_pkg_config_and_reuses_blocks(
+    up, prefix, options, tmp_path, static
+):
     libdir = prefix / options["libdir"]
     query = ["pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs"]
     flags = output(*query, *["--static"] * static, libdir / "pkgconfig/kvyard.pc")

@@ -177,7 +177,9 @@ def test_full_disk(up, prefill, wrapped, tmp_path):
     blocks = tmp_path / "cluster0/w1/blocks"
     blocks.mkdir(parents=True)
     mount = 'mount -t tmpfs -o size=1m none "$0" && exec "$@"'
-    cluster, url, node = one_worker(up, program=wrapped("unshare", "-Urm", "sh", "-c", mount, str(blocks)))
+    cluster, url, node = one_worker(
+        up, program=wrapped("unshare", "-Urm", "sh", "-c", mount, str(blocks))
+    )
     filler = f"/proc/{node['pid']}/root{blocks}/filler"
     with open(filler, "wb", buffering=0) as file, pytest.raises(OSError, match="No space"):
         while True:
