@@ -80,6 +80,7 @@ bool loop_was_signalled(const struct loop *loop)
 void loop_stop_on_signals(struct loop *loop)
 {
 	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
 	for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
 		struct sigaction inherited;
 

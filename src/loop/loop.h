@@ -14,7 +14,10 @@ struct event_base *loop_base(struct loop *loop);
 /* Until loop_stop(). It may be run again afterwards. */
 void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
-/* SIGTERM, SIGINT and SIGHUP stop this loop, and SIGPIPE is ignored. For one loop a process. */
+/*
+ * SIGTERM, SIGINT and SIGHUP stop this loop. SIGPIPE and SIGXFSZ are ignored, so the write that
+ * raised them just fails. For one loop a process.
+ */
 void loop_stop_on_signals(struct loop *loop);
 bool loop_was_signalled(const struct loop *loop);
 
