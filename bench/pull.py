@@ -2,11 +2,8 @@
 
 import statistics
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
 
 from cluster import ROOT, Cluster
 
