@@ -26,6 +26,7 @@ static void remove_transfer(struct transfer *transfer)
 {
 	transfer_reset(transfer);
 	DL_DELETE(transfer->depot->transfers, transfer);
+	manifest_free(transfer->sealed);
 	free(transfer->directory);
 	free(transfer);
 }
@@ -87,6 +88,7 @@ void depot_close(struct depot *depot)
 
 	if (!depot)
 		return;
+	pool_destroy(depot->inspectors);
 	pool_destroy(depot->pool);
 	DL_FOREACH_SAFE (depot->transfers, transfer, following)
 		remove_transfer(transfer);
@@ -96,18 +98,64 @@ void depot_close(struct depot *depot)
 	free(depot);
 }
 
-static struct transfer *transfer_for(struct depot *depot, const struct digest *revision)
+static struct transfer *find_transfer(const struct depot *depot, const struct digest *revision)
 {
 	struct transfer *transfer;
 
 	DL_FOREACH (depot->transfers, transfer)
 		if (digest_matches(revision, transfer->revision.bytes, DIGEST_SIZE))
-			return transfer;
-	transfer = xmalloc(sizeof(*transfer));
-	*transfer = (struct transfer){depot, *revision,
-	                              .directory = tree_directory(depot->directory, revision)};
-	DL_APPEND(depot->transfers, transfer);
+			break;
 	return transfer;
+}
+
+void depot_enlist(struct depot *depot, struct staging *staging, const struct digest *revision)
+{
+	struct transfer *transfer = find_transfer(depot, revision);
+
+	if (!transfer) {
+		transfer = xmalloc(sizeof(*transfer));
+		*transfer = (struct transfer){depot, *revision,
+		                              tree_directory(depot->directory, revision),
+		                              .id = random_u64()};
+		DL_APPEND(depot->transfers, transfer);
+	}
+	staging->transfer = transfer;
+	DL_APPEND(transfer->stagings, staging);
+	depot_wake(depot);
+}
+
+size_t depot_holdings(const struct depot *depot, struct holding *holdings, size_t capacity)
+{
+	const struct transfer *transfer;
+	size_t count = 0;
+
+	DL_FOREACH (depot->transfers, transfer)
+		if (transfer->stagings && count < capacity)
+			holdings[count++] =
+				(struct holding){&transfer->revision, transfer->id,
+			                         transfer->sealed || transfer->succeeded};
+	return count;
+}
+
+enum presence depot_find(const struct depot *depot, const struct digest *revision, uint64_t chunk,
+                         struct extent *extent)
+{
+	const struct transfer *transfer = find_transfer(depot, revision);
+
+	if (!transfer)
+		return PRESENCE_NONE;
+	/* Until it is admitted, the tree belongs to the pool. */
+	const struct tree *tree = transfer->phase >= TRANSFER_FILLING ? transfer->tree : NULL;
+	const struct manifest *manifest = tree ? tree->manifest : transfer->sealed;
+	if (manifest && chunk >= manifest->chunk_count)
+		return PRESENCE_NONE;
+	if (!manifest || (tree && tree->chunks[chunk] != CHUNK_HELD))
+		return transfer_leader(transfer) ? PRESENCE_COMING : PRESENCE_NONE;
+	struct chunk found = manifest_chunk(manifest, chunk);
+	*extent = (struct extent){
+		tree_path(transfer->directory, manifest->message->files[found.file]->path),
+		found.offset, .size = found.size};
+	return PRESENCE_HERE;
 }
 
 static void report(void *context)
@@ -121,15 +169,17 @@ static void report(void *context)
 }
 
 struct staging *staging_start(struct depot *depot, const struct digest *revision,
+                              const struct checkpoint_paths *origin,
                               const struct chunk_supplier *supplier,
                               const struct staging_watcher *watcher)
 {
 	struct staging *staging = xmalloc(sizeof(*staging));
 
-	*staging = (struct staging){transfer_for(depot, revision), *supplier, *watcher,
+	*staging = (struct staging){.supplier = *supplier,
+	                            .watcher = *watcher,
 	                            .report = timer_new(depot->loop, report, staging)};
-	DL_APPEND(staging->transfer->stagings, staging);
-	depot_wake(depot);
+	if (!inspection_start(depot, staging, revision, origin))
+		depot_enlist(depot, staging, revision);
 	return staging;
 }
 
@@ -163,10 +213,14 @@ void staging_release(struct staging *staging)
 {
 	if (!staging)
 		return;
-	fetches_withdraw(staging);
-	DL_DELETE(staging->transfer->stagings, staging);
-	tree_mark_used(staging->transfer->directory);
-	depot_wake(staging->transfer->depot);
+	if (staging->inspection) {
+		inspection_release(staging->inspection);
+	} else {
+		fetches_withdraw(staging);
+		DL_DELETE(staging->transfer->stagings, staging);
+		tree_mark_used(staging->transfer->directory);
+		depot_wake(staging->transfer->depot);
+	}
 	timer_free(staging->report);
 	for (size_t i = 0; i < staging->entry_count; i++)
 		free(staging->entries[i]);
@@ -178,6 +232,8 @@ void staging_release(struct staging *staging)
 
 uint64_t staging_bytes(const struct staging *staging)
 {
+	if (staging->inspection)
+		return inspection_bytes(staging->inspection);
 	if (staging->ended || staging->transfer->phase == TRANSFER_STOPPING)
 		return staging->bytes;
 	return staging->transfer->held_bytes;
@@ -185,10 +241,13 @@ uint64_t staging_bytes(const struct staging *staging)
 
 const char *staging_trouble(const struct staging *staging)
 {
-	return staging->ended ? NULL : transfer_leader(staging->transfer)->trouble;
+	return staging->ended || staging->inspection ? NULL
+	                                             : transfer_leader(staging->transfer)->trouble;
 }
 
 const char *staging_entry(const struct staging *staging, size_t index)
 {
+	if (staging->inspection)
+		return inspection_entry(staging->inspection, index);
 	return index < staging->entry_count ? staging->entries[index] : NULL;
 }

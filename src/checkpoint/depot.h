@@ -17,10 +17,14 @@ struct depot {
 	struct transfer *transfers;
 	size_t slots;   /* of the window, in use */
 	bool admitting; /* one transfer at a time may take room and collect */
+	const char *shared_roots;
+	struct pool *inspectors;
 };
 
 struct staging {
+	/* It has one or the other. */
 	struct transfer *transfer;
+	struct inspection *inspection;
 	struct chunk_supplier supplier;
 	struct staging_watcher watcher;
 	struct timer *report;
@@ -47,9 +51,12 @@ struct transfer {
 	struct depot *depot;
 	struct digest revision;
 	char *directory;
+	uint64_t id;
+	struct manifest *sealed; /* of the tree, since a run left it whole */
 	struct staging *stagings;
 	enum transfer_phase phase;
 	bool working; /* being admitted or sealed on the pool */
+	bool succeeded;
 	struct fetch *fetches;
 	size_t fetch_count;
 	void *manifest; /* fetched and verified, not yet stored */
@@ -65,6 +72,7 @@ struct transfer {
 
 void depot_wake(struct depot *depot);
 void depot_submit(struct depot *depot, loop_task *work, loop_task *done, void *context);
+void depot_enlist(struct depot *depot, struct staging *staging, const struct digest *revision);
 /* failure is NULL when the transfer's tree is whole. Does nothing to one that has ended. */
 void staging_end(struct staging *staging, const char *failure);
 
@@ -85,3 +93,10 @@ void fetches_ask(struct transfer *transfer, struct staging *leader);
 void fetches_trim(struct transfer *transfer, size_t keep);
 /* Leaves no fetch that refers to the staging. */
 void fetches_withdraw(struct staging *staging);
+
+/* Looks for the revision at its origin, and enlists the staging if it is not there. */
+bool inspection_start(struct depot *depot, struct staging *staging, const struct digest *revision,
+                      const struct checkpoint_paths *origin);
+void inspection_release(struct inspection *inspection);
+uint64_t inspection_bytes(const struct inspection *inspection);
+const char *inspection_entry(const struct inspection *inspection, size_t index);

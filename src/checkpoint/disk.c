@@ -22,6 +22,35 @@ bool stamp_equals(const struct stamp *left, const struct stamp *right)
 	return memcmp(left, right, sizeof(*left)) == 0;
 }
 
+bool stamp_equals_but_for_ctime(const struct stamp *left, const struct stamp *right)
+{
+	return memcmp(left, right, offsetof(struct stamp, changed)) == 0;
+}
+
+static bool has_stamp(int fd, const struct stamp *wanted)
+{
+	struct stat status;
+
+	if (fstat(fd, &status) != 0)
+		return false;
+	struct stamp stamp = stamp_of(&status);
+	return stamp_equals_but_for_ctime(&stamp, wanted);
+}
+
+int extent_open(const struct extent *extent)
+{
+	int fd = disk_open(extent->path, O_RDONLY);
+
+	if (fd < 0)
+		return -1;
+	if (extent->stamp.size && !has_stamp(fd, &extent->stamp)) {
+		close(fd);
+		return -1;
+	}
+	posix_fadvise(fd, (off_t)extent->offset, (off_t)extent->size, POSIX_FADV_WILLNEED);
+	return fd;
+}
+
 int disk_open(const char *path, int access)
 {
 	return open(path, access | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);

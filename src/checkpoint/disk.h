@@ -15,6 +15,25 @@ struct stamp {
 
 struct stamp stamp_of(const struct stat *status);
 bool stamp_equals(const struct stamp *left, const struct stamp *right);
+/* As they are after a new link or mode, or a write whose mtime was put back. */
+bool stamp_equals_but_for_ctime(const struct stamp *left, const struct stamp *right);
+
+/* Where a chunk lies. */
+struct extent {
+	char *path; /* for the receiver to free */
+	uint64_t offset;
+	size_t size;
+	struct stamp stamp; /* that the file must still have, unless its size is 0 */
+};
+
+enum presence {
+	PRESENCE_NONE,
+	PRESENCE_COMING,
+	PRESENCE_HERE,
+};
+
+/* Starts reading it ahead. -1 when the file is gone or has changed. */
+int extent_open(const struct extent *extent);
 
 /* Never waits for a writer, should the path have become a FIFO. */
 int disk_open(const char *path, int access);

@@ -171,6 +171,14 @@ static void store_chunk(void *context)
 	free(fetch->data);
 }
 
+static void store_verified_chunk(void *context)
+{
+	struct fetch *fetch = context;
+
+	fetch->outcome = write_chunk(fetch, fetch->data);
+	free(fetch->data);
+}
+
 static void verify_manifest(void *context)
 {
 	struct fetch *fetch = context;
@@ -195,6 +203,17 @@ void fetch_deliver(struct fetch *fetch, void *data, size_t size)
 	fetch->data = data;
 	fetch->size = size;
 	work_on(fetch, fetch->index == FETCH_MANIFEST ? verify_manifest : store_chunk);
+}
+
+void fetch_deliver_verified(struct fetch *fetch, void *data)
+{
+	fetch->data = data;
+	work_on(fetch, store_verified_chunk);
+}
+
+const struct chunk *fetch_chunk(const struct fetch *fetch)
+{
+	return &fetch->chunk;
 }
 
 static enum outcome find_here(struct fetch *fetch, const char *own, void *buffer)

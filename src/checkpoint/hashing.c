@@ -46,8 +46,7 @@ static bool check_unchanged(const struct listed_file *file, int fd, bool *touche
 		return fail(error, "cannot read %s: %m", file->shown);
 	struct stamp stamp = stamp_of(&status);
 	*touched = !stamp_equals(&stamp, &file->stamp);
-	memcpy(stamp.changed, file->stamp.changed, sizeof(stamp.changed));
-	return stamp_equals(&stamp, &file->stamp) || fail_as_changed(file, error);
+	return stamp_equals_but_for_ctime(&stamp, &file->stamp) || fail_as_changed(file, error);
 }
 
 bool listed_file_read(const struct listed_file *file, const struct chunk *chunk, void *data,

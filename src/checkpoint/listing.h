@@ -18,6 +18,7 @@ struct listing {
 	struct listed_file *files; /* each once, sorted by name */
 	size_t count;
 	char **entries; /* one for each path */
+	char **origins; /* what each of those stands for here */
 	size_t entry_count;
 	uint64_t bytes;
 };

@@ -266,20 +266,19 @@ static void fold_aliases(struct listing *listing)
 static bool add_paths(struct scan *scan, const struct checkpoint_paths *paths)
 {
 	struct listing *listing = scan->listing;
-	char **normalized = xcalloc(paths->count, sizeof(char *));
+	char **normalized = listing->origins = xcalloc(paths->count, sizeof(char *));
 
 	listing->entries = xcalloc(paths->count, sizeof(char *));
 	for (size_t i = 0; i < paths->count; i++) {
 		normalized[i] = normalize(scan, paths->paths[i]);
 		listing->entries[i] = add_path(scan, normalized, i);
-		if (!listing->entries[i])
-			break;
+		if (!listing->entries[i]) {
+			free(normalized[i]);
+			return false;
+		}
 		listing->entry_count++;
 	}
-	for (size_t i = 0; i < paths->count; i++)
-		free(normalized[i]);
-	free(normalized);
-	return listing->entry_count == paths->count;
+	return true;
 }
 
 bool listing_scan(struct listing *listing, const struct checkpoint_paths *paths,
@@ -320,8 +319,11 @@ void listing_finish(struct listing *listing)
 		free(file->shown);
 		free(file->location);
 	}
-	for (size_t i = 0; i < listing->entry_count; i++)
+	for (size_t i = 0; i < listing->entry_count; i++) {
 		free(listing->entries[i]);
+		free(listing->origins[i]);
+	}
+	free(listing->origins);
 	free(listing->files);
 	free(listing->entries);
 }

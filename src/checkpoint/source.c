@@ -3,6 +3,7 @@
 #include "checkpoint/hashing.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 struct source {
 	struct listing listing;
@@ -99,6 +100,41 @@ const void *source_manifest(const struct source *source, size_t *size)
 {
 	*size = source->encoding_size;
 	return source->encoding;
+}
+
+const char *source_entry(const struct source *source, size_t index)
+{
+	return index < source->listing.entry_count ? source->listing.origins[index] : NULL;
+}
+
+/* A link may have been pointed elsewhere, or a file added, so the paths are scanned again. */
+bool source_is_unchanged(const struct source *source, struct error *error)
+{
+	const struct listing *before = &source->listing;
+	const struct checkpoint_paths paths = {(const char *const *)before->origins,
+	                                       .count = before->entry_count};
+	struct listing now;
+	bool same = listing_scan(&now, &paths, error);
+	const char *changed = same && now.count != before->count ? before->origins[0] : NULL;
+
+	for (size_t i = 0; same && !changed && i < now.count; i++)
+		if (strcmp(now.files[i].name, before->files[i].name) != 0 ||
+		    !stamp_equals(&now.files[i].stamp, &before->files[i].stamp))
+			changed = before->files[i].shown;
+	listing_finish(&now);
+	return changed ? fail(error, "%s has changed since it was verified; load the model again",
+	                      changed)
+	               : same;
+}
+
+bool source_find(const struct source *source, uint64_t index, struct extent *extent)
+{
+	if (index >= source->manifest->chunk_count)
+		return false;
+	struct chunk chunk = manifest_chunk(source->manifest, index);
+	const struct listed_file *file = &source->listing.files[chunk.file];
+	*extent = (struct extent){xstrdup(file->location), chunk.offset, chunk.size, file->stamp};
+	return true;
 }
 
 void *source_read_chunk(struct source *source, uint64_t index, size_t *size, struct error *error)

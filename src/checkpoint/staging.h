@@ -3,7 +3,8 @@
 
 #include "base/digest.h"
 #include "base/error.h"
-#include "checkpoint/manifest.h"
+#include "checkpoint/disk.h"
+#include "checkpoint/scan.h"
 #include "loop/loop.h"
 
 #define FETCH_MANIFEST UINT64_MAX
@@ -24,6 +25,9 @@ struct chunk_supplier {
 
 /* Takes over data, which came from malloc and is not yet trusted. */
 void fetch_deliver(struct fetch *fetch, void *data, size_t size);
+/* The same for a chunk that the supplier has found to match fetch_chunk(). */
+void fetch_deliver_verified(struct fetch *fetch, void *data);
+const struct chunk *fetch_chunk(const struct fetch *fetch);
 /* One that is not final, such as a lost connection, is retried for as long as the staging lasts. */
 void fetch_fail(struct fetch *fetch, const char *cause, bool final);
 
@@ -32,6 +36,20 @@ struct depot *depot_open(struct loop *loop, const char *directory, uint64_t budg
                          struct error *error);
 /* Every staging must have been released. Safe on NULL. */
 void depot_close(struct depot *depot);
+/* Lets revisions under these directories be used in place. roots outlives it, and may be NULL. */
+void depot_share(struct depot *depot, const char *roots);
+
+/* A revision that is staged, or on its way. Valid until the next turn of the loop. */
+struct holding {
+	const struct digest *revision;
+	uint64_t transfer; /* random, for each time that it is staged */
+	bool whole;
+};
+
+size_t depot_holdings(const struct depot *depot, struct holding *holdings, size_t capacity);
+/* Fills in *extent only for PRESENCE_HERE, a chunk of a holding that has been verified. */
+enum presence depot_find(const struct depot *depot, const struct digest *revision, uint64_t chunk,
+                         struct extent *extent);
 
 struct staging_watcher {
 	/* Once, never before staging_start() returns. failure is NULL when the files are whole. */
@@ -41,9 +59,11 @@ struct staging_watcher {
 
 /*
  * Brings a revision here, from the chunks that are already verified on, and keeps it from being
- * collected until it is released. Several stagings may want the same revision at once.
+ * collected until it is released. Several stagings may want the same revision at once. If
+ * origin, which may be NULL, lies under the shared roots and is that revision, nothing is copied.
  */
 struct staging *staging_start(struct depot *depot, const struct digest *revision,
+                              const struct checkpoint_paths *origin,
                               const struct chunk_supplier *supplier,
                               const struct staging_watcher *watcher);
 /* Cancels a transfer, and keeps what it has verified. Safe on NULL and inside `done`. */
@@ -55,3 +75,5 @@ uint64_t staging_bytes(const struct staging *staging);
 const char *staging_trouble(const struct staging *staging);
 /* After success: the absolute path of the operator's index'th path, or NULL past the last. */
 const char *staging_entry(const struct staging *staging, size_t index);
+/* After success: false when files that are used in place have changed. Safe on NULL. Blocks. */
+bool staging_is_intact(const struct staging *staging, struct error *error);

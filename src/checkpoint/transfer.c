@@ -38,15 +38,23 @@ void transfer_end(struct transfer *transfer, const char *failure)
 	struct staging *staging;
 
 	/* Whoever waits now came after the stop, and gets a run of its own. */
-	if (transfer->phase != TRANSFER_STOPPING)
+	if (transfer->phase != TRANSFER_STOPPING) {
+		transfer->succeeded = !failure;
 		DL_FOREACH (transfer->stagings, staging)
 			staging_end(staging, failure);
+	}
 	enter(transfer, TRANSFER_STOPPING);
 }
 
 void transfer_reset(struct transfer *transfer)
 {
 	fetches_trim(transfer, 0);
+	if (transfer->succeeded) {
+		manifest_free(transfer->sealed);
+		transfer->sealed = transfer->tree->manifest;
+		transfer->tree->manifest = NULL;
+		transfer->succeeded = false;
+	}
 	tree_free(transfer->tree);
 	donors_free(transfer->donors);
 	free(transfer->manifest);

@@ -8,6 +8,18 @@ static const char *state_of(const struct node *node)
 	return node->has_tenants ? "ready" : "joining";
 }
 
+static json_t *describe_staging(const struct node *node)
+{
+	static const Kvy__Stock nothing = KVY__STOCK__INIT;
+	const Kvy__Stock *stock =
+		node && node->heartbeat->stock ? node->heartbeat->stock : &nothing;
+
+	return json_pack(
+		"{s:I,s:I,s:I,s:I}", "sent_by_frontend", (json_int_t)(node ? node->bytes_sent : 0),
+		"from_nats", (json_int_t)stock->from_nats, "from_frontend",
+		(json_int_t)stock->from_frontend, "from_peers", (json_int_t)stock->from_peers);
+}
+
 static json_t *describe(const char *name, const struct node *node)
 {
 	static const Kvy__Heartbeat silence = KVY__HEARTBEAT__INIT;
@@ -18,13 +30,14 @@ static json_t *describe(const char *name, const struct node *node)
 	for (size_t i = 0; i < live->n_replicas; i++)
 		if (live->replicas[i]->phase == KVY__REPLICA__PHASE__READY)
 			json_array_append_new(models, json_lossy_text(live->replicas[i]->model));
-	return json_pack("{s:s,s:s,s:o?,s:o,s:o,s:n,s:I,s:I,s:I,s:I,s:o}", "name", name, "state",
-	                 state_of(node), "pid", live->pid ? json_integer(live->pid) : NULL,
+	return json_pack("{s:s,s:s,s:o?,s:o,s:o,s:n,s:I,s:I,s:I,s:I,s:o,s:o}", "name", name,
+	                 "state", state_of(node), "pid", live->pid ? json_integer(live->pid) : NULL,
 	                 "local_url", json_lossy_text(last->local_url), "data_url",
 	                 json_lossy_text(last->data_url), "resp_url", "blocks",
 	                 (json_int_t)live->blocks, "ram_bytes", (json_int_t)live->ram_bytes,
 	                 "disk_bytes", (json_int_t)live->disk_bytes, "requests",
-	                 (json_int_t)(node ? node->requests : 0), "models", models);
+	                 (json_int_t)(node ? node->requests : 0), "models", models, "staging",
+	                 describe_staging(node));
 }
 
 static int by_name(const void *a, const void *b)

@@ -97,9 +97,9 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 {
 	struct frontend *frontend = context;
 
-	if (method == KVY__METHOD__METHOD_MANIFEST || method == KVY__METHOD__METHOD_CHUNK)
-		sources_serve(frontend->sources, stream, method == KVY__METHOD__METHOD_CHUNK, data,
-		              size);
+	if (method == KVY__METHOD__METHOD_MANIFEST || method == KVY__METHOD__METHOD_CHUNK ||
+	    method == KVY__METHOD__METHOD_REFER)
+		sources_serve(frontend->sources, stream, method, data, size);
 	else if (method == KVY__METHOD__METHOD_LOCATE)
 		block_feed_locate(frontend, stream, data, size);
 	else
@@ -155,7 +155,8 @@ bool frontend_run(const struct settings *settings, const struct bus_login *login
 		bus_connect(frontend.loop, login, MEMBER_FRONTEND, frontend.name, &handlers, error);
 	if (frontend.bus)
 		frontend.records = records_open(frontend.bus, on_record, &frontend, error);
-	bool served = frontend.records && serve(&frontend, error);
+	bool served = frontend.records && sources_listen(frontend.sources, error) &&
+	              serve(&frontend, error);
 
 	bus_stop(frontend.bus);
 	pool_destroy(frontend.parsers);

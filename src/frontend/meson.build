@@ -3,5 +3,5 @@ frontend_dep = declare_dependency(dependencies: frontend_needs,
   link_with: static_library('frontend',
     'admin_models.c', 'admin_nodes.c', 'admin_tenants.c', 'api.c', 'block_feed.c', 'directory.c',
     'fleet.c', 'frontend.c', 'infer.c', 'jobs.c', 'operation.c', 'placement.c', 'registration.c',
-    'sources.c', 'tenants.c',
+    'sources.c', 'swarm.c', 'tenants.c',
     dependencies: frontend_needs))

@@ -1,6 +1,8 @@
 #include "frontend/sources.h"
 #include "base/message.h"
-#include "frontend/fleet.h"
+#include "base/net.h"
+#include "checkpoint/lender.h"
+#include "frontend/swarm.h"
 #include "loop/pool.h"
 
 #include <utlist.h>
@@ -8,7 +10,7 @@
 #define HASHING_THREADS 8 /* checkpoints at once; each has threads of its own */
 #define READING_THREADS 4
 #define MAX_QUEUED 4096
-#define MAX_READS 32 /* chunks in memory at once; later fetches wait */
+#define MAX_READS 20 /* chunks in memory at once; later fetches wait */
 #define IDLE_LIFE MINUTE
 
 struct entry {
@@ -17,6 +19,7 @@ struct entry {
 	bool stale; /* serves no new fetch */
 	unsigned users;
 	kvy_time used;
+	struct swarm *swarm;
 	struct entry *prev, *next;
 };
 
@@ -25,8 +28,8 @@ struct send {
 	struct entry *entry;
 	struct stream *stream; /* NULL once the worker has given up */
 	struct node *node;
-	bool wants_chunk;
-	uint64_t index;
+	unsigned method;
+	Kvy__Fetch *fetch;
 	enum {
 		WAITING,
 		READING,
@@ -46,6 +49,8 @@ struct sources {
 	struct entry *entries;
 	struct send *sends;
 	unsigned reads;
+	struct lender *lender;
+	char *url; /* of the lender */
 };
 
 static void advance(struct sources *sources);
@@ -138,6 +143,7 @@ static void finish(struct send *send, const char *error)
 	send->sources->reads -= send->stage != WAITING;
 	detach(send);
 	DL_DELETE(send->sources->sends, send);
+	message_free(send->fetch);
 	free(send->data);
 	free(send);
 }
@@ -165,8 +171,9 @@ static void read_piece(void *context)
 	struct send *send = context;
 	struct source *source = send->entry->hashing.source;
 
-	if (send->wants_chunk) {
-		send->data = source_read_chunk(source, send->index, &send->size, &send->error);
+	if (send->method == KVY__METHOD__METHOD_CHUNK) {
+		send->data =
+			source_read_chunk(source, send->fetch->chunk, &send->size, &send->error);
 		return;
 	}
 	const void *manifest = source_manifest(source, &send->size);
@@ -199,6 +206,25 @@ static void on_read(void *context)
 	advance(sources);
 }
 
+static void refer(struct send *send)
+{
+	struct sources *sources = send->sources;
+	const struct node *peer = swarm_refer(&send->entry->swarm, send->node, send->fetch);
+	struct chunk_ticket ticket = {*source_revision(send->entry->hashing.source),
+	                              send->fetch->chunk, .bearer = send->node->number};
+	Kvy__Referral referral = KVY__REFERRAL__INIT;
+
+	if (peer || !fetch_avoids(send->fetch, sources->url)) {
+		ticket_sign(&ticket, peer ? (const struct digest *)peer->heartbeat->stock->key.data
+		                          : lender_key(sources->lender));
+		referral.url = peer ? peer->heartbeat->data_url : sources->url;
+		referral.ticket = (ProtobufCBinaryData){sizeof(ticket), (uint8_t *)&ticket};
+		referral.peer = peer != NULL;
+		stream_send_message(send->stream, &referral);
+	}
+	finish(send, NULL);
+}
+
 static void advance(struct sources *sources)
 {
 	struct send *send, *next;
@@ -208,6 +234,8 @@ static void advance(struct sources *sources)
 			continue;
 		if (!send->entry->hashing.source) {
 			finish(send, send->entry->hashing.error.message);
+		} else if (send->method == KVY__METHOD__METHOD_REFER) {
+			refer(send);
 		} else if (sources->reads < MAX_READS &&
 		           pool_submit(sources->readers, read_piece, on_read, send)) {
 			send->stage = READING;
@@ -227,8 +255,8 @@ static const Kvy__ModelSpec *ordered_spec(const struct node *node, const Kvy__Fe
 	                                                                           : NULL;
 }
 
-void sources_serve(struct sources *sources, struct stream *stream, bool chunk, const void *data,
-                   size_t size)
+void sources_serve(struct sources *sources, struct stream *stream, unsigned method,
+                   const void *data, size_t size)
 {
 	static const struct stream_handlers handlers = {.drained = on_drained, .ended = on_ended};
 	Kvy__Fetch *fetch = message_unpack(&kvy__fetch__descriptor, data, size);
@@ -241,16 +269,48 @@ void sources_serve(struct sources *sources, struct stream *stream, bool chunk, c
 		*send = (struct send){.sources = sources,
 		                      .stream = stream,
 		                      .node = node,
-		                      .wants_chunk = chunk,
-		                      .index = fetch->chunk};
+		                      .method = method,
+		                      .fetch = fetch};
 		DL_APPEND(sources->sends, send);
 		attach(send, spec);
 		stream_accept(stream, &handlers, send);
 		advance(sources);
 	} else {
 		stream_end(stream, "the node has no order to load that revision");
+		message_free(fetch);
 	}
-	message_free(fetch);
+}
+
+static enum presence find_chunk(void *context, const struct chunk_ticket *ticket,
+                                struct extent *extent)
+{
+	struct sources *sources = context;
+	struct entry *entry;
+
+	DL_FOREACH (sources->entries, entry)
+		if (!entry->stale && !entry->opening &&
+		    digest_matches(source_revision(entry->hashing.source), &ticket->revision,
+		                   DIGEST_SIZE))
+			break;
+	if (!entry || !source_find(entry->hashing.source, ticket->chunk, extent))
+		return PRESENCE_NONE;
+	NODES_EACH (node, sources->frontend)
+		if (node->number == ticket->bearer)
+			node->bytes_sent += extent->size;
+	return PRESENCE_HERE;
+}
+
+bool sources_listen(struct sources *sources, struct error *error)
+{
+	int fd = net_listen_loopback(sources->frontend->settings->staging_listen, error);
+
+	if (fd < 0)
+		return fail_within(error, "--staging-listen (KVYARD_STAGING_LISTEN)");
+	char *address = net_bound_address(fd);
+	sources->url = xformat("tcp://%s", address);
+	free(address);
+	lender_listen(sources->lender, fd);
+	return true;
 }
 
 uint64_t sources_hashed(const struct sources *sources, const Kvy__ModelSpec *spec)
@@ -263,6 +323,7 @@ uint64_t sources_hashed(const struct sources *sources, const Kvy__ModelSpec *spe
 static void close_entry(struct sources *sources, struct entry *entry)
 {
 	DL_DELETE(sources->entries, entry);
+	swarm_free(entry->swarm);
 	source_close(entry->hashing.source);
 	message_free(entry->hashing.spec);
 	free(entry);
@@ -286,6 +347,7 @@ struct sources *sources_create(struct frontend *frontend)
 	sources->cache = xformat("%s/hashes", frontend->settings->dir);
 	sources->hashers = pool_create(frontend->loop, HASHING_THREADS, MAX_QUEUED);
 	sources->readers = pool_create(frontend->loop, READING_THREADS, MAX_READS);
+	sources->lender = lender_create(frontend->loop, &(struct shelf){find_chunk, sources});
 	return sources;
 }
 
@@ -295,10 +357,12 @@ void sources_destroy(struct sources *sources)
 
 	DL_FOREACH (sources->entries, entry)
 		entry->hashing.progress.cancel = true;
+	lender_destroy(sources->lender);
 	pool_destroy(sources->readers);
 	pool_destroy(sources->hashers);
 	DL_FOREACH_SAFE (sources->entries, entry, next)
 		close_entry(sources, entry);
+	free(sources->url);
 	free(sources->cache);
 	free(sources);
 }

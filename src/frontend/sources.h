@@ -7,13 +7,15 @@
 #define MAX_ADAPTERS 16
 
 struct sources *sources_create(struct frontend *frontend);
+/* Opens the direct link, at the setting staging_listen. */
+bool sources_listen(struct sources *sources, struct error *error);
 void sources_destroy(struct sources *sources);
 /* Closes those that have been idle. */
 void sources_review(struct sources *sources);
 
-/* Answers METHOD_CHUNK or METHOD_MANIFEST. */
-void sources_serve(struct sources *sources, struct stream *stream, bool chunk, const void *data,
-                   size_t size);
+/* Answers METHOD_MANIFEST, METHOD_CHUNK or METHOD_REFER. */
+void sources_serve(struct sources *sources, struct stream *stream, unsigned method,
+                   const void *data, size_t size);
 /* How much of the model has been hashed for a fetch that is waiting; 0 when none is. */
 uint64_t sources_hashed(const struct sources *sources, const Kvy__ModelSpec *spec);
 

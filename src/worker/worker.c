@@ -6,6 +6,7 @@
 #include "bus/stream.h"
 #include "worker/announcer.h"
 #include "worker/engines/replicas.h"
+#include "worker/engines/supplier.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -21,6 +22,7 @@ struct worker {
 	struct bus *bus;
 	struct block_service *blocks;
 	struct announcer announcer;
+	struct supply *supply;
 	struct replicas *replicas;
 	struct timer *pulse;
 	uint64_t tenants_revision;
@@ -45,6 +47,7 @@ static void send_heartbeat(void *context)
 	heartbeat.replicas = report.replicas;
 	heartbeat.n_replicas = report.count;
 	heartbeat.has_engine = report.has_engine;
+	heartbeat.stock = supply_stock(worker->supply);
 	heartbeat.last_events = worker->announcer.last_number;
 	heartbeat.tenants_revision = store_tenants_settled(store);
 	heartbeat.blocks = usage.blocks;
@@ -155,10 +158,14 @@ static bool start(struct worker *worker, const struct settings *settings,
 		return false;
 	worker->announcer.blocks = worker->blocks;
 	worker->announcer.bus = worker->bus;
+	worker->supply = supply_create(worker->loop, worker->bus, worker->blocks, settings, error);
+	if (!worker->supply)
+		return false;
 	const struct replica_host host = {
 		.loop = worker->loop,
 		.bus = worker->bus,
 		.blocks = worker->blocks,
+		.supply = worker->supply,
 		.settings = settings,
 		.node = name,
 		.changed = send_heartbeat,
@@ -189,6 +196,7 @@ bool worker_run(const struct settings *settings, const struct bus_login *login, 
 	}
 	bus_stop(worker.bus);
 	replicas_destroy(worker.replicas);
+	supply_destroy(worker.supply);
 	announcer_stop(&worker.announcer);
 	block_service_destroy(worker.blocks);
 	bus_destroy(worker.bus);

@@ -37,7 +37,6 @@ struct replica {
 
 struct replicas {
 	struct replica_host host;
-	struct depot *depot;
 	struct builtin builtin;
 	struct http_client *http;
 	struct replica *list;
@@ -114,19 +113,15 @@ static void on_staged(void *context, const char *failure)
 static void obey(struct replica *replica)
 {
 	const Kvy__Order *order = replica->order;
-	const struct chunk_supplier supplier = supplier_interface(&replica->supplier);
 	const struct staging_watcher watcher = {on_staged, replica};
-	struct digest revision;
 
 	release_checkpoint(replica);
 	replica->present = order->load != NULL;
 	replica->failure.message[0] = '\0';
 	replica->restarts = 0;
 	if (order->load) {
-		memcpy(revision.bytes, order->load->spec->revision.data, DIGEST_SIZE);
 		replica->budget = *order->budget;
-		replica->staging =
-			staging_start(replica->replicas->depot, &revision, &supplier, &watcher);
+		replica->staging = supplier_stage(&replica->supplier, order->load->spec, &watcher);
 	}
 	enter(replica, PHASE(STAGING));
 }
@@ -145,6 +140,7 @@ static void on_ended(void *context, bool expired, const char *how)
 {
 	struct replica *replica = context;
 	Kvy__Replica__Phase phase = replica->status.phase;
+	struct error error;
 
 	replica->process = NULL;
 	timer_stop(replica->drain);
@@ -159,7 +155,10 @@ static void on_ended(void *context, bool expired, const char *how)
 		give_up(replica);
 	} else if (phase == PHASE(READY) && may_restart(replica)) {
 		log_warn("restarting model %s: %s", replica->order->model, how);
-		load(replica);
+		if (staging_is_intact(replica->staging, &error))
+			load(replica);
+		else
+			fail_to(replica, "restart", error.message);
 	} else {
 		fail_to(replica, phase == PHASE(READY) ? "keep running" : "load", how);
 	}
@@ -190,7 +189,7 @@ static struct replica *add(struct replicas *replicas)
 
 	replica->replicas = replicas;
 	kvy__replica__init(&replica->status);
-	replica->supplier.bus = host->bus;
+	replica->supplier.supply = host->supply;
 	replica->proxies = (struct proxies){
 		.host = host, .http = replicas->http, .idle = stop_engine, .context = replica};
 	replica->drain = timer_new(host->loop, stop_engine, replica);
@@ -243,7 +242,7 @@ bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const ch
 	message_free(replica->order);
 	replica->order = message_clone(order);
 	replica->supplier.model = replica->order->model;
-	snprintf(replica->supplier.frontend, MEMBER_NAME_SIZE, "%s", frontend);
+	supplier_direct(&replica->supplier, frontend);
 	if (adopts)
 		return true;
 	if (!replica->process) {
@@ -301,15 +300,10 @@ void replicas_report(struct replicas *replicas, struct replica_report *report)
 struct replicas *replicas_create(const struct replica_host *host, struct error *error)
 {
 	struct replicas *replicas = xcalloc(1, sizeof(*replicas));
-	char *directory = xformat("%s/checkpoints", host->settings->dir);
 
 	replicas->host = *host;
 	replicas->http = http_client_create(host->loop);
 	if (builtin_init(&replicas->builtin, &replicas->host, replicas->http, error))
-		replicas->depot =
-			depot_open(host->loop, directory, host->settings->checkpoint_budget, error);
-	free(directory);
-	if (replicas->depot)
 		return replicas;
 	replicas_destroy(replicas);
 	return NULL;
@@ -328,7 +322,6 @@ void replicas_destroy(struct replicas *replicas)
 		message_free(replica->order);
 		free(replica);
 	}
-	depot_close(replicas->depot);
 	builtin_finish(&replicas->builtin);
 	http_client_destroy(replicas->http);
 	free(replicas);

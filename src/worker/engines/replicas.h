@@ -10,6 +10,7 @@ struct replica_host {
 	struct loop *loop;
 	struct bus *bus;
 	struct block_service *blocks;
+	struct supply *supply;
 	const struct settings *settings;
 	const char *node;
 	loop_task *changed;  /* a replica is in another phase */

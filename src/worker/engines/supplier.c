@@ -1,67 +1,315 @@
 #include "worker/engines/supplier.h"
+#include "base/message.h"
 #include "bus/stream.h"
+#include "checkpoint/borrower.h"
+#include "checkpoint/lender.h"
+#include "checkpoint/pace.h"
 
-#include "control.pb-c.h"
+#include <string.h>
+#include <strings.h>
+#include <utlist.h>
 
-struct transfer {
-	struct fetch *fetch;
-	struct stream *stream;
-	void *data;
-	size_t size;
+#define MAX_HOLDINGS 256
+#define MAX_FAILED_PEERS 3 /* for one chunk, before it is taken over NATS */
+
+struct supply {
+	struct bus *bus;
+	struct block_service *blocks;
+	struct depot *depot;
+	struct lender *lender; /* these two are NULL when staging is restricted to NATS */
+	struct borrower *borrower;
+
+	struct pace pace;
+	unsigned streams; /* of chunks over NATS */
+	struct errand *errands;
+	struct timer *turn;
+
+	Kvy__Stock stock;
+	Kvy__Holding holdings[MAX_HOLDINGS];
+	Kvy__Holding *holding_list[MAX_HOLDINGS];
 };
 
-static void on_data(void *context, void *data, size_t size)
-{
-	struct transfer *transfer = context;
+/* One try at one fetch. */
+struct errand {
+	struct supply *supply;
+	const struct supplier *supplier;
+	struct fetch *fetch;
+	struct digest revision;
+	uint64_t chunk;
+	struct stream *stream;
+	bool paced; /* the stream is one of the supply's */
+	kvy_time started;
+	void *answer;
+	size_t size;
+	struct borrowing *borrowing;
+	bool from_peer;
+	unsigned failed_peers;
+	struct errand *prev, *next;
+};
 
-	free(transfer->data);
-	transfer->data = data;
-	transfer->size = size;
+static void finish(struct errand *errand)
+{
+	DL_DELETE(errand->supply->errands, errand);
+	if (errand->paced) {
+		errand->supply->streams--;
+		timer_once(errand->supply->turn, 0);
+	}
+	free(errand);
 }
 
-static void on_ended(void *context, enum stream_result result, const char *error)
+static void on_answer(void *context, void *data, size_t size)
 {
-	struct transfer transfer = *(struct transfer *)context;
+	struct errand *errand = context;
 
-	free(context);
-	if (transfer.data)
-		fetch_deliver(transfer.fetch, transfer.data, transfer.size);
+	free(errand->answer);
+	errand->answer = data;
+	errand->size = size;
+}
+
+static void call(struct errand *errand, Kvy__Method method, const struct stream_handlers *handlers)
+{
+	Kvy__Fetch request = KVY__FETCH__INIT;
+	char *avoided[BORROWER_MAX_AVOIDED];
+
+	request.model = (char *)errand->supplier->model;
+	request.revision = (ProtobufCBinaryData){DIGEST_SIZE, errand->revision.bytes};
+	request.chunk = errand->chunk == FETCH_MANIFEST ? 0 : errand->chunk;
+	if (method == KVY__METHOD__METHOD_REFER) {
+		request.avoid = avoided;
+		request.n_avoid = borrower_avoided(errand->supply->borrower, avoided);
+	}
+	errand->started = clock_now();
+	errand->stream = stream_open(errand->supply->bus, errand->supplier->frontend, method,
+	                             handlers, errand);
+	stream_send_message(errand->stream, &request);
+}
+
+static void on_streamed(void *context, enum stream_result result, const char *error)
+{
+	struct errand *errand = context;
+	struct supply *supply = errand->supply;
+
+	if (errand->paced && errand->size == CHUNK_BYTES)
+		pace_note(&supply->pace, clock_now() - errand->started);
+	else if (errand->paced && !errand->answer)
+		supply->pace = PACE_START;
+	if (errand->paced)
+		supply->stock.from_nats += errand->size;
+	if (errand->answer)
+		fetch_deliver(errand->fetch, errand->answer, errand->size);
 	else
-		fetch_fail(transfer.fetch, error ? error : "the frontend sent nothing",
+		fetch_fail(errand->fetch, error ? error : "the frontend sent nothing",
 		           result != STREAM_LOST);
+	finish(errand);
+}
+
+static const struct stream_handlers streamed = {.message = on_answer, .ended = on_streamed};
+
+static void fill_lanes(void *context)
+{
+	struct supply *supply = context;
+	struct errand *errand;
+
+	DL_FOREACH (supply->errands, errand) {
+		if (errand->stream || errand->borrowing || supply->streams >= supply->pace.lanes)
+			continue;
+		errand->paced = true;
+		supply->streams++;
+		call(errand, KVY__METHOD__METHOD_CHUNK, &streamed);
+	}
+}
+
+/* An errand with neither a stream nor a borrowing waits for a lane. */
+static void go_over_nats(struct errand *errand)
+{
+	timer_once(errand->supply->turn, 0);
+}
+
+static void on_borrowed(void *context, void *data);
+
+static bool follow(struct errand *errand, const Kvy__Referral *referral)
+{
+	if (!referral || !*referral->url || referral->ticket.len != sizeof(struct chunk_ticket))
+		return false;
+	errand->from_peer = referral->peer;
+	errand->borrowing = borrowing_start(errand->supply->borrower, referral->url,
+	                                    (const struct chunk_ticket *)referral->ticket.data,
+	                                    fetch_chunk(errand->fetch), on_borrowed, errand);
+	return errand->borrowing != NULL;
+}
+
+/* Whatever kept the frontend from answering, asking it for the chunk itself will tell. */
+static void on_referred(void *context, enum stream_result result, const char *error)
+{
+	struct errand *errand = context;
+	Kvy__Referral *referral = errand->answer ? message_unpack(&kvy__referral__descriptor,
+	                                                          errand->answer, errand->size)
+	                                         : NULL;
+
+	on_answer(errand, NULL, 0);
+	errand->stream = NULL;
+	if (result == STREAM_LOST)
+		on_streamed(errand, result, error);
+	else if (!follow(errand, referral))
+		go_over_nats(errand);
+	message_free(referral);
+}
+
+static const struct stream_handlers referred = {.message = on_answer, .ended = on_referred};
+
+static void on_borrowed(void *context, void *data)
+{
+	struct errand *errand = context;
+	Kvy__Stock *stock = &errand->supply->stock;
+
+	errand->borrowing = NULL;
+	if (data) {
+		*(errand->from_peer ? &stock->from_peers : &stock->from_frontend) +=
+			fetch_chunk(errand->fetch)->size;
+		fetch_deliver_verified(errand->fetch, data);
+		finish(errand);
+	} else if (errand->from_peer && ++errand->failed_peers < MAX_FAILED_PEERS) {
+		call(errand, KVY__METHOD__METHOD_REFER, &referred);
+	} else {
+		go_over_nats(errand);
+	}
 }
 
 static void *start(void *context, struct fetch *fetch, const struct digest *revision,
                    uint64_t chunk)
 {
-	static const struct stream_handlers handlers = {.message = on_data, .ended = on_ended};
-	struct supplier *supplier = context;
-	struct transfer *transfer = xcalloc(1, sizeof(*transfer));
-	bool manifest = chunk == FETCH_MANIFEST;
-	Kvy__Fetch request = KVY__FETCH__INIT;
+	const struct supplier *supplier = context;
+	struct errand *errand = xmalloc(sizeof(*errand));
 
-	request.model = (char *)supplier->model;
-	request.revision = (ProtobufCBinaryData){DIGEST_SIZE, (uint8_t *)revision->bytes};
-	request.chunk = manifest ? 0 : chunk;
-	transfer->fetch = fetch;
-	transfer->stream =
-		stream_open(supplier->bus, supplier->frontend,
-	                    manifest ? KVY__METHOD__METHOD_MANIFEST : KVY__METHOD__METHOD_CHUNK,
-	                    &handlers, transfer);
-	stream_send_message(transfer->stream, &request);
-	return transfer;
+	*errand = (struct errand){supplier->supply, supplier, fetch, *revision, .chunk = chunk};
+	DL_APPEND(errand->supply->errands, errand);
+	if (chunk == FETCH_MANIFEST)
+		call(errand, KVY__METHOD__METHOD_MANIFEST, &streamed);
+	else if (errand->supply->borrower)
+		call(errand, KVY__METHOD__METHOD_REFER, &referred);
+	else
+		go_over_nats(errand);
+	return errand;
 }
 
 static void cancel(UNUSED void *context, void *handle)
 {
-	struct transfer *transfer = handle;
+	struct errand *errand = handle;
 
-	stream_end(transfer->stream, "cancelled");
-	free(transfer->data);
-	free(transfer);
+	if (errand->borrowing)
+		borrowing_cancel(errand->borrowing);
+	stream_end(errand->stream, "cancelled");
+	free(errand->answer);
+	finish(errand);
 }
 
-struct chunk_supplier supplier_interface(struct supplier *supplier)
+void supplier_direct(struct supplier *supplier, const char *frontend)
 {
-	return (struct chunk_supplier){start, cancel, supplier};
+	struct errand *errand, *next;
+
+	snprintf(supplier->frontend, sizeof(supplier->frontend), "%s", frontend);
+	/* The one before has probably died, which its streams would take long to find out. */
+	DL_FOREACH_SAFE (supplier->supply->errands, errand, next) {
+		if (errand->supplier != supplier || !errand->stream ||
+		    strcmp(stream_peer(errand->stream), frontend) == 0)
+			continue;
+		struct fetch *fetch = errand->fetch;
+		cancel(supplier, errand);
+		fetch_fail(fetch, "another frontend has taken over", false);
+	}
+}
+
+struct staging *supplier_stage(struct supplier *supplier, const Kvy__ModelSpec *model,
+                               const struct staging_watcher *watcher)
+{
+	const char **paths = xcalloc(1 + model->n_adapters, sizeof(*paths));
+	const struct checkpoint_paths origin = {paths, .count = 1 + model->n_adapters};
+	struct digest revision;
+
+	memcpy(revision.bytes, model->revision.data, DIGEST_SIZE);
+	paths[0] = model->path;
+	for (size_t i = 0; i < model->n_adapters; i++)
+		paths[1 + i] = model->adapters[i]->path;
+	struct staging *staging =
+		staging_start(supplier->supply->depot, &revision, &origin,
+	                      &(struct chunk_supplier){start, cancel, supplier}, watcher);
+	free(paths);
+	return staging;
+}
+
+Kvy__Stock *supply_stock(struct supply *supply)
+{
+	struct holding held[MAX_HOLDINGS];
+
+	supply->stock.n_holdings =
+		supply->lender ? depot_holdings(supply->depot, held, MAX_HOLDINGS) : 0;
+	for (size_t i = 0; i < supply->stock.n_holdings; i++) {
+		Kvy__Holding *holding = supply->holding_list[i] = &supply->holdings[i];
+
+		kvy__holding__init(holding);
+		holding->revision = (ProtobufCBinaryData){DIGEST_SIZE, (uint8_t *)held[i].revision};
+		holding->transfer = held[i].transfer;
+		holding->whole = held[i].whole;
+	}
+	return &supply->stock;
+}
+
+static enum presence find(void *depot, const struct chunk_ticket *ticket, struct extent *extent)
+{
+	return depot_find(depot, &ticket->revision, ticket->chunk, extent);
+}
+
+static void adopt(void *lender, struct link *link)
+{
+	lender_adopt(lender, link);
+}
+
+static void open_direct_link(struct supply *supply, struct loop *loop)
+{
+	supply->borrower = borrower_create(loop);
+	supply->lender = lender_create(loop, &(struct shelf){find, supply->depot});
+	supply->stock.key =
+		(ProtobufCBinaryData){DIGEST_SIZE, (uint8_t *)lender_key(supply->lender)};
+	block_service_divert(supply->blocks, adopt, supply->lender);
+}
+
+struct supply *supply_create(struct loop *loop, struct bus *bus, struct block_service *blocks,
+                             const struct settings *settings, struct error *error)
+{
+	bool direct = strcasecmp(settings->staging_over, "any") == 0;
+
+	if (!direct && strcasecmp(settings->staging_over, "nats") != 0) {
+		error_format(error, "--staging-over (KVYARD_STAGING_OVER): '%s' is not any or nats",
+		             settings->staging_over);
+		return NULL;
+	}
+	char *directory = xformat("%s/checkpoints", settings->dir);
+	struct depot *depot = depot_open(loop, directory, settings->checkpoint_budget, error);
+	free(directory);
+	if (!depot)
+		return NULL;
+	depot_share(depot, settings->shared_roots);
+	struct supply *supply = xmalloc(sizeof(*supply));
+	*supply = (struct supply){bus,
+	                          blocks,
+	                          depot,
+	                          .pace = PACE_START,
+	                          .turn = timer_new(loop, fill_lanes, supply),
+	                          .stock = KVY__STOCK__INIT};
+	supply->stock.holdings = supply->holding_list;
+	if (direct)
+		open_direct_link(supply, loop);
+	return supply;
+}
+
+void supply_destroy(struct supply *supply)
+{
+	if (!supply)
+		return;
+	block_service_divert(supply->blocks, NULL, NULL);
+	lender_destroy(supply->lender);
+	borrower_destroy(supply->borrower);
+	depot_close(supply->depot);
+	timer_free(supply->turn);
+	free(supply);
 }

@@ -176,9 +176,9 @@ void order_start(struct order *order)
 	struct digest revision = order->manifest ? digest_of(order->manifest, order->manifest_size)
 	                                         : *source_revision(order->source);
 
-	order->staging =
-		staging_start(rig.depot, &revision, &(struct chunk_supplier){ask, cancel, order},
-	                      &(struct staging_watcher){on_done, order});
+	order->staging = staging_start(rig.depot, &revision, NULL,
+	                               &(struct chunk_supplier){ask, cancel, order},
+	                               &(struct staging_watcher){on_done, order});
 	cr_assert_eq(order->reports, 0);
 }
 
