@@ -75,8 +75,10 @@ static void measure_lookup(uint32_t count)
 	uint64_t seed = 1;
 
 	start(count * PAGE, 0);
-	for (uint32_t id = 0; id < count; id++)
-		require(rig_put(&rig, (struct block){id, .follows = id % CHAIN}, NULL));
+	/* Depth by depth, so that a chain's entries lie apart, as they would after churn. */
+	for (uint32_t depth = 0; depth < CHAIN; depth++)
+		for (uint32_t id = depth; id < count; id += CHAIN)
+			require(rig_put(&rig, (struct block){id, .follows = depth}, NULL));
 	for (uint32_t i = 0, id = 0; i < LOOKUPS; i++) {
 		id = i % CHAIN ? id + 1 : rig_random(&seed, count / CHAIN) * CHAIN;
 		names[i] = rig_name((struct block){.id = id});

@@ -32,7 +32,7 @@ struct entry *entry_open(struct store *store, struct tenant *tenant, const struc
 	if (!entry) {
 		if (siblings.count >= STORE_MAX_LAYOUTS)
 			return NULL;
-		entry = xmalloc(sizeof(*entry));
+		entry = slab_take(&store->slab);
 		*entry = (struct entry){.tenant = tenant, .name = *name};
 		tenant->entries++;
 		lock_shard(store, entry);
@@ -51,7 +51,7 @@ static void free_if_unused(struct store *store, struct entry *entry)
 	shard_remove(shard_for(store, &entry->name.key), entry);
 	unlock_shard(store, entry);
 	entry->tenant->entries--;
-	free(entry);
+	slab_give(&store->slab, entry);
 }
 
 void entry_close(struct store *store, struct entry *entry)
@@ -163,6 +163,7 @@ bool entry_link(struct store *store, struct entry *entry, const struct digest *p
 	if (!closes_loop(entry, parent)) {
 		entry->parent = parent;
 		parent->children++;
+		atomic_store_explicit(&parent->heir, entry, memory_order_relaxed);
 	}
 	entry_close(store, parent);
 	return entry->parent != NULL;

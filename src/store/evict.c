@@ -45,8 +45,7 @@ static enum reluctance reluctance_of(const struct search *search, const struct e
 {
 	const struct store *store = search->store;
 
-	if (is_being_read(entry) || (search->whole && entry->children) ||
-	    (search->spare_durable && entry->durable))
+	if ((search->whole && entry->children) || (search->spare_durable && entry->durable))
 		return IMPOSSIBLE;
 	if (level == LEVEL_RAM && !search->whole && !entry->on_disk) {
 		if (entry->children)
@@ -56,7 +55,7 @@ static enum reluctance reluctance_of(const struct search *search, const struct e
 		if (entry->queued && store->backlog.bytes <= store->budget[LEVEL_RAM] / 2)
 			return ABOUT_TO_BE_SAVED;
 	}
-	return age <= entry->tenant->blocks / PROBATION_FRACTION ? ON_PROBATION : WILLING;
+	return age <= search->tenant->blocks / PROBATION_FRACTION ? ON_PROBATION : WILLING;
 }
 
 static bool goes_before(const struct choice *a, const struct choice *b)
@@ -75,7 +74,9 @@ static void consider(struct search *search, struct entry *entry, enum level leve
 	struct choice choice = {entry, level, reluctance_of(search, entry, level, now - mark.time),
 	                        reuse_worth(&search->tenant->reuse, mark, now), now - mark.time};
 
-	if (choice.reluctance != IMPOSSIBLE && goes_before(&choice, &search->best))
+	/* The last test costs a cache miss. */
+	if (choice.reluctance != IMPOSSIBLE && goes_before(&choice, &search->best) &&
+	    !is_being_read(entry))
 		search->best = choice;
 }
 
@@ -97,7 +98,8 @@ static void search_level(struct search *search, enum level level)
 
 		for (size_t i = 0; i < SAMPLES; i++) {
 			sample[i] = list->items[random_below(search->store, list->count)];
-			__builtin_prefetch(&sample[i]->copy);
+			__builtin_prefetch(&sample[i]->used_at);
+			__builtin_prefetch(&sample[i]->children);
 		}
 		for (size_t i = 0; i < SAMPLES; i++)
 			consider(search, sample[i], level);

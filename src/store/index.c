@@ -21,10 +21,8 @@ void shard_finish(struct shard *shard)
 	struct entry_list all = {0};
 
 	shard_list(shard, &all);
-	for (size_t i = 0; i < all.count; i++) {
+	for (size_t i = 0; i < all.count; i++)
 		free(all.items[i]->copy);
-		free(all.items[i]);
-	}
 	free(all.items);
 	free(shard->names.buckets);
 	free(shard->generations.buckets);
@@ -45,13 +43,22 @@ uint64_t shard_hash(const struct shard *shard, const struct digest *key)
 	return hash;
 }
 
-uint64_t generation_for(const struct digest *key)
+static uint64_t draw(struct random_pool *pool)
+{
+	if (!pool->left) {
+		random_fill(pool->values, sizeof(pool->values));
+		pool->left = COUNT_OF(pool->values);
+	}
+	return pool->values[--pool->left];
+}
+
+uint64_t generation_for(const struct digest *key, struct random_pool *pool)
 {
 	uint64_t generation;
 
 	do
-		generation = (uint64_t)shard_of_key(key) << (64 - SHARD_BITS) |
-		             random_u64() >> SHARD_BITS;
+		generation =
+			(uint64_t)shard_of_key(key) << (64 - SHARD_BITS) | draw(pool) >> SHARD_BITS;
 	while (generation == 0 || generation == UINT64_MAX);
 	return generation;
 }
@@ -77,6 +84,7 @@ static struct entry *find(const struct shard *shard, const struct store_owner *o
 
 	*siblings = (struct siblings){0};
 	for (struct entry *at = *name_bucket(shard, &name->key); at; at = at->next_by_name) {
+		entry_prefetch(at);
 		if (memcmp(&at->name.key, &name->key, DIGEST_SIZE) != 0)
 			continue;
 		if (owner ? !at->tenant->live || !same_owner(&at->tenant->owner, owner)

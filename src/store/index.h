@@ -34,13 +34,20 @@ static inline unsigned shard_of_generation(uint64_t generation)
 }
 
 void shard_init(struct shard *shard);
-/* Frees the entries that are left. */
+/* Frees the copies that are left too. */
 void shard_finish(struct shard *shard);
 
 /* Keyed, so that a client cannot choose names that collide. */
 uint64_t shard_hash(const struct shard *shard, const struct digest *key);
+
+/* One call to the generator costs as much as the rest of a put, so it is made for many. */
+struct random_pool {
+	uint64_t values[128];
+	size_t left;
+};
+
 /* Random, and neither 0 nor the largest value. */
-uint64_t generation_for(const struct digest *key);
+uint64_t generation_for(const struct digest *key, struct random_pool *pool);
 
 /* The other layouts of a key that shard_find() passed. */
 struct siblings {

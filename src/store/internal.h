@@ -9,6 +9,7 @@
 #include "store/arena.h"
 #include "store/blockdir.h"
 #include "store/index.h"
+#include "store/slab.h"
 
 #define LOADER_THREADS 4
 
@@ -55,6 +56,8 @@ struct store {
 	uint64_t budget[LEVEL_COUNT];
 	uint64_t used[LEVEL_COUNT];
 	size_t blocks;
+	struct slab slab;
+	struct random_pool secrets;
 	struct arena *arena;
 	struct blockdir *disk; /* NULL without a disk tier */
 	bool closing;

@@ -78,6 +78,7 @@ static void release(struct store *store)
 	free(store->roster);
 	free(store->backlog.queue.items);
 	reuse_history_finish(&store->history);
+	slab_finish(&store->slab);
 	arena_destroy(store->arena);
 	blockdir_close(store->disk);
 	pthread_cond_destroy(&store->keeper_wake);

@@ -43,6 +43,7 @@ static kvy_status reserve(struct store *store, struct tenant *tenant, const stru
 
 	if (status == KVY_OK) {
 		write->entry = entry;
+		write->generation = generation_for(&name->key, &store->secrets);
 		write->copy = copy_create(store, entry, write->size);
 		tenant->writers++;
 		tenant->bytes += arena_footprint(write->size);
@@ -62,7 +63,7 @@ kvy_status store_reserve(struct store *store, const struct store_owner *owner,
 
 	struct store_write *write = xmalloc(sizeof(*write));
 
-	*write = (struct store_write){.size = size, .generation = generation_for(&name->key)};
+	*write = (struct store_write){.size = size};
 	pthread_mutex_lock(&store->lock);
 	kvy_status status = reserve(store, roster_find(store->roster, owner), name, parent, write);
 	pthread_mutex_unlock(&store->lock);

@@ -1,0 +1,55 @@
+#include "store/slab.h"
+
+#include <sys/mman.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size)
+#endif
+
+#define CHUNK_BYTES (2 * MIB)
+#define CHUNK_ENTRIES ((CHUNK_BYTES - sizeof(struct slab_chunk)) / sizeof(struct entry))
+
+struct slab_chunk {
+	struct slab_chunk *next;
+	struct entry entries[];
+};
+
+struct entry *slab_take(struct slab *slab)
+{
+	struct entry *entry = slab->freed;
+
+	if (entry) {
+		ASAN_UNPOISON_MEMORY_REGION(entry, sizeof(*entry));
+		slab->freed = entry->next_by_name;
+		return entry;
+	}
+	if (!slab->unused) {
+		struct slab_chunk *chunk = aligned_alloc(CHUNK_BYTES, CHUNK_BYTES);
+
+		if (!chunk)
+			abort();
+		madvise(chunk, CHUNK_BYTES, MADV_HUGEPAGE);
+		chunk->next = slab->chunks;
+		slab->chunks = chunk;
+		slab->unused = CHUNK_ENTRIES;
+	}
+	return &slab->chunks->entries[CHUNK_ENTRIES - slab->unused--];
+}
+
+void slab_give(struct slab *slab, struct entry *entry)
+{
+	entry->next_by_name = slab->freed;
+	slab->freed = entry;
+	ASAN_POISON_MEMORY_REGION(entry, sizeof(*entry));
+}
+
+void slab_finish(struct slab *slab)
+{
+	for (struct slab_chunk *chunk = slab->chunks, *next; chunk; chunk = next) {
+		next = chunk->next;
+		free(chunk);
+	}
+}
