@@ -182,12 +182,22 @@ static void publish(struct store *store, struct entry *entry, const struct recor
 	unlock_shard(store, entry);
 }
 
+static void lift_quarantine(struct store *store, struct entry *entry)
+{
+	for (size_t i = 0; entry->quarantined && i < STORE_MAX_QUARANTINED; i++)
+		if (store->quarantine[i] == entry) {
+			store->quarantine[i] = NULL;
+			entry->quarantined = false;
+			entry->holds--;
+		}
+}
+
 void entry_commit(struct store *store, struct entry *entry, const struct record *record,
                   struct copy *copy)
 {
 	if (copy)
 		copy->references++;
-	entry->quarantined = false;
+	lift_quarantine(store, entry);
 	entry->passed_over = false;
 	publish(store, entry, record, copy);
 	entry->tenant->bytes += arena_footprint(entry->size);

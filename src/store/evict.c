@@ -32,10 +32,12 @@ struct search {
 	struct choice best;
 };
 
-static bool is_being_read(const struct entry *entry)
+static bool is_being_read(const struct search *search, const struct entry *entry)
 {
+	/* Write-behind keeps a copy's memory in use, but has no claim on a quota. */
 	if (entry->copy)
-		return entry->copy->references > 1;
+		return entry->copy->references >
+		       1U + (search->whole && entry->copy == search->store->saving);
 	/* Any other hold on a block that is only on disk is a load or a put of it. */
 	return entry->holds > 0;
 }
@@ -76,7 +78,7 @@ static void consider(struct search *search, struct entry *entry, enum level leve
 
 	/* The last test costs a cache miss. */
 	if (choice.reluctance != IMPOSSIBLE && goes_before(&choice, &search->best) &&
-	    !is_being_read(entry))
+	    !is_being_read(search, entry))
 		search->best = choice;
 }
 

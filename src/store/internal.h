@@ -77,6 +77,7 @@ struct store {
 
 	pthread_t keeper;
 	pthread_cond_t keeper_wake;
+	const struct copy *saving; /* by write-behind */
 	struct removal *removals;
 	struct removal *failed_removals; /* only the keeper touches these */
 	struct store_write *durable_writes;

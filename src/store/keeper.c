@@ -4,6 +4,7 @@
  */
 #include "store/internal.h"
 
+#include <signal.h>
 #include <utlist.h>
 
 void keeper_remove(struct store *store, const struct record *record)
@@ -85,9 +86,11 @@ kvy_status keeper_save_held(struct store *store, struct entry *entry, bool durab
 
 	record.durable = durable;
 	copy->references++;
+	store->saving = durable ? NULL : copy;
 
 	kvy_status status = keeper_save(store, entry->tenant, &record, copy);
 
+	store->saving = NULL;
 	if (status == KVY_OK && entry->generation == record.generation) {
 		entry->durable = durable;
 		entry_set_on_disk(store, entry, true);
@@ -199,11 +202,22 @@ static void check_next_length(struct store *store, uint64_t *cursor)
 		entry_quarantine(store, entry);
 }
 
+/* A write past the process's file size limit then fails, in place of ending the process. */
+static void block_size_signal(void)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGXFSZ);
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
+}
+
 void *keeper_serve(void *context)
 {
 	struct store *store = context;
 	uint64_t checked = store->disk ? 0 : CURSOR_END;
 
+	block_size_signal();
 	pthread_mutex_lock(&store->lock);
 	for (;;) {
 		kvy_time now = clock_now();

@@ -171,24 +171,24 @@ static kvy_status pin_on_disk(struct store *store, const struct query *query,
 
 kvy_status store_acquire(struct store *store, const struct store_owner *owner,
                          const struct block_name *name, uint64_t generation,
-                         const struct store_waiter *waiter, struct store_pin **out, bool *later)
+                         const struct store_waiter *waiter, struct store_pin **pin, bool *later)
 {
 	struct query query = {owner, name, generation};
-	struct store_pin *pin = xmalloc(sizeof(*pin));
+	struct store_pin *held = xmalloc(sizeof(*held));
 
-	pin->copy = NULL;
+	held->copy = NULL;
 	/* Set first, because the waiter may run before this returns. */
-	*out = pin;
+	*pin = held;
 	*later = false;
 
-	kvy_status status = pin_in_ram(store, &query, pin);
+	kvy_status status = pin_in_ram(store, &query, held);
 
-	if (status == KVY_OK && !pin->copy)
-		status = pin_on_disk(store, &query, waiter, pin, later);
+	if (status == KVY_OK && !held->copy)
+		status = pin_on_disk(store, &query, waiter, held, later);
 	if (status == KVY_OK)
 		return status;
-	*out = NULL;
-	free(pin);
+	*pin = NULL;
+	free(held);
 	return explain(store, &query, status);
 }
 

@@ -56,21 +56,22 @@ static kvy_status reserve(struct store *store, struct tenant *tenant, const stru
 
 kvy_status store_reserve(struct store *store, const struct store_owner *owner,
                          const struct block_name *name, const struct digest *parent, size_t size,
-                         struct store_write **out)
+                         struct store_write **write)
 {
 	if (size > KVY_MAX_BLOCK_BYTES)
 		return KVY_TOO_LARGE;
 
-	struct store_write *write = xmalloc(sizeof(*write));
+	struct store_write *reserved = xmalloc(sizeof(*reserved));
 
-	*write = (struct store_write){.size = size};
+	*reserved = (struct store_write){.size = size};
 	pthread_mutex_lock(&store->lock);
-	kvy_status status = reserve(store, roster_find(store->roster, owner), name, parent, write);
+	kvy_status status =
+		reserve(store, roster_find(store->roster, owner), name, parent, reserved);
 	pthread_mutex_unlock(&store->lock);
 	if (status == KVY_OK)
-		*out = write;
+		*write = reserved;
 	else
-		free(write);
+		free(reserved);
 	return status;
 }
 

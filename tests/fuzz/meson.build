@@ -2,6 +2,7 @@
 # and first inputs in seeds/NAME/.
 fuzzers = {
   'address': [link_dep],
+  'blockdir': [store_dep],
   'link': [link_dep],
   'skv1': [block_dep],
 }

@@ -10,6 +10,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
@@ -152,6 +153,19 @@ Test(damage, a_durable_put_does_not_vouch_for_a_damaged_file)
 	expect(rig_get(&rig, durable, 0), KVY_OK);
 }
 
+Test(damage, a_healed_block_can_be_evicted_like_any_other)
+{
+	char *path = store_on_disk(bystander);
+
+	start(PAGE, 2 * PAGE);
+	cr_assert_eq(unlink(path), 0);
+	free(path);
+	expect_quarantine_and_healing(bystander);
+	expect(rig_put(&rig, (struct block){3, 14, .durable = true}, NULL), KVY_OK);
+	expect(rig_put(&rig, (struct block){4, PAGE, .durable = true}, NULL), KVY_OK);
+	expect(rig_lookup(&rig, bystander, NULL), KVY_MISS_ABSENT);
+}
+
 Test(damage, a_passing_read_error_loses_nothing)
 {
 	free(store_on_disk(durable));
@@ -192,6 +206,19 @@ Test(damage, a_durable_put_that_fails_at_any_step_is_never_a_hit)
 		expect_never_a_hit();
 	}
 	expect(rig_put(&rig, durable, NULL), KVY_OK);
+}
+
+Test(damage, a_write_cut_short_by_a_file_size_limit_is_never_a_hit)
+{
+	struct rlimit usual;
+
+	free(store_on_disk(bystander));
+	cr_assert_eq(getrlimit(RLIMIT_FSIZE, &usual), 0);
+	cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){8 * PAGE, usual.rlim_max}), 0);
+	kvy_status status = rig_put(&rig, durable, NULL);
+	cr_assert_eq(setrlimit(RLIMIT_FSIZE, &usual), 0);
+	expect(status, KVY_IO_ERROR);
+	expect_never_a_hit();
 }
 
 Test(damage, a_commit_that_can_be_neither_synced_nor_removed_is_unknown)

@@ -1,6 +1,7 @@
 #include "base/file.h"
 #include "expect.h"
 #include "faults.h"
+#include "store/internal.h"
 
 #include <pthread.h>
 #include <sys/stat.h>
@@ -26,6 +27,22 @@ Test(disk, adds_capacity_beyond_ram_and_a_hit_promotes)
 	for (block.id = 0; block.id < 40; block.id++)
 		expect(rig_get(&rig, block, 0), KVY_OK);
 	cr_assert_leq(store_usage(rig.store).ram_bytes, MIB);
+}
+
+Test(disk, past_the_allowance_for_wear_only_a_block_that_is_used_again_is_written)
+{
+	struct block marker = {.id = 2, .size = cached.size};
+
+	start(MIB / 2, MIB);
+	pthread_mutex_lock(&rig.store->lock);
+	rig.store->backlog.allowance = -(double)GIB;
+	pthread_mutex_unlock(&rig.store->lock);
+	expect(rig_put(&rig, cached, NULL), KVY_OK);
+	expect(rig_put(&rig, marker, NULL), KVY_OK);
+	AWAIT(rig_lookup(&rig, cached, NULL) == KVY_OK && rig_count_files(&rig) == 1);
+	rig_start(&rig);
+	expect(rig_get(&rig, cached, 0), KVY_OK);
+	expect(rig_get(&rig, marker, 0), KVY_MISS_ABSENT);
 }
 
 Test(disk, a_durable_chain_may_be_longer_than_ram)

@@ -1,3 +1,4 @@
+#include "block/checksum.h"
 #include "expect.h"
 
 TestSuite(states, .fini = finish);
@@ -124,6 +125,28 @@ Test(states, a_suspected_block_is_quarantined_only_if_it_is_bad_and_a_put_heals_
 	expect(rig_put(&rig, one, NULL), KVY_OK);
 	expect(rig_get(&rig, one, 0), KVY_OK);
 	expect(rig_get(&rig, one, generation), KVY_MISS_ABSENT);
+}
+
+Test(states, only_the_latest_quarantines_are_remembered)
+{
+	struct store_owner owner = rig_owner(0, 0);
+
+	start(MIB, 0);
+	for (uint32_t id = 0; id <= STORE_MAX_QUARANTINED; id++) {
+		struct block_name name = rig_name((struct block){.id = id});
+		struct store_write *write;
+		uint64_t generation;
+		bool later;
+
+		expect(store_reserve(rig.store, &owner, &name, NULL, 0, &write), KVY_OK);
+		expect(store_commit(rig.store, write, ~checksum_begin(&name), false, NULL,
+		                    &generation, &later),
+		       KVY_OK);
+		store_suspect(rig.store, &owner, &name, generation);
+	}
+	expect(rig_lookup(&rig, (struct block){.id = 0}, NULL), KVY_MISS_ABSENT);
+	expect(rig_lookup(&rig, (struct block){.id = 1}, NULL), KVY_MISS_QUARANTINED);
+	cr_assert_eq(store_usage(rig.store).ram_bytes, 0);
 }
 
 Test(states, blocks_of_no_bytes_to_256_mib_work_in_both_tiers_and_larger_ones_are_refused)
