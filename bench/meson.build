@@ -1,3 +1,4 @@
 executable('bench-store', 'store.c', '../tests/unit/store/rig.c',
            include_directories: '../tests/unit/store', dependencies: store_dep)
 executable('bench-pull', 'pull.c', dependencies: client_dep)
+executable('bench-nats-copy', 'nats_copy.c', dependencies: bus_needs)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the named parts: build, llama, python, lint, fuzz.
+# Installs what is missing for the named parts: build, llama, python, lint, fuzz, bench.
 # Debian packages go to the system; everything else goes to .deps/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -75,6 +75,10 @@ setup_lint() {
 
 setup_fuzz() {
 	debian clang libclang-rt-dev
+}
+
+setup_bench() {
+	debian rsync
 }
 
 for part in "$@"; do

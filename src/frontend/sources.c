@@ -187,7 +187,8 @@ static void on_read(void *context)
 
 	if (send->stream && send->data) {
 		send->stage = SENDING;
-		send->node->bytes_sent += send->size;
+		if (send->method == KVY__METHOD__METHOD_CHUNK)
+			send->node->bytes_sent += send->size;
 		stream_give(send->stream, send->data, send->size);
 		send->data = NULL;
 		if (stream_backlog(send->stream) == 0)
