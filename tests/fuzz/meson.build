@@ -4,6 +4,7 @@ fuzzers = {
   'address': [link_dep],
   'blockdir': [store_dep],
   'link': [link_dep],
+  'manifest': [checkpoint_dep],
   'skv1': [block_dep],
 }
 

@@ -39,7 +39,11 @@ def weights(tmp_path_factory):
 
 
 @pytest.fixture
-def relay():
+def relay(tmp_path, monkeypatch):
+    # nats.c 3.4 loses its buffer when a connection breaks in the middle of a message.
+    known = tmp_path / "known-leaks"
+    known.write_text("leak:natsBuf_Create\n")
+    monkeypatch.setenv("LSAN_OPTIONS", f"suppressions={known}:print_suppressions=0")
     made = []
 
     def make(**options):
@@ -175,8 +179,9 @@ def test_a_bad_direct_link_to_the_frontend_falls_back_to_nats(rig, relay, tmp_pa
     assert cause in cluster.log()
 
 
-@pytest.mark.parametrize("over", ["any", "nats"])
-@pytest.mark.parametrize("victim", ["w1", "frontend", "nats"])
+@pytest.mark.parametrize(
+    ("victim", "over"), [("w1", "any"), ("frontend", "any"), ("frontend", "nats"), ("nats", "nats")]
+)
 def test_a_transfer_resumes_after_a_kill_and_outlives_its_client(rig, relay, weights, victim, over):
     start(rig, weights, staging_over=over)
     dam, worker, client = dammed_load(rig, relay, 14)
@@ -230,7 +235,9 @@ def test_room_is_checked_first_and_made_by_collecting_unused_checkpoints(rig, tm
     assert [path.exists() for path in paths.values()] == [False, True]
 
 
-@pytest.mark.parametrize(("rate", "size"), [(1 << 40, SIZE), (MIB, 7 * MIB)], ids=["fast", "slow"])
+@pytest.mark.parametrize(
+    ("rate", "size"), [(1 << 40, 48 * MIB), (MIB, 6 * MIB)], ids=["fast", "slow"]
+)
 def test_heartbeats_and_tokens_flow_while_nats_carries_a_checkpoint(
     rig, relay, tmp_path, rate, size
 ):

@@ -1,0 +1,164 @@
+#include "checkpoint/lender.h"
+#include "base/net.h"
+#include "checkpoint/borrower.h"
+#include "rig.h"
+
+#include <signal.h>
+
+static struct {
+	struct lender *lender;
+	struct borrower *borrower;
+	struct order order; /* whose chunks are lent */
+	char *url;
+	unsigned looks;
+} desk;
+
+struct outcome {
+	bool ended, delivered;
+};
+
+static enum presence find(UNUSED void *context, const struct chunk_ticket *ticket,
+                          struct extent *extent)
+{
+	desk.looks++;
+	return depot_find(rig.depot, &ticket->revision, ticket->chunk, extent);
+}
+
+static void open_desk(void)
+{
+	struct error error;
+
+	signal(SIGPIPE, SIG_IGN);
+	rig_start();
+	write_noise("m", 2 * CHUNK_BYTES, 1);
+	desk.order.source = must_open(PATHS("m"));
+	desk.lender = lender_create(rig.loop, &(struct shelf){.find = find});
+	desk.borrower = borrower_create(rig.loop);
+	int fd = net_listen_loopback("127.0.0.1:0", &error);
+	char *address = net_bound_address(fd);
+	desk.url = xformat("tcp://%s", address);
+	free(address);
+	lender_listen(desk.lender, fd);
+}
+
+static void close_desk(void)
+{
+	borrower_destroy(desk.borrower);
+	lender_destroy(desk.lender);
+	order_release(&desk.order);
+	free(desk.url);
+	rig_stop();
+}
+
+TestSuite(lender, .init = open_desk, .fini = close_desk);
+
+static struct chunk_ticket ticket_for(uint64_t chunk)
+{
+	struct chunk_ticket ticket = {*source_revision(desk.order.source), .chunk = chunk};
+
+	ticket_sign(&ticket, lender_key(desk.lender));
+	return ticket;
+}
+
+static void on_borrowed(void *context, void *data)
+{
+	*(struct outcome *)context = (struct outcome){true, data != NULL};
+	free(data);
+}
+
+/* Whatever the ticket says, the second chunk is what is expected. */
+static struct borrowing *ask(struct chunk_ticket ticket, struct outcome *outcome)
+{
+	struct error error;
+	size_t size;
+	void *data = source_read_chunk(desk.order.source, 1, &size, &error);
+	struct digest digest = chunk_digest(data, size);
+
+	free(data);
+	return borrowing_start(desk.borrower, desk.url, &ticket,
+	                       &(struct chunk){.size = size, .digest = &digest}, on_borrowed,
+	                       outcome);
+}
+
+static bool delivers(struct chunk_ticket ticket)
+{
+	struct outcome outcome = {0};
+
+	ask(ticket, &outcome);
+	RUN_UNTIL(outcome.ended);
+	return outcome.delivered;
+}
+
+static size_t avoided(void)
+{
+	char *urls[BORROWER_MAX_AVOIDED];
+
+	return borrower_avoided(desk.borrower, urls);
+}
+
+Test(lender, honours_only_the_very_ticket_that_was_signed_with_its_key)
+{
+	struct chunk_ticket altered[] = {ticket_for(0), ticket_for(1), ticket_for(1),
+	                                 ticket_for(1)};
+
+	order_start(&desk.order);
+	order_finish(&desk.order);
+	altered[0].chunk = 1;
+	altered[1].revision.bytes[0] ^= 1;
+	altered[2].bearer++;
+	ticket_sign(&altered[3], &(struct digest){{0}});
+	for (size_t i = 0; i < COUNT_OF(altered); i++)
+		cr_assert_not(delivers(altered[i]));
+	cr_assert_eq(desk.looks, 0);
+	cr_assert(delivers(ticket_for(1)));
+}
+
+Test(lender, has_nothing_of_a_revision_that_is_not_staged_or_past_its_end)
+{
+	cr_assert_not(delivers(ticket_for(1)));
+	order_start(&desk.order);
+	order_finish(&desk.order);
+	cr_assert_not(delivers(ticket_for(2)));
+	cr_assert_not(delivers(ticket_for(UINT64_MAX)));
+	cr_assert_eq(desk.looks, 3);
+}
+
+Test(lender, passes_a_chunk_on_once_it_has_arrived)
+{
+	struct outcome outcome = {0};
+
+	desk.order.stalls = true;
+	order_start(&desk.order);
+	RUN_UNTIL(desk.order.waiting == 2);
+	ask(ticket_for(1), &outcome);
+	RUN_UNTIL(desk.looks > 1);
+	cr_assert_not(outcome.ended);
+	desk.order.stalls = false;
+	RUN_UNTIL(outcome.ended);
+	cr_assert(outcome.delivered);
+}
+
+Test(lender, is_avoided_after_a_wrong_chunk_until_it_delivers)
+{
+	order_start(&desk.order);
+	order_finish(&desk.order);
+	cr_assert_not(delivers(ticket_for(0)));
+	cr_assert_eq(avoided(), 1);
+	cr_assert(delivers(ticket_for(1)));
+	cr_assert_eq(avoided(), 0);
+}
+
+Test(lender, is_not_blamed_for_a_borrowing_that_was_cancelled)
+{
+	struct outcome outcome = {0};
+
+	desk.order.stalls = true;
+	order_start(&desk.order);
+	struct borrowing *borrowing = ask(ticket_for(1), &outcome);
+	RUN_UNTIL(desk.looks > 0);
+	borrowing_cancel(borrowing);
+	desk.order.stalls = false;
+	order_finish(&desk.order);
+	cr_assert_not(outcome.ended);
+	cr_assert_eq(avoided(), 0);
+}
