@@ -52,8 +52,8 @@ kvy_status exchange_send_scope(struct exchange *exchange);
 kvy_status exchange_await_owner(struct exchange *exchange);
 /* Queues a request for the blocks that are not done. */
 void exchange_send_request(struct exchange *exchange, enum frame_type type);
-/* Takes a result, and fills generation and size of the blocks that it reports. */
-kvy_status exchange_await_hits(struct exchange *exchange);
+/* Takes a result, and fills the generation, and perhaps the size, of each block that it reports. */
+kvy_status exchange_await_hits(struct exchange *exchange, bool sizes);
 /* Takes a result that reports no blocks. */
 kvy_status connection_await_status(struct connection *connection, const struct patience *patience);
 /* Ends the connection's reservation or pins. */

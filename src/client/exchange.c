@@ -96,7 +96,7 @@ void exchange_send_request(struct exchange *exchange, enum frame_type type)
 	link_seal(link, request);
 }
 
-kvy_status exchange_await_hits(struct exchange *exchange)
+kvy_status exchange_await_hits(struct exchange *exchange, bool sizes)
 {
 	struct link *link = &exchange->connection->link;
 	struct frame frame;
@@ -112,7 +112,8 @@ kvy_status exchange_await_hits(struct exchange *exchange)
 	const struct hit *hits = frame.body;
 	for (size_t i = 0; i < frame.count; i++) {
 		exchange->chain[i].generation = hits[i].generation;
-		exchange->chain[i].size = hits[i].size;
+		if (sizes)
+			exchange->chain[i].size = hits[i].size;
 	}
 	exchange->done = frame.count;
 	return frame.status;

@@ -11,7 +11,7 @@ struct kvy_pins {
 static kvy_status attempt_lookup(struct exchange *exchange)
 {
 	exchange_send_request(exchange, FRAME_LOOKUP);
-	return exchange_await_hits(exchange);
+	return exchange_await_hits(exchange, true);
 }
 
 kvy_status kvy_lookup(kvy_client *client, const kvy_call *call, const kvy_identity *id,
@@ -89,7 +89,7 @@ kvy_status kvy_invalidate(kvy_client *client, const kvy_call *call, const kvy_id
 static kvy_status attempt_pin(struct exchange *exchange)
 {
 	exchange_send_request(exchange, FRAME_PIN);
-	return exchange_await_hits(exchange);
+	return exchange_await_hits(exchange, true);
 }
 
 kvy_status kvy_pin(kvy_client *client, const kvy_call *call, const kvy_identity *id,

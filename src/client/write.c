@@ -77,7 +77,7 @@ static kvy_status attempt_put(struct exchange *exchange)
 	if (status == KVY_OK)
 		status = send_chain(exchange);
 	if (status == KVY_OK)
-		status = exchange_await_hits(exchange);
+		status = exchange_await_hits(exchange, false);
 	/* An answer settles this attempt, but an earlier one only if all is now stored. */
 	if (channel_is_open(&exchange->connection->link))
 		exchange->committed = in_doubt && status != KVY_OK;
@@ -191,7 +191,7 @@ kvy_status kvy_commit(kvy_writer *writer, const kvy_call *call, uint64_t *genera
 	}
 	link_queue(link, FRAME_COMMIT, KVY_OK, &(struct commit){writer->checksum},
 	           sizeof(struct commit));
-	status = exchange_await_hits(&exchange);
+	status = exchange_await_hits(&exchange, false);
 	if (!channel_is_open(link))
 		status = KVY_UNKNOWN;
 	if (status == KVY_OK && generation)

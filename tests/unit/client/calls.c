@@ -43,7 +43,9 @@ Test(calls, the_first_put_wins_and_a_later_one_returns_its_generation)
 	struct sample *later = sample_blank(first);
 
 	sample_put(w1->alice, first);
+	later->blocks[1].size = 10;
 	sample_put(w1->alice, later);
+	cr_assert_eq(later->blocks[1].size, 10);
 	cr_assert_eq(later->blocks[1].generation, first->blocks[1].generation);
 	sample_expect(w1->alice, first);
 }
