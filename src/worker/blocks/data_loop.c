@@ -1,6 +1,8 @@
 #include "worker/blocks/data_loop.h"
 #include "worker/blocks/connection.h"
 
+#include <string.h>
+#include <unistd.h>
 #include <utlist.h>
 
 struct arrival {
@@ -55,14 +57,65 @@ void data_loop_finish(struct data_loop *loop)
 	loop_destroy(loop->loop);
 }
 
+static int compare_tenants(const struct connection *a, const struct connection *b)
+{
+	return memcmp(a->access.owner.tenant_id, b->access.owner.tenant_id, TENANT_ID_SIZE);
+}
+
+/* By tenant, and within one the idle before the busy, then those nearest to their end. */
+static int compare_for_shedding(const void *first, const void *second)
+{
+	const struct connection *a = *(struct connection *const *)first;
+	const struct connection *b = *(struct connection *const *)second;
+	int order = compare_tenants(a, b);
+
+	if (!order)
+		order = !b->job.request - !a->job.request;
+	return order ? order : (a->cutoff > b->cutoff) - (a->cutoff < b->cutoff);
+}
+
+/*
+ * Closes a connection of the tenant that has the most, so that none can lock the others out. Those
+ * with no key count as one tenant, and engines are spared. False when there is none to close.
+ */
+static bool shed_one(struct data_loop *loop)
+{
+	struct connection **list = xcalloc(loop->connection_count, sizeof(*list));
+	struct connection *connection, *victim = NULL;
+	size_t count = 0;
+
+	DL_FOREACH (loop->connections, connection)
+		if (!connection->from_engine && connection->link.transport.fd >= 0)
+			list[count++] = connection;
+	qsort(list, count, sizeof(*list), compare_for_shedding);
+	for (size_t i = 0, first = 0, most = 0; i < count; i++) {
+		if (compare_tenants(list[first], list[i]) != 0)
+			first = i;
+		if (i - first + 1 > most) {
+			most = i - first + 1;
+			victim = list[first];
+		}
+	}
+	free(list);
+	if (!victim)
+		return false;
+	connection_close(victim);
+	return true;
+}
+
 static void adopt(void *context)
 {
-	struct arrival *arrival = context;
-	struct connection *connection =
-		connection_create(arrival->loop, arrival->fd, arrival->from_engine);
+	const struct arrival arrival = *(struct arrival *)context;
+	struct data_loop *loop = arrival.loop;
 
-	DL_APPEND(arrival->loop->connections, connection);
-	free(arrival);
+	free(context);
+	if (loop->connection_count >= loop->plane->connections_a_loop && !shed_one(loop)) {
+		close(arrival.fd);
+		return;
+	}
+	struct connection *connection = connection_create(loop, arrival.fd, arrival.from_engine);
+	DL_APPEND(loop->connections, connection);
+	loop->connection_count++;
 	connection_pump(connection);
 }
 
@@ -71,7 +124,6 @@ void data_loop_adopt(struct data_loop *loop, int fd, bool from_engine)
 	struct arrival *arrival = xmalloc(sizeof(*arrival));
 
 	*arrival = (struct arrival){loop, fd, from_engine};
-	loop->plane->connections++;
 	mailbox_post(loop->mailbox, adopt, arrival);
 }
 
@@ -94,6 +146,6 @@ void data_loop_review(struct data_loop *loop)
 void data_loop_forget(struct data_loop *loop, struct connection *connection)
 {
 	DL_DELETE(loop->connections, connection);
-	loop->plane->connections--;
+	loop->connection_count--;
 	stop_if_drained(loop);
 }

@@ -5,7 +5,6 @@
 #include "loop/mailbox.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 
 /* What all data loops share. */
@@ -13,7 +12,7 @@ struct data_plane {
 	struct store *store;
 	struct keyring *keyring;
 	struct puller *puller;
-	atomic_size_t connections;
+	size_t connections_a_loop;
 	/* Takes over a link that has greeted with FRAME_STAGING. Both belong to the control loop.
 	 */
 	void (*divert)(void *context, struct link *link);
@@ -27,6 +26,7 @@ struct data_loop {
 	struct mailbox *mailbox;
 	pthread_t thread;
 	struct connection *connections;
+	size_t connection_count;
 	bool stopping;
 };
 

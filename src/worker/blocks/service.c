@@ -12,19 +12,15 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #define MAX_DATA_LOOPS 16
 #define MAX_CONNECTIONS 4096
-/* Engines may go this far past the limit, so that other clients cannot lock them out. */
-#define ENGINE_CONNECTIONS 128
 
 struct block_service {
 	struct data_plane plane;
 	struct notes *notes;
 	struct doors *doors;
 	char *local_url, *data_url;
-	size_t max_connections;
 	struct data_loop loops[MAX_DATA_LOOPS];
 	size_t loop_count, next_loop;
 };
@@ -33,12 +29,8 @@ static void on_arrival(void *context, int fd, bool from_engine)
 {
 	struct block_service *service = context;
 
-	if (service->plane.connections >=
-	    service->max_connections + (from_engine ? ENGINE_CONNECTIONS : 0))
-		close(fd);
-	else
-		data_loop_adopt(&service->loops[service->next_loop++ % service->loop_count], fd,
-		                from_engine);
+	data_loop_adopt(&service->loops[service->next_loop++ % service->loop_count], fd,
+	                from_engine);
 }
 
 static bool is_loopback(int fd)
@@ -110,12 +102,13 @@ static void start_loops(struct block_service *service)
 	struct rlimit descriptors = {0};
 	cpu_set_t cpus;
 
-	/* Half of the descriptors stay for the disk, the bus and the engines. */
-	getrlimit(RLIMIT_NOFILE, &descriptors);
-	service->max_connections = MIN(MAX_CONNECTIONS, descriptors.rlim_cur / 2);
 	service->loop_count = MAX_DATA_LOOPS;
 	if (sched_getaffinity(0, sizeof(cpus), &cpus) == 0)
 		service->loop_count = MIN((size_t)CPU_COUNT(&cpus), MAX_DATA_LOOPS);
+	/* Half of the descriptors stay for the disk, the bus and the engines. */
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	service->plane.connections_a_loop =
+		howmany(MIN(MAX_CONNECTIONS, descriptors.rlim_cur / 2), service->loop_count);
 	for (size_t i = 0; i < service->loop_count; i++)
 		data_loop_start(&service->loops[i], &service->plane);
 }

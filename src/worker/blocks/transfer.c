@@ -84,6 +84,7 @@ static kvy_status copy_next(struct transfer *transfer, const struct patience *pa
 	if (status != KVY_OK)
 		return store_refused(transfer, status);
 	transfer->next++;
+	transfer->advanced = clock_now();
 	return KVY_OK;
 }
 
@@ -101,6 +102,7 @@ void transfer_run(struct transfer *transfer)
 	const struct patience patience = {transfer->order->deadline, PEER_STALL, transfer->cancel};
 	kvy_status status = patience_check(&patience);
 
+	transfer->advanced = clock_now();
 	/* An old connection may have died unseen, so its loss earns a second try. */
 	if (status == KVY_OK)
 		status = channel_is_idle(&transfer->link) ? copy_all(transfer, &patience)
@@ -112,6 +114,7 @@ void transfer_run(struct transfer *transfer)
 			status = copy_all(transfer, &patience);
 	}
 	transfer->status = status;
-	transfer->peer_failed = status == KVY_MISS_UNAVAILABLE ||
-	                        (status == KVY_MISS_TIMEOUT && patience_check(&patience) == KVY_OK);
+	transfer->peer_failed =
+		status == KVY_MISS_UNAVAILABLE ||
+		(status == KVY_MISS_TIMEOUT && clock_now() - transfer->advanced >= PEER_STALL);
 }

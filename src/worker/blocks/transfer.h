@@ -24,8 +24,9 @@ struct transfer {
 	struct link link; /* one left by an earlier transfer, or a closed one */
 	size_t next;      /* the first key to copy, and afterwards the first that was not */
 	size_t end;
+	kvy_time advanced; /* when it started, or last finished a block */
 	kvy_status status;
-	bool peer_failed;  /* it was dead or stalled */
+	bool peer_failed;  /* it was dead, stalled, or too slow to finish a block */
 	bool store_failed; /* so no other peer would help */
 };
 

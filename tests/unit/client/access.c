@@ -1,5 +1,7 @@
 #include "rig.h"
 
+#include <sys/resource.h>
+
 TestSuite(access, .init = rig_start, .fini = rig_stop);
 
 struct engine {
@@ -156,6 +158,36 @@ Test(access, a_connection_that_shows_no_key_is_closed)
 
 	bare_open(&link, w1->data_url);
 	assert_status(bare_status(&link), KVY_MISS_UNAVAILABLE);
+}
+
+Test(access, a_tenant_that_takes_every_connection_loses_its_own)
+{
+	struct sample *sample = sample_new(1, 1, 100);
+	kvy_client *bob = rig_client(w1->local_url, BOB_KEY);
+	static struct link links[300];
+	struct rlimit limit;
+	kvy_pins *pins;
+	size_t open = 0;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, limit.rlim_max});
+	rig_restart_worker(w1);
+	setrlimit(RLIMIT_NOFILE, &limit);
+	sample_put(bob, sample);
+	assert_status(kvy_pin(bob, &patient, &test_id, sample->blocks, 1, NULL, &pins), KVY_OK);
+	for (size_t i = 0; i < COUNT_OF(links); i++) {
+		bare_open(&links[i], w1->local_url);
+		bare_scope(&links[i], ALICE_KEY);
+		bare_request(&links[i], FRAME_RESERVE, LONG_MS, (struct wanted){.size = 1});
+		assert_status(bare_status(&links[i]), KVY_OK);
+	}
+	sample_expect(bob, sample);
+	assert_status(kvy_release(pins, &patient), KVY_OK);
+	for (size_t i = 0; i < COUNT_OF(links); i++) {
+		open += channel_is_idle(&links[i]);
+		link_finish(&links[i]);
+	}
+	cr_assert(open >= 100 && open < 150, "%zu stayed open", open);
 }
 
 Test(access, an_address_that_is_not_loopback_is_refused)
