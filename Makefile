@@ -1,14 +1,14 @@
 # meson builds; this file only names tasks.
 PYTHON := .deps/venv/bin/python
 
-.PHONY: all build-test python demo test lint format fuzz bench clean
+.PHONY: all build-test python demo test lint format fuzz bench gpu-check clean
 
 all:
 	@scripts/build.sh build
 
 build-test:
 	@scripts/build.sh build-test -Dtests=true -Dbenchmarks=true -Db_sanitize=address,undefined \
-		-Doptimization=1 -Db_lundef=false
+		-Doptimization=1 -Db_lundef=false -Dcuda=disabled
 
 python:
 	@scripts/setup.sh python
@@ -35,6 +35,12 @@ fuzz:
 bench: python
 	@scripts/build.sh build -Dbenchmarks=true
 	$(PYTHON) bench/run.py $(ONLY)
+
+# Builds one program to copy to a GPU host.
+gpu-check:
+	@ENGINE=no ONLY_TARGET=tests/unit/gpu/kvyard-gpu-check \
+		scripts/build.sh build-gpu -Dcuda=enabled
+	strip -o build-gpu/kvyard-gpu-check build-gpu/tests/unit/gpu/kvyard-gpu-check
 
 clean:
 	rm -rf build build-*

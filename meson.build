@@ -22,6 +22,7 @@ subdir('proto')
 subdir('src/base')
 subdir('src/loop')
 subdir('src/block')
+subdir('src/gpu')
 subdir('src/link')
 subdir('src/client')
 subdir('src/store')
@@ -44,6 +45,8 @@ endif
 if get_option('tests')
   subdir('tests')
 endif
+# Its cases also make up kvyard-gpu-check, which needs no other test.
+subdir('tests/unit/gpu')
 if get_option('benchmarks')
   subdir('bench')
 endif

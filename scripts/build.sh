@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Usage: build.sh DIRECTORY [MESON OPTION]...   With ENGINE=no, libllama is not needed.
+# With ONLY_TARGET=NAME, nothing else is built.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -22,4 +23,4 @@ elif [[ $(cat "$directory/options" 2>/dev/null) != "${options[*]}" ]]; then
 	meson configure "$directory" "${options[@]}"
 fi
 echo "${options[*]}" >"$directory/options"
-ninja -C "$directory"
+ninja -C "$directory" ${ONLY_TARGET:+"$ONLY_TARGET"}

@@ -1,0 +1,36 @@
+/* The GPUs of this host. Nothing in this directory aborts, because libkvyard uses it. */
+#pragma once
+
+#include "base/error.h"
+
+#define GPU_MAX_DEVICES 64
+
+/* Names a GPU in every process, whatever CUDA_VISIBLE_DEVICES says. */
+struct gpu_id {
+	uint8_t bytes[16];
+};
+
+/* Lets another process map an allocation. */
+struct gpu_handle {
+	uint8_t bytes[64];
+};
+
+struct gpu_device {
+	int ordinal;
+	struct gpu_id id;
+	char name[256];
+	int architecture; /* 90 for sm_90 */
+	uint64_t memory;
+	bool integrated; /* its memory is the host's RAM, as on a Jetson */
+};
+
+/* Returns how many were found. With none, error says why. It creates no CUDA context. */
+size_t gpu_discover(struct gpu_device devices[GPU_MAX_DEVICES], struct error *error);
+/* The calling thread's device. False where there is no GPU to use. */
+bool gpu_current(int *ordinal);
+/* Whether a kernel on that device may touch both ends of this memory. */
+bool gpu_reaches(const void *memory, size_t size);
+
+/* Pins host memory for every GPU, so that copies run at the speed of the bus. */
+bool gpu_pin(int ordinal, void *memory, size_t size, struct error *error);
+void gpu_unpin(int ordinal, void *memory);

@@ -1,0 +1,32 @@
+/* kvyard-gpu-check: the cases and the benchmarks on this host's first GPU. */
+#include "harness.h"
+#include "speed.h"
+
+#define NOT_RUN 77
+
+int main(int argc, char **argv)
+{
+	const char *part = argc == 2 ? argv[1] : "";
+	struct gpu_device devices[GPU_MAX_DEVICES];
+	struct error error;
+	int ordinal;
+
+	if (argc > 2 || (argc == 2 && strcmp(part, "tests") != 0 && strcmp(part, "speed") != 0)) {
+		fprintf(stderr, "usage: %s [tests|speed]\n", argv[0]);
+		return 2;
+	}
+	size_t count = gpu_discover(devices, &error);
+	if (!count) {
+		printf("NOT_RUN_HARDWARE: %s\n", error.message);
+		return NOT_RUN;
+	}
+	check(gpu_current(&ordinal));
+	printf("%s, sm_%d, %llu MiB, %s\n", devices->name, devices->architecture,
+	       (unsigned long long)(devices->memory / MIB),
+	       devices->integrated ? "integrated" : "discrete");
+	if (strcmp(part, "speed") != 0)
+		run_cases("gpu", copy_cases);
+	if (strcmp(part, "tests") != 0)
+		measure_copies();
+	return 0;
+}
