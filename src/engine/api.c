@@ -211,7 +211,7 @@ struct api *api_create(struct loop *loop, int listener, const struct api_spec *s
 		free(api);
 		return NULL;
 	}
-	api->scheduler = scheduler_create(loop, spec->model, spec->client);
+	api->scheduler = scheduler_create(loop, spec->model, spec->decoder, spec->client);
 	api->readers = pool_create(loop, READER_THREADS, MAX_REQUESTS);
 	return api;
 }

@@ -113,43 +113,73 @@ static bool read_options(struct options *options, int argc, char **argv, struct 
 	       read_flash_attention(options, error);
 }
 
-static bool serve(const struct options *options, struct model *model,
-                  const struct tokenizer *tokenizer, kvy_client *client, struct error *error)
-{
-	struct loop *loop = loop_create();
-	struct api_spec spec = {options->name, model, tokenizer, client};
+struct engine {
+	const struct options *options;
+	struct loop *loop;
+	struct api_spec parts;
+	struct error *error;
+};
 
-	loop_stop_on_signals(loop);
-	int listener = net_listen_unix(options->socket, error);
-	struct api *api = listener < 0 ? NULL : api_create(loop, listener, &spec, error);
-	bool served = api != NULL;
-	if (served) {
-		log_info("ready: %zu slots share %zu tokens, up to %zu a request; a block is %s",
-		         model->slots, model->kv_tokens, model->context_tokens,
-		         format_size(model->block_size).text);
-		loop_run(loop);
-	}
+/*
+ * On the decode thread. OpenMP keeps a team for each thread that has computed, and with a second
+ * team it takes the cores for oversubscribed and yields at every barrier.
+ */
+static void load(void *context)
+{
+	struct engine *engine = context;
+	struct model *model = model_load(&engine->options->model, engine->error);
+
+	engine->parts.model = model;
+	if (model)
+		engine->parts.tokenizer =
+			tokenizer_create(model, engine->options->chat_template, engine->error);
+}
+
+static void on_loaded(void *context)
+{
+	struct engine *engine = context;
+
+	loop_stop(engine->loop);
+}
+
+static bool serve(struct engine *engine)
+{
+	const struct model *model = engine->parts.model;
+
+	loop_stop_on_signals(engine->loop);
+	int listener = net_listen_unix(engine->options->socket, engine->error);
+	struct api *api =
+		listener < 0 ? NULL
+			     : api_create(engine->loop, listener, &engine->parts, engine->error);
+	if (!api)
+		return false;
+	log_info("ready: %zu slots share %zu tokens, up to %zu a request; a block is %s",
+	         model->slots, model->kv_tokens, model->context_tokens,
+	         format_size(model->block_size).text);
+	loop_run(engine->loop);
 	api_destroy(api);
-	loop_destroy(loop);
-	return served;
+	return true;
 }
 
 static bool run(const struct options *options, struct error *error)
 {
-	kvy_client *client = NULL;
-	kvy_status status = options->cache_url ? kvy_open(options->cache_url, "", &client) : KVY_OK;
+	struct engine engine = {.options = options, .parts.name = options->name, .error = error};
+	const char *url = options->cache_url;
+	kvy_status status = url ? kvy_open(url, NULL, &engine.parts.client) : KVY_OK;
 
 	if (status != KVY_OK)
-		return fail(error, "--cache-url %s: %s", options->cache_url,
-		            kvy_status_name(status));
-	struct model *model = model_load(&options->model, error);
-	struct tokenizer *tokenizer =
-		model ? tokenizer_create(model, options->chat_template, error) : NULL;
-	bool served = tokenizer && serve(options, model, tokenizer, client, error);
-
-	tokenizer_destroy(tokenizer);
-	model_destroy(model);
-	kvy_close(client);
+		return fail(error, "--cache-url %s: %s", url, kvy_status_name(status));
+	engine.loop = loop_create();
+	engine.parts.decoder = pool_create(engine.loop, 1, 1);
+	pool_submit(engine.parts.decoder, load, on_loaded, &engine);
+	loop_run(engine.loop);
+	bool served = engine.parts.tokenizer && serve(&engine);
+	if (!served)
+		pool_destroy(engine.parts.decoder);
+	tokenizer_destroy(engine.parts.tokenizer);
+	model_destroy(engine.parts.model);
+	kvy_close(engine.parts.client);
+	loop_destroy(engine.loop);
 	return served;
 }
 

@@ -248,7 +248,8 @@ static void advance(void *context)
 			pool_submit(scheduler->decoder, run_step, on_stepped, scheduler);
 }
 
-struct scheduler *scheduler_create(struct loop *loop, struct model *model, kvy_client *client)
+struct scheduler *scheduler_create(struct loop *loop, struct model *model, struct pool *decoder,
+                                   kvy_client *client)
 {
 	struct scheduler *scheduler = xcalloc(1, sizeof(*scheduler));
 
@@ -256,7 +257,7 @@ struct scheduler *scheduler_create(struct loop *loop, struct model *model, kvy_c
 	scheduler->model = model;
 	scheduler->cache = (struct cache){
 		model, client, pool_create(loop, model->slots, model->slots), advance, scheduler};
-	scheduler->decoder = pool_create(loop, 1, 1);
+	scheduler->decoder = decoder;
 	scheduler->soon = timer_new(loop, advance, scheduler);
 	step_init(&scheduler->step, model);
 	return scheduler;

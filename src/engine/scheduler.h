@@ -3,7 +3,7 @@
 
 #include "engine/answer.h"
 #include "engine/prompt.h"
-#include "loop/loop.h"
+#include "loop/pool.h"
 
 /* What it points to stays valid until `ended`. */
 struct job_spec {
@@ -25,8 +25,9 @@ struct load {
 	uint64_t generated; /* tokens since the start */
 };
 
-/* client may be NULL. */
-struct scheduler *scheduler_create(struct loop *loop, struct model *model, kvy_client *client);
+/* Takes over the decoder, a pool of one thread. client may be NULL. */
+struct scheduler *scheduler_create(struct loop *loop, struct model *model, struct pool *decoder,
+                                   kvy_client *client);
 /* Ends every job. */
 void scheduler_destroy(struct scheduler *scheduler);
 struct load scheduler_load(const struct scheduler *scheduler);
