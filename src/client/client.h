@@ -54,7 +54,7 @@ kvy_status exchange_await_owner(struct exchange *exchange);
 void exchange_send_request(struct exchange *exchange, enum frame_type type);
 /* Takes a result, and fills the generation, and perhaps the size, of each block that it reports. */
 kvy_status exchange_await_hits(struct exchange *exchange, bool sizes);
-/* Takes a result that reports no blocks. */
-kvy_status connection_await_status(struct connection *connection, const struct patience *patience);
+/* Sends a request whose result reports no blocks, and takes that result. */
+kvy_status exchange_ask(struct exchange *exchange, enum frame_type type);
 /* Ends the connection's reservation or pins. */
 kvy_status connection_release(struct connection *connection, const kvy_call *call);

@@ -119,7 +119,7 @@ kvy_status exchange_await_hits(struct exchange *exchange, bool sizes)
 	return frame.status;
 }
 
-kvy_status connection_await_status(struct connection *connection, const struct patience *patience)
+static kvy_status await_status(struct connection *connection, const struct patience *patience)
 {
 	struct frame frame;
 	kvy_status status = channel_receive(&connection->link, &frame, patience);
@@ -127,6 +127,13 @@ kvy_status connection_await_status(struct connection *connection, const struct p
 	if (status != KVY_OK)
 		return status;
 	return frame.type == FRAME_RESULT ? frame.status : channel_break(&connection->link);
+}
+
+kvy_status exchange_ask(struct exchange *exchange, enum frame_type type)
+{
+	exchange_send_request(exchange, type);
+	kvy_status status = exchange_await_owner(exchange);
+	return status == KVY_OK ? await_status(exchange->connection, &exchange->patience) : status;
 }
 
 kvy_status connection_release(struct connection *connection, const kvy_call *call)
@@ -138,6 +145,6 @@ kvy_status connection_release(struct connection *connection, const kvy_call *cal
 		return KVY_INVALID_ARGUMENT;
 	}
 	link_queue(&connection->link, FRAME_RELEASE, KVY_OK, NULL, 0);
-	kvy_status status = connection_await_status(connection, &patience);
+	kvy_status status = await_status(connection, &patience);
 	return status == KVY_MISS_UNAVAILABLE ? KVY_STALE_HANDLE : status;
 }

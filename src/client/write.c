@@ -109,11 +109,7 @@ kvy_status kvy_put(kvy_client *client, const kvy_call *call, const kvy_identity 
 
 static kvy_status attempt_reserve(struct exchange *exchange)
 {
-	exchange_send_request(exchange, FRAME_RESERVE);
-	kvy_status status = exchange_await_owner(exchange);
-	if (status != KVY_OK)
-		return status;
-	return connection_await_status(exchange->connection, &exchange->patience);
+	return exchange_ask(exchange, FRAME_RESERVE);
 }
 
 kvy_status kvy_reserve(kvy_client *client, const kvy_call *call, const kvy_identity *id,

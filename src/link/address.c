@@ -42,7 +42,7 @@ static bool parse_dialer(const char *number, struct address *address)
 
 bool address_parse(const char *url, size_t length, struct address *address)
 {
-	char clean[sizeof(address->place)];
+	char clean[sizeof(address->place)] = "";
 
 	for (; length && isspace((unsigned char)*url); length--)
 		url++;
@@ -51,7 +51,6 @@ bool address_parse(const char *url, size_t length, struct address *address)
 	if (length >= sizeof(clean) || memchr(url, '\0', length))
 		return false;
 	memcpy(clean, url, length);
-	clean[length] = '\0';
 
 	const char *rest = after_scheme(clean, "unix://");
 	if (rest)

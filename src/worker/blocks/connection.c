@@ -62,21 +62,27 @@ struct connection *connection_create(struct data_loop *loop, int fd, bool from_e
 	return connection;
 }
 
-static void await_socket(struct connection *connection, short what)
+/* Any flow that wants neither reading nor writing stops watching the socket. */
+static void await_socket(struct connection *connection, enum flow flow)
 {
-	if (what == connection->awaited)
+	struct event *wanted = NULL;
+
+	if (flow == FLOW_WANT_READ)
+		wanted = connection->readable;
+	if (flow == FLOW_WANT_WRITE)
+		wanted = connection->writable;
+	if (wanted == connection->awaited)
 		return;
 	if (connection->awaited)
-		event_del(connection->awaited == EV_READ ? connection->readable
-		                                         : connection->writable);
-	if (what)
-		event_add(what == EV_READ ? connection->readable : connection->writable, NULL);
-	connection->awaited = what;
+		event_del(connection->awaited);
+	if (wanted)
+		event_add(wanted, NULL);
+	connection->awaited = wanted;
 }
 
 void connection_close(struct connection *connection)
 {
-	await_socket(connection, 0);
+	await_socket(connection, FLOW_DONE);
 	timer_stop(connection->timer);
 	/* The socket closes before any pin is released, so a reader never sees reused memory. */
 	link_finish(&connection->link);
@@ -110,7 +116,7 @@ enum flow connection_divert(struct connection *connection)
 {
 	struct diversion *diversion = xmalloc(sizeof(*diversion));
 
-	await_socket(connection, 0);
+	await_socket(connection, FLOW_DONE);
 	*diversion = (struct diversion){connection->loop->plane, connection->link};
 	link_init(&connection->link, -1);
 	mailbox_post(diversion->plane->control, divert, diversion);
@@ -157,8 +163,6 @@ void connection_pump(struct connection *connection)
 		connection_close(connection);
 		return;
 	}
-	await_socket(connection, flow == FLOW_WANT_READ    ? EV_READ
-	                         : flow == FLOW_WANT_WRITE ? EV_WRITE
-	                                                   : 0);
+	await_socket(connection, flow);
 	timer_once(connection->timer, allowed);
 }

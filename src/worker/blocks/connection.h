@@ -38,8 +38,7 @@ struct connection {
 	struct data_loop *loop;
 	struct store *store;
 	struct link link;
-	struct event *readable, *writable;
-	short awaited;
+	struct event *readable, *writable, *awaited;
 	struct timer *timer;
 	kvy_time cutoff;
 	step *step;
