@@ -163,7 +163,7 @@ bool entry_link(struct store *store, struct entry *entry, const struct digest *p
 	if (!closes_loop(entry, parent)) {
 		entry->parent = parent;
 		parent->children++;
-		atomic_store_explicit(&parent->heir, entry, memory_order_relaxed);
+		shard_note_heir(shard_for(store, &entry->name.key), parent, entry);
 	}
 	entry_close(store, parent);
 	return entry->parent != NULL;

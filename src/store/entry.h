@@ -39,7 +39,7 @@ struct entry {
 	struct entry *next_by_generation;
 	uint64_t generation; /* 0 unless committed */
 	struct copy *copy;
-	struct entry *_Atomic heir; /* the last child, perhaps gone: only ever prefetched */
+	_Atomic uint64_t heir; /* where its last child was, for shard_prefetch_heir() */
 	uint32_t size;
 	uint32_t checksum;
 	atomic_uint used_at;
@@ -93,12 +93,4 @@ struct tenant {
 static inline bool same_owner(const struct store_owner *a, const struct store_owner *b)
 {
 	return a->epoch == b->epoch && memcmp(a->tenant_id, b->tenant_id, TENANT_ID_SIZE) == 0;
-}
-
-/* Each cache line that a lookup reads. */
-static inline void entry_prefetch(const struct entry *entry)
-{
-	__builtin_prefetch(entry);
-	__builtin_prefetch((const char *)entry + offsetof(struct entry, state) / 2);
-	__builtin_prefetch((const char *)entry + offsetof(struct entry, state));
 }

@@ -76,6 +76,38 @@ static struct entry **generation_bucket(const struct shard *shard, uint64_t gene
 	return &table->buckets[generation << SHARD_BITS >> (64 - table->bits)];
 }
 
+/* Each cache line that a lookup reads. Unless inlined, GCC drops the call as having no effect. */
+__attribute__((always_inline)) static inline void prefetch_entry(uintptr_t address)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the address may be stale or a guess */
+	const char *start = (const char *)address;
+
+	__builtin_prefetch(start);
+	__builtin_prefetch(start + offsetof(struct entry, state) / 2);
+	__builtin_prefetch(start + offsetof(struct entry, state));
+}
+
+/* The high half is the child's shard and hash, and the low half its distance in words. */
+void shard_note_heir(const struct shard *shard, struct entry *parent, const struct entry *child)
+{
+	uint64_t place = (uint64_t)shard_of_key(&child->name.key) << (64 - SHARD_BITS) |
+	                 shard_hash(shard, &child->name.key) >> SHARD_BITS;
+	uint32_t distance = ((uintptr_t)child - (uintptr_t)parent) / sizeof(void *);
+
+	atomic_store_explicit(&parent->heir, place >> 32 << 32 | distance, memory_order_relaxed);
+}
+
+void shard_prefetch_heir(const struct shard *shards, const struct entry *parent)
+{
+	uint64_t heir = atomic_load_explicit(&parent->heir, memory_order_relaxed);
+	const struct table *table = &shards[heir >> (64 - SHARD_BITS)].names;
+
+	if (!heir)
+		return;
+	__builtin_prefetch(table->buckets + (heir << SHARD_BITS >> (64 - table->bits)));
+	prefetch_entry((uintptr_t)parent + (int32_t)heir * sizeof(void *));
+}
+
 static struct entry *find(const struct shard *shard, const struct store_owner *owner,
                           const struct tenant *tenant, const struct block_name *name,
                           struct siblings *siblings)
@@ -84,7 +116,7 @@ static struct entry *find(const struct shard *shard, const struct store_owner *o
 
 	*siblings = (struct siblings){0};
 	for (struct entry *at = *name_bucket(shard, &name->key); at; at = at->next_by_name) {
-		entry_prefetch(at);
+		prefetch_entry((uintptr_t)at);
 		if (memcmp(&at->name.key, &name->key, DIGEST_SIZE) != 0)
 			continue;
 		if (owner ? !at->tenant->live || !same_owner(&at->tenant->owner, owner)

@@ -10,8 +10,9 @@
 #define CURSOR_END UINT64_MAX
 
 struct table {
-	struct entry **buckets;
-	unsigned bits;
+	/* Atomic only so that a prefetch may read them without the lock. */
+	struct entry **_Atomic buckets;
+	atomic_uint bits;
 	size_t count;
 };
 
@@ -67,6 +68,14 @@ struct entry *shard_find_generation(const struct shard *shard, uint64_t generati
  * that generation's. Returns NULL when the cursor moves on to the next shard, or to CURSOR_END.
  */
 struct entry *shard_advance(const struct shard *shard, uint64_t *cursor);
+
+/*
+ * After a hit, the next lookup is most likely the block's child, so its bucket and entry are
+ * fetched meanwhile. The note is a guess that is never dereferenced. shard is the child's; shards
+ * are all.
+ */
+void shard_note_heir(const struct shard *shard, struct entry *parent, const struct entry *child);
+void shard_prefetch_heir(const struct shard *shards, const struct entry *parent);
 
 void shard_add(struct shard *shard, struct entry *entry);
 void shard_remove(struct shard *shard, struct entry *entry);

@@ -86,15 +86,6 @@ static void offer_again(struct store *store, const struct query *query)
 	pthread_mutex_unlock(&store->lock);
 }
 
-/* The next lookup is most likely the chain's next block. */
-static void prefetch_heir(const struct entry *entry)
-{
-	const struct entry *heir = atomic_load_explicit(&entry->heir, memory_order_relaxed);
-
-	if (heir)
-		entry_prefetch(heir);
-}
-
 kvy_status store_lookup(struct store *store, const struct store_owner *owner,
                         const struct block_name *name, struct store_hit *hit)
 {
@@ -106,7 +97,7 @@ kvy_status store_lookup(struct store *store, const struct store_owner *owner,
 	pthread_mutex_lock(&shard->lock);
 	kvy_status status = find(shard, &query, &entry);
 	if (status == KVY_OK) {
-		prefetch_heir(entry);
+		shard_prefetch_heir(store->shards, entry);
 		*hit = (struct store_hit){entry->generation, entry->size};
 		count_use(store, entry);
 		passed_over = entry->passed_over;
