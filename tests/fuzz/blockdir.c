@@ -86,7 +86,7 @@ static bool harm_file(const char *path, struct script script, const uint8_t *dat
 	fclose(file);
 
 	size_t new_length;
-	char *new = file_read(path, SIZE_MAX / 2, &new_length, &error);
+	char *new = file_read(path, MIB + size, &new_length, &error);
 	bool differs = new_length != length || memcmp(old, new, length) != 0;
 
 	free(old);
