@@ -120,7 +120,12 @@ def yard(scratch: Path, file: Path, over: str, workers: int = 1) -> Iterator[Yar
     (scratch / "hashes").mkdir(exist_ok=True)
     (directory / "frontend").mkdir()
     (directory / "frontend" / "hashes").symlink_to(scratch / "hashes")
-    settings = {"KVYARD_ENGINE": str(ENGINE), "KVYARD_STAGING_OVER": over, "GATES": str(directory)}
+    settings = {
+        "KVYARD_ENGINE": str(ENGINE),
+        "KVYARD_STAGING_OVER": over,
+        "GATES": str(directory),
+        "KVYARD_ENGINE_ENV": "GATES",
+    }
     with Cluster(PROGRAM, directory, workers, settings) as cluster:
         yield Yard(cluster, file)
 

@@ -17,3 +17,8 @@ static inline kvy_time clock_after(kvy_time start, kvy_duration duration)
 {
 	return start > INT64_MAX - duration ? INT64_MAX : start + duration;
 }
+
+static inline kvy_duration duration_of_ms(uint64_t ms)
+{
+	return ms > INT64_MAX / MILLISECOND ? INT64_MAX : (kvy_duration)ms * MILLISECOND;
+}

@@ -44,14 +44,27 @@ static bool parse_number(const struct flag *flag, const char *text, uint64_t *va
 	return true;
 }
 
+/* The text is empty for the flag itself. */
+static bool parse_switch(const char *text, bool *value, struct error *error)
+{
+	static const char *const words[] = {"",  "1",     "true", "yes", "on",
+	                                    "0", "false", "no",   "off"};
+
+	for (size_t i = 0; i < COUNT_OF(words); i++) {
+		*value = i < 5;
+		if (strcasecmp(text, words[i]) == 0)
+			return true;
+	}
+	return fail(error, "'%s' is neither true nor false", text);
+}
+
 static bool store(const struct binding *binding, const char *text, struct error *error)
 {
 	struct flag_list *list = binding->field;
 
 	switch (binding->flag->kind) {
 	case FLAG_SWITCH:
-		*(bool *)binding->field = true;
-		return true;
+		return parse_switch(text, binding->field, error);
 	case FLAG_TEXT:
 		*(const char **)binding->field = text;
 		return true;
@@ -137,7 +150,16 @@ bool flags_parse(const struct flag_set *sets, size_t count, unsigned roles, int 
 	return true;
 }
 
-void flags_print_help(const struct flag *table, unsigned roles, FILE *out)
+static bool has_flag(const struct flag *table, const char *name)
+{
+	for (; table && table->name; table++)
+		if (strcmp(table->name, name) == 0)
+			return true;
+	return false;
+}
+
+void flags_print_help(const struct flag *table, const struct flag *hiding, unsigned roles,
+                      FILE *out)
 {
 	static const char *const placeholders[] = {
 		[FLAG_SWITCH] = "",  [FLAG_TEXT] = " TEXT", [FLAG_LIST] = " TEXT (repeatable)",
@@ -145,7 +167,7 @@ void flags_print_help(const struct flag *table, unsigned roles, FILE *out)
 	};
 
 	for (const struct flag *flag = table; flag && flag->name; flag++) {
-		if (!applies(flag, roles))
+		if (!applies(flag, roles) || has_flag(hiding, flag->name))
 			continue;
 		fprintf(out, "  --%s%s", flag->name, placeholders[flag->kind]);
 		if (flag->variable)
@@ -167,6 +189,8 @@ void flags_export(const struct flag *table, unsigned roles, const void *values)
 			continue;
 		if (flag->kind == FLAG_TEXT && *(const char *const *)field)
 			text = xstrdup(*(const char *const *)field);
+		else if (flag->kind == FLAG_SWITCH)
+			text = xstrdup(*(const bool *)field ? "1" : "0");
 		else if (flag->kind == FLAG_DURATION)
 			text = xformat("%" PRId64 "ns", *(const int64_t *)field);
 		else if (flag->kind == FLAG_COUNT || flag->kind == FLAG_SIZE)

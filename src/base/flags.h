@@ -46,6 +46,8 @@ struct flag_set {
  */
 bool flags_parse(const struct flag_set *sets, size_t count, unsigned roles, int argc, char **argv,
                  int *first_operand, struct error *error);
-void flags_print_help(const struct flag *table, unsigned roles, FILE *out);
+/* Of two flags with one name the earlier set's is read, so those in hiding are left out. */
+void flags_print_help(const struct flag *table, const struct flag *hiding, unsigned roles,
+                      FILE *out);
 /* Sets the variable of each flag with a role in roles to its value, for child processes. */
 void flags_export(const struct flag *table, unsigned roles, const void *values);

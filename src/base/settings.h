@@ -30,6 +30,12 @@ struct settings {
 
 	const char *data_listen;
 	const char *engine;
+	const char *engine_env;
+	const char *engine_user;
+	bool forbid_exec;
+	const char *labels;
+	uint64_t model_memory;
+	const char *gpu_memory;
 	uint64_t ram_budget;
 	uint64_t disk_budget;
 	uint64_t checkpoint_budget;

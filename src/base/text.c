@@ -55,3 +55,12 @@ char *text_hex(const void *bytes, size_t size)
 	text_write_hex(hex, bytes, size);
 	return hex;
 }
+
+size_t url_base_length(const char *url)
+{
+	size_t length = strlen(url);
+
+	while (length > 0 && url[length - 1] == '/')
+		length--;
+	return length > 3 && strncmp(url + length - 3, "/v1", 3) == 0 ? length - 3 : length;
+}

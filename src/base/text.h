@@ -11,6 +11,8 @@ char *text_trimmed_copy(const char *text); /* for the caller to free */
 char *text_lower(char *text);
 /* Replaces control characters, so that the text cannot forge a log line or drive a terminal. */
 void text_make_printable(char *text);
+/* The length of a server's URL without trailing slashes, or the /v1 that OpenAI clients add. */
+size_t url_base_length(const char *url);
 /* Lower-case hexadecimal, for the caller to free. */
 char *text_hex(const void *bytes, size_t size);
 /* The same into hex, which holds 2 * size + 1 bytes. */

@@ -23,10 +23,20 @@ Kvy__Budget budget_for(uint64_t bytes, kvy_duration override)
 	return budget;
 }
 
+Kvy__Budget budget_of_model(const Kvy__Model *model, kvy_duration override)
+{
+	Kvy__Budget budget = budget_for(model->spec->bytes, override);
+
+	if (!override && model->policy->load_timeout_ms) {
+		budget.source = KVY__BUDGET__SOURCE__MODEL;
+		budget.ms = model->policy->load_timeout_ms;
+	}
+	return budget;
+}
+
 kvy_duration budget_duration(const Kvy__Budget *budget)
 {
-	return budget->ms > INT64_MAX / MILLISECOND ? INT64_MAX
-	                                            : (kvy_duration)budget->ms * MILLISECOND;
+	return duration_of_ms(budget->ms);
 }
 
 const char *budget_source_name(const Kvy__Budget *budget)
@@ -36,6 +46,8 @@ const char *budget_source_name(const Kvy__Budget *budget)
 		return "size";
 	case KVY__BUDGET__SOURCE__OVERRIDE:
 		return "override";
+	case KVY__BUDGET__SOURCE__MODEL:
+		return "model";
 	default:
 		return "default";
 	}
@@ -53,6 +65,9 @@ char *budget_describe(const Kvy__Budget *budget)
 	case KVY__BUDGET__SOURCE__OVERRIDE:
 		return xformat("%s (set by the override; the checkpoint is %s)", length.text,
 		               size.text);
+	case KVY__BUDGET__SOURCE__MODEL:
+		return xformat("%s (the model's --load-timeout; the checkpoint is %s)", length.text,
+		               size.text);
 	default:
 		return xformat("%s (the default, with no files to measure)", length.text);
 	}
@@ -61,11 +76,14 @@ char *budget_describe(const Kvy__Budget *budget)
 char *budget_expiry_message(const Kvy__Budget *budget, const char *model, const char *node)
 {
 	char *description = budget_describe(budget);
-	char *message = xformat(
-		"model %s did not load on node %s within its budget of %s; to allow "
-		"longer, set KVYARD_MODEL_LOAD_TIMEOUT or --model-load-timeout on the frontend",
-		model, node, description);
+	const char *remedy = "set KVYARD_MODEL_LOAD_TIMEOUT (--model-load-timeout) on the "
+			     "frontend, or run `kvyard model set NAME --load-timeout`";
 
+	if (budget->source == KVY__BUDGET__SOURCE__OVERRIDE)
+		remedy = "raise KVYARD_MODEL_LOAD_TIMEOUT (--model-load-timeout) on the frontend";
+	char *message = xformat(
+		"model %s did not load on node %s within its budget of %s; to allow longer, %s",
+		model, node, description, remedy);
 	free(description);
 	return message;
 }

@@ -2,6 +2,8 @@
 #include "base/file.h"
 #include "loop/pool.h"
 
+#include <dirent.h>
+#include <string.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -80,6 +82,23 @@ struct depot *depot_open(struct loop *loop, const char *directory, uint64_t budg
 	                        .pool = pool_create(loop, POOL_THREADS, MAX_RUNNING_TRANSFERS + 1),
 	                        .turn = timer_new(loop, take_turn, depot)};
 	return depot;
+}
+
+size_t depot_list(const struct depot *depot, uint64_t *revisions, size_t capacity)
+{
+	DIR *directory = opendir(depot->directory);
+	size_t count = 0;
+
+	if (!directory)
+		return 0;
+	for (const struct dirent *entry; count < capacity && (entry = readdir(directory));) {
+		char start[17] = "";
+
+		if (strlen(entry->d_name) == 2 * DIGEST_SIZE)
+			revisions[count++] = strtoull(memcpy(start, entry->d_name, 16), NULL, 16);
+	}
+	closedir(directory);
+	return count;
 }
 
 void depot_close(struct depot *depot)

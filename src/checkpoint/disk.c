@@ -53,7 +53,7 @@ int extent_open(const struct extent *extent)
 
 int disk_open(const char *path, int access)
 {
-	return open(path, access | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+	return open(path, access | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0644);
 }
 
 bool disk_read(int fd, void *data, size_t size, uint64_t offset)

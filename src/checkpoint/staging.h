@@ -36,6 +36,8 @@ struct depot *depot_open(struct loop *loop, const char *directory, uint64_t budg
                          struct error *error);
 /* Every staging must have been released. Safe on NULL. */
 void depot_close(struct depot *depot);
+/* The first 8 bytes, big-endian, of each revision that is on the disk, whole or in part. */
+size_t depot_list(const struct depot *depot, uint64_t *revisions, size_t capacity);
 /* Lets revisions under these directories be used in place. roots outlives it, and may be NULL. */
 void depot_share(struct depot *depot, const char *roots);
 

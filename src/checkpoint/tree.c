@@ -176,7 +176,7 @@ static bool create_file(char *path, uint64_t size, struct error *error)
 	if (lstat(path, &status) != 0) {
 		if (!create_parent(path, error))
 			return false;
-	} else if (!S_ISREG(status.st_mode) || chmod(path, 0600) != 0) {
+	} else if (!S_ISREG(status.st_mode) || chmod(path, 0644) != 0) {
 		directory_remove(path);
 	}
 	int fd = disk_open(path, O_WRONLY | O_CREAT);

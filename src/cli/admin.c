@@ -16,6 +16,23 @@ static bool check_settings(const struct settings *settings, struct error *error)
 	            missing);
 }
 
+static void print_lines(UNUSED void *context, const json_t *report)
+{
+	json_t *line;
+	size_t i;
+
+	json_array_foreach (json_object_get(report, "lines"), i, line)
+		printf("%s: %s\n", text_of(report, "node"), json_string_value(line));
+	fflush(stdout);
+}
+
+static void print_lines_json(UNUSED void *context, const json_t *report)
+{
+	if (json_object_size(report) > 0)
+		cli_print_json(json_deep_copy(report));
+	fflush(stdout);
+}
+
 bool admin_run(const struct invocation *call, const char *path, json_t *input,
                void (*print)(json_t *result), struct error *error)
 {
@@ -28,7 +45,9 @@ bool admin_run(const struct invocation *call, const char *path, json_t *input,
 		.loop = loop_create(),
 		.url = call->settings.url,
 		.key = call->settings.admin_key,
-		.progress = progress_show,
+		.progress = print        ? progress_show
+	                    : call->json ? print_lines_json
+	                                 : print_lines,
 		.context = &progress,
 	};
 	char *route = xformat("/admin/v1/%s", path);
@@ -36,14 +55,20 @@ bool admin_run(const struct invocation *call, const char *path, json_t *input,
 	bool answered = result != NULL;
 
 	progress_finish(&progress);
-	if (answered && call->json)
+	if (answered && print && call->json)
 		cli_print_json(json_incref(result));
-	else if (answered)
+	else if (answered && print)
 		print(result);
 	json_decref(result);
 	free(route);
 	loop_destroy(client.loop);
 	return answered;
+}
+
+void put_count(json_t *object, const char *key, uint64_t value)
+{
+	if (value != UNSET)
+		json_object_set_new(object, key, json_integer((json_int_t)value));
 }
 
 bool put_text(json_t *object, const char *key, const char *text, struct error *error)

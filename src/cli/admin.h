@@ -5,7 +5,7 @@
 
 /*
  * Posts input, which it frees, to /admin/v1/PATH, or gets for NULL. Progress goes to stderr; the
- * result to stdout, as JSON or through print.
+ * result to stdout, as JSON or through print. With no print, the progress is the output: log lines.
  */
 bool admin_run(const struct invocation *call, const char *path, json_t *input,
                void (*print)(json_t *result), struct error *error);
@@ -16,6 +16,11 @@ bool admin_run_named(const struct invocation *call, const char *path, void (*pri
 #define ADMIN_WITH_NAME                                                                            \
 	.operands = "NAME", .min_operands = 1, .max_operands = 1, .roles = ROLE_ADMIN
 
+/* No flag can have this value, so it shows which were not given. */
+#define UNSET UINT64_MAX
+
+/* Sets a member unless value is UNSET. */
+void put_count(json_t *object, const char *key, uint64_t value);
 /* Sets a member unless text is NULL. False for text that is not UTF-8. */
 bool put_text(json_t *object, const char *key, const char *text, struct error *error);
 /* {"name": the first operand}, or NULL. */

@@ -48,9 +48,9 @@ static void explain(const struct command *command)
 	printf("Usage: kvyard %s %s%s[OPTIONS]\n%s.\n\nOptions:\n", command->name,
 	       command->operands ? command->operands : "", command->operands ? " " : "",
 	       command->summary);
-	flags_print_help(command->flags, 0, stdout);
-	flags_print_help(settings_table, command->roles, stdout);
-	flags_print_help(common_flags, 0, stdout);
+	flags_print_help(command->flags, NULL, 0, stdout);
+	flags_print_help(settings_table, command->flags, command->roles, stdout);
+	flags_print_help(common_flags, NULL, 0, stdout);
 	printf("\nExample:\n  %s\n", command->example);
 }
 

@@ -8,6 +8,8 @@
 	X(model_load) \
 	X(model_unload) \
 	X(model_ls) \
+	X(model_set) \
+	X(model_logs) \
 	X(model_rm) \
 	X(tenant_add) \
 	X(tenant_ls) \

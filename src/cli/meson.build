@@ -8,6 +8,7 @@ cli_sources = files(
   'command.c',
   'commands.c',
   'model.c',
+  'model_add.c',
   'node.c',
   'progress.c',
   'roles.c',

@@ -1,109 +1,40 @@
 #include "base/units.h"
 #include "cli/admin.h"
 
-#include <math.h>
-#include <string.h>
-#include <unistd.h>
-
-struct add_options {
-	struct flag_list adapters;
-	uint64_t context, slots, threads;
-	const char *gpu_layers;
-	const char *chat_template;
-	bool replace;
-};
-
 struct node_options {
 	const char *node;
+	bool cancel;
+	bool follow;
 };
 
-#define ADD(field) offsetof(struct add_options, field)
+#define AT(field) offsetof(struct node_options, field)
 
-static const struct flag add_flags[] = {
-	{"adapter", FLAG_LIST, ADD(adapters),
-         .help = "A LoRA adapter in GGUF, as FILE or FILE:SCALE"},
-	{"context", FLAG_COUNT, ADD(context), .help = "Tokens that one request may use",
-         .max = UINT32_MAX},
-	{"slots", FLAG_COUNT, ADD(slots), .help = "Requests that run at once", .max = UINT32_MAX},
-	{"threads", FLAG_COUNT, ADD(threads), .help = "CPU threads of the engine",
-         .max = UINT32_MAX},
-	{"gpu-layers", FLAG_TEXT, ADD(gpu_layers), .help = "Layers on the GPU: a number, or all"},
-	{"chat-template", FLAG_TEXT, ADD(chat_template),
-         .help = "The name of a libllama chat template, such as chatml, in place of the model's"},
-	{"replace", FLAG_SWITCH, ADD(replace),
-         .help = "Take the name even if it stands for another path"},
+static const struct flag load_flags[] = {
+	{"node", FLAG_TEXT, AT(node), .help = "On this worker"},
+	{"cancel", FLAG_SWITCH, AT(cancel),
+         .help = "Stop its loads instead; Ctrl-C only stops waiting"},
 	{0},
 };
 
-static const struct flag node_flags[] = {
-	{"node", FLAG_TEXT, offsetof(struct node_options, node), .help = "Only this worker"},
+static const struct flag unload_flags[] = {
+	{"node", FLAG_TEXT, AT(node), .help = "Only on this worker"},
 	{0},
 };
 
-/* Not realpath(): a link's name is part of the model, and the path need not exist on this host. */
-static bool put_path(json_t *object, const char *path, size_t length, struct error *error)
-{
-	char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);
-
-	while (strncmp(path, "./", 2) == 0 && length > 2) {
-		path += 2;
-		length -= 2;
-	}
-	while (length > 1 && path[length - 1] == '/')
-		length--;
-	char *absolute = xformat("%s%s%.*s", here ? here : "", here ? "/" : "", (int)length, path);
-	bool put = length > 0 ? put_text(object, "path", absolute, error)
-	                      : fail(error, "the path is empty");
-	free(absolute);
-	free(here);
-	return put;
-}
-
-static bool put_adapter(json_t *adapters, const char *text, struct error *error)
-{
-	json_t *adapter = json_object();
-	const char *colon = strrchr(text, ':');
-	char *end = NULL;
-	double scale = colon ? strtod(colon + 1, &end) : 1;
-	bool scaled = colon && end > colon + 1 && !*end && isfinite(scale);
-
-	json_array_append_new(adapters, adapter);
-	json_object_set_new(adapter, "scale", json_real(scaled ? scale : 1));
-	return put_path(adapter, text, scaled ? (size_t)(colon - text) : strlen(text), error);
-}
-
-static void print_added(json_t *model)
-{
-	printf("Added model %s: %s, revision %.12s, load budget %s.\n", text_of(model, "name"),
-	       format_size(count_of(model, "bytes")).text, text_of(model, "revision"),
-	       text_of(model, "budget"));
-}
-
-static bool add(struct invocation *call, struct error *error)
-{
-	const struct add_options *options = call->options;
-	json_t *adapters = json_array();
-	json_t *input =
-		json_pack("{s:o,s:I,s:I,s:I,s:b}", "adapters", adapters, "context",
-	                  (json_int_t)options->context, "slots", (json_int_t)options->slots,
-	                  "threads", (json_int_t)options->threads, "replace", options->replace);
-	bool valid = put_text(input, "name", call->operands[0], error) &&
-	             put_path(input, call->operands[1], strlen(call->operands[1]), error) &&
-	             put_text(input, "gpu_layers", options->gpu_layers, error) &&
-	             put_text(input, "chat_template", options->chat_template, error);
-
-	for (size_t i = 0; i < options->adapters.count && valid; i++)
-		valid = put_adapter(adapters, options->adapters.items[i], error);
-	valid = valid && admin_run(call, "models/add", json_incref(input), print_added, error);
-	json_decref(input);
-	return valid;
-}
+static const struct flag logs_flags[] = {
+	{"node", FLAG_TEXT, AT(node), .help = "Only of this worker"},
+	{"follow", FLAG_SWITCH, AT(follow), .help = "Keep printing new lines"},
+	{0},
+};
 
 static bool run_on_node(struct invocation *call, const char *path, void (*print)(json_t *result),
                         struct error *error)
 {
 	const struct node_options *options = call->options;
 	json_t *input = named_input(call, error);
+
+	json_object_set_new(input, "only_loads", json_boolean(options->cancel));
+	json_object_set_new(input, "follow", json_boolean(options->follow));
 	bool done = input && put_text(input, "node", options->node, error) &&
 	            admin_run(call, path, json_incref(input), print, error);
 
@@ -120,9 +51,24 @@ static void print_loaded(json_t *result)
 	       text_of(result, "budget"));
 }
 
+static void print_cancelled(json_t *result)
+{
+	printf("Model %s is no longer being loaded. What was staged is kept.\n",
+	       text_of(result, "name"));
+	print_unconfirmed(result);
+}
+
 static bool load(struct invocation *call, struct error *error)
 {
-	return run_on_node(call, "models/load", print_loaded, error);
+	const struct node_options *options = call->options;
+
+	return options->cancel ? run_on_node(call, "models/unload", print_cancelled, error)
+	                       : run_on_node(call, "models/load", print_loaded, error);
+}
+
+static bool logs(struct invocation *call, struct error *error)
+{
+	return run_on_node(call, "models/logs", NULL, error);
 }
 
 static void print_unloaded(json_t *result)
@@ -182,6 +128,9 @@ static void print_models(json_t *models)
 		                        json_sprintf("%.12s", text_of(model, "revision")),
 		                        replicas_cell(model)));
 	print_table(rows);
+	json_array_foreach (models, i, model)
+		if (*text_of(model, "trouble"))
+			printf("Below --min-replicas: %s\n", text_of(model, "trouble"));
 }
 
 static bool list(struct invocation *call, struct error *error)
@@ -189,25 +138,12 @@ static bool list(struct invocation *call, struct error *error)
 	return admin_run(call, "models", NULL, print_models, error);
 }
 
-#define WITH_NODE .flags = node_flags, .options_size = sizeof(struct node_options)
-
-const struct command command_model_add = {
-	.name = "model add",
-	.operands = "NAME PATH",
-	.min_operands = 2,
-	.max_operands = 2,
-	.summary = "Register a model whose files the frontend can read",
-	.example = "kvyard model add smol ./SmolLM2-135M-Instruct.gguf",
-	.roles = ROLE_ADMIN,
-	.flags = add_flags,
-	.options_size = sizeof(struct add_options),
-	.run = add,
-};
+#define WITH(table) .flags = (table), .options_size = sizeof(struct node_options)
 
 const struct command command_model_load = {
 	.name = "model load",
 	ADMIN_WITH_NAME,
-	WITH_NODE,
+	WITH(load_flags),
 	.summary = "Stage and load a model on one worker, and wait",
 	.example = "kvyard model load smol --node w2",
 	.run = load,
@@ -216,8 +152,8 @@ const struct command command_model_load = {
 const struct command command_model_unload = {
 	.name = "model unload",
 	ADMIN_WITH_NAME,
-	WITH_NODE,
-	.summary = "Stop a model's engines, or cancel its load",
+	WITH(unload_flags),
+	.summary = "Stop a model's engines",
 	.example = "kvyard model unload smol",
 	.run = unload,
 };
@@ -236,4 +172,13 @@ const struct command command_model_rm = {
 	.summary = "Unload a model and forget it",
 	.example = "kvyard model rm smol",
 	.run = remove_model,
+};
+
+const struct command command_model_logs = {
+	.name = "model logs",
+	ADMIN_WITH_NAME,
+	WITH(logs_flags),
+	.summary = "Show the latest output of a model's engines",
+	.example = "kvyard model logs smol --follow",
+	.run = logs,
 };

@@ -17,23 +17,16 @@ static const struct flag quota_flags[] = {
 	{0},
 };
 
-/* No flag can have this value, so it shows which were not given. */
-static const struct quotas unset = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
-
-static void put_quota(json_t *input, const char *key, uint64_t value)
-{
-	if (value != UINT64_MAX)
-		json_object_set_new(input, key, json_integer((json_int_t)value));
-}
+static const struct quotas unset = {UNSET, UNSET, UNSET};
 
 static json_t *input_with_quotas(const struct invocation *call, struct error *error)
 {
 	const struct quotas *quotas = call->options;
 	json_t *input = named_input(call, error);
 
-	put_quota(input, "max_bytes", quotas->bytes);
-	put_quota(input, "max_pins", quotas->pins);
-	put_quota(input, "max_writers", quotas->writers);
+	put_count(input, "max_bytes", quotas->bytes);
+	put_count(input, "max_pins", quotas->pins);
+	put_count(input, "max_writers", quotas->writers);
 	return input;
 }
 

@@ -1,4 +1,5 @@
 #include "cluster/admin_client.h"
+#include "base/text.h"
 #include "http/client.h"
 
 #include <event2/buffer.h>
@@ -48,23 +49,11 @@ static void on_end(void *context, unsigned status, const char *failure)
 	loop_stop(exchange->client->loop);
 }
 
-/* Also takes the URL that OpenAI clients are given, which ends in /v1. */
-static char *url_of(const char *base, const char *path)
-{
-	size_t length = strlen(base);
-
-	while (length > 0 && base[length - 1] == '/')
-		length--;
-	if (length > 3 && strncmp(base + length - 3, "/v1", 3) == 0)
-		length -= 3;
-	return xformat("%.*s%s", (int)length, base, path);
-}
-
 static void converse(struct exchange *exchange, const char *path, const char *body)
 {
 	const struct admin_client *client = exchange->client;
 	struct http_client *http = http_client_create(client->loop);
-	char *url = url_of(client->url, path);
+	char *url = xformat("%.*s%s", (int)url_base_length(client->url), client->url, path);
 	char *authorization = xformat("Authorization: Bearer %.*s",
 	                              (int)strcspn(client->key, "\r\n"), client->key);
 	const struct http_call_spec spec = {

@@ -8,6 +8,7 @@
 
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define START_PATIENCE (10 * MINUTE) /* a worker first reads its disk tier's index */
@@ -28,7 +29,6 @@ struct up {
 	char *program;
 	char *url;
 	struct loop *loop;
-	struct timer *nap;
 	struct plan plan;
 	struct member members[2 + UP_MAX_WORKERS]; /* NATS is the first */
 	size_t member_count;
@@ -40,18 +40,7 @@ struct up {
 	struct error death; /* of the first child that ended while starting */
 };
 
-static void wake(void *loop)
-{
-	loop_stop(loop);
-}
-
-static void nap(struct up *up)
-{
-	timer_once(up->nap, POLL_PERIOD);
-	loop_run(up->loop);
-}
-
-static void on_exited(void *context, const char *how)
+static void on_exited(void *context, UNUSED bool succeeded, const char *how)
 {
 	struct member *member = context;
 	struct up *up = member->up;
@@ -148,7 +137,7 @@ static bool await_workers(struct up *up, struct admin_client *admin, struct erro
 		if (clock_now() > deadline)
 			return fail(error, "only %zu of %zu workers joined within 10m", ready,
 			            up->plan.workers);
-		nap(up);
+		loop_run_for(up->loop, POLL_PERIOD);
 	}
 	return fail(error, "%s", up->death.message);
 }
@@ -206,7 +195,7 @@ static void stop_members(struct up *up, size_t first, size_t end)
 	}
 	for (size_t i = first; i < end; i++) {
 		while (up->members[i].child && clock_now() < deadline)
-			nap(up);
+			loop_run_for(up->loop, POLL_PERIOD);
 		if (up->members[i].child)
 			log_warn("%s did not stop within 20s, so it is killed",
 			         up->members[i].name);
@@ -216,8 +205,13 @@ static void stop_members(struct up *up, size_t first, size_t end)
 
 static bool run(struct up *up, size_t workers, struct error *error)
 {
+	struct stat status;
+
 	if (!plan_prepare(&up->plan, up->directory, workers, up->settings->listen, error))
 		return false;
+	/* Engines that run as another user must reach their files; each secret has its own mode. */
+	if (geteuid() == 0 && stat(up->directory, &status) == 0)
+		chmod(up->directory, status.st_mode | S_IXOTH);
 	up->url = xformat("http://%s", plan_address(&up->plan, PLAN_FRONTEND));
 	struct admin_client admin = {
 		.loop = up->loop, .url = up->url, .key = plan_admin_key(&up->plan)};
@@ -247,14 +241,12 @@ bool up_run(const struct settings *settings, size_t workers, struct error *error
 	                .program = program_path(),
 	                .loop = loop_create()};
 	up.env_path = xformat("%s/env", settings->dir);
-	up.nap = timer_new(up.loop, wake, up.loop);
 	unlink(up.env_path);
 	loop_stop_on_signals(up.loop);
 	bool ran = up.directory ? run(&up, workers, error)
 	                        : fail(error, "cannot resolve %s: %m", settings->dir);
 
 	plan_finish(&up.plan);
-	timer_free(up.nap);
 	loop_destroy(up.loop);
 	free(up.url);
 	free(up.program);

@@ -198,7 +198,7 @@ int main(int argc, char **argv)
 	signal(SIGTERM, quit);
 	if (read_options(&options, argc, argv, &error) && (options.help || run(&options, &error))) {
 		if (options.help)
-			flags_print_help(flags, 0, stdout);
+			flags_print_help(flags, NULL, 0, stdout);
 		return EXIT_SUCCESS;
 	}
 	text_make_printable(error.message);

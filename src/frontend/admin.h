@@ -17,5 +17,9 @@ operation_step admin_add_model;
 operation_step admin_load_model;
 operation_step admin_unload_model;
 operation_step admin_remove_model;
+operation_step admin_set_model;
+operation_step admin_read_logs;
 
-json_t *model_json(struct frontend *frontend, const Kvy__Model *model);
+struct search;
+/* Reads "name" and "node" into search. Fails the operation, and returns NULL, for a bad one. */
+const Kvy__Model *admin_find_model(struct operation *operation, struct search *search);

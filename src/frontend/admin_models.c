@@ -1,39 +1,18 @@
-#include "base/text.h"
-#include "checkpoint/budget.h"
+#include "checkpoint/room.h"
 #include "frontend/admin.h"
+#include "frontend/definition.h"
+#include "frontend/input.h"
 #include "frontend/jobs.h"
-#include "frontend/placement.h"
+#include "frontend/model_report.h"
+#include "frontend/serving.h"
 
-#define UNLOAD_PATIENCE (2 * MINUTE)
+#define UNLOAD_PATIENCE (3 * MINUTE)
 
 struct unloading {
-	struct placement placement;
+	struct search search;
+	bool only_loads;
 	bool asked[MAX_NODES]; /* a load that comes after that is somebody else's wish */
 };
-
-json_t *model_json(struct frontend *frontend, const Kvy__Model *model)
-{
-	const Kvy__ModelSpec *spec = model->spec;
-	Kvy__Budget budget = budget_for(spec->bytes, frontend->settings->model_load_timeout);
-	char *description = budget_describe(&budget);
-	char *revision = text_hex(spec->revision.data, spec->revision.len);
-	json_t *replicas = json_array();
-
-	NODES_EACH (node, frontend) {
-		const Kvy__Replica *replica = node_replica(node, spec->name);
-
-		if (node->online && replica)
-			json_array_append_new(replicas, replica_json(node->name, replica));
-	}
-	json_t *json =
-		json_pack("{s:s,s:s,s:s,s:I,s:I,s:s,s:s,s:o}", "name", spec->name, "path",
-	                  spec->path, "revision", revision, "bytes", (json_int_t)spec->bytes,
-	                  "budget_ms", (json_int_t)budget.ms, "budget_source",
-	                  budget_source_name(&budget), "budget", description, "replicas", replicas);
-	free(revision);
-	free(description);
-	return json;
-}
 
 void admin_list_models(struct operation *operation)
 {
@@ -45,42 +24,60 @@ void admin_list_models(struct operation *operation)
 	operation_succeed(operation);
 }
 
-static bool read_target(struct operation *operation, struct placement *placement)
+const Kvy__Model *admin_find_model(struct operation *operation, struct search *search)
 {
-	const struct frontend *frontend = operation->frontend;
+	const Kvy__Model *model = operation_find(operation, RECORD_MODEL, "model");
 	const char *node = "";
 	struct error error;
 
-	if (!operation_find(operation, RECORD_MODEL, "model") ||
-	    !operation_read_text(operation, "node", &node))
-		return false;
-	placement->model = operation->name;
-	json_object_set_new(operation->result, "name", json_string(operation->name));
-	if (placement_pin(frontend, placement, node, &error))
-		return true;
-	operation_fail(operation, 404, "%s", error.message);
-	return false;
+	if (!model)
+		return NULL;
+	json_object_set_new(operation->result, "name", json_string(model->spec->name));
+	if (input_text(operation->input, "node", &node, &error) &&
+	    search_pin(operation->frontend, search, node, &error))
+		return model;
+	operation_fail(operation, 400, "%s", error.message);
+	return NULL;
+}
+
+void admin_set_model(struct operation *operation)
+{
+	const Kvy__Model *found = operation_find(operation, RECORD_MODEL, "model");
+	struct error error;
+
+	if (!found)
+		return;
+	Kvy__Model model = *found;
+	model.policy = definition_read_policy(operation->input, found->policy, &error);
+	if (!model.policy) {
+		operation_fail(operation, 400, "%s", error.message);
+		return;
+	}
+	json_object_update_new(operation->result, model_json(operation->frontend, &model));
+	operation_write(operation, RECORD_MODEL, &model, operation_succeed);
+	message_free(model.policy);
 }
 
 static void await_load(struct operation *operation)
 {
-	struct placement *placement = operation->state;
-	struct error error;
-	enum placement_result result = placement_poll(operation->frontend, placement, &error);
-	const struct node *node = placement->node;
+	struct search *search = operation->state;
+	const Kvy__Model *model =
+		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
+	struct error error = {"the model was removed"};
+	enum search_result result =
+		model ? search_poll(operation->frontend, search, model, &error) : SEARCH_FAILED;
+	const struct node *node = search->node;
 
-	if (result != PLACEMENT_READY && result != PLACEMENT_PENDING) {
-		operation_fail(operation, result == PLACEMENT_NO_MODEL ? 404 : 503, "%s",
-		               error.message);
+	if (!model || (result != SEARCH_READY && result != SEARCH_PENDING)) {
+		operation_fail(operation, 503, "%s", error.message);
 		return;
 	}
 	const Kvy__Replica *replica =
-		node && node->online ? node_replica(node, placement->model) : NULL;
+		node && node->online ? node_replica(node, model->spec_digest) : NULL;
 	/* What is left of an earlier load is not this one's progress. */
-	if (replica && replica->phase > KVY__REPLICA__PHASE__READY)
-		replica = NULL;
-	json_t *status = replica_json(node ? node->name : placement->pinned, replica);
-	if (result == PLACEMENT_PENDING) {
+	json_t *status = replica_json(node ? node->name : search->pinned,
+	                              replica && replica_is_live(replica) ? replica : NULL);
+	if (result == SEARCH_PENDING || model->previous) {
 		operation_report(operation, status);
 		return;
 	}
@@ -90,10 +87,10 @@ static void await_load(struct operation *operation)
 
 void admin_load_model(struct operation *operation)
 {
-	struct placement *placement = operation->state = xcalloc(1, sizeof(*placement));
+	struct search *search = operation->state = xcalloc(1, sizeof(*search));
 
-	placement->insist = true;
-	if (read_target(operation, placement))
+	search->insist = true;
+	if (admin_find_model(operation, search))
 		operation_poll(operation, await_load);
 }
 
@@ -101,24 +98,25 @@ void admin_load_model(struct operation *operation)
 static bool unload_from(struct operation *operation, const struct node *node)
 {
 	struct unloading *unloading = operation->state;
-	const struct record *record =
-		records_find(operation->frontend->records, RECORD_JOB, operation->name, node->name);
-	const Kvy__Job *job = record ? record->value : NULL;
+	const Kvy__Model *model =
+		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
+	enum job_state job = jobs_state(node, operation->name, NULL);
 
-	if (job && job->goal == KVY__JOB__GOAL__UNLOAD) {
-		unloading->asked[node->number] = true;
+	unloading->asked[node->number] |= job == JOB_UNLOADING;
+	if (job == JOB_UNLOADING || job == JOB_WRITING)
 		return false;
-	}
 	if (unloading->asked[node->number] ||
-	    (!job && !(record && record->writing) && !node_replica(node, operation->name)))
+	    (job == JOB_NONE && !node_has_model(node, operation->name)))
 		return true;
-	jobs_request(operation->frontend, operation->name, node->name, KVY__JOB__GOAL__UNLOAD);
+	if (unloading->only_loads && model && node_serves(node, serving_digest(model)))
+		return true;
+	jobs_request(node, operation->name, GOAL_UNLOAD);
 	return false;
 }
 
 static void await_unload(struct operation *operation)
 {
-	const char *pinned = ((struct unloading *)operation->state)->placement.pinned;
+	const char *pinned = ((struct unloading *)operation->state)->search.pinned;
 	json_t *unconfirmed = json_array();
 	const struct node *awaited = NULL;
 
@@ -126,12 +124,14 @@ static void await_unload(struct operation *operation)
 		if ((*pinned && strcmp(pinned, node->name) != 0) || unload_from(operation, node))
 			continue;
 		json_array_append_new(unconfirmed, json_string(node->name));
-		if (node->online)
+		if (node->online || jobs_state(node, operation->name, NULL) != JOB_UNLOADING)
 			awaited = node;
 	}
 	json_object_set_new(operation->result, "unconfirmed", unconfirmed);
 	if (!awaited)
 		operation_succeed(operation);
+	else if (!bus_is_connected(operation->frontend->bus))
+		operation_fail(operation, 503, "the frontend has lost its connection to NATS");
 	else if (clock_now() - operation->started > UNLOAD_PATIENCE)
 		operation_fail(operation, 504, "node %s is still unloading model %s", awaited->name,
 		               operation->name);
@@ -143,8 +143,20 @@ static void await_unload(struct operation *operation)
 void admin_unload_model(struct operation *operation)
 {
 	struct unloading *unloading = operation->state = xcalloc(1, sizeof(*unloading));
+	const Kvy__Model *model = admin_find_model(operation, &unloading->search);
 
-	if (read_target(operation, &unloading->placement))
+	if (!model)
+		return;
+	unloading->only_loads = json_is_true(json_object_get(operation->input, "only_loads"));
+	if (unloading->only_loads && model->previous)
+		operation_fail(operation, 409,
+		               "the model is rolling over; `kvyard model add` with its earlier "
+		               "files and options takes that back");
+	else if (model->policy->min_replicas && !*unloading->search.pinned)
+		operation_fail(operation, 409,
+		               "it would be loaded again at once; first run `kvyard model set NAME "
+		               "--min-replicas 0`");
+	else
 		operation_poll(operation, await_unload);
 }
 
@@ -152,6 +164,6 @@ void admin_remove_model(struct operation *operation)
 {
 	struct unloading *unloading = operation->state = xcalloc(1, sizeof(*unloading));
 
-	if (read_target(operation, &unloading->placement))
+	if (admin_find_model(operation, &unloading->search))
 		operation_write(operation, RECORD_MODEL, NULL, await_unload);
 }

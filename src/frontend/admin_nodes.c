@@ -1,5 +1,6 @@
+#include "checkpoint/room.h"
 #include "frontend/admin.h"
-#include "frontend/fleet.h"
+#include "frontend/model_report.h"
 
 static const char *state_of(const struct node *node)
 {
@@ -20,6 +21,24 @@ static json_t *describe_staging(const struct node *node)
 		(json_int_t)stock->from_frontend, "from_peers", (json_int_t)stock->from_peers);
 }
 
+static json_t *describe_resources(const Kvy__Heartbeat *heartbeat)
+{
+	const Kvy__Resources *resources = heartbeat->resources;
+	struct room room = {.resources = resources};
+	json_t *gpus = json_array();
+
+	for (size_t i = 0; i < heartbeat->n_replicas; i++)
+		if (replica_is_live(heartbeat->replicas[i]))
+			room_take(&room, heartbeat->replicas[i]);
+	for (size_t gpu = 0; gpu < resources->n_gpu_memory && gpu < MAX_GPUS; gpu++)
+		json_array_append_new(gpus, json_pack("{s:I,s:b}", "memory",
+		                                      (json_int_t)resources->gpu_memory[gpu],
+		                                      "reserved", (int)(room.reserved >> gpu & 1)));
+	return json_pack("{s:o,s:I,s:o}", "labels",
+	                 words_json(resources->labels, resources->n_labels), "free_model_bytes",
+	                 (json_int_t)room_free_bytes(&room), "gpus", gpus);
+}
+
 static json_t *describe(const char *name, const struct node *node)
 {
 	static const Kvy__Heartbeat silence = KVY__HEARTBEAT__INIT;
@@ -30,14 +49,17 @@ static json_t *describe(const char *name, const struct node *node)
 	for (size_t i = 0; i < live->n_replicas; i++)
 		if (live->replicas[i]->phase == KVY__REPLICA__PHASE__READY)
 			json_array_append_new(models, json_lossy_text(live->replicas[i]->model));
-	return json_pack("{s:s,s:s,s:o?,s:o,s:o,s:n,s:I,s:I,s:I,s:I,s:o,s:o}", "name", name,
-	                 "state", state_of(node), "pid", live->pid ? json_integer(live->pid) : NULL,
-	                 "local_url", json_lossy_text(last->local_url), "data_url",
-	                 json_lossy_text(last->data_url), "resp_url", "blocks",
-	                 (json_int_t)live->blocks, "ram_bytes", (json_int_t)live->ram_bytes,
-	                 "disk_bytes", (json_int_t)live->disk_bytes, "requests",
-	                 (json_int_t)(node ? node->requests : 0), "models", models, "staging",
-	                 describe_staging(node));
+	json_t *json = json_pack(
+		"{s:s,s:s,s:o?,s:o,s:o,s:n,s:I,s:I,s:I,s:I,s:o,s:o}", "name", name, "state",
+		state_of(node), "pid", live->pid ? json_integer(live->pid) : NULL, "local_url",
+		json_lossy_text(last->local_url), "data_url", json_lossy_text(last->data_url),
+		"resp_url", "blocks", (json_int_t)live->blocks, "ram_bytes",
+		(json_int_t)live->ram_bytes, "disk_bytes", (json_int_t)live->disk_bytes, "requests",
+		(json_int_t)(node ? node->requests : 0), "models", models, "staging",
+		describe_staging(node));
+	if (node)
+		json_object_update_new(json, describe_resources(last));
+	return json;
 }
 
 static int by_name(const void *a, const void *b)

@@ -1,6 +1,7 @@
 #include "base/message.h"
 #include "frontend/admin.h"
 #include "frontend/fleet.h"
+#include "frontend/input.h"
 #include "frontend/tenants.h"
 
 #define CONFIRM_PATIENCE (10 * SECOND)
@@ -79,12 +80,16 @@ static bool read_quotas(struct operation *operation, Kvy__Tenant *tenant)
 {
 	uint64_t pins = tenant->max_pins;
 	uint64_t writers = tenant->max_writers;
-	bool read = operation_read_count(operation, "max_bytes", INT64_MAX, &tenant->max_bytes) &&
-	            operation_read_count(operation, "max_pins", UINT32_MAX, &pins) &&
-	            operation_read_count(operation, "max_writers", UINT32_MAX, &writers);
+	struct error error;
+	bool read =
+		input_count(operation->input, "max_bytes", INT64_MAX, &tenant->max_bytes, &error) &&
+		input_count(operation->input, "max_pins", UINT32_MAX, &pins, &error) &&
+		input_count(operation->input, "max_writers", UINT32_MAX, &writers, &error);
 
 	tenant->max_pins = (uint32_t)pins;
 	tenant->max_writers = (uint32_t)writers;
+	if (!read)
+		operation_fail(operation, 400, "%s", error.message);
 	return read;
 }
 

@@ -1,5 +1,7 @@
 #include "frontend/api.h"
+#include "frontend/access.h"
 #include "frontend/admin.h"
+#include "frontend/serving.h"
 #include "frontend/tenants.h"
 
 #include <strings.h>
@@ -28,22 +30,23 @@ static json_t *describe_model(const Kvy__Model *model)
 }
 
 static void list_models(struct frontend *frontend, struct http_request *request,
-                        UNUSED const Kvy__Tenant *tenant)
+                        const Kvy__Tenant *tenant)
 {
 	json_t *models = json_array();
 
 	RECORDS_EACH (record, frontend->records, RECORD_MODEL)
-		json_array_append_new(models, describe_model(record->value));
+		if (access_allows_tenant(serving_spec(record->value), tenant->id))
+			json_array_append_new(models, describe_model(record->value));
 	http_reply_json(request, 200, json_pack("{s:s,s:o}", "object", "list", "data", models));
 }
 
 static void get_model(struct frontend *frontend, struct http_request *request,
-                      UNUSED const Kvy__Tenant *tenant)
+                      const Kvy__Tenant *tenant)
 {
 	const char *name = http_path(request) + strlen(model_prefix);
 	const Kvy__Model *model = records_value(frontend->records, RECORD_MODEL, name, NULL);
 
-	if (model)
+	if (model && access_allows_tenant(serving_spec(model), tenant->id))
 		http_reply_json(request, 200, describe_model(model));
 	else
 		http_reply_error(request, 404, "model_not_found", "model",
@@ -66,9 +69,9 @@ static void report_ready(struct frontend *frontend, struct http_request *request
 		                 "the frontend has lost its connection to NATS");
 }
 
+static const struct route inference = {"POST", NULL, TENANT, .handle = infer_handle};
+
 static const struct route routes[] = {
-	{"POST", "/v1/chat/completions", TENANT, .handle = infer_handle},
-	{"POST", "/v1/completions", TENANT, .handle = infer_handle},
 	{"GET", "/v1/models", TENANT, .handle = list_models},
 	{"GET", model_prefix, TENANT, .handle = get_model},
 	{"GET", "/healthz", ANYONE, .handle = report_alive},
@@ -82,30 +85,40 @@ static const struct route routes[] = {
 	{"POST", "/admin/v1/tenants/rm", ADMIN, .operate = admin_remove_tenant},
 	{"GET", "/admin/v1/models", ADMIN, .operate = admin_list_models},
 	{"POST", "/admin/v1/models/add", ADMIN, .operate = admin_add_model},
+	{"POST", "/admin/v1/models/set", ADMIN, .operate = admin_set_model},
+	{"POST", "/admin/v1/models/logs", ADMIN, .operate = admin_read_logs},
 	{"POST", "/admin/v1/models/load", ADMIN, .operate = admin_load_model},
 	{"POST", "/admin/v1/models/unload", ADMIN, .operate = admin_unload_model},
 	{"POST", "/admin/v1/models/rm", ADMIN, .operate = admin_remove_model},
 };
 
-static const struct route *find_route(struct http_request *request)
+static const struct route *match(const struct frontend *frontend, const char *path)
 {
-	const char *path = http_path(request);
-
 	for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
 		size_t length = strlen(route->path);
 
-		if (strncmp(path, route->path, length) != 0 ||
-		    (path[length] && route->path[length - 1] != '/'))
-			continue;
-		if (strcmp(http_method(request), route->method) == 0)
+		if (strncmp(path, route->path, length) == 0 &&
+		    (!path[length] || route->path[length - 1] == '/'))
 			return route;
-		http_set_header(request, "Allow", route->method);
-		http_reply_error(request, 405, "method_not_allowed", NULL, "%s takes %s",
-		                 route->path, route->method);
-		return NULL;
 	}
-	http_reply_error(request, 404, "unknown_url", NULL,
-	                 "there is nothing at %.200s; the API is under /v1", path);
+	return access_knows_path(frontend, path) ? &inference : NULL;
+}
+
+static const struct route *find_route(const struct frontend *frontend, struct http_request *request)
+{
+	const char *path = http_path(request);
+	const struct route *route = match(frontend, path);
+
+	if (route && strcmp(http_method(request), route->method) == 0)
+		return route;
+	if (route) {
+		http_set_header(request, "Allow", route->method);
+		http_reply_error(request, 405, "method_not_allowed", NULL, "%.200s takes %s", path,
+		                 route->method);
+	} else {
+		http_reply_error(request, 404, "unknown_url", NULL,
+		                 "there is nothing at %.200s; the API is under /v1", path);
+	}
 	return NULL;
 }
 
@@ -113,7 +126,7 @@ static const struct route *find_route(struct http_request *request)
 static const struct route *authorize(struct frontend *frontend, struct http_request *request,
                                      const Kvy__Tenant **tenant)
 {
-	const struct route *route = find_route(request);
+	const struct route *route = find_route(frontend, request);
 	const char *header = http_header(request, "Authorization");
 	char key[256] = "";
 

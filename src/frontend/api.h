@@ -5,9 +5,10 @@
 #include "http/reply.h"
 
 #define HEADER_NODE "X-Kvyard-Node"
+#define HEADER_MODEL "X-Kvyard-Model" /* for a body that names none */
 
 struct http_server *api_start(struct frontend *frontend, int listener, struct error *error);
 
-/* /v1/completions and /v1/chat/completions. */
+/* Any inference path. */
 void infer_handle(struct frontend *frontend, struct http_request *request,
                   const Kvy__Tenant *tenant);

@@ -1,12 +1,14 @@
 #include "frontend/fleet.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "base/words.h"
 #include "frontend/block_feed.h"
 
 #include <strings.h>
 
 #define NODE_SILENCE (4 * SECOND)
 #define FRONTEND_SILENCE (8 * SECOND)
+#define OWN_PAUSE (2 * SECOND)
 #define ROLL_CALL (2 * SECOND)
 
 struct colleague {
@@ -63,13 +65,23 @@ static void remember(struct node *node)
 		records_write(records, RECORD_NODE, node->name, NULL, &value, NULL, NULL);
 }
 
+static bool is_well_formed(const Kvy__Heartbeat *heartbeat)
+{
+	for (size_t i = 0; i < heartbeat->n_replicas; i++)
+		if (!heartbeat->replicas[i]->budget ||
+		    heartbeat->replicas[i]->spec_digest.len != DIGEST_SIZE)
+			return false;
+	return heartbeat->resources != NULL;
+}
+
 void fleet_hear_heartbeat(struct frontend *frontend, const char *name, const void *data,
                           size_t size)
 {
 	Kvy__Heartbeat *heartbeat = message_unpack(&kvy__heartbeat__descriptor, data, size);
 	struct node *node = fleet_node(frontend, name);
 
-	if (!heartbeat || (!node && HASH_COUNT(frontend->nodes) == MAX_NODES)) {
+	if (!heartbeat || !is_well_formed(heartbeat) ||
+	    (!node && HASH_COUNT(frontend->nodes) == MAX_NODES)) {
 		message_free(heartbeat);
 		return;
 	}
@@ -128,10 +140,34 @@ bool fleet_frontend_is_dead(const struct frontend *frontend, const char *name)
 	                 : fleet_is_known(frontend);
 }
 
+const char *fleet_other_frontend(const struct frontend *frontend, char *const *except, size_t count)
+{
+	for (const struct colleague *other = frontend->colleagues; other; other = other->hh.next)
+		if (strcmp(other->name, frontend->name) != 0 &&
+		    !words_contain(except, count, other->name) &&
+		    !fleet_frontend_is_dead(frontend, other->name))
+			return other->name;
+	return NULL;
+}
+
+/* While this process stood still it could hear nobody, which is not their silence. */
+static void excuse_pause(struct frontend *frontend, kvy_time now)
+{
+	NODES_EACH (node, frontend)
+		if (node->online)
+			node->heard = now;
+	for (struct colleague *other = frontend->colleagues; other; other = other->hh.next)
+		if (frontend->reviewed - other->heard <= FRONTEND_SILENCE)
+			other->heard = now;
+}
+
 void fleet_review(struct frontend *frontend)
 {
 	kvy_time now = clock_now();
 
+	if (now - frontend->reviewed > OWN_PAUSE)
+		excuse_pause(frontend, now);
+	frontend->reviewed = now;
 	NODES_EACH (node, frontend)
 		if (now - node->heard > NODE_SILENCE)
 			set_offline(node, "its heartbeats have stopped");
@@ -150,15 +186,42 @@ void fleet_finish(struct frontend *frontend)
 		free(colleague);
 }
 
-const Kvy__Replica *node_replica(const struct node *node, const char *model)
+const Kvy__Replica *node_replica(const struct node *node, ProtobufCBinaryData spec_digest)
 {
-	for (size_t i = 0; node && i < node->heartbeat->n_replicas; i++)
-		if (strcasecmp(node->heartbeat->replicas[i]->model, model) == 0)
-			return node->heartbeat->replicas[i];
+	for (size_t i = 0; node && i < node->heartbeat->n_replicas; i++) {
+		const Kvy__Replica *replica = node->heartbeat->replicas[i];
+
+		if (replica->phase != KVY__REPLICA__PHASE__STOPPING &&
+		    bytes_equal(replica->spec_digest, spec_digest))
+			return replica;
+	}
 	return NULL;
 }
 
-bool replica_runs(const Kvy__Replica *replica, const Kvy__Model *model)
+bool node_serves(const struct node *node, ProtobufCBinaryData spec_digest)
 {
-	return replica && model && bytes_equal(replica->spec_digest, model->spec_digest);
+	const Kvy__Replica *replica = node_replica(node, spec_digest);
+
+	return replica && node->online && replica->phase == KVY__REPLICA__PHASE__READY;
+}
+
+bool replica_is_of(const Kvy__Replica *replica, const char *model)
+{
+	return strcasecmp(replica->model, model) == 0;
+}
+
+bool node_has_model(const struct node *node, const char *model)
+{
+	for (size_t i = 0; node && i < node->heartbeat->n_replicas; i++)
+		if (replica_is_of(node->heartbeat->replicas[i], model))
+			return true;
+	return false;
+}
+
+bool fleet_serves(const struct frontend *frontend, ProtobufCBinaryData spec_digest)
+{
+	NODES_EACH (node, frontend)
+		if (node_serves(node, spec_digest))
+			return true;
+	return false;
 }

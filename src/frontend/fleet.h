@@ -42,6 +42,15 @@ struct node *fleet_node(const struct frontend *frontend, const char *name); /* o
 /* False while a member that is alive may not have been heard yet. */
 bool fleet_is_known(const struct frontend *frontend);
 bool fleet_frontend_is_dead(const struct frontend *frontend, const char *name);
+/* Another live frontend that is not among those named, or NULL. */
+const char *fleet_other_frontend(const struct frontend *frontend, char *const *except,
+                                 size_t count);
 
-const Kvy__Replica *node_replica(const struct node *node, const char *model); /* or NULL */
-bool replica_runs(const Kvy__Replica *replica, const Kvy__Model *model);
+/* The replica of that spec, unless it is stopping; or NULL. node may be NULL. */
+const Kvy__Replica *node_replica(const struct node *node, ProtobufCBinaryData spec_digest);
+/* Whether the node is online, and that replica ready. */
+bool node_serves(const struct node *node, ProtobufCBinaryData spec_digest);
+bool fleet_serves(const struct frontend *frontend, ProtobufCBinaryData spec_digest);
+/* Any replica of the model, in any phase. */
+bool node_has_model(const struct node *node, const char *model);
+bool replica_is_of(const Kvy__Replica *replica, const char *model);

@@ -8,6 +8,7 @@
 #include "frontend/fleet.h"
 #include "frontend/jobs.h"
 #include "frontend/run.h"
+#include "frontend/scaling.h"
 #include "frontend/sources.h"
 #include "frontend/tenants.h"
 #include "loop/pool.h"
@@ -19,6 +20,8 @@
 #define REVIEW_PERIOD (200 * MILLISECOND)
 #define BEACON_PERIOD SECOND
 #define PARSER_THREADS 2
+#define LOOKOUT_THREADS 2
+#define MAX_LOOKS 1024
 
 void frontend_changed(struct frontend *frontend)
 {
@@ -50,6 +53,7 @@ static void review(void *context)
 	fleet_review(frontend);
 	tenants_push(frontend);
 	jobs_review(frontend);
+	scaling_review(frontend);
 	sources_review(frontend->sources);
 	DL_FOREACH_SAFE (frontend->waiters, waiter, next)
 		waiter->poll(waiter->context);
@@ -150,6 +154,7 @@ bool frontend_run(const struct settings *settings, const struct bus_login *login
 	snprintf(frontend.name, sizeof(frontend.name), "f%016" PRIx64, random_u64());
 	frontend.review = timer_new(frontend.loop, review, &frontend);
 	frontend.parsers = pool_create(frontend.loop, PARSER_THREADS, HTTP_MAX_CONNECTIONS);
+	frontend.lookouts = pool_create(frontend.loop, LOOKOUT_THREADS, MAX_LOOKS);
 	frontend.sources = sources_create(&frontend);
 	frontend.bus =
 		bus_connect(frontend.loop, login, MEMBER_FRONTEND, frontend.name, &handlers, error);
@@ -160,6 +165,7 @@ bool frontend_run(const struct settings *settings, const struct bus_login *login
 
 	bus_stop(frontend.bus);
 	pool_destroy(frontend.parsers);
+	pool_destroy(frontend.lookouts);
 	sources_destroy(frontend.sources);
 	records_close(frontend.records);
 	jobs_finish(&frontend);

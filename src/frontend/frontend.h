@@ -19,12 +19,13 @@ struct waiter {
 struct frontend {
 	const struct settings *settings;
 	char name[MEMBER_NAME_SIZE]; /* new at every start */
-	kvy_time started;
+	kvy_time started, reviewed;
 	struct digest admin_key;
 	struct loop *loop;
 	struct bus *bus;
 	struct records *records;
 	struct pool *parsers;
+	struct pool *lookouts; /* look for files, which may hang on a network mount */
 
 	struct node *nodes;           /* fleet.c */
 	struct colleague *colleagues; /* fleet.c */

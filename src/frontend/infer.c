@@ -4,33 +4,30 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "checkpoint/budget.h"
+#include "frontend/access.h"
 #include "frontend/api.h"
-#include "frontend/placement.h"
+#include "frontend/serving.h"
 #include "loop/pool.h"
 
 #include <event2/buffer.h>
 
 #define MAX_REQUESTS 4096
 #define MAX_REQUEST_BYTES (1024 * MIB) /* of all the bodies that are held */
-#define MAX_REPLY_BYTES (64 * MIB)     /* unless it is streamed */
-#define MAX_MODEL_NAME 1024
+#define MAX_HELD_REPLY MIB             /* a larger one is passed on as it comes */
 #define MAX_ATTEMPTS 3
-#define AFFINITY_BYTES 512
 
 struct inference {
 	struct frontend *frontend;
 	struct http_request *request; /* NULL once the client has gone */
 	uint8_t tenant_id[16];
-	char *body;
-	size_t size;
+	struct digest salt_key;
+	struct request_body body;
 
 	bool parsing;
 	const char *bad_field; /* "" for the body as a whole */
 	struct error error;
-	char *model;
-	char *domain;
 
-	struct placement placement;
+	struct search search;
 	struct waiter waiter;
 	kvy_time deadline;
 	unsigned attempts;
@@ -44,7 +41,7 @@ struct inference {
 static void end_attempt(struct inference *inference)
 {
 	if (inference->stream)
-		inference->placement.node->requests--;
+		inference->search.node->requests--;
 	inference->stream = NULL;
 	message_free(inference->head);
 	inference->head = NULL;
@@ -59,11 +56,9 @@ static void destroy(struct inference *inference)
 	end_attempt(inference);
 	frontend_unwait(frontend, &inference->waiter);
 	frontend->requests--;
-	frontend->request_bytes -= inference->size;
+	frontend->request_bytes -= inference->body.size;
 	evbuffer_free(inference->reply);
-	free(inference->body);
-	free(inference->model);
-	free(inference->domain);
+	request_body_finish(&inference->body);
 	free(inference);
 }
 
@@ -83,49 +78,61 @@ static void take_head(struct inference *inference, const void *data, size_t size
 
 	if (!head || head->status < 200 || head->status > 599) {
 		error_format(&inference->error, "node %s sent a malformed reply",
-		             inference->placement.node->name);
+		             inference->search.node->name);
 		refuse(inference, 502, "bad_gateway", NULL);
 	}
+}
+
+static bool sends_events(const struct inference *inference)
+{
+	return strncmp(inference->head->content_type, HTTP_EVENTS, strlen(HTTP_EVENTS)) == 0;
+}
+
+static void pass_on(struct inference *inference)
+{
+	struct http_request *request = inference->request;
+	size_t size = evbuffer_get_length(inference->reply);
+
+	if (!inference->streaming) {
+		http_set_header(request, HEADER_NODE, inference->search.node->name);
+		http_stream_begin(request, inference->head->status, inference->head->content_type);
+	}
+	inference->streaming = true;
+	if (size > 0)
+		http_stream_write(request, evbuffer_pullup(inference->reply, -1), size);
+	evbuffer_drain(inference->reply, size);
 }
 
 static void on_message(void *context, void *data, size_t size)
 {
 	struct inference *inference = context;
-	struct http_request *request = inference->request;
-	const Kvy__InferHead *head = inference->head;
 
-	if (!head) {
+	if (!inference->head) {
 		take_head(inference, data, size);
-	} else if (strncmp(head->content_type, HTTP_EVENTS, strlen(HTTP_EVENTS)) == 0) {
-		if (!inference->streaming) {
-			http_set_header(request, HEADER_NODE, inference->placement.node->name);
-			http_stream_begin(request, head->status, head->content_type);
-		}
-		inference->streaming = true;
-		http_stream_write(request, data, size);
-		stream_pause(inference->stream, http_stream_backlog(request) > HTTP_BACKLOG_HIGH);
-	} else if (evbuffer_get_length(inference->reply) + size <= MAX_REPLY_BYTES) {
-		evbuffer_add(inference->reply, data, size);
 	} else {
-		error_format(&inference->error, "the reply is larger than %s; ask for a stream",
-		             format_size(MAX_REPLY_BYTES).text);
-		refuse(inference, 502, "bad_gateway", NULL);
+		evbuffer_add(inference->reply, data, size);
+		if (inference->streaming || sends_events(inference) ||
+		    evbuffer_get_length(inference->reply) > MAX_HELD_REPLY)
+			pass_on(inference);
+		stream_pause(inference->stream,
+		             http_stream_backlog(inference->request) > HTTP_BACKLOG_HIGH);
 	}
 	free(data);
 }
 
-static void deliver(struct inference *inference)
+/* Part of the reply has gone out, so it cannot be tried again. */
+static void break_off(struct inference *inference)
 {
 	struct http_request *request = inference->request;
 
-	if (inference->streaming) {
-		http_stream_end(request);
+	if (!sends_events(inference)) {
+		http_stream_abort(request);
 		return;
 	}
-	size_t size = evbuffer_get_length(inference->reply);
-	http_set_header(request, HEADER_NODE, inference->placement.node->name);
-	http_reply(request, inference->head->status, inference->head->content_type,
-	           size ? (const void *)evbuffer_pullup(inference->reply, -1) : "", size);
+	http_stream_write(request, "\n\n", 2);
+	http_stream_event(request,
+	                  http_error_json(503, "unavailable", NULL, inference->error.message));
+	http_stream_end(request);
 }
 
 static void on_ended(void *context, enum stream_result result, const char *cause)
@@ -133,26 +140,23 @@ static void on_ended(void *context, enum stream_result result, const char *cause
 	struct inference *inference = context;
 	bool whole = result == STREAM_DONE && inference->head;
 
-	if (whole)
-		deliver(inference);
-	end_attempt(inference);
 	if (whole) {
-		destroy(inference);
-		return;
-	}
-	error_format(&inference->error, "node %s did not finish the request: %s",
-	             inference->placement.node->name, cause ? cause : "it sent nothing");
-	log_warn("%s", inference->error.message);
-	if (inference->streaming) {
-		http_stream_write(inference->request, "\n\n", 2);
-		http_stream_event(inference->request, http_error_json(503, "unavailable", NULL,
-		                                                      inference->error.message));
+		pass_on(inference);
 		http_stream_end(inference->request);
+	} else {
+		error_format(&inference->error, "node %s did not finish the request: %s",
+		             inference->search.node->name, cause ? cause : "it sent nothing");
+		log_warn("%s", inference->error.message);
+		if (inference->streaming)
+			break_off(inference);
+	}
+	end_attempt(inference);
+	if (inference->streaming) {
 		destroy(inference);
 	} else if (++inference->attempts == MAX_ATTEMPTS) {
 		refuse(inference, 503, "unavailable", NULL);
 	} else {
-		placement_shun(&inference->placement);
+		search_shun(&inference->search);
 		inference->deadline =
 			clock_after(clock_now(), inference->frontend->settings->load_wait);
 		frontend_wait(inference->frontend, &inference->waiter);
@@ -160,132 +164,136 @@ static void on_ended(void *context, enum stream_result result, const char *cause
 	}
 }
 
-static void forward(struct inference *inference)
+static bool is_salted(const Kvy__ModelSpec *spec)
+{
+	return spec->server && spec->server->sharing == KVY__SERVER__SHARING__SALTED;
+}
+
+static ProtobufCBinaryData tenant_id_of(struct inference *inference)
+{
+	return (ProtobufCBinaryData){sizeof(inference->tenant_id), inference->tenant_id};
+}
+
+static void forward(struct inference *inference, const Kvy__Model *model)
 {
 	static const struct stream_handlers handlers = {.message = on_message, .ended = on_ended};
-	const Kvy__Model *model =
-		records_value(inference->frontend->records, RECORD_MODEL, inference->model, NULL);
+	const struct request_body *body = &inference->body;
 	Kvy__InferRequest request = KVY__INFER_REQUEST__INIT;
-	struct node *node = inference->placement.node;
+	struct node *node = inference->search.node;
+	size_t size;
 
-	request.model = model->spec->name;
-	request.spec_digest = model->spec_digest;
+	request.spec_digest = serving_digest(model);
 	request.path = (char *)http_path(inference->request);
-	request.tenant_id =
-		(ProtobufCBinaryData){sizeof(inference->tenant_id), inference->tenant_id};
-	request.domain = inference->domain;
+	request.tenant_id = tenant_id_of(inference);
+	request.domain = body->domain;
+	request.content_type = body->type;
 	frontend_unwait(inference->frontend, &inference->waiter);
 	node->requests++;
 	inference->stream = stream_open(inference->frontend->bus, node->name,
 	                                KVY__METHOD__METHOD_INFER, &handlers, inference);
 	stream_send_message(inference->stream, &request);
-	stream_send(inference->stream, inference->body, inference->size);
+	if (!is_salted(serving_spec(model))) {
+		stream_send(inference->stream, body->data, body->size);
+		return;
+	}
+	char *salt = access_salt(&inference->salt_key, body);
+	char *salted = request_body_salted(body, salt, &size);
+	stream_give(inference->stream, salted, size);
+	free(salt);
 }
 
-static void give_up_waiting(struct inference *inference)
+/* Comes before any load, so that a request which would be refused starts none. */
+static bool admit(struct inference *inference, const Kvy__ModelSpec *spec)
 {
-	const struct node *node = inference->placement.node;
-	const Kvy__Replica *replica = node_replica(node, inference->model);
+	const char *path = http_path(inference->request);
+
+	if (!access_allows_tenant(spec, tenant_id_of(inference))) {
+		error_format(&inference->error,
+		             "model %s serves one other tenant only, because its engine has a "
+		             "cache of its own",
+		             spec->name);
+		refuse(inference, 403, "model_not_shared", "model");
+	} else if (!access_allows_path(spec, path)) {
+		error_format(&inference->error, "model %s does not serve %s", spec->name, path);
+		refuse(inference, 404, "unknown_url", "model");
+	} else if (inference->body.type && (!spec->server || is_salted(spec))) {
+		error_format(&inference->error, "model %s takes only JSON bodies", spec->name);
+		refuse(inference, 415, "unsupported_media_type", NULL);
+	} else {
+		return true;
+	}
+	return false;
+}
+
+static void give_up_waiting(struct inference *inference, const Kvy__Model *model)
+{
+	const struct node *node = inference->search.node;
+	const Kvy__Replica *replica = node_replica(node, model->spec_digest);
 	struct error progress = {"waiting for a worker"};
 
-	if (replica && replica->budget && replica->phase == KVY__REPLICA__PHASE__STAGING)
+	if (replica && replica->phase == KVY__REPLICA__PHASE__STAGING)
 		error_format(&progress, "staging to %s, %s of %s", node->name,
 		             format_size(replica->staged_bytes).text,
 		             format_size(replica->budget->bytes).text);
-	else if (replica && replica->budget && replica->phase == KVY__REPLICA__PHASE__LOADING)
+	else if (replica && replica->phase == KVY__REPLICA__PHASE__INSTALLING)
+		error_format(&progress, "installing its engine on %s", node->name);
+	else if (replica && replica->phase == KVY__REPLICA__PHASE__LOADING)
 		error_format(
 			&progress, "loading on %s, %s into a budget of %s", node->name,
 			format_duration((kvy_duration)(replica->loading_ms / 1000) * SECOND).text,
 			format_duration(budget_duration(replica->budget)).text);
 	error_format(&inference->error,
 	             "model %s is not ready yet (%s); the load goes on, so try again",
-	             inference->model, progress.message);
+	             inference->body.model, progress.message);
 	refuse(inference, 503, "model_loading", NULL);
 }
 
 static void place(void *context)
 {
 	struct inference *inference = context;
+	const Kvy__Model *model = records_value(inference->frontend->records, RECORD_MODEL,
+	                                        inference->body.model, NULL);
 
-	switch (placement_poll(inference->frontend, &inference->placement, &inference->error)) {
-	case PLACEMENT_READY:
-		forward(inference);
+	if (!model) {
+		error_format(&inference->error, "the model '%s' does not exist",
+		             inference->body.model);
+		refuse(inference, 404, "model_not_found", "model");
+		return;
+	}
+	if (!admit(inference, serving_spec(model)))
+		return;
+	switch (search_poll(inference->frontend, &inference->search, model, &inference->error)) {
+	case SEARCH_READY:
+		forward(inference, model);
 		break;
-	case PLACEMENT_PENDING:
+	case SEARCH_PENDING:
 		if (clock_now() < inference->deadline)
 			frontend_wait(inference->frontend, &inference->waiter);
 		else
-			give_up_waiting(inference);
+			give_up_waiting(inference, model);
 		break;
-	case PLACEMENT_NO_MODEL:
-		refuse(inference, 404, "model_not_found", "model");
-		break;
-	case PLACEMENT_UNAVAILABLE:
+
+	case SEARCH_UNAVAILABLE:
 		refuse(inference, 503, "unavailable", NULL);
 		break;
-	case PLACEMENT_FAILED:
+	case SEARCH_FAILED:
 		refuse(inference, 503, "model_load_failed", NULL);
 		break;
 	}
-}
-
-/* Requests of one owner that begin alike go to one node, when it is no busier than the rest. */
-static uint64_t affinity_of(const struct inference *inference, const json_t *body)
-{
-	const json_t *text = json_object_get(body, "prompt");
-	struct {
-		uint8_t tenant_id[sizeof(inference->tenant_id)];
-		char start[AFFINITY_BYTES];
-	} seed = {0};
-	uint64_t affinity;
-
-	if (!text)
-		text = json_object_get(json_array_get(json_object_get(body, "messages"), 0),
-		                       "content");
-	if (json_is_array(text))
-		text = json_object_get(json_array_get(text, 0), "text");
-	memcpy(seed.tenant_id, inference->tenant_id, sizeof(seed.tenant_id));
-	snprintf(seed.start, sizeof(seed.start), "%s",
-	         json_is_string(text) ? json_string_value(text) : "");
-	struct digest digest = digest_of(&seed, sizeof(seed));
-	memcpy(&affinity, digest.bytes, sizeof(affinity));
-	return affinity;
-}
-
-static const char *read_fields(struct inference *inference, const json_t *body)
-{
-	const json_t *model = json_object_get(body, "model");
-	const json_t *salt = json_object_get(body, "cache_salt");
-	const char *name = json_string_value(model);
-
-	if (!name || strlen(name) != json_string_length(model) || strlen(name) > MAX_MODEL_NAME) {
-		error_format(&inference->error,
-		             "'model' must be the name of a model; see /v1/models");
-		return "model";
-	}
-	if (salt && !json_is_string(salt) && !json_is_null(salt)) {
-		error_format(&inference->error, "'cache_salt' must be a string");
-		return "cache_salt";
-	}
-	inference->model = text_trimmed_copy(name);
-	if (json_string_length(salt) > 0) {
-		struct digest digest = digest_of(json_string_value(salt), json_string_length(salt));
-
-		inference->domain = text_hex(digest.bytes, DIGEST_SIZE);
-	}
-	inference->placement.model = inference->model;
-	inference->placement.affinity = affinity_of(inference, body);
-	return NULL;
 }
 
 /* Off the loop: a body may hold 32 MiB. */
 static void parse(void *context)
 {
 	struct inference *inference = context;
-	json_t *body = json_parse_body(inference->body, inference->size, &inference->error);
+	uint64_t halves[2];
 
-	inference->bad_field = body ? read_fields(inference, body) : "";
-	json_decref(body);
+	inference->bad_field = request_body_read(&inference->body, &inference->error);
+	/* Requests of one tenant that begin alike go to one node, when it is no busier than the
+	 * rest. */
+	memcpy(&halves[0], inference->tenant_id, sizeof(*halves));
+	memcpy(&halves[1], inference->body.start.bytes, sizeof(*halves));
+	inference->search.affinity = halves[0] ^ halves[1];
 }
 
 static void on_parsed(void *context)
@@ -325,16 +333,21 @@ void infer_handle(struct frontend *frontend, struct http_request *request,
 {
 	struct inference *inference = xcalloc(1, sizeof(*inference));
 	const char *pinned = http_header(request, HEADER_NODE);
+	const char *type = http_header(request, "Content-Type");
+	const char *model = http_header(request, HEADER_MODEL);
 
 	inference->frontend = frontend;
 	inference->request = request;
-	inference->body = http_take_body(request, &inference->size);
+	inference->body.data = http_take_body(request, &inference->body.size);
+	inference->body.type = type ? xstrdup(type) : NULL;
+	inference->body.model = model ? text_trimmed_copy(model) : NULL;
+	inference->salt_key = access_salt_key(tenant);
 	inference->waiter = (struct waiter){.poll = place, .context = inference};
 	inference->reply = evbuffer_new();
 	memcpy(inference->tenant_id, tenant->id.data, sizeof(inference->tenant_id));
 	frontend->requests++;
-	frontend->request_bytes += inference->size;
-	if (pinned && !placement_pin(frontend, &inference->placement, pinned, &inference->error)) {
+	frontend->request_bytes += inference->body.size;
+	if (pinned && !search_pin(frontend, &inference->search, pinned, &inference->error)) {
 		refuse(inference, 400, "node_not_found", NULL);
 		return;
 	}

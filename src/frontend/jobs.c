@@ -1,12 +1,15 @@
 #include "frontend/jobs.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "base/words.h"
 #include "checkpoint/budget.h"
 #include "checkpoint/hold.h"
+#include "frontend/fit.h"
 #include "frontend/sources.h"
+#include "loop/pool.h"
 
-#define LOAD KVY__JOB__GOAL__LOAD
-#define UNLOAD KVY__JOB__GOAL__UNLOAD
+#include <unistd.h>
+
 #define REORDER_DELAY SECOND
 
 /* The owner's view of one revision of a job. */
@@ -16,39 +19,84 @@ struct drive {
 	uint64_t revision;
 	struct hold hold;
 	uint64_t progress;
-	uint32_t loader; /* the pid whose load the hold already covers */
+	uint64_t covered; /* the phase and pid whose deadline the hold already outlasts */
 	struct stream *order;
 	kvy_time next_order;
 	bool acknowledged;
 	char *refusal;
+	enum {
+		UNCHECKED,
+		LOOKING,
+		SEES,
+		BLIND
+	} sight;
 	UT_hash_handle hh;
 };
 
-static void write_job(struct frontend *frontend, const char *model, const char *node,
-                      Kvy__Job__Goal goal, const char *error)
-{
-	const struct record *record = records_find(frontend->records, RECORD_JOB, model, node);
-	Kvy__Job job = KVY__JOB__INIT;
+struct look {
+	struct frontend *frontend;
+	const struct record *record;
+	char *path;
+	bool readable;
+};
 
-	if (record && record->writing)
-		return;
-	job.model = (char *)model;
-	job.node = (char *)node;
-	job.goal = goal;
-	job.owner = frontend->name;
-	job.error = (char *)error;
-	records_write(frontend->records, RECORD_JOB, model, node, &job, NULL, NULL);
+enum job_state jobs_state(const struct node *node, const char *model, const struct record **record)
+{
+	const struct record *found =
+		records_find(node->frontend->records, RECORD_JOB, model, node->name);
+	const Kvy__Job *job = found ? found->value : NULL;
+
+	if (record)
+		*record = found;
+	if (found && found->writing)
+		return JOB_WRITING;
+	if (!job)
+		return JOB_NONE;
+	if (job->goal == GOAL_UNLOAD)
+		return JOB_UNLOADING;
+	return *job->error ? JOB_FAILED : JOB_LOADING;
 }
 
-void jobs_request(struct frontend *frontend, const char *model, const char *node,
-                  Kvy__Job__Goal goal)
+static void save(struct frontend *frontend, const Kvy__Job *job)
 {
-	write_job(frontend, model, node, goal, "");
+	records_write(frontend->records, RECORD_JOB, job->model, job->node, job, NULL, NULL);
 }
 
 static void remove_job(struct frontend *frontend, const Kvy__Job *job)
 {
 	records_write(frontend->records, RECORD_JOB, job->model, job->node, NULL, NULL, NULL);
+}
+
+void jobs_request(const struct node *node, const char *model, Kvy__Job__Goal goal)
+{
+	const struct record *record;
+	enum job_state state = jobs_state(node, model, &record);
+	Kvy__Job job = KVY__JOB__INIT;
+
+	if (state == JOB_WRITING)
+		return;
+	if (state == JOB_FAILED) {
+		job.failures = ((const Kvy__Job *)record->value)->failures;
+		job.spec_digest = ((const Kvy__Job *)record->value)->spec_digest;
+	}
+	job.model = (char *)model;
+	job.node = (char *)node->name;
+	job.goal = goal;
+	job.owner = node->frontend->name;
+	save(node->frontend, &job);
+}
+
+/* GOAL_UNLOAD first stops what is still running; the error then stays. */
+static void fail_job(struct drive *drive, const Kvy__Model *model, Kvy__Job__Goal goal,
+                     const char *error)
+{
+	Kvy__Job job = *(const Kvy__Job *)drive->record->value;
+
+	job.failures = bytes_equal(job.spec_digest, model->spec_digest) ? job.failures + 1 : 1;
+	job.spec_digest = model->spec_digest;
+	job.goal = goal;
+	job.error = (char *)error;
+	save(drive->frontend, &job);
 }
 
 static void on_ordered(void *context, enum stream_result result, const char *error)
@@ -67,16 +115,18 @@ static void send_order(struct drive *drive, const struct node *node, const Kvy__
 	static const struct stream_handlers handlers = {.ended = on_ordered};
 	const Kvy__Job *job = drive->record->value;
 	Kvy__Order order = KVY__ORDER__INIT;
-	Kvy__Budget budget = budget_for(model ? model->spec->bytes : 0,
-	                                drive->frontend->settings->model_load_timeout);
+	Kvy__Budget budget;
 	kvy_time now = clock_now();
 
 	if (!node || !node->online || drive->order || now < drive->next_order)
 		return;
 	order.revision = drive->revision;
 	order.model = job->model;
-	order.load = (Kvy__Model *)model;
-	order.budget = &budget;
+	if (model) {
+		budget = budget_of_model(model, drive->frontend->settings->model_load_timeout);
+		order.load = (Kvy__Model *)model;
+		order.budget = &budget;
+	}
 	drive->next_order = now + REORDER_DELAY;
 	drive->order = stream_open(drive->frontend->bus, node->name, KVY__METHOD__METHOD_ORDER,
 	                           &handlers, drive);
@@ -84,22 +134,27 @@ static void send_order(struct drive *drive, const struct node *node, const Kvy__
 }
 
 static void renew_hold(struct drive *drive, const struct node *node, const Kvy__Replica *replica,
-                       const Kvy__Model *model)
+                       const Kvy__ModelSpec *spec)
 {
-	uint64_t progress = replica->staged_bytes + node->bytes_sent +
-	                    sources_hashed(drive->frontend->sources, model->spec);
+	uint64_t progress = replica->staged_bytes + sources_hashed(drive->frontend->sources, spec) +
+	                    node->bytes_sent;
+	uint64_t step = (uint64_t)replica->phase << 32 | replica->pid;
 
 	if (replica->phase == KVY__REPLICA__PHASE__STAGING && progress != drive->progress)
 		hold_progress(&drive->hold, clock_now());
 	drive->progress = progress;
-	if (replica->phase == KVY__REPLICA__PHASE__LOADING && replica->pid != drive->loader &&
-	    replica->budget) {
-		drive->loader = replica->pid;
+	if (step == drive->covered)
+		return;
+	drive->covered = step;
+	if (replica->phase == KVY__REPLICA__PHASE__LOADING)
 		hold_enter_load(&drive->hold, clock_now(), budget_duration(replica->budget));
-	}
+	else if (replica->phase == KVY__REPLICA__PHASE__INSTALLING && spec->server)
+		hold_enter_load(&drive->hold, clock_now(),
+		                duration_of_ms(spec->server->install_timeout_ms));
 }
 
-static void fail_for_time(struct drive *drive, enum hold_state state, const Kvy__Replica *replica)
+static void fail_for_time(struct drive *drive, const Kvy__Model *model, enum hold_state state,
+                          const Kvy__Replica *replica)
 {
 	const Kvy__Job *job = drive->record->value;
 	struct phrase staged = format_size(replica ? replica->staged_bytes : 0);
@@ -112,56 +167,113 @@ static void fail_for_time(struct drive *drive, enum hold_state state, const Kvy_
 		             job->model, job->node, staged.text);
 	else if (replica && replica->phase == KVY__REPLICA__PHASE__STAGING)
 		error_format(&error,
-		             "staging model %s to node %s stalled at %s: no byte moved for %s; "
-		             "load it again to go on from there",
+		             "staging model %s to node %s stalled at %s of %s: no byte moved for "
+		             "%s%s%s; load it again to go on from there",
 		             job->model, job->node, staged.text,
-		             format_duration(HOLD_STALL_WINDOW).text);
+		             format_size(model->spec->bytes).text,
+		             format_duration(HOLD_STALL_WINDOW).text, *replica->trouble ? ": " : "",
+		             replica->trouble);
 	else
 		error_format(&error, "node %s stopped reporting on model %s; see `kvyard node ls`",
 		             job->node, job->model);
 	log_warn("%s", error.message);
-	write_job(drive->frontend, job->model, job->node, LOAD, error.message);
+	fail_job(drive, model, GOAL_UNLOAD, error.message);
 }
 
-static void drive_load(struct drive *drive, const Kvy__Job *job)
+static void look_for_files(void *context)
 {
-	struct frontend *frontend = drive->frontend;
-	const Kvy__Model *model = records_value(frontend->records, RECORD_MODEL, job->model, NULL);
-	const struct node *node = fleet_node(frontend, job->node);
-	const Kvy__Replica *replica = node_replica(node, job->model);
-	bool obeyed = replica_runs(replica, model) && replica->order_revision >= drive->revision;
+	struct look *look = context;
 
-	if (!model) {
-		write_job(frontend, job->model, job->node, UNLOAD, "");
-		return;
-	}
+	look->readable = access(look->path, R_OK) == 0;
+}
+
+static void on_looked(void *context)
+{
+	struct look *look = context;
+	struct drive *drive;
+
+	HASH_FIND_PTR(look->frontend->drives, &look->record, drive);
+	if (drive)
+		drive->sight = look->readable ? SEES : BLIND;
+	frontend_changed(look->frontend);
+	free(look->path);
+	free(look);
+}
+
+static void start_looking(struct drive *drive, const char *path)
+{
+	struct look *look = xmalloc(sizeof(*look));
+
+	*look = (struct look){drive->frontend, drive->record, xstrdup(path), true};
+	drive->sight = LOOKING;
+	if (!pool_submit(drive->frontend->lookouts, look_for_files, on_looked, look))
+		on_looked(look);
+}
+
+/* One that cannot see the files passes the job on. The last keeps it: the worker may need none. */
+static bool keeps_job(struct drive *drive, const Kvy__Model *model)
+{
+	Kvy__Job job = *(const Kvy__Job *)drive->record->value;
+	const char *other = fleet_other_frontend(drive->frontend, job.blind, job.n_blind);
+	struct words blind = {0};
+
+	if (!model->spec->revision.len || drive->sight == SEES ||
+	    (!other && fleet_is_known(drive->frontend)))
+		return true;
+	if (drive->sight == UNCHECKED)
+		start_looking(drive, model->spec->path);
+	if (drive->sight != BLIND || !other)
+		return false;
+	for (size_t i = 0; i < job.n_blind; i++)
+		words_add(&blind, xstrdup(job.blind[i]));
+	words_add(&blind, xstrdup(drive->frontend->name));
+	job.blind = blind.items;
+	job.n_blind = blind.count;
+	job.owner = (char *)other;
+	save(drive->frontend, &job);
+	words_finish(&blind);
+	return false;
+}
+
+static void drive_load(struct drive *drive, const Kvy__Job *job, const Kvy__Model *model)
+{
+	const struct node *node = fleet_node(drive->frontend, job->node);
+	const Kvy__Replica *replica = node_replica(node, model->spec_digest);
+	bool obeyed = replica && replica->order_revision >= drive->revision;
+	struct error why;
+
 	if (obeyed)
-		renew_hold(drive, node, replica, model);
+		renew_hold(drive, node, replica, model->spec);
 	enum hold_state state = hold_check(&drive->hold, clock_now());
-	if (obeyed && replica->phase == KVY__REPLICA__PHASE__READY)
-		remove_job(frontend, job);
+	/* Another load took the room first: those who wait place the model again. */
+	bool overtaken = !obeyed && node && node->online && !drive->order &&
+	                 fit_check(node, model, NULL, &why) != FIT_NOW;
+	if (overtaken || (obeyed && replica->phase == KVY__REPLICA__PHASE__READY))
+		remove_job(drive->frontend, job);
 	else if (obeyed && replica->phase == KVY__REPLICA__PHASE__FAILED)
-		write_job(frontend, job->model, job->node, LOAD,
-		          *replica->error ? replica->error : "the load failed");
+		fail_job(drive, model, GOAL_LOAD,
+		         *replica->error ? replica->error : "the load failed");
 	else if (drive->refusal)
-		write_job(frontend, job->model, job->node, LOAD, drive->refusal);
+		fail_job(drive, model, GOAL_LOAD, drive->refusal);
 	else if (state != HOLD_LIVE)
-		fail_for_time(drive, state, replica);
-	else if (!obeyed)
+		fail_for_time(drive, model, state, replica);
+	else if (!obeyed && keeps_job(drive, model))
 		send_order(drive, node, model);
 }
 
-static void drive_unload(struct drive *drive, const Kvy__Job *job)
+/* It has no deadline: a node that is away is told when it returns. */
+static void drive_unload(struct drive *drive, Kvy__Job job)
 {
-	const struct node *node = fleet_node(drive->frontend, job->node);
-	bool gone = drive->acknowledged && !node_replica(node, job->model);
+	const struct node *node = fleet_node(drive->frontend, job.node);
 
-	if (gone && *job->error)
-		write_job(drive->frontend, job->model, job->node, LOAD, job->error);
-	else if (gone || hold_check(&drive->hold, clock_now()) != HOLD_LIVE)
-		remove_job(drive->frontend, job);
-	else if (!drive->acknowledged)
+	if (!drive->acknowledged) {
 		send_order(drive, node, NULL);
+	} else if (!node_has_model(node, job.model) && *job.error) {
+		job.goal = GOAL_LOAD;
+		save(drive->frontend, &job);
+	} else if (!node_has_model(node, job.model)) {
+		remove_job(drive->frontend, &job);
+	}
 }
 
 static void free_drive(struct drive *drive)
@@ -171,8 +283,10 @@ static void free_drive(struct drive *drive)
 	free(drive);
 }
 
-static struct drive *drive_of(struct frontend *frontend, const struct record *record)
+static struct drive *drive_of(struct frontend *frontend, const struct record *record,
+                              const Kvy__Model *model)
 {
+	kvy_duration override = frontend->settings->model_load_timeout;
 	struct drive *drive;
 
 	HASH_FIND_PTR(frontend->drives, &record, drive);
@@ -182,46 +296,35 @@ static struct drive *drive_of(struct frontend *frontend, const struct record *re
 	drive->frontend = frontend;
 	drive->record = record;
 	drive->revision = record->revision;
-	drive->hold = hold_start(clock_now(), frontend->settings->model_load_timeout);
+	drive->hold = hold_start(
+		clock_now(),
+		override || !model ? override : duration_of_ms(model->policy->load_timeout_ms));
 	HASH_ADD_PTR(frontend->drives, record, drive);
 	return drive;
 }
 
 static void review_job(struct frontend *frontend, const struct record *record)
 {
-	const Kvy__Job *job = record->value;
+	Kvy__Job job = *(const Kvy__Job *)record->value;
+	const Kvy__Model *model = records_value(frontend->records, RECORD_MODEL, job.model, NULL);
 
-	if (job->goal == LOAD && *job->error) {
-		if (!records_value(frontend->records, RECORD_MODEL, job->model, NULL))
-			remove_job(frontend, job);
-	} else if (strcmp(job->owner, frontend->name) != 0) {
-		if (fleet_frontend_is_dead(frontend, job->owner)) {
-			log_info("took over the job of model %s on node %s", job->model, job->node);
-			write_job(frontend, job->model, job->node, job->goal, job->error);
-		}
-	} else if (job->goal == LOAD) {
-		drive_load(drive_of(frontend, record), job);
+	if (job.goal == GOAL_LOAD && *job.error) {
+		if (!model)
+			remove_job(frontend, &job);
+	} else if (strcmp(job.owner, frontend->name) != 0) {
+		if (!fleet_frontend_is_dead(frontend, job.owner))
+			return;
+		log_info("took over the job of model %s on node %s", job.model, job.node);
+		job.owner = frontend->name;
+		save(frontend, &job);
+	} else if (job.goal == GOAL_UNLOAD) {
+		drive_unload(drive_of(frontend, record, model), job);
+	} else if (model) {
+		drive_load(drive_of(frontend, record, model), &job, model);
 	} else {
-		drive_unload(drive_of(frontend, record), job);
+		job.goal = GOAL_UNLOAD;
+		save(frontend, &job);
 	}
-}
-
-/* Unloads a replica of a removed or replaced model, or one that outlived its failed job. */
-static void review_replica(const struct node *node, const Kvy__Replica *replica)
-{
-	struct frontend *frontend = node->frontend;
-	const struct record *record =
-		records_find(frontend->records, RECORD_JOB, replica->model, node->name);
-	const Kvy__Job *job = record ? record->value : NULL;
-
-	if (replica->phase == KVY__REPLICA__PHASE__STOPPING ||
-	    (job && (job->goal == UNLOAD || !*job->error)))
-		return;
-	if (!replica_runs(replica,
-	                  records_value(frontend->records, RECORD_MODEL, replica->model, NULL)))
-		write_job(frontend, replica->model, node->name, UNLOAD, "");
-	else if (job && replica->phase <= KVY__REPLICA__PHASE__LOADING)
-		write_job(frontend, job->model, job->node, UNLOAD, job->error);
 }
 
 void jobs_review(struct frontend *frontend)
@@ -237,9 +340,6 @@ void jobs_review(struct frontend *frontend)
 	RECORDS_EACH (record, frontend->records, RECORD_JOB)
 		if (!record->writing)
 			review_job(frontend, record);
-	NODES_EACH (node, frontend)
-		for (size_t i = 0; node->online && i < node->heartbeat->n_replicas; i++)
-			review_replica(node, node->heartbeat->replicas[i]);
 }
 
 void jobs_finish(struct frontend *frontend)

@@ -3,8 +3,20 @@
 
 #include "frontend/fleet.h"
 
-/* Does nothing while an earlier write of that job is under way: poll, and ask again. */
-void jobs_request(struct frontend *frontend, const char *model, const char *node,
-                  Kvy__Job__Goal goal);
+#define GOAL_LOAD KVY__JOB__GOAL__LOAD
+#define GOAL_UNLOAD KVY__JOB__GOAL__UNLOAD
+
+enum job_state {
+	JOB_NONE,
+	JOB_WRITING, /* about to be in another state */
+	JOB_LOADING,
+	JOB_UNLOADING,
+	JOB_FAILED,
+};
+
+/* *record, unless NULL, receives the job's record or NULL. */
+enum job_state jobs_state(const struct node *node, const char *model, const struct record **record);
+/* Does nothing in JOB_WRITING: poll, and ask again. */
+void jobs_request(const struct node *node, const char *model, Kvy__Job__Goal goal);
 void jobs_review(struct frontend *frontend);
 void jobs_finish(struct frontend *frontend);

@@ -1,8 +1,8 @@
 #include "frontend/operation.h"
 #include "base/text.h"
+#include "frontend/input.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 
 #define MAX_BODY MIB
 #define QUIET_PERIOD SECOND /* so that the client can tell a long wait from a dead frontend */
@@ -45,20 +45,25 @@ void operation_fail(struct operation *operation, unsigned status, const char *fo
 	free(message);
 }
 
-void operation_report(struct operation *operation, json_t *progress)
+void operation_send(struct operation *operation, json_t *progress)
 {
-	kvy_time now = clock_now();
-	bool repeats = json_equal(progress, operation->progress) &&
-	               now - operation->progress_sent < QUIET_PERIOD;
-
 	if (!operation->progress)
 		http_stream_begin(operation->request, 200, "application/x-ndjson");
 	json_decref(operation->progress);
 	operation->progress = progress;
-	if (repeats || http_stream_backlog(operation->request) > HTTP_BACKLOG_HIGH)
-		return;
-	operation->progress_sent = now;
+	operation->progress_sent = clock_now();
 	http_stream_line(operation->request, json_pack("{s:O}", "progress", progress));
+}
+
+void operation_report(struct operation *operation, json_t *progress)
+{
+	bool repeats = json_equal(progress, operation->progress) &&
+	               clock_now() - operation->progress_sent < QUIET_PERIOD;
+
+	if (repeats || http_stream_backlog(operation->request) > HTTP_BACKLOG_HIGH)
+		json_decref(progress);
+	else
+		operation_send(operation, progress);
 }
 
 static void on_change(void *context)
@@ -151,42 +156,12 @@ void operation_start(struct frontend *frontend, struct http_request *request, op
 		operation_fail(operation, 400, "%s", error.message);
 }
 
-bool operation_read_text(struct operation *operation, const char *field, const char **value)
-{
-	const json_t *json = json_object_get(operation->input, field);
-
-	if (json && (!json_is_string(json) ||
-	             strlen(json_string_value(json)) != json_string_length(json))) {
-		operation_fail(operation, 400, "'%s' must be a string", field);
-		return false;
-	}
-	if (json)
-		*value = json_string_value(json);
-	return true;
-}
-
-bool operation_read_count(struct operation *operation, const char *field, uint64_t max,
-                          uint64_t *value)
-{
-	const json_t *json = json_object_get(operation->input, field);
-
-	if (json && (!json_is_integer(json) || json_integer_value(json) < 0 ||
-	             (uint64_t)json_integer_value(json) > max)) {
-		operation_fail(operation, 400, "'%s' must be a whole number from 0 to %" PRIu64,
-		               field, max);
-		return false;
-	}
-	if (json)
-		*value = (uint64_t)json_integer_value(json);
-	return true;
-}
-
 bool operation_read_name(struct operation *operation, const char *what)
 {
 	const char *given = "";
+	struct error ignored;
 
-	if (!operation_read_text(operation, "name", &given))
-		return false;
+	input_text(operation->input, "name", &given, &ignored);
 	const char *name = operation->name = text_trimmed_copy(given);
 	size_t length = 0;
 	while (name[length] && !iscntrl((unsigned char)name[length]))

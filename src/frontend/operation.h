@@ -47,13 +47,10 @@ void operation_write(struct operation *operation, enum record_kind kind, const v
 /* Keeps it alive, client or not, until operation_resume(), which is false when it has ended. */
 void operation_hold(struct operation *operation);
 bool operation_resume(struct operation *operation);
-/* Takes over progress, and sends it unless it was sent just now. */
+/* Both take over progress. A report is dropped if it was just sent, or the client lags. */
+void operation_send(struct operation *operation, json_t *progress);
 void operation_report(struct operation *operation, json_t *progress);
 
 /* These fail the operation, and return false or NULL, for a bad input. */
 bool operation_read_name(struct operation *operation, const char *what);
 void *operation_find(struct operation *operation, enum record_kind kind, const char *what);
-/* Leaves *value alone when the field is absent. */
-bool operation_read_count(struct operation *operation, const char *field, uint64_t max,
-                          uint64_t *value);
-bool operation_read_text(struct operation *operation, const char *field, const char **value);

@@ -1,39 +1,37 @@
-/* Finds a node that serves a model, and starts or joins a load when there is none. */
+/* Chooses the node for a load, and starts it or makes room for it. */
 #pragma once
 
 #include "frontend/fleet.h"
 
-#include <jansson.h>
-
-/* What one request or command is waiting for. Zero the rest, then set the first fields. */
-struct placement {
-	const char *model;
-	char pinned[MEMBER_NAME_SIZE]; /* the only node that will do; empty for any */
-	uint64_t affinity;             /* equal values prefer the same node, among the least busy */
-	bool insist;                   /* retry a failed load without the back-off */
-
-	struct node *node; /* where the model is, or is being loaded */
-	uint64_t since;    /* the job's revision before the wait for it began */
-	const struct node *shunned;
-	kvy_time shunned_until;
+/* How near a node is to running a model's current spec, best first. */
+enum standing {
+	STANDING_LOADING,
+	STANDING_COLD,
+	STANDING_UNLOADING,
+	STANDING_CROWDED, /* it fits after an eviction */
+	STANDING_JUST_FAILED,
+	STANDING_BUSY,
+	STANDING_UNFIT,
 };
 
-enum placement_result {
-	PLACEMENT_READY,
-	PLACEMENT_PENDING,
-	/* These come with an error. */
-	PLACEMENT_NO_MODEL,
-	PLACEMENT_UNAVAILABLE,
-	PLACEMENT_FAILED,
+struct wish {
+	const Kvy__Model *model;
+	const char *pinned; /* the only node that will do; NULL or empty for any */
+	bool insist;        /* retry a failed load without the back-off */
+	bool another;       /* leave out the nodes that already have it */
 };
 
-/* Takes a node's name as typed. False when no such node has ever joined. */
-bool placement_pin(const struct frontend *frontend, struct placement *placement, const char *name,
-                   struct error *error);
-enum placement_result placement_poll(struct frontend *frontend, struct placement *placement,
-                                     struct error *error);
-/* The chosen node failed: avoid it until its heartbeat can have told why. */
-void placement_shun(struct placement *placement);
+struct choice {
+	struct node *node; /* NULL for STANDING_UNFIT */
+	enum standing standing;
+	const struct record *job; /* or NULL */
+	const Kvy__Replica *victim;
+};
 
-/* {"node", "phase", "staged_bytes", "budget_ms", ...}; replica may be NULL. */
-json_t *replica_json(const char *node, const Kvy__Replica *replica);
+/* Every frontend makes the same choice, so that they share one job. */
+struct choice placement_choose(const struct frontend *frontend, const struct wish *wish);
+/* Takes the next step towards the load, if there is one to take. */
+void placement_pursue(const struct wish *wish, const struct choice *choice);
+/* Why each node will not do. */
+void placement_explain(const struct frontend *frontend, const struct wish *wish,
+                       struct error *error);

@@ -152,7 +152,11 @@ struct http_call *http_call_start(struct http_client *client, const struct http_
 	for (const char *const *header = spec->headers; header && *header; header++)
 		call->headers = curl_slist_append(call->headers, *header);
 	if (spec->body) {
-		call->headers = curl_slist_append(call->headers, "Content-Type: application/json");
+		char *type = xformat("Content-Type: %s",
+		                     spec->body_type ? spec->body_type : "application/json");
+
+		call->headers = curl_slist_append(call->headers, type);
+		free(type);
 		curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)spec->body_size);
 		curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, spec->body);
 	}

@@ -13,9 +13,10 @@ struct http_call_spec {
 	const char *url;
 	const char *unix_socket;    /* optional */
 	const char *const *headers; /* "Name: value", up to a NULL; optional */
-	const void *body;           /* copied, and sent as JSON; optional */
+	const void *body;           /* copied; optional */
 	size_t body_size;
-	kvy_duration silence; /* fails after this long without a byte; 0 leaves it to the caller */
+	const char *body_type; /* NULL for JSON */
+	kvy_duration silence;  /* fails after this long without a byte; 0 leaves it to the caller */
 
 	void (*head)(void *context, unsigned status, const char *type); /* optional */
 	void (*data)(void *context, const char *data, size_t size);     /* optional */

@@ -372,3 +372,9 @@ void http_stream_end(struct http_request *request)
 	request->ended = true;
 	resume(request);
 }
+
+void http_stream_abort(struct http_request *request)
+{
+	request->watcher = (struct http_watcher){0};
+	abandon(request);
+}

@@ -50,3 +50,5 @@ void http_stream_begin(struct http_request *request, unsigned status, const char
 void http_stream_write(struct http_request *request, const void *data, size_t size);
 size_t http_stream_backlog(const struct http_request *request);
 void http_stream_end(struct http_request *request);
+/* Drops the connection, so that the client cannot take a part of the reply for the whole. */
+void http_stream_abort(struct http_request *request);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,6 +24,12 @@ struct child {
 	size_t line_length;
 };
 
+static bool take_user(const struct child_user *user)
+{
+	return !user || (setgroups(user->group_count, user->groups) == 0 &&
+	                 setgid(user->groups[0]) == 0 && setuid(user->uid) == 0);
+}
+
 /* Between fork and exec only async-signal-safe calls are allowed. */
 static _Noreturn void become(const struct child_spec *spec, pid_t parent, int output, int report)
 {
@@ -33,9 +40,6 @@ static _Noreturn void become(const struct child_spec *spec, pid_t parent, int ou
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	setsid();
-	prctl(PR_SET_PDEATHSIG, spec->orphan_signal);
-	if (getppid() != parent)
-		_exit(1);
 	report = fcntl(report, F_DUPFD, SPARE_FD);
 	int link = spec->link ? fcntl(spec->link, F_DUPFD, SPARE_FD) : -1;
 	if (output >= 0) {
@@ -49,8 +53,13 @@ static _Noreturn void become(const struct child_spec *spec, pid_t parent, int ou
 		close(CHILD_LINK_FD);
 	dup3(report, REPORT_FD, O_CLOEXEC);
 	closefrom(REPORT_FD + 1);
-	if (!spec->directory || chdir(spec->directory) == 0)
-		execvpe(spec->argv[0], spec->argv, spec->environment ? spec->environment : environ);
+	if ((!spec->directory || chdir(spec->directory) == 0) && take_user(spec->user)) {
+		/* A change of user clears this, so it comes second. */
+		prctl(PR_SET_PDEATHSIG, spec->orphan_signal);
+		if (getppid() == parent)
+			execvpe(spec->argv[0], spec->argv,
+			        spec->environment ? spec->environment : environ);
+	}
 	int cause = errno;
 	_exit(write(REPORT_FD, &cause, sizeof(cause)) < 0 ? 126 : 127);
 }
@@ -116,7 +125,8 @@ static void on_sigchld(UNUSED evutil_socket_t number, UNUSED short what, void *c
 	else
 		snprintf(how, sizeof(how), "was killed by signal %d (%s)", end.si_status,
 		         strsignal(end.si_status));
-	child->spec.exited(child->spec.context, how);
+	child->spec.exited(child->spec.context, end.si_code == CLD_EXITED && end.si_status == 0,
+	                   how);
 }
 
 /* Returns the errno that kept the program from starting, or 0. */

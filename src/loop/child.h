@@ -8,16 +8,23 @@
 
 #define CHILD_LINK_FD 3
 
+struct child_user {
+	uid_t uid;
+	gid_t groups[64]; /* the first is the primary one */
+	size_t group_count;
+};
+
 struct child_spec {
-	char *const *argv;        /* argv[0] is searched on PATH */
-	char *const *environment; /* NULL inherits it */
-	const char *directory;    /* NULL inherits it */
-	int link;                 /* becomes CHILD_LINK_FD unless 0; nothing else is inherited */
-	int orphan_signal;        /* sent when the parent dies */
+	const struct child_user *user; /* NULL keeps the parent's */
+	char *const *argv;             /* argv[0] is searched on PATH */
+	char *const *environment;      /* NULL inherits it */
+	const char *directory;         /* NULL inherits it */
+	int link;          /* becomes CHILD_LINK_FD unless 0; nothing else is inherited */
+	int orphan_signal; /* sent when the parent dies */
 	/* Each line of stdout and stderr. NULL shares the parent's. */
 	void (*line)(void *context, char *line);
 	/* After the last line, with the rest of the group killed. how is "exited with status 1". */
-	void (*exited)(void *context, const char *how);
+	void (*exited)(void *context, bool succeeded, const char *how);
 	void *context;
 };
 

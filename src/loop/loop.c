@@ -140,3 +140,17 @@ void timer_stop(struct timer *timer)
 {
 	evtimer_del(timer->event);
 }
+
+static void stop(void *loop)
+{
+	loop_stop(loop);
+}
+
+void loop_run_for(struct loop *loop, kvy_duration duration)
+{
+	struct timer *timer = timer_new(loop, stop, loop);
+
+	timer_once(timer, duration);
+	loop_run(loop);
+	timer_free(timer);
+}

@@ -13,6 +13,8 @@ void loop_destroy(struct loop *loop);
 struct event_base *loop_base(struct loop *loop);
 /* Until loop_stop(). It may be run again afterwards. */
 void loop_run(struct loop *loop);
+/* The same, for at most this long. */
+void loop_run_for(struct loop *loop, kvy_duration duration);
 void loop_stop(struct loop *loop);
 /*
  * SIGTERM, SIGINT and SIGHUP stop this loop. SIGPIPE and SIGXFSZ are ignored, so the write that

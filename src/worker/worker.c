@@ -37,16 +37,13 @@ static void send_heartbeat(void *context)
 	struct store *store = block_service_store(worker->blocks);
 	struct store_usage usage = store_usage(store);
 	Kvy__Heartbeat heartbeat = KVY__HEARTBEAT__INIT;
-	struct replica_report report;
+	Kvy__Replica *replicas[MAX_REPLICAS];
+	bool starting = replicas_report(worker->replicas, &heartbeat, replicas);
 
-	replicas_report(worker->replicas, &report);
 	heartbeat.boot = worker->announcer.boot;
 	heartbeat.pid = (uint32_t)getpid();
 	heartbeat.local_url = (char *)block_service_local_url(worker->blocks);
 	heartbeat.data_url = (char *)block_service_data_url(worker->blocks);
-	heartbeat.replicas = report.replicas;
-	heartbeat.n_replicas = report.count;
-	heartbeat.has_engine = report.has_engine;
 	heartbeat.stock = supply_stock(worker->supply);
 	heartbeat.last_events = worker->announcer.last_number;
 	heartbeat.tenants_revision = store_tenants_settled(store);
@@ -55,7 +52,7 @@ static void send_heartbeat(void *context)
 	heartbeat.disk_bytes = usage.disk_bytes;
 	heartbeat.leaving = worker->leaving;
 	bus_broadcast(worker->bus, TOPIC_HEARTBEAT, &heartbeat);
-	bool busy = report.changing || heartbeat.tenants_revision < worker->tenants_revision;
+	bool busy = starting || heartbeat.tenants_revision < worker->tenants_revision;
 	timer_once(worker->pulse, busy ? BUSY_HEARTBEAT_PERIOD : HEARTBEAT_PERIOD);
 }
 
@@ -127,6 +124,9 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 		break;
 	case KVY__METHOD__METHOD_INFER:
 		replicas_serve(worker->replicas, stream, data, size);
+		break;
+	case KVY__METHOD__METHOD_LOGS:
+		replicas_send_logs(worker->replicas, stream, data, size);
 		break;
 	case KVY__METHOD__METHOD_DUMP:
 		announcer_dump(&worker->announcer, stream);

@@ -2,15 +2,16 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import urllib.error
-from contextlib import suppress
 from pathlib import Path
 
 from cluster import ROOT, wait_for
 
 ENGINE = ROOT / "tests/support/scripted_engine.py"
+COMMAND = f"{shlex.quote(str(ENGINE))} --port {{port}} --model {{path}}"
 GIB = 1 << 30
 
 
@@ -41,7 +42,8 @@ class Rig:
 
     def start(self, workers=1, shifted=False, **settings):
         program = self.build / ("tests/support/kvyard-shifted" if shifted else "kvyard")
-        self.cluster = self.up(workers=workers, program=program, **{"engine": ENGINE} | settings)
+        settings = {"engine": ENGINE, "engine_env": "GATES"} | settings
+        self.cluster = self.up(workers=workers, program=program, **settings)
         return self.cluster
 
     def finish(self):
@@ -50,10 +52,6 @@ class Rig:
             process.send_signal(signal.SIGCONT)
         for process in self.extra:
             process.wait(60)
-        for pids in self.starts():
-            with suppress(OSError):
-                if is_running(pids[1]) and os.getpgid(pids[1]) == pids[0]:
-                    os.kill(pids[1], signal.SIGKILL)
 
     def checkpoint(self, name="m", size=0, content=None):
         path = self.directory / f"{name}.bin"
@@ -64,6 +62,13 @@ class Rig:
 
     def add(self, name="m", *flags, size=0):
         return self.cluster.report("model", "add", name, self.checkpoint(name, size), *flags)
+
+    def reconfigure(self, name, *flags):
+        self.kill(name)
+        return self.restart(name, *flags)
+
+    def nodes_of(self, model="m", phase="ready"):
+        return sorted(r["node"] for r in self.replicas(model) if r["phase"] == phase)
 
     def ask(self, model="m", key=None, node=None, **fields):
         with self.cluster.post("/v1/completions", {"model": model} | fields, key, node) as reply:

@@ -57,7 +57,7 @@ def test_a_port_that_was_taken_meanwhile_is_replaced(up):
 
 def test_a_long_directory_with_spaces_and_accents_works(rig, kvyard, tmp_path):
     directory = tmp_path / ("größe 'x' $HOME " * 9 + "d")
-    settings = {"KVYARD_ENGINE": str(ENGINE)}
+    settings = {"KVYARD_ENGINE": str(ENGINE), "KVYARD_ENGINE_ENV": "GATES"}
     with Cluster(kvyard, directory, 1, settings) as rig.cluster:
         rig.add()
         assert rig.ask()["node"] == "w1"
@@ -85,7 +85,7 @@ def test_a_dead_worker_is_routed_around_and_can_come_back(rig):
     rig.kill("w1")
     assert {rig.ask(prompt=str(n))["node"] for n in range(8)} == {"w2"}
     wait_for(lambda: cluster.node("w1")["state"] == "offline", "w1 to be offline")
-    assert refusal(rig.ask, node="w1")[1]["message"] == "node w1 is offline"
+    assert "w1 is offline" in refusal(rig.ask, node="w1")[1]["message"]
     rig.restart("w1")
     assert rig.ask(node="W1")["node"] == "w1"
 

@@ -1,6 +1,7 @@
 """The load contract, through real requests."""
 
 import os
+import re
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -207,3 +208,68 @@ def test_files_that_changed_behind_a_model_are_refused_by_name(rig):
     path = rig.checkpoint(content=b"swapped")
     done = cluster.run("model", "load", "m", check=False)
     assert done.returncode == 1 and f"{path} have changed" in done.stderr
+
+
+def test_a_model_has_its_own_deadline_with_no_restart(rig):
+    cluster = rig.start()
+    rig.add()
+    pid = rig.ask()["pid"]
+    assert cluster.report("model", "set", "m", "--load-timeout", "1s")["budget_ms"] == 1000
+    assert rig.ask()["pid"] == pid
+    cluster.run("model", "unload", "m")
+    rig.gate("closed")
+    assert "1s (the model's --load-timeout" in cluster.run("model", "load", "m", check=False).stderr
+    assert cluster.report("model", "set", "m", "--load-timeout", "0")["budget_source"] == "size"
+
+
+def test_the_override_beats_a_models_own_deadline(rig):
+    cluster = rig.start(model_load_timeout="45m")
+    rig.add("m", "--load-timeout", "1ms")
+    assert cluster.report("model", "load", "m")["budget_ms"] == 45 * MINUTE * 1000
+
+
+def test_cancel_stops_loads_and_spares_what_is_ready(rig):
+    cluster = rig.start(workers=2, load_wait="0")
+    rig.add()
+    cluster.run("model", "load", "m", "--node", "w1")
+    rig.gate("closed")
+    refusal(rig.ask, node="w2")
+    rig.await_phase("loading")
+    cluster.run("model", "load", "m", "--cancel")
+    assert [(r["node"], r["phase"]) for r in rig.replicas()] == [("w1", "ready")]
+
+
+def test_an_unload_reaches_a_node_that_was_away(rig):
+    cluster = rig.start()
+    rig.add()
+    engine, worker = rig.ask()["pid"], rig.member_pid("w1")
+    os.kill(worker, signal.SIGSTOP)
+    assert cluster.report("model", "unload", "m")["unconfirmed"] == ["w1"]
+    os.kill(worker, signal.SIGCONT)
+    wait_for(lambda: not is_running(engine), "the engine to stop")
+
+
+def test_an_engine_that_keeps_crashing_is_given_up_after_longer_and_longer_pauses(rig):
+    rig.start()
+    rig.add()
+    rig.ask()
+    for start in range(4):
+        wait_for(lambda n=start: len(rig.starts()) > n and rig.nodes_of(), "a start")
+        os.kill(rig.starts()[start][0], signal.SIGKILL)
+    assert "failed to keep running" in rig.await_phase("failed")["error"]
+    assert len(rig.starts()) == 4
+
+
+def test_a_frontend_that_cannot_see_the_files_hands_the_job_to_one_that_can(rig, tmp_path):
+    cluster = rig.start()
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/m.bin").write_bytes(b"weights")
+    cluster.run("model", "add", "m", tmp_path / "models/m.bin")
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
+        pytest.skip("mount namespaces are not allowed here")
+    hide = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"']
+    join = ["--join", cluster.directory / "frontend.join", "--dir", tmp_path / "blind"]
+    rig.spawn(*hide, tmp_path / "models", cluster.program, "frontend", *join)
+    url = wait_for(lambda: re.findall(r"the API at (\S+)", cluster.log())[1:], "the frontend")[0]
+    wait_for(lambda: cluster.report("node", "ls", "--url", url)[0]["state"] == "ready", "w1")
+    assert cluster.report("model", "load", "m", "--url", url)["phase"] == "ready"

@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         while (GATES / "wedged").exists():
             time.sleep(0.02)
-        self.begin("text/plain")
+        self.begin("text/plain", 200 if self.path in ("/health", "/v1/models") else 404)
 
     def do_POST(self):
         data = self.rfile.read(int(self.headers["Content-Length"]))
@@ -40,7 +40,11 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(data) if kind == "application/json" else {}
         while (GATES / "wedged").exists():
             time.sleep(0.02)
+        print("a request for", self.path, flush=True)
         time.sleep(body.get("silence", 0))
+        end = time.monotonic() + body.get("work", 0)
+        while time.monotonic() < end:
+            pass
         if body.get("stream"):
             self.stream(body.get("events", 1 << 30), body.get("padding", 0))
         elif "binary" in body:

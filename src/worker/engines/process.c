@@ -1,114 +1,123 @@
 #include "worker/engines/process.h"
-#include "base/log.h"
-#include "loop/child.h"
+#include "base/file.h"
 
+#include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#define PROBE_PERIOD (20 * MILLISECOND)
-#define SLOW_PROBE_PERIOD (250 * MILLISECOND)
-#define SLOW_LOAD (10 * SECOND)
-#define PROBE_SILENCE (30 * SECOND)
-#define STOP_PATIENCE (3 * SECOND)
-#define TAIL_LINES 4
+/*
+ * The kernel can kill only the direct child of a worker that dies, so each process has a keeper.
+ * It reads a line from the worker once the process has ended, and an end of file if the worker
+ * goes first. Its arguments are the group and the stop command, which the shell never parses.
+ */
+static const char keeper_script[] =
+	"read -r _ <&3 || { exec >/dev/null 2>&1; kill -s KILL -- \"-$0\"; }\n"
+	"[ $# = 0 ] || exec timeout -s KILL 60 \"$@\" 3<&-";
 
 struct process {
 	struct process_watcher watcher;
-	struct http_client *http;
 	struct child *child;
-	char *model;
-	struct engine_address address;
-	char *ready_url;
-	struct http_call *probe;
-	struct timer *timer;
-	kvy_time started, deadline, ready;
-	bool expired, stopping;
-	char tail[TAIL_LINES][240];
-	size_t lines;
+	struct child *keeper;
+	int lifeline;
+	struct timer *patience;
+	bool succeeded;
+	char how[96]; /* empty while it runs */
 };
-
-static void on_probed(void *context, unsigned status, const char *failure)
-{
-	struct process *process = context;
-
-	process->probe = NULL;
-	if (failure || status / 100 != 2)
-		return;
-	process->ready = clock_now();
-	timer_stop(process->timer);
-	process->watcher.ready(process->watcher.context);
-}
-
-static void end_probing(struct process *process)
-{
-	http_call_cancel(process->probe);
-	process->probe = NULL;
-}
-
-static void on_timer(void *context)
-{
-	struct process *process = context;
-	kvy_time now = clock_now();
-
-	if (process->stopping || now >= process->deadline) {
-		process->expired = !process->stopping;
-		end_probing(process);
-		child_signal(process->child, SIGKILL);
-		return;
-	}
-	if (!process->probe) {
-		const char *socket = process->address.unix_socket;
-		const struct http_call_spec spec = {
-			.url = process->ready_url,
-			.unix_socket = *socket ? socket : NULL,
-			.silence = PROBE_SILENCE,
-			.end = on_probed,
-			.context = process,
-		};
-
-		process->probe = http_call_start(process->http, &spec);
-	}
-	kvy_duration period = now - process->started < SLOW_LOAD ? PROBE_PERIOD : SLOW_PROBE_PERIOD;
-	timer_once(process->timer,
-	           process->deadline - now < period ? process->deadline - now : period);
-}
 
 static void on_line(void *context, char *line)
 {
 	struct process *process = context;
 
-	log_info("engine of %s: %s", process->model, line);
-	snprintf(process->tail[process->lines++ % TAIL_LINES], sizeof(*process->tail), "%s", line);
+	process->watcher.line(process->watcher.context, line);
 }
 
-static void on_exited(void *context, const char *how)
+static void conclude(struct process *process)
+{
+	struct process ended = *process;
+
+	if (!*process->how || process->keeper)
+		return;
+	process_destroy(process);
+	ended.watcher.ended(ended.watcher.context, ended.succeeded, ended.how);
+}
+
+static void on_exited(void *context, bool succeeded, const char *how)
 {
 	struct process *process = context;
-	struct process_watcher watcher = process->watcher;
-	size_t first = process->lines > TAIL_LINES ? process->lines - TAIL_LINES : 0;
-	bool expired = process->expired;
-	char story[128 + sizeof(process->tail) + 4 * TAIL_LINES];
-	int length = snprintf(story, 128, "the engine %s", how);
 
-	for (size_t i = first; i < process->lines; i++)
-		length += snprintf(story + length, sizeof(story) - (size_t)length, "%s%s",
-		                   i == first ? ": " : " | ", process->tail[i % TAIL_LINES]);
-	process_destroy(process);
-	watcher.ended(watcher.context, expired, story);
+	process->succeeded = succeeded;
+	snprintf(process->how, sizeof(process->how), "%s", how);
+	if (process->keeper && write(process->lifeline, "\n", 1) != 1)
+		child_signal(process->keeper, SIGKILL);
+	conclude(process);
 }
 
-struct process *process_start(struct loop *loop, struct http_client *http,
-                              const struct process_spec *spec,
+static void on_keeper_exited(void *context, bool succeeded, const char *how)
+{
+	struct process *process = context;
+
+	if (!succeeded) {
+		char *line = xformat("kvyard: the stop command %s", how);
+
+		on_line(process, line);
+		free(line);
+	}
+	child_destroy(process->keeper);
+	process->keeper = NULL;
+	conclude(process);
+}
+
+static bool start_keeper(struct process *process, struct loop *loop,
+                         const struct command_line *command, struct error *error)
+{
+	struct words argv = {0};
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC) != 0)
+		return fail(error, "cannot create a pipe: %m");
+	process->lifeline = ends[1];
+	words_add(&argv, xstrdup("/bin/sh"));
+	words_add(&argv, xstrdup("-c"));
+	words_add(&argv, xstrdup(keeper_script));
+	words_add(&argv, xformat("%d", child_pid(process->child)));
+	for (size_t i = 0; i < command->stop.count; i++)
+		words_add(&argv, xstrdup(command->stop.items[i]));
+	const struct child_spec spec = {
+		.user = command->user,
+		.argv = argv.items,
+		.environment = command->environment.items,
+		.directory = command->directory,
+		.link = ends[0],
+		.line = on_line,
+		.exited = on_keeper_exited,
+		.context = process,
+	};
+	process->keeper = child_spawn(loop, &spec, error);
+	close(ends[0]);
+	words_finish(&argv);
+	return process->keeper != NULL;
+}
+
+static void on_patience_over(void *context)
+{
+	struct process *process = context;
+
+	child_signal(process->child, SIGKILL);
+}
+
+struct process *process_start(struct loop *loop, const struct command_line *command,
                               const struct process_watcher *watcher, struct error *error)
 {
 	struct process *process = xcalloc(1, sizeof(*process));
-	const struct child_spec child = {
-		.argv = spec->argv,
-		.environment = spec->environment,
-		.directory = spec->directory,
-		.link = spec->link,
+	const struct child_spec spec = {
+		.user = command->user,
+		.argv = command->argv.items,
+		.environment = command->environment.items,
+		.directory = command->directory,
+		.link = command->link,
 		.orphan_signal = SIGKILL,
 		.line = on_line,
 		.exited = on_exited,
@@ -116,43 +125,30 @@ struct process *process_start(struct loop *loop, struct http_client *http,
 	};
 
 	process->watcher = *watcher;
-	process->http = http;
-	process->model = xstrdup(spec->model);
-	process->address = spec->address;
-	process->ready_url = xformat("%s%s", spec->address.url, spec->ready_path);
-	process->timer = timer_new(loop, on_timer, process);
-	process->started = clock_now();
-	process->deadline = clock_after(process->started, spec->budget);
-	process->child = child_spawn(loop, &child, error);
-	if (!process->child) {
-		process_destroy(process);
-		return NULL;
-	}
-	timer_once(process->timer, 0);
-	return process;
+	process->lifeline = -1;
+	process->patience = timer_new(loop, on_patience_over, process);
+	process->child = child_spawn(loop, &spec, error);
+	if (process->child && start_keeper(process, loop, command, error))
+		return process;
+	process_destroy(process);
+	return NULL;
 }
 
-void process_stop(struct process *process)
+void process_stop(struct process *process, kvy_duration patience)
 {
-	if (process->stopping)
-		return;
-	process->stopping = true;
-	end_probing(process);
-	child_signal(process->child, SIGTERM);
-	timer_once(process->timer, process->ready ? STOP_PATIENCE : 0);
+	child_signal(process->child, patience ? SIGTERM : SIGKILL);
+	timer_once(process->patience, patience);
 }
 
 void process_destroy(struct process *process)
 {
 	if (!process)
 		return;
-	end_probing(process);
+	child_destroy(process->keeper);
 	child_destroy(process->child);
-	if (*process->address.unix_socket)
-		unlink(process->address.unix_socket);
-	timer_free(process->timer);
-	free(process->ready_url);
-	free(process->model);
+	if (process->lifeline >= 0)
+		close(process->lifeline);
+	timer_free(process->patience);
 	free(process);
 }
 
@@ -161,12 +157,38 @@ pid_t process_pid(const struct process *process)
 	return child_pid(process->child);
 }
 
-const struct engine_address *process_address(const struct process *process)
+static long long ticks_in_group(const char *stat_path, pid_t group)
 {
-	return &process->address;
+	/* Counted from the field after the command's name: see proc(5). */
+	enum {
+		GROUP = 2,
+		FIRST_TIME = 11,
+		LAST_TIME = 14
+	};
+	struct error error;
+	char *stat = file_read(stat_path, 4096, NULL, &error);
+	char *at = stat ? strrchr(stat, ')') : NULL;
+	long long ticks = 0;
+
+	for (int field = 0; at && (at = strchr(at + 1, ' ')) && field <= LAST_TIME; field++) {
+		long long value = strtoll(at, NULL, 10);
+
+		if (field == GROUP && value != group)
+			break;
+		ticks += field >= FIRST_TIME ? value : 0;
+	}
+	free(stat);
+	return ticks;
 }
 
-kvy_duration process_loading_time(const struct process *process)
+kvy_duration process_cpu_time(const struct process *process)
 {
-	return (process->ready ? process->ready : clock_now()) - process->started;
+	long long ticks = 0;
+	glob_t stats = {0};
+
+	glob("/proc/[0-9]*/stat", GLOB_NOSORT, NULL, &stats);
+	for (size_t i = 0; i < stats.gl_pathc; i++)
+		ticks += ticks_in_group(stats.gl_pathv[i], process_pid(process));
+	globfree(&stats);
+	return ticks * (SECOND / sysconf(_SC_CLK_TCK));
 }

@@ -1,42 +1,32 @@
-/* An engine: an HTTP server in a child process, which must become ready within its budget. */
+/* A running command. Its whole process group ends with it, and with the worker. */
 #pragma once
 
-#include "http/client.h"
+#include "base/words.h"
+#include "loop/child.h"
 
-#include <sys/types.h>
-
-struct engine_address {
-	char url[64];         /* without a path */
-	char unix_socket[64]; /* empty for TCP */
-};
-
-struct process_spec {
-	const char *model; /* for the log */
-	char *const *argv;
-	char *const *environment;
+struct command_line {
+	struct words argv;
+	struct words stop; /* run afterwards, however it ended; may be empty */
+	struct words environment;
+	const struct child_user *user;
 	const char *directory;
 	int link; /* see child_spec */
-	struct engine_address address;
-	const char *ready_path;
-	kvy_duration budget;
 };
 
 struct process_watcher {
-	void (*ready)(void *context);
-	/* The process is gone, and its memory free. how includes its last lines of output. */
-	void (*ended)(void *context, bool expired, const char *how);
+	void (*line)(void *context, char *line);
+	/* The process is gone, its memory free and its stop command done. */
+	void (*ended)(void *context, bool succeeded, const char *how);
 	void *context;
 };
 
-struct process *process_start(struct loop *loop, struct http_client *http,
-                              const struct process_spec *spec,
+struct process *process_start(struct loop *loop, const struct command_line *command,
                               const struct process_watcher *watcher, struct error *error);
-/* Asks it to exit, and insists after a while. `ended` follows. */
-void process_stop(struct process *process);
-/* Kills it, with no callback. Safe on NULL. */
+/* Asks it to exit, and kills it after patience. `ended` follows. */
+void process_stop(struct process *process, kvy_duration patience);
+/* Kills it, with no callback and no stop command. Safe on NULL. */
 void process_destroy(struct process *process);
 
 pid_t process_pid(const struct process *process);
-const struct engine_address *process_address(const struct process *process);
-/* So far, or until it was ready. */
-kvy_duration process_loading_time(const struct process *process);
+/* Of the processes that are now in its group. */
+kvy_duration process_cpu_time(const struct process *process);

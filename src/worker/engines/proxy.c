@@ -7,13 +7,20 @@
 
 struct proxy {
 	struct proxies *proxies;
-	struct engine_address address;
+	const struct launch *engine;
 	Kvy__InferRequest *request;
 	struct stream *stream;
 	struct http_call *call;
+	bool waiting;
 	char grant[GRANT_SIZE];
 	struct proxy *prev, *next;
 };
+
+static void set_waiting(struct proxy *proxy, bool waiting)
+{
+	proxy->proxies->traffic.waiting += waiting - proxy->waiting;
+	proxy->waiting = waiting;
+}
 
 static void destroy(struct proxy *proxy)
 {
@@ -23,11 +30,19 @@ static void destroy(struct proxy *proxy)
 	http_call_cancel(proxy->call);
 	if (*proxy->grant)
 		block_service_end_grant(proxies->host->blocks, proxy->grant);
+	set_waiting(proxy, false);
 	DL_DELETE(proxies->list, proxy);
+	proxies->count--;
 	message_free(proxy->request);
 	free(proxy);
-	if (!proxies->list)
-		proxies->idle(proxies->context);
+}
+
+static void finish(struct proxy *proxy)
+{
+	struct proxies *proxies = proxy->proxies;
+
+	destroy(proxy);
+	proxies->counted(proxies->context);
 }
 
 static void on_head(void *context, unsigned status, const char *type)
@@ -47,9 +62,12 @@ static void on_data(void *context, const char *data, size_t size)
 
 	/* A client may ask again on reading this: let the directory know the new blocks first. */
 	host->answered(host->context);
+	proxy->proxies->traffic.pieces++;
 	stream_send(proxy->stream, data, size);
-	if (stream_backlog(proxy->stream) > STREAM_BACKLOG_HIGH)
+	if (stream_backlog(proxy->stream) > STREAM_BACKLOG_HIGH) {
+		set_waiting(proxy, false);
 		http_call_pause(proxy->call, true);
+	}
 }
 
 static void on_end(void *context, UNUSED unsigned status, const char *failure)
@@ -60,41 +78,51 @@ static void on_end(void *context, UNUSED unsigned status, const char *failure)
 	proxy->call = NULL;
 	stream_end(proxy->stream, error);
 	free(error);
-	destroy(proxy);
+	finish(proxy);
 }
 
-static void on_body(void *context, void *body, size_t size)
+static void call_engine(struct proxy *proxy, const void *body, size_t size)
 {
-	struct proxy *proxy = context;
 	const Kvy__InferRequest *request = proxy->request;
-	const char *socket = proxy->address.unix_socket;
-	char *url = xformat("%s%s", proxy->address.url, request->path);
-	char *headers[3] = {0};
+	const struct launch *engine = proxy->engine;
+	char *url = xformat("%s%s", engine->url, request->path);
+	struct words headers = {0};
 
-	/* Without a grant the engine answers all the same, with no cache. */
-	if (!proxy->call &&
+	if (engine->authorization)
+		words_add(&headers, xstrdup(engine->authorization));
+	/* Only the built-in engine gets a grant. Without one it answers all the same, with no
+	 * cache. */
+	if (engine->unix_socket &&
 	    block_service_grant(proxy->proxies->host->blocks, request->tenant_id.data,
 	                        request->domain, proxy->grant)) {
-		headers[0] = xformat(HEADER_GRANT ": %s", proxy->grant);
-		headers[1] =
-			*request->domain ? xformat(HEADER_DOMAIN ": %s", request->domain) : NULL;
+		words_add(&headers, xformat(HEADER_GRANT ": %s", proxy->grant));
+		if (*request->domain)
+			words_add(&headers, xformat(HEADER_DOMAIN ": %s", request->domain));
 	}
 	const struct http_call_spec spec = {
 		.url = url,
-		.unix_socket = *socket ? socket : NULL,
-		.headers = (const char *const *)headers,
+		.unix_socket = engine->unix_socket,
+		.headers = (const char *const *)headers.items,
 		.body = body,
 		.body_size = size,
+		.body_type = *request->content_type ? request->content_type : NULL,
 		.head = on_head,
 		.data = on_data,
 		.end = on_end,
 		.context = proxy,
 	};
-	if (!proxy->call)
-		proxy->call = http_call_start(proxy->proxies->http, &spec);
-	free(headers[0]);
-	free(headers[1]);
+	proxy->call = http_call_start(proxy->proxies->http, &spec);
+	set_waiting(proxy, true);
+	words_finish(&headers);
 	free(url);
+}
+
+static void on_body(void *context, void *body, size_t size)
+{
+	struct proxy *proxy = context;
+
+	if (!proxy->call)
+		call_engine(proxy, body, size);
 	free(body);
 }
 
@@ -102,30 +130,44 @@ static void on_drained(void *context)
 {
 	struct proxy *proxy = context;
 
-	if (proxy->call)
-		http_call_pause(proxy->call, false);
+	if (!proxy->call)
+		return;
+	set_waiting(proxy, true);
+	http_call_pause(proxy->call, false);
 }
 
 static void on_ended(void *proxy, UNUSED enum stream_result result, UNUSED const char *error)
 {
-	destroy(proxy);
+	finish(proxy);
 }
 
-void proxy_start(struct proxies *proxies, const struct engine_address *address,
-                 struct stream *stream, const Kvy__InferRequest *request)
+void proxy_start(struct proxies *proxies, const struct launch *engine, struct stream *stream,
+                 const Kvy__InferRequest *request)
 {
 	static const struct stream_handlers handlers = {on_body, on_drained, on_ended};
 
 	if (request->tenant_id.len != TENANT_ID_SIZE || request->path[0] != '/' ||
-	    strpbrk(request->domain, "\r\n")) {
+	    strpbrk(request->domain, "\r\n") || strpbrk(request->content_type, "\r\n")) {
 		stream_end(stream, "the request is malformed");
 		return;
 	}
 	struct proxy *proxy = xmalloc(sizeof(*proxy));
 	*proxy = (struct proxy){.proxies = proxies,
-	                        .address = *address,
+	                        .engine = engine,
 	                        .request = message_clone(request),
 	                        .stream = stream};
 	DL_APPEND(proxies->list, proxy);
+	proxies->count++;
 	stream_accept(stream, &handlers, proxy);
+	proxies->counted(proxies->context);
+}
+
+void proxies_abort(struct proxies *proxies, const char *why)
+{
+	struct proxy *proxy, *next;
+
+	DL_FOREACH_SAFE (proxies->list, proxy, next) {
+		stream_end(proxy->stream, why);
+		destroy(proxy);
+	}
 }

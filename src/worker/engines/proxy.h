@@ -1,17 +1,20 @@
 /* Relays requests from NATS to an engine, and its replies back, at the pace of the reader. */
 #pragma once
 
-#include "worker/engines/process.h"
-#include "worker/engines/replicas.h"
+#include "worker/engines/run.h"
 
 /* The requests of one replica. */
 struct proxies {
 	const struct replica_host *host;
 	struct http_client *http;
-	loop_task *idle; /* the last one has ended */
+	loop_task *counted; /* one has begun or ended */
 	void *context;
 	struct proxy *list;
+	unsigned count;
+	struct traffic traffic;
 };
 
-void proxy_start(struct proxies *proxies, const struct engine_address *address,
-                 struct stream *stream, const Kvy__InferRequest *request);
+void proxy_start(struct proxies *proxies, const struct launch *engine, struct stream *stream,
+                 const Kvy__InferRequest *request);
+/* Fails them all, without calling `counted`. */
+void proxies_abort(struct proxies *proxies, const char *why);

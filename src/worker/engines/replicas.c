@@ -1,300 +1,169 @@
 #include "worker/engines/replicas.h"
-#include "base/file.h"
-#include "base/log.h"
 #include "base/message.h"
-#include "base/units.h"
-#include "checkpoint/budget.h"
-#include "worker/engines/builtin.h"
-#include "worker/engines/proxy.h"
-#include "worker/engines/supplier.h"
+#include "worker/engines/replica.h"
 
-#include <string.h>
 #include <strings.h>
+#include <unistd.h>
 #include <utlist.h>
 
-#define PHASE(name) KVY__REPLICA__PHASE__##name
-#define DRAIN_PATIENCE (30 * SECOND)
-/* An engine that dies while it serves is started again, unless it keeps doing so. */
-#define MAX_RESTARTS 3
-#define RESTART_MEMORY (10 * MINUTE)
+#define UNLOAD_PATIENCE (30 * SECOND)
+#define ROLLOVER_PATIENCE (10 * MINUTE)
+#define EXIT_PATIENCE (15 * SECOND)
 
-struct replica {
-	struct replicas *replicas;
-	Kvy__Order *order; /* the latest; kept after an unload, to refuse older ones */
-	Kvy__Replica status;
-	bool present;
-	Kvy__Budget budget; /* of the load that was last started */
-	struct supplier supplier;
-	struct staging *staging;
-	struct process *process;
-	struct proxies proxies;
-	struct timer *drain;
-	struct error failure;
-	unsigned restarts;
-	kvy_time last_restart;
-	struct replica *prev, *next;
+/* What outlives a model's replicas. */
+struct ledger {
+	char *model;
+	uint64_t revision; /* of the latest order */
+	struct journal journal;
+	struct ledger *next;
 };
 
-struct replicas {
-	struct replica_host host;
-	struct builtin builtin;
-	struct http_client *http;
-	struct replica *list;
-};
-
-static void enter(struct replica *replica, Kvy__Replica__Phase phase)
+static struct ledger *find_ledger(const struct replicas *replicas, const char *model)
 {
-	const struct replica_host *host = &replica->replicas->host;
+	struct ledger *ledger;
 
-	replica->status.phase = phase;
-	host->changed(host->context);
+	LL_FOREACH (replicas->ledgers, ledger)
+		if (strcasecmp(ledger->model, model) == 0)
+			break;
+	return ledger;
 }
 
-static void release_checkpoint(struct replica *replica)
-{
-	staging_release(replica->staging);
-	replica->staging = NULL;
-}
-
-static void give_up(struct replica *replica)
-{
-	log_warn("%s", replica->failure.message);
-	release_checkpoint(replica);
-	enter(replica, PHASE(FAILED));
-}
-
-static void fail_to(struct replica *replica, const char *verb, const char *cause)
-{
-	error_format(&replica->failure, "model %s failed to %s on node %s: %s",
-	             replica->order->model, verb, replica->replicas->host.node, cause);
-	give_up(replica);
-}
-
-static void on_ready(void *context)
-{
-	struct replica *replica = context;
-
-	log_info("model %s is ready after %s", replica->order->model,
-	         format_duration(process_loading_time(replica->process)).text);
-	enter(replica, PHASE(READY));
-}
-
-static void on_ended(void *context, bool expired, const char *how);
-
-static void load(struct replica *replica)
-{
-	struct replicas *replicas = replica->replicas;
-	const struct process_watcher watcher = {on_ready, on_ended, replica};
-	struct error error;
-
-	replica->budget = *replica->order->budget;
-	replica->process =
-		builtin_start(&replicas->builtin, replica->order->load->spec, replica->staging,
-	                      budget_duration(&replica->budget), &watcher, &error);
-	if (!replica->process) {
-		fail_to(replica, "load", error.message);
-		return;
-	}
-	char *budget = budget_describe(&replica->budget);
-	log_info("loading model %s with a budget of %s", replica->order->model, budget);
-	free(budget);
-	enter(replica, PHASE(LOADING));
-}
-
-static void on_staged(void *context, const char *failure)
-{
-	if (failure)
-		fail_to(context, "stage", failure);
-	else
-		load(context);
-}
-
-/* Carries out the latest order, now that no engine runs. */
-static void obey(struct replica *replica)
-{
-	const Kvy__Order *order = replica->order;
-	const struct staging_watcher watcher = {on_staged, replica};
-
-	release_checkpoint(replica);
-	replica->present = order->load != NULL;
-	replica->failure.message[0] = '\0';
-	replica->restarts = 0;
-	if (order->load) {
-		replica->budget = *order->budget;
-		replica->staging = supplier_stage(&replica->supplier, order->load->spec, &watcher);
-	}
-	enter(replica, PHASE(STAGING));
-}
-
-static bool may_restart(struct replica *replica)
-{
-	kvy_time now = clock_now();
-
-	if (now - replica->last_restart > RESTART_MEMORY)
-		replica->restarts = 0;
-	replica->last_restart = now;
-	return ++replica->restarts <= MAX_RESTARTS;
-}
-
-static void on_ended(void *context, bool expired, const char *how)
-{
-	struct replica *replica = context;
-	Kvy__Replica__Phase phase = replica->status.phase;
-	struct error error;
-
-	replica->process = NULL;
-	timer_stop(replica->drain);
-	if (phase == PHASE(STOPPING)) {
-		obey(replica);
-	} else if (expired) {
-		char *message = budget_expiry_message(&replica->budget, replica->order->model,
-		                                      replica->replicas->host.node);
-
-		error_format(&replica->failure, "%s", message);
-		free(message);
-		give_up(replica);
-	} else if (phase == PHASE(READY) && may_restart(replica)) {
-		log_warn("restarting model %s: %s", replica->order->model, how);
-		if (staging_is_intact(replica->staging, &error))
-			load(replica);
-		else
-			fail_to(replica, "restart", error.message);
-	} else {
-		fail_to(replica, phase == PHASE(READY) ? "keep running" : "load", how);
-	}
-}
-
-static void stop_engine(void *context)
-{
-	struct replica *replica = context;
-
-	if (replica->process && replica->status.phase == PHASE(STOPPING))
-		process_stop(replica->process);
-}
-
-static struct replica *find(struct replicas *replicas, const char *model)
+static struct replica *find_replica(const struct replicas *replicas,
+                                    ProtobufCBinaryData spec_digest)
 {
 	struct replica *replica;
 
 	DL_FOREACH (replicas->list, replica)
-		if (strcasecmp(replica->order->model, model) == 0)
+		if (replica->status.phase != PHASE(STOPPING) &&
+		    bytes_equal(replica->order->load->spec_digest, spec_digest))
 			break;
 	return replica;
 }
 
-static struct replica *add(struct replicas *replicas)
+/* Whether the order ends this replica. A newer order retries a failed one. */
+static bool displaces(const Kvy__Order *order, const struct replica *replica)
 {
-	const struct replica_host *host = &replicas->host;
-	struct replica *replica = xcalloc(1, sizeof(*replica));
+	ProtobufCBinaryData digest = replica->order->load->spec_digest;
 
-	replica->replicas = replicas;
-	kvy__replica__init(&replica->status);
-	replica->supplier.supply = host->supply;
-	replica->proxies = (struct proxies){
-		.host = host, .http = replicas->http, .idle = stop_engine, .context = replica};
-	replica->drain = timer_new(host->loop, stop_engine, replica);
-	DL_APPEND(replicas->list, replica);
-	return replica;
-}
-
-static bool runs(const struct replica *replica, ProtobufCBinaryData spec_digest)
-{
-	const Kvy__Model *model = replica->present ? replica->order->load : NULL;
-
-	return model && bytes_equal(model->spec_digest, spec_digest);
-}
-
-static bool check_order(struct replicas *replicas, const struct replica *replica,
-                        const Kvy__Order *order, struct error *error)
-{
-	const Kvy__Model *model = order->load;
-	struct replica_report report;
-
-	if (replica && order->revision < replica->order->revision)
-		return fail(error, "node %s has a newer order for model %s", replicas->host.node,
-		            order->model);
-	if (!model)
+	if (strcasecmp(order->model, replica->order->model) != 0 ||
+	    replica->status.phase == PHASE(STOPPING))
+		return false;
+	if (!order->load ||
+	    (replica->status.phase == PHASE(FAILED) && order->revision > replica->order->revision))
 		return true;
-	if (!model->spec || !order->budget || model->spec->revision.len != DIGEST_SIZE ||
-	    model->spec_digest.len != DIGEST_SIZE)
-		return fail(error, "the order is malformed");
-	replicas_report(replicas, &report);
-	if (report.count == MAX_REPLICAS && !(replica && replica->present))
-		return fail(error, "node %s has its limit of %d models; unload one",
-		            replicas->host.node, MAX_REPLICAS);
-	return true;
+	return !bytes_equal(digest, order->load->spec_digest) &&
+	       !bytes_equal(digest, order->load->previous_digest);
+}
+
+/* Finds room for a new replica, before a byte is staged. */
+static bool admit(const struct replicas *replicas, const Kvy__Order *order, uint64_t *devices,
+                  bool *needs_departures, struct error *error)
+{
+	const Kvy__Resources *resources = &replicas->resources.message;
+	struct room now = {.resources = resources};
+	struct room soon = now;
+	const struct replica *replica;
+	size_t count = 0;
+
+	DL_FOREACH (replicas->list, replica) {
+		count++;
+		if (replica->status.phase != PHASE(FAILED))
+			room_take(&now, &replica->status);
+		if (replica_is_live(&replica->status) && !displaces(order, replica))
+			room_take(&soon, &replica->status);
+	}
+	if (count >= MAX_REPLICAS)
+		return fail(error, "has its limit of %d models; unload one", MAX_REPLICAS);
+	if (!resources_suit(resources, order->load, error))
+		return false;
+	*needs_departures = !room_fits(&now, order->load->spec, devices, error);
+	return !*needs_departures || room_fits(&soon, order->load->spec, devices, error);
 }
 
 bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const char *frontend,
                     struct error *error)
 {
-	struct replica *replica = find(replicas, order->model);
+	struct ledger *ledger = find_ledger(replicas, order->model);
+	const Kvy__Model *model = order->load;
+	struct replica *replica, *next;
+	bool needs_departures = false;
+	uint64_t devices = 0;
 
-	if (!check_order(replicas, replica, order, error))
-		return false;
-	if (!replica)
-		replica = add(replicas);
-	Kvy__Replica__Phase phase = replica->status.phase;
+	if (ledger && order->revision < ledger->revision)
+		return fail(error, "node %s has a newer order for model %s", replicas->host.node,
+		            order->model);
+	if (model && (!model->spec || !model->policy || !order->budget ||
+	              model->spec_digest.len != DIGEST_SIZE))
+		return fail(error, "the order is malformed");
 	/* A repeated order changes nothing, and a new owner adopts a load with its clock running.
 	 */
-	bool adopts = order->load && runs(replica, order->load->spec_digest) &&
-	              (phase != PHASE(FAILED) || order->revision == replica->order->revision);
-	message_free(replica->order);
-	replica->order = message_clone(order);
-	replica->supplier.model = replica->order->model;
-	supplier_direct(&replica->supplier, frontend);
-	if (adopts)
-		return true;
-	if (!replica->process) {
-		obey(replica);
-	} else if (phase != PHASE(STOPPING)) {
-		replica->status.phase = PHASE(STOPPING);
-		timer_once(replica->drain, replica->proxies.list ? DRAIN_PATIENCE : 0);
+	struct replica *wanted = model ? find_replica(replicas, model->spec_digest) : NULL;
+	if (wanted && displaces(order, wanted))
+		wanted = NULL;
+	if (model && !wanted && !admit(replicas, order, &devices, &needs_departures, error))
+		return fail_within(error, "model %s cannot run on node %s", order->model,
+		                   replicas->host.node);
+	if (!ledger) {
+		ledger = xcalloc(1, sizeof(*ledger));
+		ledger->model = xstrdup(order->model);
+		LL_PREPEND(replicas->ledgers, ledger);
 	}
+	ledger->revision = order->revision;
+	DL_FOREACH_SAFE (replicas->list, replica, next)
+		if (displaces(order, replica))
+			replica_stop(replica, model ? ROLLOVER_PATIENCE : UNLOAD_PATIENCE);
+	if (model && !wanted) {
+		wanted = replica_create(replicas, &ledger->journal, devices);
+		wanted->needs_departures = needs_departures;
+	}
+	if (wanted)
+		replica_take_order(wanted, order, frontend);
 	return true;
 }
 
 void replicas_serve(struct replicas *replicas, struct stream *stream, const void *data, size_t size)
 {
 	Kvy__InferRequest *request = message_unpack(&kvy__infer_request__descriptor, data, size);
-	struct replica *replica = request ? find(replicas, request->model) : NULL;
+	struct replica *replica = request ? find_replica(replicas, request->spec_digest) : NULL;
 
-	if (replica && runs(replica, request->spec_digest) && replica->status.phase == PHASE(READY))
-		proxy_start(&replica->proxies, process_address(replica->process), stream, request);
+	if (replica && replica->status.phase == PHASE(READY))
+		proxy_start(&replica->proxies, run_launch(replica->run), stream, request);
 	else
 		stream_end(stream, "the model is not loaded there");
 	message_free(request);
 }
 
-static Kvy__Replica *status_of(struct replica *replica)
+void replicas_send_logs(struct replicas *replicas, struct stream *stream, const void *data,
+                        size_t size)
 {
-	const Kvy__Model *model = replica->order->load;
-	Kvy__Replica *status = &replica->status;
+	Kvy__LogQuery *query = message_unpack(&kvy__log_query__descriptor, data, size);
+	const struct ledger *ledger = query ? find_ledger(replicas, query->model) : NULL;
 
-	status->model = replica->order->model;
-	status->spec_digest = model ? model->spec_digest : (ProtobufCBinaryData){0};
-	status->order_revision = replica->order->revision;
-	status->budget = &replica->budget;
-	status->staged_bytes = replica->staging ? staging_bytes(replica->staging) : 0;
-	status->loading_ms =
-		replica->process ? (uint64_t)(process_loading_time(replica->process) / MILLISECOND)
-				 : 0;
-	status->pid = replica->process ? (uint32_t)process_pid(replica->process) : 0;
-	status->error = replica->failure.message;
-	return status;
+	journal_send(ledger ? &ledger->journal : NULL, query ? query->after : 0, stream);
+	message_free(query);
 }
 
-void replicas_report(struct replicas *replicas, struct replica_report *report)
+bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
+                     Kvy__Replica *list[MAX_REPLICAS])
 {
 	struct replica *replica;
+	bool starting = false;
 
-	*report = (struct replica_report){.has_engine = builtin_is_installed(&replicas->builtin)};
+	if (replicas->checkpoints_stale)
+		replicas->checkpoint_count =
+			depot_list(supply_depot(replicas->host.supply), replicas->checkpoints,
+		                   COUNT_OF(replicas->checkpoints));
+	replicas->checkpoints_stale = false;
+	replicas->resources.message.has_builtin = access(replicas->launcher.builtin, X_OK) == 0;
+	heartbeat->resources = &replicas->resources.message;
+	heartbeat->checkpoints = replicas->checkpoints;
+	heartbeat->n_checkpoints = replicas->checkpoint_count;
+	heartbeat->replicas = list;
 	DL_FOREACH (replicas->list, replica) {
-		if (!replica->present)
-			continue;
-		report->replicas[report->count++] = status_of(replica);
-		report->changing |= replica->status.phase <= PHASE(LOADING);
+		list[heartbeat->n_replicas++] = replica_status(replica);
+		starting |= replica_is_starting(&replica->status);
 	}
+	return starting;
 }
 
 struct replicas *replicas_create(const struct replica_host *host, struct error *error)
@@ -303,7 +172,10 @@ struct replicas *replicas_create(const struct replica_host *host, struct error *
 
 	replicas->host = *host;
 	replicas->http = http_client_create(host->loop);
-	if (builtin_init(&replicas->builtin, &replicas->host, replicas->http, error))
+	replicas->checkpoints_stale = true;
+	if (resources_find(&replicas->resources, host, error) &&
+	    launcher_init(&replicas->launcher, &replicas->host, &replicas->resources.message,
+	                  error))
 		return replicas;
 	replicas_destroy(replicas);
 	return NULL;
@@ -311,18 +183,25 @@ struct replicas *replicas_create(const struct replica_host *host, struct error *
 
 void replicas_destroy(struct replicas *replicas)
 {
+	kvy_time deadline = clock_now() + EXIT_PATIENCE;
 	struct replica *replica, *next;
+	struct ledger *ledger, *following;
 
 	if (!replicas)
 		return;
-	DL_FOREACH_SAFE (replicas->list, replica, next) {
-		process_destroy(replica->process);
-		staging_release(replica->staging);
-		timer_free(replica->drain);
-		message_free(replica->order);
-		free(replica);
+	DL_FOREACH_SAFE (replicas->list, replica, next)
+		replica_stop(replica, 0);
+	while (replicas->list && clock_now() < deadline)
+		loop_run_for(replicas->host.loop, 10 * MILLISECOND);
+	DL_FOREACH_SAFE (replicas->list, replica, next)
+		replica_destroy(replica);
+	LL_FOREACH_SAFE (replicas->ledgers, ledger, following) {
+		journal_finish(&ledger->journal);
+		free(ledger->model);
+		free(ledger);
 	}
-	builtin_finish(&replicas->builtin);
+	launcher_finish(&replicas->launcher);
+	resources_finish(&replicas->resources);
 	http_client_destroy(replicas->http);
 	free(replicas);
 }

@@ -302,6 +302,11 @@ struct supply *supply_create(struct loop *loop, struct bus *bus, struct block_se
 	return supply;
 }
 
+const struct depot *supply_depot(const struct supply *supply)
+{
+	return supply->depot;
+}
+
 void supply_destroy(struct supply *supply)
 {
 	if (!supply)

@@ -12,6 +12,7 @@ struct supply *supply_create(struct loop *loop, struct bus *bus, struct block_se
                              const struct settings *settings, struct error *error);
 /* Every staging must have been released. Safe on NULL. */
 void supply_destroy(struct supply *supply);
+const struct depot *supply_depot(const struct supply *supply);
 /* For the heartbeat. Valid until the next call. */
 Kvy__Stock *supply_stock(struct supply *supply);
 

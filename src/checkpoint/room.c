@@ -1,0 +1,110 @@
+#include "checkpoint/room.h"
+#include "base/units.h"
+#include "base/words.h"
+
+static size_t gpu_count(const struct room *room)
+{
+	return room->resources->n_gpu_memory < MAX_GPUS ? room->resources->n_gpu_memory : MAX_GPUS;
+}
+
+static bool is_free(const struct room *room, size_t gpu)
+{
+	return !(room->reserved >> gpu & 1);
+}
+
+void room_take(struct room *room, const Kvy__Replica *replica)
+{
+	room->reserved |= replica->devices;
+	if (!replica->devices || room->resources->integrated)
+		room->shared_bytes += replica->memory;
+}
+
+static uint64_t shared_capacity(const struct room *room)
+{
+	uint64_t bytes = room->resources->memory;
+
+	for (size_t gpu = 0; gpu < gpu_count(room) && !room->resources->integrated; gpu++)
+		bytes += is_free(room, gpu) ? room->resources->gpu_memory[gpu] : 0;
+	return bytes;
+}
+
+uint64_t room_free_bytes(const struct room *room)
+{
+	uint64_t capacity = shared_capacity(room);
+
+	return capacity > room->shared_bytes ? capacity - room->shared_bytes : 0;
+}
+
+/* Each GPU must hold its share by itself: free memory on other cards does not help. */
+static bool reserve(struct room *room, const Kvy__ModelSpec *spec, struct error *error)
+{
+	const uint64_t *sizes = room->resources->gpu_memory;
+	uint64_t share = spec->memory / spec->gpus;
+
+	for (uint32_t found = 0; found < spec->gpus; found++) {
+		size_t best = MAX_GPUS;
+
+		for (size_t gpu = 0; gpu < gpu_count(room); gpu++)
+			if (is_free(room, gpu) && sizes[gpu] >= share &&
+			    (best == MAX_GPUS || sizes[gpu] < sizes[best]))
+				best = gpu;
+		if (best == MAX_GPUS)
+			return fail(
+				error,
+				"has %u of %zu GPUs free with %s or more, and the model needs %u",
+				found, gpu_count(room), format_size(share).text, spec->gpus);
+		room->reserved |= (uint64_t)1 << best;
+	}
+	return room->shared_bytes <= shared_capacity(room) ||
+	       fail(error, "has its GPUs in use by models without --gpus");
+}
+
+bool room_fits(const struct room *room, const Kvy__ModelSpec *spec, uint64_t *devices,
+               struct error *error)
+{
+	struct room after = *room;
+
+	if (spec->gpus && !reserve(&after, spec, error))
+		return false;
+	if ((!spec->gpus || room->resources->integrated) && spec->memory > room_free_bytes(room))
+		return fail(error, "has %s of memory free, and the model needs %s (its --memory)",
+		            format_size(room_free_bytes(room)).text,
+		            format_size(spec->memory).text);
+	*devices = after.reserved & ~room->reserved;
+	return true;
+}
+
+const char *missing_label(const Kvy__Resources *resources, char *const *selector, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!words_contain(resources->labels, resources->n_labels, selector[i]))
+			return selector[i];
+	return NULL;
+}
+
+bool resources_suit(const Kvy__Resources *resources, const Kvy__Model *model, struct error *error)
+{
+	const char *missing =
+		missing_label(resources, model->policy->selector, model->policy->n_selector);
+	const Kvy__Server *server = model->spec->server;
+
+	if (missing)
+		return fail(error, "lacks the label %s", missing);
+	if (!server && !resources->has_builtin)
+		return fail(error, "has no kvyard-engine-llama (build kvyard with libllama)");
+	if (server && !*server->url && !resources->allows_exec)
+		return fail(error, "forbids --exec engines");
+	return true;
+}
+
+bool replica_is_starting(const Kvy__Replica *replica)
+{
+	return replica->phase == KVY__REPLICA__PHASE__INSTALLING ||
+	       replica->phase == KVY__REPLICA__PHASE__STAGING ||
+	       replica->phase == KVY__REPLICA__PHASE__LOADING;
+}
+
+bool replica_is_live(const Kvy__Replica *replica)
+{
+	return replica_is_starting(replica) || replica->phase == KVY__REPLICA__PHASE__READY;
+}

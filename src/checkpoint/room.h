@@ -1,0 +1,32 @@
+/* Whether a model can run on a node. A frontend predicts with this, and the worker decides. */
+#pragma once
+
+#include "base/error.h"
+
+#include "control.pb-c.h"
+
+#define MAX_GPUS 64
+
+/* Start from {resources}, and add each replica that holds room. */
+struct room {
+	const Kvy__Resources *resources;
+	uint64_t shared_bytes; /* taken by replicas with no GPU of their own */
+	uint64_t reserved;     /* a bit for each GPU that is taken */
+};
+
+void room_take(struct room *room, const Kvy__Replica *replica);
+/* What is left for a model with no GPU of its own: the host's memory and the free GPUs'. */
+uint64_t room_free_bytes(const struct room *room);
+/* Picks the smallest GPUs that will do. The error says what is lacking, with no subject. */
+bool room_fits(const struct room *room, const Kvy__ModelSpec *spec, uint64_t *devices,
+               struct error *error);
+
+/* The first of the selector's labels that the node lacks, or NULL. */
+const char *missing_label(const Kvy__Resources *resources, char *const *selector, size_t count);
+/* All that does not depend on what else runs there: labels, and the kind of engine. */
+bool resources_suit(const Kvy__Resources *resources, const Kvy__Model *model, struct error *error);
+
+/* Installing, staging or loading. */
+bool replica_is_starting(const Kvy__Replica *replica);
+/* Starting or ready. One that is stopping gives its room to whoever waits for it to go. */
+bool replica_is_live(const Kvy__Replica *replica);

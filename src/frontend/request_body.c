@@ -1,0 +1,136 @@
+#include "frontend/request_body.h"
+#include "base/text.h"
+#include "http/json.h"
+
+#include <string.h>
+
+#define START_BYTES 512
+#define MAX_PART_HEADERS 4096
+
+static struct digest start_of(const json_t *json)
+{
+	const json_t *text = json_object_get(json, "prompt");
+
+	if (!text)
+		text = json_object_get(json_array_get(json_object_get(json, "messages"), 0),
+		                       "content");
+	if (json_is_array(text))
+		text = json_object_get(json_array_get(text, 0), "text");
+	size_t length = json_string_length(text);
+	return digest_of(length ? json_string_value(text) : "",
+	                 length < START_BYTES ? length : START_BYTES);
+}
+
+static const char *read_json(struct request_body *body, json_t *json, struct error *error)
+{
+	const json_t *model = json_object_get(json, "model");
+	const json_t *salt = json_object_get(json, "cache_salt");
+	const char *name = json_string_value(model);
+
+	if (salt && !json_is_string(salt) && !json_is_null(salt)) {
+		error_format(error, "'cache_salt' must be a string");
+		return "cache_salt";
+	}
+	if (!body->model && name && strlen(name) == json_string_length(model))
+		body->model = text_trimmed_copy(name);
+	if (json_string_length(salt) > 0) {
+		struct digest digest = digest_of(json_string_value(salt), json_string_length(salt));
+
+		body->domain = text_hex(digest.bytes, DIGEST_SIZE);
+	}
+	body->bypasses_cache = json_is_false(json_object_get(json, "cache_prompt"));
+	body->start = start_of(json);
+	if (json_object_del(json, "cache_salt") == 0)
+		body->unsalted = json_dumps(json, JSON_COMPACT);
+	return NULL;
+}
+
+/* The value of the part named "model", given the text after a delimiter; or NULL. */
+static char *model_in_part(const char *part, size_t size)
+{
+	const char *blank =
+		memmem(part, size < MAX_PART_HEADERS ? size : MAX_PART_HEADERS, "\r\n\r\n", 4);
+
+	if (!blank)
+		return NULL;
+	char *headers = xformat("%.*s\r", (int)(blank - part), part);
+	bool named = strcasestr(headers, " name=\"model\"") ||
+	             strcasestr(headers, ";name=\"model\"") || strcasestr(headers, " name=model\r");
+	size_t length = size - (size_t)(blank + 4 - part);
+	char *value =
+		xformat("%.*s", named && length <= MAX_MODEL_NAME ? (int)length : 0, blank + 4);
+	char *model = *value ? text_trimmed_copy(value) : NULL;
+	free(value);
+	free(headers);
+	return model;
+}
+
+static char *model_in_form(const struct request_body *body)
+{
+	const char *boundary = strcasestr(body->type, "boundary=");
+	const char *end = body->data + body->size;
+	char *model = NULL;
+
+	if (!boundary)
+		return NULL;
+	boundary += strlen("boundary=");
+	boundary += *boundary == '"';
+	char *delimiter = xformat("\r\n--%.*s", (int)strcspn(boundary, "\";"), boundary);
+	size_t length = strlen(delimiter);
+	for (const char *part = body->data, *next;
+	     !model && (next = memmem(part, (size_t)(end - part), delimiter, length));
+	     part = next + length)
+		model = model_in_part(part, (size_t)(next - part));
+	free(delimiter);
+	return model;
+}
+
+static bool has_type(const struct request_body *body, const char *start)
+{
+	return body->type && strncasecmp(body->type, start, strlen(start)) == 0;
+}
+
+const char *request_body_read(struct request_body *body, struct error *error)
+{
+	const char *fault = NULL;
+
+	if (has_type(body, "multipart/")) {
+		if (!body->model)
+			body->model = model_in_form(body);
+	} else if (!body->model || !body->type || has_type(body, "application/json")) {
+		/* curl -d sends JSON under another type. */
+		json_t *json = json_parse_body(body->data, body->size, error);
+
+		fault = json ? read_json(body, json, error) : "";
+		json_decref(json);
+		free(body->type);
+		body->type = NULL;
+	}
+	if (!fault && (!body->model || strlen(body->model) > MAX_MODEL_NAME)) {
+		error_format(error, "'model' must be the name of a model; see /v1/models");
+		fault = "model";
+	}
+	return fault;
+}
+
+char *request_body_salted(const struct request_body *body, const char *salt, size_t *size)
+{
+	const char *json = body->unsalted ? body->unsalted : body->data;
+	size_t length = body->unsalted ? strlen(json) : body->size;
+	const char *members = json + strspn(json, " \t\r\n") + 1;
+	char *text = xformat("{\"cache_salt\":\"%s\"%s%.*s", salt,
+	                     members[strspn(members, " \t\r\n")] == '}' ? "" : ",",
+	                     (int)(length - (size_t)(members - json)), members);
+
+	*size = strlen(text);
+	return text;
+}
+
+void request_body_finish(struct request_body *body)
+{
+	free(body->data);
+	free(body->type);
+	free(body->model);
+	free(body->domain);
+	free(body->unsalted);
+}

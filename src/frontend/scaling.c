@@ -1,0 +1,107 @@
+#include "frontend/scaling.h"
+#include "base/log.h"
+#include "frontend/fit.h"
+#include "frontend/jobs.h"
+#include "frontend/placement.h"
+
+#define SATURATION_MS 2000
+
+/* The old spec answers everything until one write of the record hands over to the new. */
+static void roll_over(struct frontend *frontend, const Kvy__Model *model)
+{
+	const struct wish wish = {.model = model};
+	struct choice choice = placement_choose(frontend, &wish);
+	Kvy__Model switched = *model;
+
+	if (!fleet_serves(frontend, model->spec_digest) &&
+	    fleet_serves(frontend, model->previous_digest) && choice.standing != STANDING_BUSY) {
+		placement_pursue(&wish, &choice);
+		return;
+	}
+	switched.previous = NULL;
+	switched.previous_digest.len = 0;
+	records_write(frontend->records, RECORD_MODEL, model->spec->name, NULL, &switched, NULL,
+	              NULL);
+}
+
+static void keep_count(struct frontend *frontend, const Kvy__Model *model)
+{
+	const Kvy__Policy *policy = model->policy;
+	const struct wish wish = {.model = model, .another = true};
+	const struct node *idlest = NULL;
+	uint64_t idle_ms = 0;
+	size_t count = 0, saturated = 0;
+
+	NODES_EACH (node, frontend) {
+		const Kvy__Replica *replica = node_replica(node, model->spec_digest);
+
+		if (jobs_state(node, model->spec->name, NULL) == JOB_WRITING)
+			return;
+		if (!fit_hosts(node, model))
+			continue;
+		count++;
+		if (!node_serves(node, model->spec_digest))
+			continue;
+		saturated += replica->saturated_ms > SATURATION_MS;
+		if (!idlest || replica->idle_ms > idle_ms) {
+			idlest = node;
+			idle_ms = replica->idle_ms;
+		}
+	}
+	if (count < policy->min_replicas ||
+	    (count > 0 && saturated == count && count < policy->max_replicas)) {
+		struct choice choice = placement_choose(frontend, &wish);
+
+		placement_pursue(&wish, &choice);
+	} else if (idlest && ((policy->max_replicas && count > policy->max_replicas) ||
+	                      (policy->idle_ms && idle_ms >= policy->idle_ms &&
+	                       count > policy->min_replicas))) {
+		log_info("scaling model %s down on node %s", model->spec->name, idlest->name);
+		jobs_request(idlest, model->spec->name, GOAL_UNLOAD);
+	}
+}
+
+/* Replaces or unloads a replica whose model has changed, gone or left the node. */
+static void review_replica(const struct node *node, const Kvy__Replica *replica)
+{
+	const Kvy__Model *model =
+		records_value(node->frontend->records, RECORD_MODEL, replica->model, NULL);
+	enum job_state job = jobs_state(node, replica->model, NULL);
+	struct error why;
+
+	if (replica->phase == KVY__REPLICA__PHASE__STOPPING ||
+	    (job != JOB_NONE && job != JOB_FAILED) || (model && model->previous))
+		return;
+	if (model && bytes_equal(replica->spec_digest, model->spec_digest)) {
+		if (missing_label(node->heartbeat->resources, model->policy->selector,
+		                  model->policy->n_selector))
+			jobs_request(node, replica->model, GOAL_UNLOAD);
+		return;
+	}
+	const Kvy__Replica *successor = model ? node_replica(node, model->spec_digest) : NULL;
+	const struct wish wish = {.model = model, .pinned = node->name};
+	bool replaced = model && (successor || replica_is_live(replica)) &&
+	                fit_check(node, model, NULL, &why) == FIT_NOW &&
+	                placement_choose(node->frontend, &wish).standing == STANDING_COLD;
+	jobs_request(node, replica->model, replaced ? GOAL_LOAD : GOAL_UNLOAD);
+}
+
+void scaling_review(struct frontend *frontend)
+{
+	NODES_EACH (node, frontend)
+		for (size_t i = 0; node->online && i < node->heartbeat->n_replicas; i++)
+			review_replica(node, node->heartbeat->replicas[i]);
+	if (!fleet_is_known(frontend) || !bus_is_connected(frontend->bus))
+		return;
+	RECORDS_EACH (record, frontend->records, RECORD_MODEL) {
+		const Kvy__Model *model = record->value;
+		const Kvy__Policy *policy = model->policy;
+
+		if (record->writing)
+			continue;
+		if (model->previous)
+			roll_over(frontend, model);
+		else if (policy->min_replicas || policy->max_replicas || policy->idle_ms)
+			keep_count(frontend, model);
+	}
+}

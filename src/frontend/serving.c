@@ -1,0 +1,138 @@
+#include "frontend/serving.h"
+#include "base/text.h"
+#include "frontend/jobs.h"
+#include "frontend/placement.h"
+
+#define SHUN_TIME (500 * MILLISECOND)
+#define ABSENCE_PATIENCE (20 * SECOND)
+#define BUSY_PATIENCE (5 * SECOND)
+
+const Kvy__ModelSpec *serving_spec(const Kvy__Model *model)
+{
+	return model->previous ? model->previous : model->spec;
+}
+
+ProtobufCBinaryData serving_digest(const Kvy__Model *model)
+{
+	return model->previous ? model->previous_digest : model->spec_digest;
+}
+
+static uint32_t preference(uint64_t affinity, const char *node)
+{
+	struct digest digest = digest_of(node, strlen(node));
+	uint64_t value;
+
+	memcpy(&value, digest.bytes, sizeof(value));
+	return (uint32_t)((value ^ affinity) * 0x9e3779b97f4a7c15U >> 32);
+}
+
+static struct node *route(const struct frontend *frontend, const struct search *search,
+                          const Kvy__Model *model)
+{
+	ProtobufCBinaryData digest = search->insist ? model->spec_digest : serving_digest(model);
+	struct node *best = NULL;
+	uint64_t least = 0;
+
+	NODES_EACH (node, frontend) {
+		if ((*search->pinned && strcmp(search->pinned, node->name) != 0) ||
+		    !node_serves(node, digest) ||
+		    jobs_state(node, model->spec->name, NULL) == JOB_UNLOADING)
+			continue;
+		uint64_t burden = node == search->shunned ? UINT32_MAX : node->requests;
+		uint64_t cost = burden << 32 | preference(search->affinity, node->name);
+		if (!best || cost < least) {
+			best = node;
+			least = cost;
+		}
+	}
+	return best;
+}
+
+/* What became of the job that this search was waiting for. */
+static bool check_awaited(const struct search *search, const Kvy__Model *model, struct error *error)
+{
+	const struct record *record;
+
+	jobs_state(search->node, model->spec->name, &record);
+	const Kvy__Job *job = record && record->revision > search->since ? record->value : NULL;
+	if (job && *job->error && bytes_equal(job->spec_digest, model->spec_digest))
+		return fail(error, "%s", job->error);
+	if (job && job->goal == GOAL_UNLOAD)
+		return fail(error, "the load of model %s on node %s was cancelled", job->model,
+		            job->node);
+	return true;
+}
+
+/* A node that was loading may be back, or a busy model idle, in a moment. */
+static bool is_worth_waiting(const struct frontend *frontend, struct search *search,
+                             enum standing standing)
+{
+	kvy_time now = clock_now();
+
+	if (search->node && !search->node->online && now - search->node->heard < ABSENCE_PATIENCE)
+		return true;
+	if (standing == STANDING_UNFIT)
+		return !fleet_is_known(frontend);
+	if (!search->busy_since)
+		search->busy_since = now;
+	return now - search->busy_since < BUSY_PATIENCE;
+}
+
+static enum search_result await_load(struct frontend *frontend, struct search *search,
+                                     const Kvy__Model *model, struct error *error)
+{
+	const struct wish wish = {model, search->pinned, search->insist, false};
+	struct choice choice = placement_choose(frontend, &wish);
+
+	if (choice.standing == STANDING_JUST_FAILED) {
+		error_format(error, "%s", ((const Kvy__Job *)choice.job->value)->error);
+		return SEARCH_FAILED;
+	}
+	if (choice.standing >= STANDING_BUSY) {
+		if (is_worth_waiting(frontend, search, choice.standing))
+			return SEARCH_PENDING;
+		placement_explain(frontend, &wish, error);
+		return SEARCH_UNAVAILABLE;
+	}
+	if (choice.standing <= STANDING_COLD && search->node != choice.node) {
+		search->since = choice.job ? choice.job->revision : 0;
+		search->node = choice.node;
+	}
+	placement_pursue(&wish, &choice);
+	return SEARCH_PENDING;
+}
+
+enum search_result search_poll(struct frontend *frontend, struct search *search,
+                               const Kvy__Model *model, struct error *error)
+{
+	struct node *node = route(frontend, search, model);
+	if (node && node == search->shunned && clock_now() < search->shunned_until)
+		return SEARCH_PENDING;
+	if (node) {
+		search->node = node;
+		return SEARCH_READY;
+	}
+	if (search->node && !check_awaited(search, model, error))
+		return SEARCH_FAILED;
+	return await_load(frontend, search, model, error);
+}
+
+bool search_pin(const struct frontend *frontend, struct search *search, const char *name,
+                struct error *error)
+{
+	char *clean = text_lower(text_trimmed_copy(name));
+	bool valid = !*clean || fleet_node(frontend, clean) ||
+	             records_value(frontend->records, RECORD_NODE, clean, NULL);
+
+	if (valid)
+		snprintf(search->pinned, sizeof(search->pinned), "%s", clean);
+	free(clean);
+	return valid || fail(error, "there is no node named %.80s; see `kvyard node ls`", name);
+}
+
+void search_shun(struct search *search)
+{
+	search->shunned = search->node;
+	search->shunned_until = clock_now() + SHUN_TIME;
+	search->node = NULL;
+}

@@ -1,0 +1,317 @@
+#include "worker/engines/replica.h"
+#include "base/log.h"
+#include "base/message.h"
+#include "base/units.h"
+#include "checkpoint/budget.h"
+
+#include <string.h>
+#include <utlist.h>
+
+#define DEFAULT_SLOTS 4
+#define DEPARTURE_POLL (50 * MILLISECOND)
+/* An engine that dies while it serves is started again after 0, 2 and 4 s, and then no more. */
+#define MAX_RESTARTS 3
+#define RESTART_STEP (2 * SECOND)
+#define RESTART_MEMORY (10 * MINUTE)
+
+static const Kvy__ModelSpec *spec_of(const struct replica *replica)
+{
+	return replica->order->load->spec;
+}
+
+static void enter(struct replica *replica, Kvy__Replica__Phase phase)
+{
+	const struct replica_host *host = &replica->replicas->host;
+
+	replica->status.phase = phase;
+	replica->replicas->checkpoints_stale = true;
+	host->changed(host->context);
+}
+
+static void give_up(struct replica *replica)
+{
+	log_warn("%s", replica->failure.message);
+	staging_release(replica->staging);
+	replica->staging = NULL;
+	enter(replica, PHASE(FAILED));
+}
+
+static void fail_to(struct replica *replica, const char *verb, const char *subject,
+                    const char *cause)
+{
+	error_format(&replica->failure, "model %s failed to %s on node %s: %s%s",
+	             replica->order->model, verb, replica->replicas->host.node, subject, cause);
+	give_up(replica);
+}
+
+static void on_ready(void *context)
+{
+	struct replica *replica = context;
+
+	log_info("model %s is ready after %s", replica->order->model,
+	         format_duration(run_loading_time(replica->run)).text);
+	replica->idle_since = clock_now();
+	enter(replica, PHASE(READY));
+}
+
+static void on_staged(void *context, const char *failure)
+{
+	struct replica *replica = context;
+
+	if (failure) {
+		fail_to(replica, "stage", "", failure);
+		return;
+	}
+	replica->staged = true;
+	timer_once(replica->timer, 0);
+}
+
+static void stage(struct replica *replica)
+{
+	const struct staging_watcher watcher = {on_staged, replica};
+
+	if (spec_of(replica)->revision.len == DIGEST_SIZE)
+		replica->staging = supplier_stage(&replica->supplier, spec_of(replica), &watcher);
+	else
+		on_staged(replica, NULL);
+	enter(replica, PHASE(STAGING));
+}
+
+static void restart_or_fail(struct replica *replica, const char *how)
+{
+	kvy_time now = clock_now();
+
+	if (now - replica->last_restart > RESTART_MEMORY)
+		replica->restarts = 0;
+	replica->last_restart = now;
+	if (replica->restarts == MAX_RESTARTS) {
+		fail_to(replica, "keep running", "the engine ", how);
+		return;
+	}
+	log_warn("restarting model %s: the engine %s", replica->order->model, how);
+	timer_once(replica->timer, replica->restarts++ * RESTART_STEP);
+	enter(replica, PHASE(LOADING));
+}
+
+static void fail_for_budget(struct replica *replica, const char *how)
+{
+	char *message = budget_expiry_message(&replica->budget, replica->order->model,
+	                                      replica->replicas->host.node);
+
+	error_format(&replica->failure, "%s. The engine %s", message, how);
+	free(message);
+	give_up(replica);
+}
+
+static void on_run_ended(void *context, enum run_end end, const char *how)
+{
+	struct replica *replica = context;
+	Kvy__Replica__Phase phase = replica->status.phase;
+
+	replica->run = NULL;
+	proxies_abort(&replica->proxies, "its engine has stopped");
+	if (phase == PHASE(STOPPING))
+		timer_once(replica->timer, 0);
+	else if (phase == PHASE(INSTALLING) && end == RUN_SUCCEEDED)
+		stage(replica);
+	else if (phase == PHASE(INSTALLING))
+		fail_to(replica, "install", "the install command ", how);
+	else if (phase == PHASE(READY))
+		restart_or_fail(replica, how);
+	else if (end == RUN_EXPIRED)
+		fail_for_budget(replica, how);
+	else
+		fail_to(replica, "load", "the engine ", how);
+}
+
+static struct launch_order launch_order_of(const struct replica *replica)
+{
+	struct launch_order order = {spec_of(replica), replica->staging, replica->status.devices,
+	                             0};
+	const struct replica *other;
+
+	DL_FOREACH (replica->replicas->list, other)
+		order.reserved |= replica_is_live(&other->status) ? other->status.devices : 0;
+	return order;
+}
+
+static bool start_run(struct replica *replica, struct launch *launch, kvy_duration deadline,
+                      struct error *error)
+{
+	const struct run_spec spec = {
+		.loop = replica->replicas->host.loop,
+		.http = replica->replicas->http,
+		.journal = replica->journal,
+		.traffic = &replica->proxies.traffic,
+		.deadline = deadline,
+		.stall = duration_of_ms(spec_of(replica)->stall_ms),
+		.ready = on_ready,
+		.ended = on_run_ended,
+		.context = replica,
+	};
+
+	replica->run = run_start(&spec, launch, error);
+	return replica->run != NULL;
+}
+
+static void install(struct replica *replica)
+{
+	const struct launch_order order = launch_order_of(replica);
+	struct launch launch = {0};
+	struct error error;
+
+	launch_install(&launch, &replica->replicas->launcher, &order);
+	if (start_run(replica, &launch, duration_of_ms(order.spec->server->install_timeout_ms),
+	              &error))
+		enter(replica, PHASE(INSTALLING));
+	else
+		fail_to(replica, "install", "", error.message);
+}
+
+static void load(struct replica *replica)
+{
+	const struct launch_order order = launch_order_of(replica);
+	struct launch launch = {0};
+	struct error error;
+
+	replica->budget = *replica->order->budget;
+	if ((replica->restarts && !staging_is_intact(replica->staging, &error)) ||
+	    !launch_engine(&launch, &replica->replicas->launcher, &order, &error))
+		launch_finish(&launch);
+	else if (start_run(replica, &launch, budget_duration(&replica->budget), &error))
+		replica->needs_departures = false;
+	if (!replica->run) {
+		fail_to(replica, "load", "", error.message);
+		return;
+	}
+	char *budget = budget_describe(&replica->budget);
+	log_info("loading model %s with a budget of %s", replica->order->model, budget);
+	free(budget);
+	enter(replica, PHASE(LOADING));
+}
+
+static bool awaits_departures(const struct replica *replica)
+{
+	const struct replica *other;
+
+	DL_FOREACH (replica->replicas->list, other)
+		if (other->status.phase == PHASE(STOPPING) && other->run &&
+		    (replica->needs_departures ||
+		     (other->status.devices & replica->status.devices)))
+			return true;
+	return false;
+}
+
+static void advance(void *context)
+{
+	struct replica *replica = context;
+	const struct replica_host *host = &replica->replicas->host;
+	const Kvy__Server *server = spec_of(replica)->server;
+
+	if (replica->status.phase == PHASE(STOPPING) && replica->run) {
+		run_stop(replica->run);
+	} else if (replica->status.phase == PHASE(STOPPING)) {
+		replica_destroy(replica);
+		host->changed(host->context);
+	} else if (replica->staged && awaits_departures(replica)) {
+		timer_once(replica->timer, DEPARTURE_POLL);
+	} else if (replica->staged) {
+		load(replica);
+	} else if (server && server->n_install > 0) {
+		install(replica);
+	} else {
+		stage(replica);
+	}
+}
+
+static void on_counted(void *context)
+{
+	struct replica *replica = context;
+	unsigned slots = spec_of(replica)->slots ? spec_of(replica)->slots : DEFAULT_SLOTS;
+
+	replica->idle_since = clock_now();
+	if (replica->proxies.count < slots)
+		replica->saturated_since = 0;
+	else if (replica->proxies.count > slots && !replica->saturated_since)
+		replica->saturated_since = replica->idle_since;
+	if (replica->status.phase == PHASE(STOPPING) && replica->proxies.count == 0)
+		timer_once(replica->timer, 0);
+}
+
+struct replica *replica_create(struct replicas *replicas, struct journal *journal, uint64_t devices)
+{
+	const struct replica_host *host = &replicas->host;
+	struct replica *replica = xcalloc(1, sizeof(*replica));
+
+	replica->replicas = replicas;
+	replica->journal = journal;
+	kvy__replica__init(&replica->status);
+	replica->status.devices = devices;
+	replica->supplier.supply = host->supply;
+	replica->proxies = (struct proxies){
+		.host = host, .http = replicas->http, .counted = on_counted, .context = replica};
+	replica->timer = timer_new(host->loop, advance, replica);
+	timer_once(replica->timer, 0);
+	DL_APPEND(replicas->list, replica);
+	return replica;
+}
+
+void replica_take_order(struct replica *replica, const Kvy__Order *order, const char *frontend)
+{
+	message_free(replica->order);
+	replica->order = message_clone(order);
+	replica->status.memory = spec_of(replica)->memory;
+	replica->supplier.model = replica->order->model;
+	supplier_direct(&replica->supplier, frontend);
+	if (!replica->staged)
+		replica->budget = *order->budget;
+}
+
+void replica_stop(struct replica *replica, kvy_duration patience)
+{
+	if (!replica->run) {
+		replica_destroy(replica);
+		return;
+	}
+	replica->status.phase = PHASE(STOPPING);
+	timer_once(replica->timer, replica->proxies.count ? patience : 0);
+}
+
+void replica_destroy(struct replica *replica)
+{
+	proxies_abort(&replica->proxies, "its engine has stopped");
+	run_destroy(replica->run);
+	staging_release(replica->staging);
+	DL_DELETE(replica->replicas->list, replica);
+	timer_free(replica->timer);
+	message_free(replica->order);
+	free(replica);
+}
+
+static uint64_t ms_since(kvy_time start)
+{
+	return (uint64_t)((clock_now() - start) / MILLISECOND);
+}
+
+Kvy__Replica *replica_status(struct replica *replica)
+{
+	Kvy__Replica *status = &replica->status;
+	const char *trouble = replica->staging ? staging_trouble(replica->staging) : NULL;
+	bool serving = status->phase == PHASE(READY);
+
+	status->model = replica->order->model;
+	status->spec_digest = replica->order->load->spec_digest;
+	status->order_revision = replica->order->revision;
+	status->budget = &replica->budget;
+	status->staged_bytes = replica->staging ? staging_bytes(replica->staging) : 0;
+	status->trouble = (char *)(trouble ? trouble : "");
+	status->loading_ms =
+		replica->run ? (uint64_t)(run_loading_time(replica->run) / MILLISECOND) : 0;
+	status->pid = replica->run ? (uint32_t)run_pid(replica->run) : 0;
+	status->idle_ms = serving && !replica->proxies.count ? ms_since(replica->idle_since) : 0;
+	status->saturated_ms = serving && replica->proxies.count && replica->saturated_since
+	                               ? ms_since(replica->saturated_since)
+	                               : 0;
+	status->error = replica->failure.message;
+	return status;
+}

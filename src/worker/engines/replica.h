@@ -1,0 +1,51 @@
+/* One spec of one model on this worker: installed, staged, loaded, served and stopped. */
+#pragma once
+
+#include "worker/engines/proxy.h"
+#include "worker/engines/resources.h"
+#include "worker/engines/supplier.h"
+
+#define PHASE(name) KVY__REPLICA__PHASE__##name
+
+/* What the replicas of a worker share. */
+struct replicas {
+	struct replica_host host;
+	struct resources resources;
+	struct launcher launcher;
+	struct http_client *http;
+	struct replica *list;
+	struct ledger *ledgers;
+	uint64_t checkpoints[1024];
+	size_t checkpoint_count;
+	bool checkpoints_stale;
+};
+
+struct replica {
+	struct replicas *replicas;
+	Kvy__Order *order;     /* the latest that asked for it */
+	Kvy__Replica status;   /* phase, memory and devices are always current */
+	Kvy__Budget budget;    /* of the load that was last started */
+	bool needs_departures; /* its room is still held by replicas that are stopping */
+	struct journal *journal;
+	struct supplier supplier;
+	struct staging *staging;
+	bool staged;
+	struct run *run;
+	struct proxies proxies;
+	struct timer *timer;
+	struct error failure;
+	unsigned restarts;
+	kvy_time last_restart, idle_since, saturated_since;
+	struct replica *prev, *next;
+};
+
+/* Adds it to the list. Its first phase begins on the next turn of the loop. */
+struct replica *replica_create(struct replicas *replicas, struct journal *journal,
+                               uint64_t devices);
+/* Copies the order. A load that is running keeps its clock. */
+void replica_take_order(struct replica *replica, const Kvy__Order *order, const char *frontend);
+/* Lets its requests finish for at most patience; it then destroys itself. */
+void replica_stop(struct replica *replica, kvy_duration patience);
+void replica_destroy(struct replica *replica);
+/* Valid until the next turn of the loop. */
+Kvy__Replica *replica_status(struct replica *replica);
