@@ -11,7 +11,7 @@
 static const char inherited[] =
 	"PATH,HOME,USER,LANG,LC_*,TZ,TMPDIR,XDG_CACHE_HOME,LD_LIBRARY_PATH,SSL_CERT_*,*_CA_BUNDLE,"
 	"VIRTUAL_ENV,CONDA_PREFIX,HF_HOME,HF_HUB_*,CUDA_*,NVIDIA_*,NCCL_*,VK_*,GGML_*,OMP_*,MKL_*,"
-	"OPENBLAS_*,*SAN_OPTIONS";
+	"LLAMA_ARG_*,OPENBLAS_*,*SAN_OPTIONS";
 
 /* Takes over the assignment, which replaces an earlier one of that name. */
 static void assign(struct words *environment, char *assignment)

@@ -1,9 +1,12 @@
 #include "worker/engines/resources.h"
 #include "base/units.h"
+#include "gpu/device.h"
 
 #include <string.h>
 #include <sys/utsname.h>
 #include <unistd.h>
+
+_Static_assert(GPU_MAX_DEVICES <= MAX_GPUS, "every device needs a bit of a mask");
 
 /* The operator's label of the same key wins. */
 static void add_automatic_label(struct words *labels, const char *key, const char *value)
@@ -33,6 +36,23 @@ static bool read_gpu_memory(struct resources *resources, const char *setting, st
 	                     setting, MAX_GPUS);
 }
 
+static void find_gpus(struct resources *resources)
+{
+	struct gpu_device devices[GPU_MAX_DEVICES];
+	Kvy__Resources *message = &resources->message;
+	struct error why_none;
+	char architecture[16];
+
+	message->n_gpu_memory = gpu_discover(devices, &why_none);
+	for (size_t i = 0; i < message->n_gpu_memory; i++)
+		resources->gpu_memory[i] = devices[i].memory;
+	if (message->n_gpu_memory == 0)
+		return;
+	message->integrated = devices[0].integrated;
+	snprintf(architecture, sizeof(architecture), "sm_%d", devices[0].architecture);
+	add_automatic_label(&resources->labels, "cuda", architecture);
+}
+
 bool resources_find(struct resources *resources, const struct replica_host *host,
                     struct error *error)
 {
@@ -46,6 +66,8 @@ bool resources_find(struct resources *resources, const struct replica_host *host
 		return fail_within(error, "--labels (KVYARD_LABELS)");
 	if (!read_gpu_memory(resources, settings->gpu_memory, error))
 		return false;
+	if (!settings->gpu_memory)
+		find_gpus(resources);
 	uname(&system);
 	add_automatic_label(&resources->labels, "node", host->node);
 	add_automatic_label(&resources->labels, "arch", system.machine);
