@@ -34,7 +34,7 @@ fuzz:
 
 bench: python
 	@scripts/build.sh build -Dbenchmarks=true
-	$(PYTHON) bench/run.py $(ONLY)
+	PYTHONPATH=scripts $(PYTHON) bench/run.py $(ONLY)
 
 # Builds one program to copy to a GPU host.
 gpu-check:

@@ -22,10 +22,9 @@ from http.client import HTTPResponse
 from pathlib import Path
 from typing import Any
 
+from cluster import DIRECT, ROOT, Cluster, wait_for
 from demo import events, logbook
 from demo_model import demo_model
-
-from cluster import DIRECT, ROOT, Cluster, wait_for
 
 PREFIX, NEW, STREAMS, CONTEXT = 2048, 64, 4, 2304
 ROUNDS = 3

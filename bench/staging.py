@@ -20,7 +20,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
-
 from cluster import ROOT, Cluster, wait_for
 
 MIB, GIB = 1 << 20, 1 << 30

@@ -11,9 +11,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from store_workloads import WORKLOADS, Chain, lru_hit_rate
-
 from cluster import ROOT
+from store_workloads import WORKLOADS, Chain, lru_hit_rate
 
 ROUNDS = 5
 MIB = 1 << 20

@@ -12,9 +12,8 @@ from http.client import HTTPResponse
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from demo_model import demo_model
-
 from cluster import ROOT, Cluster
+from demo_model import demo_model
 
 PROMPT_TOKENS = 2000
 SHIPS = ["Heron", "Marigold", "North Star", "Petrel", "Juniper", "Alba", "Two Sisters"]

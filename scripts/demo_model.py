@@ -10,10 +10,9 @@ from typing import Any
 
 import gguf
 import numpy as np
+from cluster import ROOT
 from numpy.typing import NDArray
 from tiny_model import save
-
-from cluster import ROOT
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGET = ROOT / ".deps" / "models" / "smollm2-135m-instruct-q8_0.gguf"

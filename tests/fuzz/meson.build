@@ -6,6 +6,8 @@ fuzzers = {
   'link': [link_dep],
   'manifest': [checkpoint_dep],
   'skv1': [block_dep],
+  'stream': bus_needs,
+  'text': [frontend_dep],
 }
 
 # scripts/fuzz.sh sets the flag. Other builds only compile the targets, which keeps them current.

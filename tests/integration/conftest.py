@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from rig import Rig
-
 from cluster import ROOT, Cluster
+from rig import Rig
 
 BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "build-test")).resolve()
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed")

@@ -4,9 +4,8 @@ import json
 import os
 
 import pytest
-from link_reference import LAYOUT, LOGICAL, skv1
-
 from cluster import wait_for
+from link_reference import LAYOUT, LOGICAL, skv1
 
 
 @pytest.fixture(scope="module")

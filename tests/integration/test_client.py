@@ -8,7 +8,6 @@ from contextlib import closing
 
 import link_reference as reference
 import pytest
-
 from cluster import ROOT
 
 

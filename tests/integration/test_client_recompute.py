@@ -10,9 +10,8 @@ import threading
 from contextlib import contextmanager, suppress
 
 import pytest
-from link_reference import dial, skv1
-
 from cluster import wait_for
+from link_reference import dial, skv1
 
 CHAIN = [list(range(start, start + 3000)) for start in (0, 10_000, 20_000)]
 COLD = (0, "MISS_ABSENT", "OK")

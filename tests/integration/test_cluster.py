@@ -8,9 +8,8 @@ import subprocess
 import urllib.request
 
 import pytest
-from rig import ENGINE, is_running, refusal
-
 from cluster import DIRECT, Cluster, wait_for
+from rig import ENGINE, is_running, refusal
 
 
 def get(cluster, path, key=None):

@@ -9,9 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
-from tiny_model import END_OF_TURN, write_adapter, write_model
-
 from cluster import wait_for
+from tiny_model import END_OF_TURN, write_adapter, write_model
 
 pytestmark = pytest.mark.usefixtures("needs_engine")
 

@@ -18,10 +18,9 @@ from pathlib import Path
 
 import openai
 import pytest
+from cluster import DIRECT, ROOT, Cluster, wait_for
 from rig import COMMAND, ENGINE, is_running, refusal
 from tiny_model import write_model
-
-from cluster import DIRECT, ROOT, Cluster, wait_for
 
 
 def test_the_real_llama_server_answers_through_the_cluster(up, tmp_path):

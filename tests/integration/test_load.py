@@ -7,9 +7,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from rig import GIB, is_running, refusal
-
 from cluster import wait_for
+from rig import GIB, is_running, refusal
 
 MINUTE = 60
 

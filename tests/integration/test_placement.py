@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from rig import refusal
-
 from cluster import wait_for
+from rig import refusal
 
 
 def test_a_selector_keeps_a_model_on_its_nodes_also_when_it_changes(rig):

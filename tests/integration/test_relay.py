@@ -7,9 +7,8 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from rig import refusal
-
 from cluster import wait_for
+from rig import refusal
 
 
 def events(reply):

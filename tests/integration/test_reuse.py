@@ -11,9 +11,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import pytest
-from tiny_model import write_adapter, write_model
-
 from cluster import wait_for
+from tiny_model import write_adapter, write_model
 
 pytestmark = pytest.mark.usefixtures("needs_engine")
 

@@ -10,6 +10,7 @@ import socket
 import subprocess
 
 import pytest
+from cluster import wait_for
 from staging_rig import (
     CHUNK,
     MIB,
@@ -25,8 +26,6 @@ from staging_rig import (
     start_load,
     throttle,
 )
-
-from cluster import wait_for
 
 SIZE = 24 * CHUNK
 
