@@ -52,7 +52,7 @@ uint64_t records_revision(const struct records *records, enum record_kind kind);
 const struct record *records_next(const struct records *records, enum record_kind kind,
                                   const struct record *after);
 #define RECORDS_EACH(each, records, kind)                                                          \
-	for (const struct record *each = NULL; ((each) = records_next(records, kind, each));)
+	for (const struct record *(each) = NULL; ((each) = records_next(records, kind, each));)
 
 /*
  * Writes value, or removes the record for NULL, unless it differs from what the mirror holds now.

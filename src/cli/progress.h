@@ -13,5 +13,6 @@ struct progress {
 	bool line_open;
 };
 
-void progress_show(void *progress, const json_t *report);
+/* context is a zeroed struct progress. */
+void progress_show(void *context, const json_t *report);
 void progress_finish(struct progress *progress);

@@ -16,6 +16,8 @@
 #define FIT_ATTEMPTS 16
 #define HUGE_PAGE (2 * MIB)
 #define MAX_FAULTED_AHEAD (64 * MIB)
+#define SHORT_LEAD (8 * MIB)
+#define LULL (30 * MILLISECOND)
 
 struct group_set {
 	uint64_t *bits;
@@ -32,12 +34,12 @@ struct arena {
 	struct group_set whole, broken;
 	struct iovec *runs;
 	size_t run_count, run_capacity;
-	size_t high_water;
 
 	pthread_t faulter;
 	pthread_mutex_t lock;
 	pthread_cond_t wake;
-	size_t fault_from, fault_to;
+	size_t high_water, fault_from, fault_to;
+	kvy_time grown;
 	bool closing;
 };
 
@@ -99,6 +101,14 @@ static void *fault_ahead(void *context)
 			pthread_cond_wait(&arena->wake, &arena->lock);
 			continue;
 		}
+		/* A burst that fits what is ready should not share its CPU with this. */
+		if (from - arena->high_water > SHORT_LEAD && clock_now() - arena->grown < LULL) {
+			kvy_time lull = arena->grown + LULL;
+
+			pthread_cond_clockwait(&arena->wake, &arena->lock, CLOCK_MONOTONIC,
+			                       &(struct timespec){lull / SECOND, lull % SECOND});
+			continue;
+		}
 		arena->fault_from += HUGE_PAGE;
 		pthread_mutex_unlock(&arena->lock);
 		madvise(arena->base + from, smaller(HUGE_PAGE, arena->size - from),
@@ -118,8 +128,9 @@ static void note_use(struct arena *arena, const struct iovec *run)
 	/* A short last group is used from the start, and says nothing of the rest. */
 	if (next <= arena->high_water || arena->size - start < GROUP_PAGES * STORE_PAGE)
 		return;
-	arena->high_water = next;
 	pthread_mutex_lock(&arena->lock);
+	arena->high_water = next;
+	arena->grown = clock_now();
 	if (arena->fault_from < next)
 		arena->fault_from = next;
 	arena->fault_to = smaller(arena->size, next + smaller(MAX_FAULTED_AHEAD, 4 * next));
