@@ -20,7 +20,6 @@ struct supply {
 	struct borrower *borrower;
 
 	struct pace pace;
-	unsigned streams; /* of chunks over NATS */
 	struct errand *errands;
 	struct timer *turn;
 
@@ -37,7 +36,7 @@ struct errand {
 	struct digest revision;
 	uint64_t chunk;
 	struct stream *stream;
-	bool paced; /* the stream is one of the supply's */
+	size_t paced; /* the size of the chunk, once it has a lane */
 	kvy_time started;
 	void *answer;
 	size_t size;
@@ -51,7 +50,7 @@ static void finish(struct errand *errand)
 {
 	DL_DELETE(errand->supply->errands, errand);
 	if (errand->paced) {
-		errand->supply->streams--;
+		pace_leave(&errand->supply->pace, errand->paced);
 		timer_once(errand->supply->turn, 0);
 	}
 	free(errand);
@@ -89,12 +88,12 @@ static void on_streamed(void *context, enum stream_result result, const char *er
 	struct errand *errand = context;
 	struct supply *supply = errand->supply;
 
-	if (errand->paced && errand->size == CHUNK_BYTES)
-		pace_note(&supply->pace, clock_now() - errand->started);
-	else if (errand->paced && !errand->answer)
-		supply->pace = PACE_START;
-	if (errand->paced)
+	if (errand->paced && errand->answer) {
+		pace_note(&supply->pace, errand->size, clock_now() - errand->started);
 		supply->stock.from_nats += errand->size;
+	} else if (result == STREAM_LOST) {
+		pace_forget(&supply->pace);
+	}
 	if (errand->answer)
 		fetch_deliver(errand->fetch, errand->answer, errand->size);
 	else
@@ -111,10 +110,11 @@ static void fill_lanes(void *context)
 	struct errand *errand;
 
 	DL_FOREACH (supply->errands, errand) {
-		if (errand->stream || errand->borrowing || supply->streams >= supply->pace.lanes)
+		if (errand->stream || errand->borrowing)
 			continue;
-		errand->paced = true;
-		supply->streams++;
+		if (!pace_enter(&supply->pace, fetch_chunk(errand->fetch)->size))
+			return;
+		errand->paced = fetch_chunk(errand->fetch)->size;
 		call(errand, KVY__METHOD__METHOD_CHUNK, &streamed);
 	}
 }
