@@ -2,7 +2,7 @@
 
 Every copy is of random bytes that are in the page cache, with their hashes cached, and ends with
 an fsync. Ours is timed from the start of `kvyard model load` until the engine has been started.
-STAGING_GIB (4) sets the size, STAGING_ROUNDS (3) the runs of each side, STAGING_LARGE=1 adds the
+STAGING_GIB (4) sets the size, STAGING_ROUNDS (2) the runs of each side, STAGING_LARGE=1 adds the
 16 GiB memory row, and TMPDIR says which disk is written.
 """
 
@@ -178,7 +178,7 @@ def rsync(stack: ExitStack, file: Path) -> Callable[[Path], float]:
 def race(ours: Yard, path: str, peer: Callable[[Path], float]) -> tuple[float, float]:
     """Each side's median rate in MB/s."""
     seconds = []
-    for _ in range(int(os.environ.get("STAGING_ROUNDS", 3))):
+    for _ in range(int(os.environ.get("STAGING_ROUNDS", 2))):
         target = Path(tempfile.mkdtemp(dir=ours.cluster.directory))
         seconds.append([peer(target / "copy")])
         remove(target)

@@ -19,7 +19,8 @@ void depot_wake(struct depot *depot)
 
 void depot_submit(struct depot *depot, loop_task *work, loop_task *done, void *context)
 {
-	/* Every job but the one admission holds a slot, and the queue has room for them all. */
+	/* Every job but one admission and one sync holds a slot, and the queue has room for them
+	 * all. */
 	if (!pool_submit(depot->pool, work, done, context))
 		abort();
 }
@@ -79,7 +80,7 @@ struct depot *depot_open(struct loop *loop, const char *directory, uint64_t budg
 	                        absolute,
 	                        lock,
 	                        budget,
-	                        .pool = pool_create(loop, POOL_THREADS, MAX_RUNNING_TRANSFERS + 1),
+	                        .pool = pool_create(loop, POOL_THREADS, MAX_RUNNING_TRANSFERS + 2),
 	                        .turn = timer_new(loop, take_turn, depot)};
 	return depot;
 }

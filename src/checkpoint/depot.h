@@ -17,6 +17,7 @@ struct depot {
 	struct transfer *transfers;
 	size_t slots;   /* of the window, in use */
 	bool admitting; /* one transfer at a time may take room and collect */
+	bool syncing;   /* and one may sync early */
 	const char *shared_roots;
 	struct pool *inspectors;
 };
@@ -56,6 +57,7 @@ struct transfer {
 	struct staging *stagings;
 	enum transfer_phase phase;
 	bool working; /* being admitted or sealed on the pool */
+	bool syncing; /* on the pool, while it fills */
 	bool succeeded;
 	struct fetch *fetches;
 	size_t fetch_count;
@@ -65,6 +67,7 @@ struct transfer {
 	struct donors *donors;
 	uint64_t next_chunk; /* all before it are claimed or held */
 	uint64_t held_bytes;
+	uint64_t synced_bytes; /* how many were held when the last sync began */
 	uint64_t absent_bytes;
 	uint64_t stored_bytes;
 	struct transfer *prev, *next;

@@ -3,6 +3,8 @@
 
 #include <utlist.h>
 
+#define SYNC_BYTES (64 * MIB)
+
 /* Finding out what is here and making room for the rest, on the pool. */
 struct admission {
 	struct transfer *transfer;
@@ -16,6 +18,13 @@ struct admission {
 struct sealing {
 	struct transfer *transfer;
 	bool sealed;
+	struct error error;
+};
+
+struct syncing {
+	struct transfer *transfer;
+	size_t file;
+	bool synced;
 	struct error error;
 };
 
@@ -121,6 +130,7 @@ static void on_admitted(void *context)
 		enter(transfer, TRANSFER_FETCHING_MANIFEST);
 	} else if (admission->admitted) {
 		transfer->held_bytes = transfer->tree->held_bytes;
+		transfer->synced_bytes = transfer->held_bytes;
 		transfer->absent_bytes = transfer->tree->absent_bytes;
 		transfer->stored_bytes = transfer->tree->stored_bytes;
 		enter(transfer, TRANSFER_FILLING);
@@ -144,7 +154,7 @@ static void start_admission(struct transfer *transfer)
 	admission->transfer = transfer;
 	admission->claims = xcalloc(count, sizeof(struct claim));
 	DL_FOREACH (depot->transfers, other)
-		if (other->stagings || other->working || other->fetch_count)
+		if (other->stagings || other->working || other->syncing || other->fetch_count)
 			admission->claims[admission->claim_count++] = (struct claim){
 				other->revision, other->stored_bytes, other->absent_bytes};
 	transfer->working = true;
@@ -180,6 +190,38 @@ static void start_sealing(struct transfer *transfer)
 	depot_submit(transfer->depot, seal, on_sealed, sealing);
 }
 
+static void sync_file(void *context)
+{
+	struct syncing *syncing = context;
+
+	syncing->synced = tree_sync(syncing->transfer->tree, syncing->file, &syncing->error);
+}
+
+static void on_synced(void *context)
+{
+	struct syncing *syncing = context;
+
+	syncing->transfer->syncing = false;
+	syncing->transfer->depot->syncing = false;
+	if (!syncing->synced)
+		transfer_end(syncing->transfer, syncing->error.message);
+	depot_wake(syncing->transfer->depot);
+	free(syncing);
+}
+
+/* Keeps the disk's own cache draining too, so that little is left for the seal to wait for. */
+static void start_syncing(struct transfer *transfer)
+{
+	struct syncing *syncing = xcalloc(1, sizeof(*syncing));
+
+	syncing->transfer = transfer;
+	syncing->file = manifest_chunk(transfer->tree->manifest, transfer->next_chunk - 1).file;
+	transfer->synced_bytes = transfer->held_bytes;
+	transfer->syncing = true;
+	transfer->depot->syncing = true;
+	depot_submit(transfer->depot, sync_file, on_synced, syncing);
+}
+
 static void fill(struct transfer *transfer, size_t share, size_t vacant)
 {
 	const struct tree *tree = transfer->tree;
@@ -193,8 +235,13 @@ static void fill(struct transfer *transfer, size_t share, size_t vacant)
 			vacant--;
 		}
 	}
-	if (transfer->held_bytes == tree->manifest->bytes && share > 0 && vacant > 0)
-		start_sealing(transfer);
+	if (transfer->held_bytes == tree->manifest->bytes) {
+		if (share > 0 && vacant > 0 && !transfer->syncing)
+			start_sealing(transfer);
+	} else if (transfer->held_bytes - transfer->synced_bytes >= SYNC_BYTES &&
+	           transfer->next_chunk > 0 && !transfer->depot->syncing) {
+		start_syncing(transfer);
+	}
 }
 
 static void run(struct transfer *transfer, size_t share, size_t vacant)
@@ -235,7 +282,7 @@ void transfer_advance(struct transfer *transfer, size_t share, size_t vacant)
 		transfer->phase = TRANSFER_STOPPING;
 	if (transfer->phase == TRANSFER_STOPPING) {
 		fetches_trim(transfer, 0);
-		if (transfer->fetch_count > 0)
+		if (transfer->fetch_count > 0 || transfer->syncing)
 			return;
 		transfer_reset(transfer);
 		enter(transfer, TRANSFER_IDLE);

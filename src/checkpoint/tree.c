@@ -233,6 +233,29 @@ bool tree_write(const struct tree *tree, const struct chunk *chunk, const void *
 	return written;
 }
 
+static bool sync_or_remove(int fd, const char *path, struct error *error)
+{
+	if (fdatasync(fd) == 0)
+		return true;
+	error_format(error, "cannot sync %s: %m", path);
+	/* The page cache would vouch for bytes that the disk does not have. */
+	unlink(path);
+	return false;
+}
+
+bool tree_sync(const struct tree *tree, size_t file, struct error *error)
+{
+	char *path = tree_path(tree->directory, tree->manifest->message->files[file]->path);
+	int fd = disk_open(path, O_WRONLY);
+	bool synced =
+		fd < 0 ? fail(error, "cannot open %s: %m", path) : sync_or_remove(fd, path, error);
+
+	if (fd >= 0)
+		close(fd);
+	free(path);
+	return synced;
+}
+
 static bool sync_and_stamp(int fd, const char *path, uint64_t size, struct stamp *stamp,
                            struct error *error)
 {
@@ -240,12 +263,8 @@ static bool sync_and_stamp(int fd, const char *path, uint64_t size, struct stamp
 	const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = time(NULL) - 4}};
 	struct stat status;
 
-	if (fdatasync(fd) != 0) {
-		error_format(error, "cannot sync %s: %m", path);
-		/* The page cache would vouch for bytes that the disk does not have. */
-		unlink(path);
+	if (!sync_or_remove(fd, path, error))
 		return false;
-	}
 	if (futimens(fd, times) != 0 || fstat(fd, &status) != 0)
 		return fail(error, "cannot finish %s: %m", path);
 	*stamp = stamp_of(&status);

@@ -45,6 +45,8 @@ bool tree_lay_out(const struct tree *tree, struct error *error);
 /* Any number of threads may write at once. */
 bool tree_write(const struct tree *tree, const struct chunk *chunk, const void *data,
                 struct error *error);
+/* Syncs a file that is being filled. After a failure the file is gone. */
+bool tree_sync(const struct tree *tree, size_t file, struct error *error);
 /* Once every chunk is held: syncs the files, then records them so that they need no hashing. */
 bool tree_seal(struct tree *tree, struct error *error);
 

@@ -301,3 +301,18 @@ Test(staging, bytes_whose_sync_failed_are_fetched_again)
 	rig.syncs_fail = false;
 	cr_assert_eq(stage(PATHS("model")), 2);
 }
+
+Test(staging, a_sync_that_fails_midway_ends_the_transfer_and_keeps_nothing)
+{
+	write_noise("model", 17 * CHUNK_BYTES, 1);
+	struct order order = {
+		.source = must_open(PATHS("model")), .stalls = true, .stall_after = 16};
+	rig.syncs_fail = true;
+	order_start(&order);
+	RUN_UNTIL(order.reports);
+	assert_mentions(order.failure, "cannot sync");
+	order_release(&order);
+
+	rig.syncs_fail = false;
+	cr_assert_eq(stage(PATHS("model")), 17);
+}
