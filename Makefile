@@ -8,7 +8,7 @@ all:
 
 build-test:
 	@scripts/build.sh build-test -Dtests=true -Dbenchmarks=true -Db_sanitize=address,undefined \
-		-Doptimization=1 -Db_lundef=false -Dcuda=disabled
+		-Doptimization=1 -Db_lundef=false
 
 python:
 	@scripts/setup.sh python

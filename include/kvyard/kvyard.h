@@ -12,9 +12,10 @@ extern "C" {
 #define KVY_API __attribute__((visibility("default")))
 
 #define KVY_MAX_BLOCK_BYTES ((size_t)256 << 20)
-#define KVY_MAX_CHAIN 16384      /* blocks in one call */
-#define KVY_MAX_FIELD_BYTES 4096 /* one field of an identity */
-#define KVY_MAX_WAIT_MS 3600000  /* a timeout or a lease */
+#define KVY_MAX_CHAIN 16384       /* blocks in one call */
+#define KVY_MAX_FIELD_BYTES 4096  /* one field of an identity */
+#define KVY_MAX_BLOCK_PAGES 65536 /* of paged KV, over all planes */
+#define KVY_MAX_WAIT_MS 3600000   /* a timeout or a lease */
 
 /* On anything but KVY_OK, recompute. The numbers are part of the wire protocol. */
 typedef enum kvy_status {
@@ -135,6 +136,34 @@ KVY_API kvy_status kvy_get(kvy_client *client, const kvy_call *call, const kvy_i
 KVY_API kvy_status kvy_put(kvy_client *client, const kvy_call *call, const kvy_identity *id,
                            const kvy_prefix *parent, kvy_block *chain, size_t count, unsigned flags,
                            size_t *stored);
+
+/*
+ * An engine's paged KV. A plane is one array of pages, such as a layer's keys. A block's payload is
+ * its pages of the first plane in the table's order, then those of the second, and so on.
+ */
+typedef struct kvy_pages {
+	void *const *planes; /* a host array with the device address of each one's page 0 */
+	size_t plane_count;
+	size_t page_count;  /* in a plane */
+	size_t page_size;   /* in bytes */
+	size_t page_stride; /* bytes from one page of a plane to the next */
+	size_t pages_per_block;
+	const uint32_t *table; /* a host array of pages_per_block page numbers for each block */
+} kvy_pages;
+
+/* Memory on the calling thread's current CUDA device. NULL is the same as zeros. */
+typedef struct kvy_gpu_memory {
+	void *stream;           /* a cudaStream_t: the call first waits for what is queued on it */
+	const kvy_pages *pages; /* in place of each block's data and size, unless NULL */
+} kvy_gpu_memory;
+
+/* kvy_get() and kvy_put() for device memory. Every copy has ended when they return. */
+KVY_API kvy_status kvy_get_gpu(kvy_client *client, const kvy_call *call, const kvy_identity *id,
+                               kvy_block *chain, size_t count, const kvy_gpu_memory *memory,
+                               size_t *got);
+KVY_API kvy_status kvy_put_gpu(kvy_client *client, const kvy_call *call, const kvy_identity *id,
+                               const kvy_prefix *parent, kvy_block *chain, size_t count,
+                               unsigned flags, const kvy_gpu_memory *memory, size_t *stored);
 
 /* Removes blocks from the worker. Reads prefix and generation; one that is not held is no error. */
 KVY_API kvy_status kvy_invalidate(kvy_client *client, const kvy_call *call, const kvy_identity *id,

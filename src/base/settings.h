@@ -37,6 +37,7 @@ struct settings {
 	uint64_t model_memory;
 	const char *gpu_memory;
 	uint64_t ram_budget;
+	const char *vram_budget;
 	uint64_t disk_budget;
 	uint64_t checkpoint_budget;
 	const char *staging_over;

@@ -1,4 +1,5 @@
 #include "client/client.h"
+#include "gpu/window.h"
 
 #include <ctype.h>
 #include <pthread.h>
@@ -30,6 +31,7 @@ struct kvy_client {
 static void connection_destroy(struct connection *connection)
 {
 	link_finish(&connection->link);
+	gpu_window_destroy(connection->window);
 	free(connection->texts);
 	free(connection);
 }

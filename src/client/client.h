@@ -8,8 +8,10 @@ struct connection {
 	struct endpoint *endpoint;
 	char *texts; /* the last scope frame's body; NULL unless the worker holds that scope */
 	size_t texts_size;
-	bool owner_due;           /* the answer to that frame has yet to be read */
-	struct block_scope scope; /* known once it has been */
+	bool owner_due;            /* the answer to that frame has yet to be read */
+	struct block_scope scope;  /* known once it has been */
+	struct gpu_window *window; /* NULL until a call for device memory needs one */
+	bool unshared;             /* the worker cannot use a window on the device */
 	struct connection *next;
 };
 
@@ -22,6 +24,7 @@ struct exchange {
 	const kvy_identity *id;
 	const kvy_prefix *parent;
 	unsigned flags;
+	bool in_window;
 	kvy_block *chain;
 	size_t count;
 	size_t done;    /* leading blocks that have succeeded */
@@ -54,7 +57,11 @@ kvy_status exchange_await_owner(struct exchange *exchange);
 void exchange_send_request(struct exchange *exchange, enum frame_type type);
 /* Takes a result, and fills the generation, and perhaps the size, of each block that it reports. */
 kvy_status exchange_await_hits(struct exchange *exchange, bool sizes);
+/* Takes a result that reports no blocks. */
+kvy_status connection_await_status(struct connection *connection, const struct patience *patience);
 /* Sends a request whose result reports no blocks, and takes that result. */
 kvy_status exchange_ask(struct exchange *exchange, enum frame_type type);
 /* Ends the connection's reservation or pins. */
 kvy_status connection_release(struct connection *connection, const kvy_call *call);
+/* Leaves the connection with a window of at least size bytes for the current device. */
+kvy_status exchange_open_window(struct exchange *exchange, int ordinal, size_t size);

@@ -82,6 +82,8 @@ void exchange_send_request(struct exchange *exchange, enum frame_type type)
 	                            .lease_ms = exchange->lease_ms};
 	if (exchange->flags & KVY_PUT_DURABLE)
 		request->flags |= REQUEST_DURABLE;
+	if (exchange->in_window)
+		request->flags |= REQUEST_IN_WINDOW;
 	if (exchange->parent) {
 		request->flags |= REQUEST_HAS_PARENT;
 		request->parent = *exchange->parent;
@@ -119,7 +121,7 @@ kvy_status exchange_await_hits(struct exchange *exchange, bool sizes)
 	return frame.status;
 }
 
-static kvy_status await_status(struct connection *connection, const struct patience *patience)
+kvy_status connection_await_status(struct connection *connection, const struct patience *patience)
 {
 	struct frame frame;
 	kvy_status status = channel_receive(&connection->link, &frame, patience);
@@ -133,7 +135,8 @@ kvy_status exchange_ask(struct exchange *exchange, enum frame_type type)
 {
 	exchange_send_request(exchange, type);
 	kvy_status status = exchange_await_owner(exchange);
-	return status == KVY_OK ? await_status(exchange->connection, &exchange->patience) : status;
+	return status == KVY_OK ? connection_await_status(exchange->connection, &exchange->patience)
+	                        : status;
 }
 
 kvy_status connection_release(struct connection *connection, const kvy_call *call)
@@ -145,6 +148,6 @@ kvy_status connection_release(struct connection *connection, const kvy_call *cal
 		return KVY_INVALID_ARGUMENT;
 	}
 	link_queue(&connection->link, FRAME_RELEASE, KVY_OK, NULL, 0);
-	kvy_status status = await_status(connection, &patience);
+	kvy_status status = connection_await_status(connection, &patience);
 	return status == KVY_MISS_UNAVAILABLE ? KVY_STALE_HANDLE : status;
 }

@@ -1,7 +1,11 @@
-nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', version: '>=12.5',
-                    required: get_option('cuda'))
-cuda_enabled = nvcc.found()
-gpu_sources = files('device.c', 'pool.c', 'stream.c', 'tables.c', 'window.c')
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+cuda_enabled = false
+if nvcc.found()
+  release = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split(',')[0]
+  cuda_enabled = get_option('cuda').require(release.version_compare('>=12.5'),
+    error_message: 'the CUDA Toolkit must be 12.5 or later, not ' + release).allowed()
+endif
+gpu_sources = files('device.c', 'pages.c', 'pool.c', 'stream.c', 'tables.c', 'window.c')
 gpu_needs = [block_dep]
 cuda_archives = []
 cuda_system_needs = []

@@ -55,9 +55,9 @@ struct gpu_window *gpu_window_import(int ordinal, const struct gpu_handle *handl
 	return NULL;
 }
 
-bool gpu_window_enter(const struct gpu_window *window)
+void gpu_window_enter(const struct gpu_window *window)
 {
-	return gpu_runtime.select(window->ordinal) == 0;
+	gpu_runtime.select(window->ordinal);
 }
 
 void gpu_window_destroy(struct gpu_window *window)

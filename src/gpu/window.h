@@ -31,7 +31,7 @@ bool gpu_window_export(const struct gpu_window *window, struct gpu_id *device,
 /* Maps another process's window, and makes its device current. */
 struct gpu_window *gpu_window_import(int ordinal, const struct gpu_handle *handle,
                                      struct error *error);
-/* Makes its device current. */
-bool gpu_window_enter(const struct gpu_window *window);
+/* Makes its device current. If that fails, so does what is queued next. */
+void gpu_window_enter(const struct gpu_window *window);
 /* From any thread. Only an imported one changes the current device. Safe on NULL. */
 void gpu_window_destroy(struct gpu_window *window);

@@ -70,6 +70,8 @@ static bool size_valid(unsigned type, size_t size)
 	case FRAME_DATA:
 	case FRAME_CHUNK:
 		return size == sizeof(struct data_head);
+	case FRAME_ATTACH:
+		return size == sizeof(struct attachment);
 	case FRAME_COMMIT:
 		return size == sizeof(struct commit);
 	case FRAME_RELEASE:
@@ -119,7 +121,7 @@ static bool request_valid(const struct frame *frame)
 			if (!payload_size_valid(request->blocks[i].size))
 				return false;
 	return request->timeout_ms <= KVY_MAX_WAIT_MS && request->lease_ms <= KVY_MAX_WAIT_MS &&
-	       !(request->flags & ~(REQUEST_DURABLE | REQUEST_HAS_PARENT));
+	       !(request->flags & ~(REQUEST_DURABLE | REQUEST_HAS_PARENT | REQUEST_IN_WINDOW));
 }
 
 bool frame_decode(const struct frame_header *header, struct frame *frame)

@@ -32,6 +32,7 @@ enum frame_type {
 	FRAME_DATA = 10,    /* struct data_head, with payload after the frame */
 	FRAME_COMMIT = 11,  /* struct commit */
 	FRAME_RELEASE = 12, /* empty; ends a reservation or pins */
+	FRAME_ATTACH = 13,  /* struct attachment */
 	/* From a worker. */
 	FRAME_OWNER = 64,  /* texts: tenant and domain */
 	FRAME_RESULT = 65, /* struct hit, for each leading block that succeeded */
@@ -65,6 +66,7 @@ struct WIRE wanted {
 
 #define REQUEST_DURABLE 1U
 #define REQUEST_HAS_PARENT 2U
+#define REQUEST_IN_WINDOW 4U /* payloads lie in the attached window, and not after frames */
 
 struct WIRE request {
 	uint32_t timeout_ms;
@@ -98,6 +100,18 @@ struct WIRE chunk_ticket {
 	uint32_t bearer;     /* the issuer's number for the worker that it is for */
 	struct digest proof; /* HMAC-SHA-256 of the rest, under the key of whoever is asked */
 };
+
+/* A client's window in device memory. */
+struct WIRE attachment {
+	uint8_t device[16]; /* the GPU's UUID */
+	uint8_t handle[64]; /* a cudaIpcMemHandle_t */
+};
+
+/* What a request's block takes up of a window, which they fill in order from its start. */
+static inline size_t window_slot(size_t size)
+{
+	return (size + 255) / 256 * 256;
+}
 
 #define SCOPE_TEXTS (1 + IDENTITY_FIELDS)
 #define OWNER_TEXTS 2

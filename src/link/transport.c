@@ -51,6 +51,14 @@ bool transport_quiet(const struct transport *transport)
 	return transport->fd >= 0 && poll(&watch, 1, 0) == 0;
 }
 
+bool transport_is_local(const struct transport *transport)
+{
+	int domain = AF_UNSPEC;
+
+	getsockopt(transport->fd, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof(domain)});
+	return domain == AF_UNIX;
+}
+
 void transport_close(struct transport *transport)
 {
 	if (transport->fd >= 0)

@@ -26,6 +26,8 @@ enum flow transport_receive(struct transport *transport, struct iovec *runs, siz
 enum flow transport_send_file(struct transport *transport, int file, off_t *offset, size_t size);
 /* Whether the other side has neither closed nor sent anything. */
 bool transport_quiet(const struct transport *transport);
+/* Whether it is a Unix socket. */
+bool transport_is_local(const struct transport *transport);
 void transport_close(struct transport *transport);
 
 /* A dialer is a socket over which one side hands the other new connections. */

@@ -174,6 +174,11 @@ struct arena *arena_create(uint64_t size, struct error *error)
 	return arena;
 }
 
+struct iovec arena_memory(const struct arena *arena)
+{
+	return (struct iovec){arena->base, arena->size};
+}
+
 void arena_destroy(struct arena *arena)
 {
 	if (!arena)

@@ -11,6 +11,7 @@ static inline size_t arena_footprint(size_t size)
 
 struct arena *arena_create(uint64_t size, struct error *error);
 void arena_destroy(struct arena *arena);
+struct iovec arena_memory(const struct arena *arena);
 
 /*
  * The caller serializes these two, and takes only what is free. The runs add up to size, start on

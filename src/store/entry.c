@@ -311,6 +311,8 @@ static void copy_destroy(struct store *store, struct entry *entry, struct copy *
 
 	for (size_t i = 0; i < copy->run_count; i++)
 		footprint += arena_footprint(copy->runs[i].iov_len);
+	if (store->vram)
+		vram_forget(store->vram, copy);
 	arena_give(store->arena, copy->runs, copy->run_count);
 	free(copy);
 	store->used[LEVEL_RAM] -= footprint;

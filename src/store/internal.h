@@ -10,6 +10,7 @@
 #include "store/blockdir.h"
 #include "store/index.h"
 #include "store/slab.h"
+#include "store/vram.h"
 
 #define LOADER_THREADS 4
 
@@ -60,6 +61,7 @@ struct store {
 	struct random_pool secrets;
 	struct arena *arena;
 	struct blockdir *disk; /* NULL without a disk tier */
+	struct vram *vram;     /* NULL without a VRAM tier */
 	bool closing;
 	kvy_time close_by; /* write-behind goes on until then */
 

@@ -79,6 +79,7 @@ static void release(struct store *store)
 	free(store->backlog.queue.items);
 	reuse_history_finish(&store->history);
 	slab_finish(&store->slab);
+	vram_destroy(store->vram);
 	arena_destroy(store->arena);
 	blockdir_close(store->disk);
 	pthread_cond_destroy(&store->keeper_wake);
@@ -115,6 +116,7 @@ struct store *store_create(const struct store_config *config, struct error *erro
 		release(store);
 		return NULL;
 	}
+	store->vram = vram_create(&config->vram_budget, arena_memory(store->arena));
 	backlog_init(store);
 	start_thread(&store->keeper, keeper_serve, store);
 	for (size_t i = 0; store->disk && i < LOADER_THREADS; i++)
@@ -141,8 +143,12 @@ void store_destroy(struct store *store)
 struct store_usage store_usage(struct store *store)
 {
 	pthread_mutex_lock(&store->lock);
-	struct store_usage usage = {store->blocks, store->used[LEVEL_RAM], store->used[LEVEL_DISK]};
+	struct store_usage usage = {.blocks = store->blocks,
+	                            .ram_bytes = store->used[LEVEL_RAM],
+	                            .disk_bytes = store->used[LEVEL_DISK]};
 	pthread_mutex_unlock(&store->lock);
+	if (store->vram)
+		vram_add_usage(store->vram, &usage);
 	return usage;
 }
 

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "block/identity.h"
+#include "gpu/pool.h"
+#include "gpu/window.h"
 
 #include <sys/uio.h>
 
@@ -50,6 +52,7 @@ struct store_config {
 	/* Optional. From any thread, perhaps under a lock, so it must not call the store. */
 	void (*changed)(void *context, const struct store_note *note);
 	void *context;
+	struct gpu_budget vram_budget; /* on each discrete GPU; zeros for no VRAM tier */
 };
 
 struct store_hit {
@@ -68,6 +71,9 @@ struct store_usage {
 	uint64_t blocks;
 	uint64_t ram_bytes;
 	uint64_t disk_bytes;
+	uint64_t vram_bytes;
+	uint64_t vram_reserved; /* from the driver */
+	uint64_t vram_hits;
 };
 
 struct store;
@@ -136,6 +142,26 @@ kvy_status store_commit(struct store *store, struct store_write *write, uint32_t
                         bool durable, const struct store_waiter *waiter, uint64_t *generation,
                         bool *later);
 void store_abort(struct store *store, struct store_write *write);
+
+/* The rest of this group needs a VRAM tier. */
+bool store_has_vram(const struct store *store);
+/* The ordinal of a GPU that has one, or -1. */
+int store_find_gpu(const struct store *store, const struct gpu_id *id);
+/*
+ * These two wait for the window's GPU, which must have a tier and be current. They return NULL, or
+ * the cause of a CUDA failure.
+ */
+const char *store_copy_to_gpu(struct store *store, const struct gpu_window *window,
+                              struct store_pin *const *pins, const struct iovec *targets,
+                              size_t count);
+/* Fills a write, and gives the checksum of what it now holds. */
+const char *store_copy_from_gpu(struct store *store, const struct gpu_window *window,
+                                struct store_write *write, const struct iovec *source,
+                                uint32_t *checksum);
+/* While it is lent, the tier holds no block. */
+void store_lend_vram(struct store *store, bool lent);
+/* Returns the memory that holds no block to the driver, and waits for that. */
+void store_trim_vram(struct store *store);
 
 struct store_usage store_usage(struct store *store);
 /* Lists served blocks from *cursor (0 at first) on, and returns 0 after the last. */

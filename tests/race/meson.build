@@ -1,9 +1,9 @@
 # ThreadSanitizer cannot share a program with AddressSanitizer or Criterion, so this one compiles
 # all that it uses by itself.
 tsan = ['-fno-sanitize=all', '-fsanitize=thread']
-race_sources = [store_sources, store_rig]
+race_sources = [store_sources, store_rig, gpu_sources]
 foreach name : ['base/clock', 'base/digest', 'base/error', 'base/file', 'base/log', 'base/memory',
-                'base/text', 'base/units', 'block/checksum', 'block/identity']
+                'base/text', 'base/units', 'block/checksum', 'block/identity', 'gpu/absent']
   race_sources += files('../../src' / name + '.c')
 endforeach
 race_store = executable('race-store', 'store.c', race_sources,

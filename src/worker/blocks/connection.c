@@ -89,6 +89,7 @@ void connection_close(struct connection *connection)
 	if (connection->store_owes)
 		return;
 	job_end(connection);
+	window_detach(connection);
 	event_free(connection->readable);
 	event_free(connection->writable);
 	timer_free(connection->timer);

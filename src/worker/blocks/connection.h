@@ -32,6 +32,11 @@ struct job {
 	struct payload payload;
 	size_t unannounced; /* bytes of this block that no data frame has covered */
 	uint64_t generation;
+
+	size_t window_offset; /* of the next block's slot */
+	struct iovec slot;    /* of the block being put */
+	int ordinal;          /* of the window being attached */
+	struct gpu_handle handle;
 };
 
 struct connection {
@@ -52,6 +57,7 @@ struct connection {
 	struct access access;
 	struct block_scope scope;
 	bool may_write;
+	struct gpu_window *window;
 	struct job job;
 	struct connection *prev, *next;
 };
@@ -86,4 +92,15 @@ step serve_lookup, serve_acquire, serve_invalidate, serve_suspect;
 void job_abandon_pull(struct job *job);
 
 /* writes.c */
-step serve_put;
+step serve_put, await_data;
+
+/* window.c */
+enum flow window_attach(struct connection *connection, const struct attachment *attachment);
+void window_detach(struct connection *connection);
+/* False for a request that names a window and does not fit it. */
+bool window_admits(const struct connection *connection, const struct frame *frame);
+bool job_in_window(const struct job *job);
+/* Copies a get's pinned blocks into the window, and ends the job. */
+step window_deliver;
+/* Takes the next block of a put from the window, and goes on to its commit. */
+step window_receive;

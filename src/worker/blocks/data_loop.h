@@ -12,6 +12,7 @@ struct data_plane {
 	struct store *store;
 	struct keyring *keyring;
 	struct puller *puller;
+	struct pool *gpu_threads; /* NULL without a VRAM tier */
 	size_t connections_a_loop;
 	/* Takes over a link that has greeted with FRAME_STAGING. Both belong to the control loop.
 	 */

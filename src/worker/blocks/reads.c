@@ -118,17 +118,17 @@ static enum flow use_pin(struct connection *connection)
 	const struct block_head head = {{store_pin_generation(job->pin), (uint32_t)span.size},
 	                                store_pin_checksum(job->pin)};
 
-	if (job->type == FRAME_PIN) {
+	if (job->type == FRAME_GET && span.size > job->request->blocks[job->done].size) {
+		job->status = KVY_TOO_LARGE;
+		return connection_go(connection, serve_acquire);
+	}
+	if (job->type == FRAME_PIN || job_in_window(job)) {
 		if (!job->pins)
 			job->pins = xreallocarray(NULL, job->count, sizeof(*job->pins));
 		job->hits[job->done] = head.hit;
 		job->pins[job->done++] = job->pin;
 		job->pin = NULL;
 		return connection_go(connection, serve_acquire);
-	}
-	if (span.size > job->request->blocks[job->done].size) {
-		job->status = KVY_TOO_LARGE;
-		return job_report_and_end(connection);
 	}
 	link_queue(&connection->link, FRAME_BLOCK, KVY_OK, &head, sizeof(head));
 	connection->sending = (struct payload){.runs = span.runs, .left = span.size};
@@ -161,6 +161,8 @@ static enum flow finish_acquiring(struct connection *connection)
 {
 	struct job *job = &connection->job;
 
+	if (job->type == FRAME_GET && job->pins)
+		return window_deliver(connection);
 	if (job->type == FRAME_GET && job->status == KVY_OK)
 		return job_end(connection); /* the last block says it all */
 	if (!job->pins)

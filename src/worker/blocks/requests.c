@@ -148,7 +148,11 @@ enum flow await_request(struct connection *connection)
 		return admit_peer(connection, frame.body);
 	if (frame.type == FRAME_STAGING)
 		return connection_divert(connection);
-	if (connection->access.kind == ACCESS_NONE || !first_step(frame.type))
+	if (connection->access.kind == ACCESS_NONE)
+		return FLOW_BROKEN;
+	if (frame.type == FRAME_ATTACH)
+		return window_attach(connection, frame.body);
+	if (!first_step(frame.type) || !window_admits(connection, &frame))
 		return FLOW_BROKEN;
 	return begin_job(connection, &frame);
 }

@@ -1,6 +1,7 @@
 #include "worker/blocks/service.h"
 #include "base/file.h"
 #include "base/net.h"
+#include "loop/pool.h"
 #include "worker/blocks/data_loop.h"
 #include "worker/blocks/doors.h"
 #include "worker/blocks/keyring.h"
@@ -15,6 +16,7 @@
 
 #define MAX_DATA_LOOPS 16
 #define MAX_CONNECTIONS 4096
+#define GPU_THREADS 4
 
 struct block_service {
 	struct data_plane plane;
@@ -85,9 +87,14 @@ static bool listen_locally(struct block_service *service, const char *directory,
 static bool open_store(struct block_service *service, const struct settings *settings,
                        struct error *error)
 {
+	struct gpu_budget vram_budget = {0};
+
+	if (settings->vram_budget && !gpu_budget_parse(settings->vram_budget, &vram_budget, error))
+		return fail_within(error, "--vram-budget");
 	char *directory = xformat("%s/blocks", settings->dir);
 	const struct store_config config = {.ram_budget = settings->ram_budget,
 	                                    .disk_budget = settings->disk_budget,
+	                                    .vram_budget = vram_budget,
 	                                    .directory = directory,
 	                                    .changed = notes_add,
 	                                    .context = service->notes};
@@ -130,6 +137,8 @@ struct block_service *block_service_create(struct loop *control, const struct se
 		return NULL;
 	}
 	service->plane.puller = puller_create(control, service->plane.store, hooks);
+	if (store_has_vram(service->plane.store))
+		service->plane.gpu_threads = pool_create(control, GPU_THREADS, 2 * MAX_CONNECTIONS);
 	start_loops(service);
 	return service;
 }
@@ -142,6 +151,7 @@ void block_service_destroy(struct block_service *service)
 	for (size_t i = 0; i < service->loop_count; i++)
 		data_loop_stop(&service->loops[i]);
 	puller_destroy(service->plane.puller);
+	pool_destroy(service->plane.gpu_threads);
 	for (size_t i = 0; i < service->loop_count; i++)
 		data_loop_finish(&service->loops[i]);
 	mailbox_destroy(service->plane.control);
@@ -196,6 +206,22 @@ void block_service_set_tenants(struct block_service *service, const Kvy__TenantT
 	keyring_set_tenants(service->plane.keyring, table);
 	for (size_t i = 0; i < service->loop_count; i++)
 		data_loop_review(&service->loops[i]);
+}
+
+static void trim_vram(void *store)
+{
+	store_trim_vram(store);
+}
+
+void block_service_lend_vram(struct block_service *service, bool lent)
+{
+	struct data_plane *plane = &service->plane;
+
+	if (!plane->gpu_threads)
+		return;
+	store_lend_vram(plane->store, lent);
+	if (lent && !pool_submit(plane->gpu_threads, trim_vram, NULL, plane->store))
+		trim_vram(plane->store);
 }
 
 void block_service_trust_until(struct block_service *service, kvy_time end)

@@ -43,6 +43,9 @@ void block_service_set_tenants(struct block_service *service, const Kvy__TenantT
 /* Keys are refused after this time, unless it is moved again. */
 void block_service_trust_until(struct block_service *service, kvy_time end);
 
+/* Empties the VRAM tier, if there is one, and keeps it so while a model needs the room. */
+void block_service_lend_vram(struct block_service *service, bool lent);
+
 /* holders is NULL when no frontend answered. */
 void block_service_located(struct locate *locate, const Kvy__Holders *holders);
 

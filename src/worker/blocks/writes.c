@@ -5,8 +5,6 @@
 #include "block/checksum.h"
 #include "worker/blocks/connection.h"
 
-static step await_data;
-
 static bool is_durable(const struct job *job)
 {
 	return job->request->flags & REQUEST_DURABLE;
@@ -58,7 +56,7 @@ enum flow serve_put(struct connection *connection)
 		job_report(connection);
 		connection->cutoff = clock_now() + job->request->lease_ms * MILLISECOND;
 	}
-	return connection_go(connection, await_data);
+	return connection_go(connection, job_in_window(job) ? window_receive : await_data);
 }
 
 static enum flow next_block(struct connection *connection)
@@ -117,7 +115,7 @@ static enum flow receive_data(struct connection *connection)
 	return flow == FLOW_DONE ? connection_go(connection, await_data) : flow;
 }
 
-static enum flow await_data(struct connection *connection)
+enum flow await_data(struct connection *connection)
 {
 	struct job *job = &connection->job;
 	struct frame frame;

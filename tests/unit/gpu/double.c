@@ -74,8 +74,11 @@ static int enter(void)
 }
 
 #define ENTER()                                                                                    \
-	for (int code_ = enter(); code_;)                                                          \
-	return code_
+	do {                                                                                       \
+		int code_ = enter();                                                               \
+		if (code_)                                                                         \
+			return code_;                                                              \
+	} while (0)
 
 static const char *explain(int code)
 {

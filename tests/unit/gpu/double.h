@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "harness.h"
+
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -31,3 +33,7 @@ struct gpu_double {
 
 /* Of this process. */
 extern struct gpu_double *gpu_double;
+/* Of the worker's, in memory that the two share. */
+extern struct gpu_double *worker_double;
+
+extern const struct test_case fault_cases[];

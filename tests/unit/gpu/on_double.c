@@ -2,10 +2,13 @@
 #include "double.h"
 #include "gpu/pool.h"
 #include "gpu/window.h"
-#include "harness.h"
+#include "sample.h"
 
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+struct gpu_double *worker_double;
 
 static void the_host_cannot_touch_device_memory(void)
 {
@@ -110,10 +113,25 @@ static const struct test_case staged_cases[] = {
 	{0},
 };
 
+static void use_shared_double(void)
+{
+	gpu_double = worker_double;
+}
+
 int main(void)
 {
+	worker_double = mmap(NULL, sizeof(*worker_double), PROT_READ | PROT_WRITE,
+	                     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	check(worker_double != MAP_FAILED);
+	worker_fork();
+	worker_run(use_shared_double);
 	run_cases("double", copy_cases);
 	run_cases("double", staged_cases);
+	run_conformance("double", true);
+	run_cases("double", tier_cases);
+	check(worker_double->resources == 0);
+	run_cases("double", fault_cases);
 	check(gpu_double->resources == 0);
+	worker_join();
 	return 0;
 }

@@ -1,8 +1,18 @@
 /* kvyard-gpu-check: the cases and the benchmarks on this host's first GPU. */
-#include "harness.h"
+#include "sample.h"
 #include "speed.h"
 
 #define NOT_RUN 77
+
+static void run_tests(bool has_vram)
+{
+	run_cases("gpu", copy_cases);
+	run_conformance("gpu", has_vram);
+	if (has_vram)
+		run_cases("gpu", tier_cases);
+	else
+		printf("skipped: the VRAM tier's cases, as integrated memory has no such tier\n");
+}
 
 int main(int argc, char **argv)
 {
@@ -15,9 +25,11 @@ int main(int argc, char **argv)
 		fprintf(stderr, "usage: %s [tests|speed]\n", argv[0]);
 		return 2;
 	}
+	worker_fork();
 	size_t count = gpu_discover(devices, &error);
 	if (!count) {
 		printf("NOT_RUN_HARDWARE: %s\n", error.message);
+		worker_join();
 		return NOT_RUN;
 	}
 	check(gpu_current(&ordinal));
@@ -25,8 +37,11 @@ int main(int argc, char **argv)
 	       (unsigned long long)(devices->memory / MIB),
 	       devices->integrated ? "integrated" : "discrete");
 	if (strcmp(part, "speed") != 0)
-		run_cases("gpu", copy_cases);
-	if (strcmp(part, "tests") != 0)
+		run_tests(!devices->integrated);
+	if (strcmp(part, "tests") != 0) {
 		measure_copies();
+		measure_calls(!devices->integrated);
+	}
+	worker_join();
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Moves the row's bytes and waits for them. It should touch other memory on each turn. */
@@ -12,3 +13,4 @@ typedef void contender(size_t turn, size_t size);
 void race(const char *measure, size_t size, contender *ours, contender *peer, double target);
 
 void measure_copies(void);
+void measure_calls(bool has_vram);

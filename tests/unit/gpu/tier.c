@@ -1,0 +1,290 @@
+/* The VRAM tier's own behaviour, and that of the calls for device memory. */
+#include "link/channel.h"
+#include "sample.h"
+
+#include <pthread.h>
+
+#define BLOCK (128 * KIB)
+#define POOL_BLOCKS 8
+
+static const struct budgets small_pool = {32 * MIB, 0, "1MiB"};
+
+static uint64_t hits_in_a_read_of(const struct sample *sample)
+{
+	uint64_t before = worker_usage().vram_hits;
+
+	sample_expect(sample, MEMORY_PAGED);
+	return worker_usage().vram_hits - before;
+}
+
+static void hot_blocks_outlast_a_flood_of_puts_but_not_hotter_blocks(void)
+{
+	struct sample hot = sample_new(1, POOL_BLOCKS, BLOCK), flood = sample_new(2, 20, BLOCK);
+	struct sample hotter = sample_new(3, 2, BLOCK);
+
+	worker_start(small_pool);
+	sample_put(&hot, MEMORY_PAGED, 0);
+	check(hits_in_a_read_of(&hot) == POOL_BLOCKS);
+	sample_put(&flood, MEMORY_DEVICE, 0);
+	check(hits_in_a_read_of(&hot) == POOL_BLOCKS);
+	/* A chain that is longer than the pool does not push out its own start either. */
+	check(hits_in_a_read_of(&flood) == 0);
+	check(hits_in_a_read_of(&flood) == 0);
+	check(hits_in_a_read_of(&flood) == POOL_BLOCKS);
+
+	sample_put(&hotter, MEMORY_HOST, 0);
+	check(hits_in_a_read_of(&hotter) == 0);
+	check(hits_in_a_read_of(&hotter) == 0);
+	check(hits_in_a_read_of(&hotter) == 2);
+	check(worker_usage().vram_bytes == MIB && worker_usage().vram_reserved == MIB);
+	sample_expect(&hot, MEMORY_HOST);
+	worker_stop();
+	free(hot.bytes);
+	free(flood.bytes);
+	free(hotter.bytes);
+}
+
+static void a_block_past_the_pool_and_the_window_is_served_from_ram(void)
+{
+	struct sample small = sample_new(1, 1, BLOCK), large = sample_new(2, 1, 3 * MIB);
+
+	worker_start(small_pool);
+	sample_put(&small, MEMORY_DEVICE, 0);
+	sample_put(&large, MEMORY_PAGED, 0);
+	check(hits_in_a_read_of(&large) == 0);
+	check(hits_in_a_read_of(&small) == 1);
+	worker_stop();
+	free(small.bytes);
+	free(large.bytes);
+}
+
+static void a_chain_of_several_batches_arrives_whole(void)
+{
+	struct sample sample = sample_new(1, 300, BLOCK_PAGES * 16);
+
+	worker_start(small_pool);
+	sample_put(&sample, MEMORY_DEVICE, 0);
+	sample_expect(&sample, MEMORY_HOST);
+	sample_expect(&sample, MEMORY_DEVICE);
+	worker_stop();
+	free(sample.bytes);
+}
+
+static void a_chain_on_disk_that_outgrows_ram_arrives_whole(void)
+{
+	struct sample sample = sample_new(1, 10, BLOCK);
+
+	worker_start((struct budgets){MIB, 64 * MIB, "1MiB"});
+	sample_put(&sample, MEMORY_PAGED, KVY_PUT_DURABLE);
+	sample_expect(&sample, MEMORY_PAGED);
+	worker_stop();
+	free(sample.bytes);
+}
+
+static void lent_memory_goes_back_to_the_driver_and_no_block_is_lost(void)
+{
+	struct sample sample = sample_new(1, 4, BLOCK);
+
+	worker_start(small_pool);
+	sample_put(&sample, MEMORY_PAGED, 0);
+	worker_lend_vram(true);
+	eventually(worker_usage().vram_reserved == 0);
+	check(hits_in_a_read_of(&sample) == 0 && worker_usage().vram_reserved == 0);
+	worker_lend_vram(false);
+	check(hits_in_a_read_of(&sample) == 0);
+	check(hits_in_a_read_of(&sample) == 4);
+	worker_stop();
+	free(sample.bytes);
+}
+
+static void a_remote_worker_serves_device_memory_through_the_socket(void)
+{
+	struct sample sample = sample_new(1, 4, BLOCK);
+
+	worker_start(small_pool);
+	kvy_close(alice);
+	check(kvy_open(worker_data_url(), ALICE_KEY, &alice) == KVY_OK);
+	sample_put(&sample, MEMORY_PAGED, 0);
+	sample_expect(&sample, MEMORY_PAGED);
+	sample_expect(&sample, MEMORY_HOST);
+	check(worker_usage().vram_bytes == 0);
+	worker_stop();
+	free(sample.bytes);
+}
+
+static void pages_that_hold_more_than_the_block_are_no_hit(void)
+{
+	struct sample sample = sample_new(1, 1, BLOCK);
+	struct kv *kv = kv_blank(MEMORY_PAGED, &(struct sample){1, 1, 2 * BLOCK, NULL});
+
+	worker_start(small_pool);
+	sample_put(&sample, MEMORY_HOST, 0);
+	check(kv_get(kv, alice, &patient, &test_id) == KVY_INCOMPATIBLE && kv->done == 0);
+	worker_stop();
+	kv_free(kv);
+	free(sample.bytes);
+}
+
+static kvy_status put_with(struct kv *kv, const kvy_pages *pages)
+{
+	return kvy_put_gpu(alice, &patient, &test_id, NULL, kv->chain, kv->count, 0,
+	                   &(kvy_gpu_memory){.pages = pages}, NULL);
+}
+
+static void memory_that_a_kernel_would_stray_from_is_refused(void)
+{
+	struct kv *host = kv_blank(MEMORY_HOST, &(struct sample){1, 2, BLOCK, NULL});
+	struct kv *kv = kv_blank(MEMORY_PAGED, &(struct sample){1, 2, BLOCK, NULL});
+	kvy_pages pages[] = {kv->pages, kv->pages, kv->pages, kv->pages,
+	                     kv->pages, kv->pages, kv->pages};
+
+	pages[0].table = (uint32_t[]){0, 1, 2, kv->pages.page_count};
+	pages[1].planes = host->planes;
+	pages[2].page_stride = kv->pages.page_size - 1;
+	pages[3].page_count = (size_t)1 << 32;
+	pages[4].page_count = SIZE_MAX / 2;
+	pages[5].plane_count = KVY_MAX_BLOCK_PAGES;
+	pages[6].page_size = pages[6].page_stride = KVY_MAX_BLOCK_BYTES;
+	worker_start(small_pool);
+	check(put_with(host, NULL) == KVY_INVALID_ARGUMENT);
+	check(put_with(kv, NULL) == KVY_INVALID_ARGUMENT);
+	for (size_t i = 0; i < COUNT_OF(pages); i++)
+		check(put_with(kv, &pages[i]) == (i < 5 ? KVY_INVALID_ARGUMENT : KVY_TOO_LARGE));
+	check(put_with(kv, &kv->pages) == KVY_OK);
+	worker_stop();
+	kv_free(kv);
+	kv_free(host);
+}
+
+static const struct patience forever = {.deadline = INT64_MAX, .stall = MINUTE};
+
+static kvy_status answer(struct link *link)
+{
+	struct frame frame;
+	kvy_status status = channel_receive(link, &frame, &forever);
+
+	return status == KVY_OK ? frame.status : status;
+}
+
+/* Opens a bare link as Alice, and attaches the window to it. */
+static kvy_status attach(struct link *link, const char *url, const struct gpu_window *window)
+{
+	const char *texts[SCOPE_TEXTS] = {ALICE_KEY};
+	char scope[256];
+	struct address address;
+	struct {
+		struct gpu_id id;
+		struct gpu_handle handle;
+	} attachment;
+
+	for (size_t i = 0; i < IDENTITY_FIELDS; i++)
+		texts[1 + i] = identity_get(&test_id, i);
+	texts_encode(texts, SCOPE_TEXTS, scope);
+	check(address_parse(url, strlen(url), &address));
+	check(channel_open(link, &address, &forever) == KVY_OK);
+	link_queue(link, FRAME_SCOPE, KVY_OK, scope, texts_size(texts, SCOPE_TEXTS));
+	check(answer(link) == KVY_OK);
+	check(gpu_window_export(window, &attachment.id, &attachment.handle));
+	link_queue(link, FRAME_ATTACH, KVY_OK, &attachment, sizeof(attachment));
+	return answer(link);
+}
+
+static kvy_status get_in_window(struct link *link, size_t size)
+{
+	struct request *request =
+		link_compose(link, FRAME_GET, KVY_OK, sizeof(*request) + sizeof(struct wanted));
+
+	*request = (struct request){.timeout_ms = patient.timeout_ms, .flags = REQUEST_IN_WINDOW};
+	request->blocks[0] = (struct wanted){.size = size};
+	link_seal(link, request);
+	return answer(link);
+}
+
+static void a_request_that_does_not_fit_its_window_ends_the_connection(void)
+{
+	struct gpu_window *window = gpu_window_create(WINDOW_ON_DEVICE, 1);
+	struct link link;
+
+	check(window);
+	worker_start(small_pool);
+	check(attach(&link, worker_local_url(), window) == KVY_OK);
+	check(get_in_window(&link, window->size) == KVY_MISS_ABSENT);
+	check(get_in_window(&link, window->size + 1) == KVY_MISS_UNAVAILABLE);
+	check(attach(&link, worker_data_url(), window) == KVY_UNAUTHORIZED);
+	check(get_in_window(&link, 1) == KVY_MISS_UNAVAILABLE);
+	worker_stop();
+	gpu_window_destroy(window);
+}
+
+static void clients_that_give_up_and_free_their_windows_leave_the_tier_working(void)
+{
+	struct sample sample = sample_new(1, POOL_BLOCKS, BLOCK);
+	struct kv *kv = kv_filled(MEMORY_DEVICE, &sample);
+
+	worker_start(small_pool);
+	for (uint32_t ms = 1; ms <= 8; ms++) {
+		kvy_client *client;
+
+		check(kvy_open(worker_local_url(), ALICE_KEY, &client) == KVY_OK);
+		kv_get(kv, client, &patient, &test_id);
+		kv_put(kv, client, &(kvy_call){.timeout_ms = ms}, 0);
+		kvy_close(client);
+	}
+	sample_put(&sample, MEMORY_DEVICE, 0);
+	sample_expect(&sample, MEMORY_DEVICE);
+	eventually(hits_in_a_read_of(&sample) == POOL_BLOCKS);
+	worker_stop();
+	kv_free(kv);
+	free(sample.bytes);
+}
+
+static void *read_again_and_again(void *context)
+{
+	struct kv *kv = context;
+
+	for (int i = 0; i < 6; i++)
+		check(kv_get(kv, alice, &patient, &test_id) == KVY_OK);
+	return NULL;
+}
+
+static void readers_that_share_a_small_pool_get_their_own_bytes(void)
+{
+	enum {
+		READERS = 4
+	};
+	struct sample samples[] = {sample_new(1, 6, BLOCK), sample_new(2, 6, BLOCK)};
+	pthread_t threads[READERS];
+	struct kv *kvs[READERS];
+
+	worker_start(small_pool);
+	sample_put(&samples[0], MEMORY_PAGED, 0);
+	sample_put(&samples[1], MEMORY_PAGED, 0);
+	for (size_t i = 0; i < READERS; i++)
+		kvs[i] = kv_blank(MEMORY_PAGED, &samples[i % 2]);
+	for (size_t i = 0; i < READERS; i++)
+		check(pthread_create(&threads[i], NULL, read_again_and_again, kvs[i]) == 0);
+	for (size_t i = 0; i < READERS; i++) {
+		worker_lend_vram(i % 2 == 0);
+		pthread_join(threads[i], NULL);
+		check(kv_holds(kvs[i], &samples[i % 2], 6));
+		kv_free(kvs[i]);
+	}
+	worker_stop();
+	free(samples[0].bytes);
+	free(samples[1].bytes);
+}
+
+const struct test_case tier_cases[] = {
+	CASE(hot_blocks_outlast_a_flood_of_puts_but_not_hotter_blocks),
+	CASE(a_block_past_the_pool_and_the_window_is_served_from_ram),
+	CASE(a_chain_of_several_batches_arrives_whole),
+	CASE(a_chain_on_disk_that_outgrows_ram_arrives_whole),
+	CASE(lent_memory_goes_back_to_the_driver_and_no_block_is_lost),
+	CASE(a_remote_worker_serves_device_memory_through_the_socket),
+	CASE(pages_that_hold_more_than_the_block_are_no_hit),
+	CASE(memory_that_a_kernel_would_stray_from_is_refused),
+	CASE(a_request_that_does_not_fit_its_window_ends_the_connection),
+	CASE(clients_that_give_up_and_free_their_windows_leave_the_tier_working),
+	CASE(readers_that_share_a_small_pool_get_their_own_bytes),
+	{0},
+};
