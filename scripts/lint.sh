@@ -11,6 +11,8 @@ list() {
 only=("$@")
 ((${#only[@]})) || only=('*.c' '*.h')
 list "${only[@]}" | xargs clang-format --dry-run --Werror
+# Without the CUDA Toolkit, its one user has no headers to be checked with.
+grep -q gpu/cuda.c build-test/compile_commands.json || only+=(':!src/gpu/cuda.c')
 list "${only[@]}" | grep '\.c$' |
 	xargs -P "$(nproc)" -n 4 clang-tidy -p build-test --quiet 2>&1 |
 	{ grep -v ' generated\.$' || true; }
