@@ -88,6 +88,7 @@ struct vram *vram_create(const struct gpu_budget *budget, struct iovec ram)
 
 static void release_memory(struct vram *vram, struct mirror *mirror)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every idle mirror has a block */
 	vram->bytes -= mirror->block->footprint;
 	gpu_pool_give(mirror->card->pool, mirror->block);
 	mirror->block = NULL;
