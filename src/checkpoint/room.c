@@ -2,6 +2,8 @@
 #include "base/units.h"
 #include "base/words.h"
 
+#include <string.h>
+
 static size_t gpu_count(const struct room *room)
 {
 	return room->resources->n_gpu_memory < MAX_GPUS ? room->resources->n_gpu_memory : MAX_GPUS;
@@ -15,6 +17,8 @@ static bool is_free(const struct room *room, size_t gpu)
 void room_take(struct room *room, const Kvy__Replica *replica)
 {
 	room->reserved |= replica->devices;
+	if (!room->resources->integrated)
+		room->in_use |= replica->shared_devices;
 	if (!replica->devices || room->resources->integrated)
 		room->shared_bytes += replica->memory;
 }
@@ -35,6 +39,18 @@ uint64_t room_free_bytes(const struct room *room)
 	return capacity > room->shared_bytes ? capacity - room->shared_bytes : 0;
 }
 
+uint64_t room_shared_devices(const struct room *room, const Kvy__ModelSpec *spec)
+{
+	uint64_t devices = 0;
+
+	if (spec->gpus || (spec->server && *spec->server->url) ||
+	    strcmp(spec->gpu_layers, "0") == 0)
+		return 0;
+	for (size_t gpu = 0; gpu < gpu_count(room); gpu++)
+		devices |= (uint64_t)(is_free(room, gpu) || room->resources->integrated) << gpu;
+	return devices;
+}
+
 /* Each GPU must hold its share by itself: free memory on other cards does not help. */
 static bool reserve(struct room *room, const Kvy__ModelSpec *spec, struct error *error)
 {
@@ -45,8 +61,8 @@ static bool reserve(struct room *room, const Kvy__ModelSpec *spec, struct error 
 		size_t best = MAX_GPUS;
 
 		for (size_t gpu = 0; gpu < gpu_count(room); gpu++)
-			if (is_free(room, gpu) && sizes[gpu] >= share &&
-			    (best == MAX_GPUS || sizes[gpu] < sizes[best]))
+			if (is_free(room, gpu) && !(room->in_use >> gpu & 1) &&
+			    sizes[gpu] >= share && (best == MAX_GPUS || sizes[gpu] < sizes[best]))
 				best = gpu;
 		if (best == MAX_GPUS)
 			return fail(

@@ -12,11 +12,14 @@ struct room {
 	const Kvy__Resources *resources;
 	uint64_t shared_bytes; /* taken by replicas with no GPU of their own */
 	uint64_t reserved;     /* a bit for each GPU that is taken */
+	uint64_t in_use;       /* and for each that those other replicas may use */
 };
 
 void room_take(struct room *room, const Kvy__Replica *replica);
 /* What is left for a model with no GPU of its own: the host's memory and the free GPUs'. */
 uint64_t room_free_bytes(const struct room *room);
+/* The GPUs that a model with none of its own is shown. */
+uint64_t room_shared_devices(const struct room *room, const Kvy__ModelSpec *spec);
 /* Picks the smallest GPUs that will do. The error says what is lacking, with no subject. */
 bool room_fits(const struct room *room, const Kvy__ModelSpec *spec, uint64_t *devices,
                struct error *error);

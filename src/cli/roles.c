@@ -16,8 +16,9 @@ struct up_options {
 };
 
 static const struct flag up_flags[] = {
-	{"workers", FLAG_COUNT, offsetof(struct up_options, workers), "How many workers to run",
-         "2", .max = UP_MAX_WORKERS, .variable = "KVYARD_WORKERS"},
+	{"workers", FLAG_COUNT, offsetof(struct up_options, workers),
+         .help = "How many workers to run (default 2, or as many as last time)",
+         .max = PLAN_MAX_WORKERS, .variable = "KVYARD_WORKERS"},
 	{0},
 };
 
@@ -43,6 +44,8 @@ static bool run_in(struct settings *settings, enum member_kind kind, const struc
 	signal(SIGPIPE, SIG_IGN);
 	log_set_name(join->login.user);
 	settings->admin_key = join->admin_key;
+	if (!settings->listen)
+		settings->listen = join->listen;
 	return kind == MEMBER_FRONTEND
 	               ? frontend_run(settings, &join->login, error)
 	               : worker_run(settings, &join->login, join->login.user, error);
@@ -90,6 +93,7 @@ const struct command command_up = {
 	.roles = ROLE_STATEFUL | ROLE_FRONTEND | ROLE_BUDGET | ROLE_WORKER,
 	.flags = up_flags,
 	.options_size = sizeof(struct up_options),
+	.initial_options = &(const struct up_options){PLAN_AS_BEFORE},
 	.run = run_up,
 };
 

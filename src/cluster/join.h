@@ -8,6 +8,7 @@
 struct join {
 	struct bus_login login; /* a worker's user is its node's name */
 	const char *admin_key;  /* a frontend's only */
+	const char *listen;     /* likewise; may be NULL */
 	json_t *document;       /* owns the texts after join_read() */
 };
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define KIND "kvyard_cluster"
+#define DEFAULT_WORKERS 2
 
 static const char *text_at(const json_t *object, const char *key)
 {
@@ -98,6 +99,7 @@ static bool admit(struct plan *plan, const char *member, json_t *users, struct e
 		.login = {url, member,
 	                  secret_at(object_at(plan->document, "passwords"), member, "nats-")},
 		.admin_key = is_frontend ? plan_admin_key(plan) : NULL,
+		.listen = is_frontend ? plan_address(plan, member) : NULL,
 	};
 
 	json_array_append_new(users, json_pack("{s:s,s:s,s:o*}", "user", member, "password",
@@ -134,11 +136,18 @@ bool plan_prepare(struct plan *plan, const char *directory, size_t workers, cons
 {
 	plan->directory = directory;
 	plan->path = xformat("%s/cluster.json", directory);
-	plan->workers = workers;
 	plan->document = access(plan->path, F_OK) == 0 ? document_read(plan->path, KIND, error)
 	                                               : document_new(KIND);
 	if (!plan->document)
 		return false;
+	const json_t *earlier = json_object_get(plan->document, "workers");
+	if (workers == PLAN_AS_BEFORE)
+		workers = earlier ? (size_t)json_integer_value(earlier) : DEFAULT_WORKERS;
+	if (workers > PLAN_MAX_WORKERS)
+		return fail(error, "%s asks for more than %d workers", plan->path,
+		            PLAN_MAX_WORKERS);
+	plan->workers = workers;
+	json_object_set_new(plan->document, "workers", json_integer((json_int_t)workers));
 	secret_at(plan->document, "admin_key", "kvy-admin-");
 	return choose_addresses(plan, listen, error) && write_files(plan, error);
 }

@@ -5,6 +5,8 @@
 
 #include <jansson.h>
 
+#define PLAN_MAX_WORKERS 64
+#define PLAN_AS_BEFORE SIZE_MAX /* as a number of workers */
 #define PLAN_NATS "nats"
 #define PLAN_FRONTEND "frontend"
 #define PLAN_NATS_CONFIG "nats.conf"

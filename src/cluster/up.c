@@ -30,7 +30,7 @@ struct up {
 	char *url;
 	struct loop *loop;
 	struct plan plan;
-	struct member members[2 + UP_MAX_WORKERS]; /* NATS is the first */
+	struct member members[2 + PLAN_MAX_WORKERS]; /* NATS is the first */
 	size_t member_count;
 	enum {
 		STARTING,
@@ -203,10 +203,32 @@ static void stop_members(struct up *up, size_t first, size_t end)
 	}
 }
 
+/* The members of an `up` that was killed may still be stopping. Their locks show when they have. */
+static void await_leftovers(struct up *up)
+{
+	kvy_time deadline = clock_now() + STOP_PATIENCE;
+	struct error ignored;
+
+	for (size_t i = 0; i <= PLAN_MAX_WORKERS; i++) {
+		char *directory = i ? xformat("%s/w%zu", up->directory, i)
+		                    : xformat("%s/" PLAN_FRONTEND, up->directory);
+		int lock = -1;
+
+		while (access(directory, F_OK) == 0 &&
+		       (lock = directory_lock(directory, &ignored)) < 0 && clock_now() < deadline &&
+		       !loop_was_signalled(up->loop))
+			loop_run_for(up->loop, POLL_PERIOD);
+		if (lock >= 0)
+			close(lock);
+		free(directory);
+	}
+}
+
 static bool run(struct up *up, size_t workers, struct error *error)
 {
 	struct stat status;
 
+	await_leftovers(up);
 	if (!plan_prepare(&up->plan, up->directory, workers, up->settings->listen, error))
 		return false;
 	/* Engines that run as another user must reach their files; each secret has its own mode. */

@@ -40,6 +40,20 @@ const Kvy__Model *admin_find_model(struct operation *operation, struct search *s
 	return NULL;
 }
 
+bool admin_check_selector(const struct frontend *frontend, const Kvy__Model *model,
+                          struct error *error)
+{
+	const Kvy__Policy *policy = model->policy;
+
+	NODES_EACH (node, frontend)
+		if (node->online && !missing_label(node->heartbeat->resources, policy->selector,
+		                                   policy->n_selector))
+			return true;
+	return !fleet_serves(frontend, serving_digest(model)) ||
+	       fail(error, "no node that is online has all of those labels, so nothing was "
+	                   "changed; see `kvyard node ls --json`");
+}
+
 void admin_set_model(struct operation *operation)
 {
 	const Kvy__Model *found = operation_find(operation, RECORD_MODEL, "model");
@@ -49,8 +63,9 @@ void admin_set_model(struct operation *operation)
 		return;
 	Kvy__Model model = *found;
 	model.policy = definition_read_policy(operation->input, found->policy, &error);
-	if (!model.policy) {
+	if (!model.policy || !admin_check_selector(operation->frontend, &model, &error)) {
 		operation_fail(operation, 400, "%s", error.message);
+		message_free(model.policy);
 		return;
 	}
 	json_object_update_new(operation->result, model_json(operation->frontend, &model));

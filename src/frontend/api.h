@@ -5,7 +5,6 @@
 #include "http/reply.h"
 
 #define HEADER_NODE "X-Kvyard-Node"
-#define HEADER_MODEL "X-Kvyard-Model" /* for a body that names none */
 
 struct http_server *api_start(struct frontend *frontend, int listener, struct error *error);
 

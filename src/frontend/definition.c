@@ -212,7 +212,6 @@ static bool read_sharing(const json_t *input, Kvy__Server *server, struct error 
 static bool read_server(const json_t *input, Kvy__Server *server, struct error *error)
 {
 	kvy__server__init(server);
-	server->install_timeout_ms = DEFAULT_INSTALL_MS;
 	if (!read_variants(input, "exec", read_exec, &server->commands, &server->n_commands,
 	                   error) ||
 	    !read_variants(input, "env", read_assignment, &server->environment,
@@ -226,6 +225,8 @@ static bool read_server(const json_t *input, Kvy__Server *server, struct error *
 	    !read_command(input, "stop", &server->stop, &server->n_stop, error) ||
 	    !read_paths(input, server, error) || !read_sharing(input, server, error))
 		return false;
+	if (!server->install_timeout_ms)
+		server->install_timeout_ms = DEFAULT_INSTALL_MS;
 	if (*server->url &&
 	    server->n_commands + server->n_environment + server->n_install + server->n_stop > 0)
 		return fail(error, "--url names a server that someone else runs, so --exec, --env, "

@@ -124,11 +124,13 @@ void fleet_hear_beacon(struct frontend *frontend, const char *name)
 		HASH_ADD_STR(frontend->colleagues, name, colleague);
 	}
 	colleague->heard = clock_now();
+	if (strcmp(name, frontend->name) == 0)
+		frontend->echoed = colleague->heard;
 }
 
 bool fleet_is_known(const struct frontend *frontend)
 {
-	return clock_now() - frontend->started > ROLL_CALL;
+	return clock_now() - frontend->listening_since > ROLL_CALL;
 }
 
 bool fleet_frontend_is_dead(const struct frontend *frontend, const char *name)
@@ -136,8 +138,8 @@ bool fleet_frontend_is_dead(const struct frontend *frontend, const char *name)
 	struct colleague *colleague;
 
 	HASH_FIND_STR(frontend->colleagues, name, colleague);
-	return colleague ? clock_now() - colleague->heard > FRONTEND_SILENCE
-	                 : fleet_is_known(frontend);
+	return fleet_is_known(frontend) &&
+	       (!colleague || clock_now() - colleague->heard > FRONTEND_SILENCE);
 }
 
 const char *fleet_other_frontend(const struct frontend *frontend, char *const *except, size_t count)
@@ -168,6 +170,8 @@ void fleet_review(struct frontend *frontend)
 	if (now - frontend->reviewed > OWN_PAUSE)
 		excuse_pause(frontend, now);
 	frontend->reviewed = now;
+	if (!bus_is_connected(frontend->bus) || now - frontend->echoed > OWN_PAUSE)
+		frontend->listening_since = now;
 	NODES_EACH (node, frontend)
 		if (now - node->heard > NODE_SILENCE)
 			set_offline(node, "its heartbeats have stopped");

@@ -127,7 +127,7 @@ static bool serve(struct frontend *frontend, struct error *error)
 	struct timer *beacon = timer_new(frontend->loop, on_beacon_due, frontend);
 	timer_every(beacon, BEACON_PERIOD);
 	send_beacon(frontend, true);
-	frontend->started = clock_now();
+	frontend->listening_since = frontend->echoed = clock_now();
 	frontend_changed(frontend);
 	loop_stop_on_signals(frontend->loop);
 	loop_run(frontend->loop);

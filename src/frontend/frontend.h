@@ -19,7 +19,9 @@ struct waiter {
 struct frontend {
 	const struct settings *settings;
 	char name[MEMBER_NAME_SIZE]; /* new at every start */
-	kvy_time started, reviewed;
+	kvy_time listening_since;    /* with no break in what NATS delivers */
+	kvy_time echoed;             /* its own beacon */
+	kvy_time reviewed;
 	struct digest admin_key;
 	struct loop *loop;
 	struct bus *bus;

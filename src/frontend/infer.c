@@ -14,7 +14,7 @@
 #define MAX_REQUESTS 4096
 #define MAX_REQUEST_BYTES (1024 * MIB) /* of all the bodies that are held */
 #define MAX_HELD_REPLY MIB             /* a larger one is passed on as it comes */
-#define MAX_ATTEMPTS 3
+#define MAX_ATTEMPTS 4
 
 struct inference {
 	struct frontend *frontend;
@@ -145,15 +145,18 @@ static void on_ended(void *context, enum stream_result result, const char *cause
 		http_stream_end(inference->request);
 	} else {
 		error_format(&inference->error, "node %s did not finish the request: %s",
-		             inference->search.node->name, cause ? cause : "it sent nothing");
+		             inference->search.node->name,
+		             cause ? cause : "the model is not loaded there");
 		log_warn("%s", inference->error.message);
 		if (inference->streaming)
 			break_off(inference);
 	}
 	end_attempt(inference);
+	/* The request may be what brought the engine down, so that counts twice. */
+	inference->attempts += result == STREAM_REFUSED ? 2 : 1;
 	if (inference->streaming) {
 		destroy(inference);
-	} else if (++inference->attempts == MAX_ATTEMPTS) {
+	} else if (inference->attempts >= MAX_ATTEMPTS) {
 		refuse(inference, 503, "unavailable", NULL);
 	} else {
 		search_shun(&inference->search);
@@ -334,13 +337,12 @@ void infer_handle(struct frontend *frontend, struct http_request *request,
 	struct inference *inference = xcalloc(1, sizeof(*inference));
 	const char *pinned = http_header(request, HEADER_NODE);
 	const char *type = http_header(request, "Content-Type");
-	const char *model = http_header(request, HEADER_MODEL);
 
 	inference->frontend = frontend;
 	inference->request = request;
 	inference->body.data = http_take_body(request, &inference->body.size);
 	inference->body.type = type ? xstrdup(type) : NULL;
-	inference->body.model = model ? text_trimmed_copy(model) : NULL;
+
 	inference->salt_key = access_salt_key(tenant);
 	inference->waiter = (struct waiter){.poll = place, .context = inference};
 	inference->reply = evbuffer_new();

@@ -8,6 +8,7 @@
 #include "frontend/sources.h"
 #include "loop/pool.h"
 
+#include <time.h>
 #include <unistd.h>
 
 #define REORDER_DELAY SECOND
@@ -83,6 +84,19 @@ void jobs_request(const struct node *node, const char *model, Kvy__Job__Goal goa
 	job.node = (char *)node->name;
 	job.goal = goal;
 	job.owner = node->frontend->name;
+	job.started = time(NULL);
+	save(node->frontend, &job);
+}
+
+void jobs_record_crash(const struct node *node, const Kvy__Replica *replica)
+{
+	Kvy__Job job = KVY__JOB__INIT;
+
+	job.model = replica->model;
+	job.node = (char *)node->name;
+	job.error = *replica->error ? replica->error : "the engine failed";
+	job.failures = 1;
+	job.spec_digest = replica->spec_digest;
 	save(node->frontend, &job);
 }
 
@@ -299,6 +313,9 @@ static struct drive *drive_of(struct frontend *frontend, const struct record *re
 	drive->hold = hold_start(
 		clock_now(),
 		override || !model ? override : duration_of_ms(model->policy->load_timeout_ms));
+	int64_t age = time(NULL) - ((const Kvy__Job *)record->value)->started;
+	if (age > 0)
+		drive->hold.bound -= age * SECOND;
 	HASH_ADD_PTR(frontend->drives, record, drive);
 	return drive;
 }

@@ -156,6 +156,21 @@ static void await_rollover(struct operation *operation)
 		conclude(operation);
 }
 
+/* The operator asked just now, so an earlier failure's back-off does not apply. */
+static void begin_rollover(struct operation *operation)
+{
+	const struct wish wish = {.model = records_value(operation->frontend->records, RECORD_MODEL,
+	                                                 operation->name, NULL),
+	                          .insist = true};
+
+	if (wish.model && wish.model->previous) {
+		struct choice choice = placement_choose(operation->frontend, &wish);
+
+		placement_pursue(&wish, &choice);
+	}
+	operation_poll(operation, await_rollover);
+}
+
 /* A rollover must have somewhere to go, or it would end the model that works. */
 static bool check_room(const struct frontend *frontend, const Kvy__Model *model,
                        struct error *error)
@@ -194,12 +209,12 @@ static void store(struct operation *operation)
 		definition_read_policy(operation->input, known ? known->policy : NULL, &error);
 	if (size > MAX_RECORD)
 		operation_fail(operation, 400, "the model's description is longer than 256 KiB");
-	else if (!model.policy ||
+	else if (!model.policy || !admin_check_selector(operation->frontend, &model, &error) ||
 	         (model.previous && !check_room(operation->frontend, &model, &error)))
 		operation_fail(operation, 400, "%s", error.message);
 	else
 		operation_write(operation, RECORD_MODEL, &model,
-		                model.previous ? await_rollover : conclude);
+		                model.previous ? begin_rollover : conclude);
 	message_free(model.policy);
 }
 
@@ -336,7 +351,9 @@ void admin_add_model(struct operation *operation)
 		operation_fail(operation, 400, "%s", error.message);
 		return;
 	}
-	registration->spec->name = xstrdup(operation->name);
+	const Kvy__Model *known =
+		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
+	registration->spec->name = xstrdup(known ? known->spec->name : operation->name);
 	operation_hold(operation);
 	if (!pool_submit(operation->frontend->lookouts, look, on_looked, operation))
 		operation_fail(operation, 503, "too many models are being added at once");

@@ -1,5 +1,6 @@
 #include "frontend/request_body.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "http/json.h"
 
 #include <string.h>
@@ -21,6 +22,16 @@ static struct digest start_of(const json_t *json)
 	                 length < START_BYTES ? length : START_BYTES);
 }
 
+/* A server with several models must not read another name than the one that was checked. */
+static bool is_named_once(json_t *json)
+{
+	size_t count = 0;
+
+	for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at))
+		count += strcasecmp(json_object_iter_key(at), "model") == 0;
+	return count == 1;
+}
+
 static const char *read_json(struct request_body *body, json_t *json, struct error *error)
 {
 	const json_t *model = json_object_get(json, "model");
@@ -31,7 +42,7 @@ static const char *read_json(struct request_body *body, json_t *json, struct err
 		error_format(error, "'cache_salt' must be a string");
 		return "cache_salt";
 	}
-	if (!body->model && name && strlen(name) == json_string_length(model))
+	if (is_named_once(json) && name && strlen(name) == json_string_length(model))
 		body->model = text_trimmed_copy(name);
 	if (json_string_length(salt) > 0) {
 		struct digest digest = digest_of(json_string_value(salt), json_string_length(salt));
@@ -69,7 +80,7 @@ static char *model_in_form(const struct request_body *body)
 {
 	const char *boundary = strcasestr(body->type, "boundary=");
 	const char *end = body->data + body->size;
-	char *model = NULL;
+	struct words names = {0};
 
 	if (!boundary)
 		return NULL;
@@ -78,26 +89,25 @@ static char *model_in_form(const struct request_body *body)
 	char *delimiter = xformat("\r\n--%.*s", (int)strcspn(boundary, "\";"), boundary);
 	size_t length = strlen(delimiter);
 	for (const char *part = body->data, *next;
-	     !model && (next = memmem(part, (size_t)(end - part), delimiter, length));
-	     part = next + length)
-		model = model_in_part(part, (size_t)(next - part));
+	     (next = memmem(part, (size_t)(end - part), delimiter, length)); part = next + length) {
+		char *name = model_in_part(part, (size_t)(next - part));
+
+		if (name)
+			words_add(&names, name);
+	}
+	char *model = names.count == 1 ? xstrdup(names.items[0]) : NULL;
+	words_finish(&names);
 	free(delimiter);
 	return model;
-}
-
-static bool has_type(const struct request_body *body, const char *start)
-{
-	return body->type && strncasecmp(body->type, start, strlen(start)) == 0;
 }
 
 const char *request_body_read(struct request_body *body, struct error *error)
 {
 	const char *fault = NULL;
 
-	if (has_type(body, "multipart/")) {
-		if (!body->model)
-			body->model = model_in_form(body);
-	} else if (!body->model || !body->type || has_type(body, "application/json")) {
+	if (body->type && strncasecmp(body->type, "multipart/", strlen("multipart/")) == 0) {
+		body->model = model_in_form(body);
+	} else {
 		/* curl -d sends JSON under another type. */
 		json_t *json = json_parse_body(body->data, body->size, error);
 
@@ -107,7 +117,8 @@ const char *request_body_read(struct request_body *body, struct error *error)
 		body->type = NULL;
 	}
 	if (!fault && (!body->model || strlen(body->model) > MAX_MODEL_NAME)) {
-		error_format(error, "'model' must be the name of a model; see /v1/models");
+		error_format(error,
+		             "'model' must be the name of a model, given once; see /v1/models");
 		fault = "model";
 	}
 	return fault;

@@ -10,9 +10,9 @@ struct request_body {
 	/* Set by the caller. */
 	char *data;
 	size_t size;
-	char *type;  /* the Content-Type, or NULL; set to NULL when the body is JSON */
-	char *model; /* from a header, or NULL; otherwise found in the body */
+	char *type; /* the Content-Type, or NULL; set to NULL when the body is JSON */
 
+	char *model;
 	char *domain; /* a digest of cache_salt, or NULL */
 	bool bypasses_cache;
 	struct digest start; /* of the first bytes of the prompt */

@@ -6,6 +6,18 @@
 
 #define SATURATION_MS 2000
 
+/* An engine that is restarting, or on a node that is silent for now, may well serve again. */
+static bool may_serve(const struct frontend *frontend, ProtobufCBinaryData spec_digest)
+{
+	NODES_EACH (node, frontend) {
+		const Kvy__Replica *replica = node_replica(node, spec_digest);
+
+		if (replica && replica_is_live(replica))
+			return true;
+	}
+	return false;
+}
+
 /* The old spec answers everything until one write of the record hands over to the new. */
 static void roll_over(struct frontend *frontend, const Kvy__Model *model)
 {
@@ -14,7 +26,7 @@ static void roll_over(struct frontend *frontend, const Kvy__Model *model)
 	Kvy__Model switched = *model;
 
 	if (!fleet_serves(frontend, model->spec_digest) &&
-	    fleet_serves(frontend, model->previous_digest) && choice.standing != STANDING_BUSY) {
+	    may_serve(frontend, model->previous_digest) && choice.standing != STANDING_BUSY) {
 		placement_pursue(&wish, &choice);
 		return;
 	}
@@ -76,6 +88,8 @@ static void review_replica(const struct node *node, const Kvy__Replica *replica)
 		if (missing_label(node->heartbeat->resources, model->policy->selector,
 		                  model->policy->n_selector))
 			jobs_request(node, replica->model, GOAL_UNLOAD);
+		else if (job == JOB_NONE && replica->phase == KVY__REPLICA__PHASE__FAILED)
+			jobs_record_crash(node, replica);
 		return;
 	}
 	const Kvy__Replica *successor = model ? node_replica(node, model->spec_digest) : NULL;

@@ -72,7 +72,7 @@ static bool is_worth_waiting(const struct frontend *frontend, struct search *sea
 	if (search->node && !search->node->online && now - search->node->heard < ABSENCE_PATIENCE)
 		return true;
 	if (standing == STANDING_UNFIT)
-		return !fleet_is_known(frontend);
+		return !fleet_is_known(frontend) && bus_is_connected(frontend->bus);
 	if (!search->busy_since)
 		search->busy_since = now;
 	return now - search->busy_since < BUSY_PATIENCE;

@@ -26,7 +26,8 @@ json_t *json_parse_body(const char *body, size_t size, struct error *error)
 		error_format(error, "the body has more than %d JSON values", JSON_MAX_VALUES);
 		return NULL;
 	}
-	json_t *json = json_loadb(body, size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+	json_t *json = json_loadb(
+		body, size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
 	if (json_is_object(json))
 		return json;
 	if (json) {

@@ -56,9 +56,11 @@ static _Noreturn void become(const struct child_spec *spec, pid_t parent, int ou
 	if ((!spec->directory || chdir(spec->directory) == 0) && take_user(spec->user)) {
 		/* A change of user clears this, so it comes second. */
 		prctl(PR_SET_PDEATHSIG, spec->orphan_signal);
+		/* Not execvpe(), which would search the parent's PATH. */
+		if (spec->environment)
+			environ = (char **)spec->environment;
 		if (getppid() == parent)
-			execvpe(spec->argv[0], spec->argv,
-			        spec->environment ? spec->environment : environ);
+			execvp(spec->argv[0], spec->argv);
 	}
 	int cause = errno;
 	_exit(write(REPORT_FD, &cause, sizeof(cause)) < 0 ? 126 : 127);
@@ -178,7 +180,11 @@ struct child *child_spawn(struct loop *loop, const struct child_spec *spec, stru
 		event_add(child->readable, NULL);
 	}
 	if (cause) {
-		error_format(error, "cannot run %s: %s", spec->argv[0], strerror(cause));
+		bool relative =
+			spec->directory && spec->argv[0][0] != '/' && strchr(spec->argv[0], '/');
+
+		error_format(error, "cannot run %s%s%s: %s", relative ? spec->directory : "",
+		             relative ? "/" : "", spec->argv[0], strerror(cause));
 		child_destroy(child);
 		return NULL;
 	}

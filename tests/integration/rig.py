@@ -129,6 +129,6 @@ class Rig:
             process = self.spawn(program, "worker", "--join", join, *flags)
             wait_for(lambda: self.cluster.node(name)["pid"] == process.pid, f"{name} to join")
             return process
-        process = self.spawn(program, name, "--join", join, "--listen", self.address(name), *flags)
+        process = self.spawn(program, name, "--join", join, *flags)
         wait_for(lambda: self.cluster.run("node", "ls", check=False).returncode == 0, name)
         return process

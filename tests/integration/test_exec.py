@@ -290,3 +290,10 @@ def idle(up_for_module):
 def test_a_bad_description_is_refused_by_name(idle, flags, cause):
     assert cause in idle.run("model", "add", "m", __file__, *flags, check=False).stderr
     assert idle.report("model", "ls") == []
+
+
+def test_the_command_is_found_on_the_models_own_path(rig):
+    rig.start()
+    path = f"PATH={ENGINE.parent}:{os.environ['PATH']}"
+    rig.add("m", "--exec", f"{ENGINE.name} --port {{port}}", "--env", path)
+    assert rig.ask()["node"] == "w1"

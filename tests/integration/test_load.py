@@ -256,6 +256,7 @@ def test_an_engine_that_keeps_crashing_is_given_up_after_longer_and_longer_pause
         wait_for(lambda n=start: len(rig.starts()) > n and rig.nodes_of(), "a start")
         os.kill(rig.starts()[start][0], signal.SIGKILL)
     assert "failed to keep running" in rig.await_phase("failed")["error"]
+    assert refusal(rig.ask)[1]["code"] == "model_load_failed"
     assert len(rig.starts()) == 4
 
 
@@ -268,6 +269,7 @@ def test_a_frontend_that_cannot_see_the_files_hands_the_job_to_one_that_can(rig,
         pytest.skip("mount namespaces are not allowed here")
     hide = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"']
     join = ["--join", cluster.directory / "frontend.join", "--dir", tmp_path / "blind"]
+    join += ["--listen", "127.0.0.1:0"]
     rig.spawn(*hide, tmp_path / "models", cluster.program, "frontend", *join)
     url = wait_for(lambda: re.findall(r"the API at (\S+)", cluster.log())[1:], "the frontend")[0]
     wait_for(lambda: cluster.report("node", "ls", "--url", url)[0]["state"] == "ready", "w1")

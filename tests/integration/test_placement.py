@@ -1,6 +1,8 @@
 """Where models go, how many replicas they get, and how they roll over."""
 
 import itertools
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +18,8 @@ def test_a_selector_keeps_a_model_on_its_nodes_also_when_it_changes(rig):
     rig.add("m", "--selector", "GPU=H100")
     assert rig.ask()["node"] == "w2"
     assert "w1 lacks the label gpu=h100" in refusal(rig.ask, node="w1")[1]["message"]
+    typo = cluster.run("model", "set", "m", "--selector", "node=w-1", check=False)
+    assert "nothing was changed" in typo.stderr
     cluster.run("model", "set", "m", "--selector", "node=w1")
     wait_for(lambda: rig.replicas() == [], "w2 to let go")
     assert rig.ask()["node"] == "w1"
@@ -173,6 +177,13 @@ def test_the_old_revision_goes_on_when_the_new_one_fails(rig):
     error = cluster.run("model", "add", "m", rig.checkpoint(content=b"v2"), check=False).stderr
     assert "goes on serving" in error and "tensor 7 is damaged" in error
     assert revision_in(rig.ask()) == old
+
+    worker = rig.member_pid("w1")
+    os.kill(worker, signal.SIGSTOP)
+    wait_for(lambda: cluster.node("w1")["state"] == "offline", "w1 to go")
+    os.kill(worker, signal.SIGCONT)
+    wait_for(lambda: cluster.node("w1")["state"] == "ready", "w1 to return")
+    assert revision_in(rig.ask()) == old
     rig.gate("broken", False)
     new = cluster.report("model", "add", "m", rig.checkpoint(content=b"v3"))["revision"]
     assert revision_in(rig.ask()) == new
@@ -189,3 +200,25 @@ def test_without_room_for_both_the_old_revision_stops_first(rig):
         new = cluster.report("model", "add", "m", path, "--memory", "6GiB")["revision"]
         wait_for(lambda: answers[-1] == new, "the new revision")
     assert len(rig.starts()) == 2
+
+
+def test_a_gpu_that_a_model_may_be_using_is_not_reserved_under_it(rig):
+    rig.start(gpu_memory="80GiB,80GiB", model_memory="256GiB")
+    rig.add("any", "--memory", "70GiB")
+    rig.add("own", "--memory", "70GiB", "--gpus", "1")
+    assert rig.ask("any")["environment"]["CUDA_VISIBLE_DEVICES"] == "0,1"
+    rig.ask("own")
+    assert rig.replicas("any") == []
+    assert rig.ask("any")["environment"]["CUDA_VISIBLE_DEVICES"] == "1"
+
+
+def test_an_outage_of_nats_moves_no_replica(rig):
+    cluster = rig.start(workers=3)
+    rig.add("m", "--selector", "node=w3", "--min-replicas", "1")
+    rig.await_phase("ready")
+    cluster.run("model", "set", "m", "--selector", "")
+    rig.kill("nats")
+    wait_for(lambda: {n["state"] for n in cluster.report("node", "ls")} == {"offline"}, "silence")
+    rig.restart("nats")
+    wait_for(lambda: {n["state"] for n in cluster.report("node", "ls")} == {"ready"}, "the nodes")
+    assert [replica["node"] for replica in rig.replicas()] == ["w3"]

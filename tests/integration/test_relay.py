@@ -99,7 +99,15 @@ def test_a_body_that_is_not_a_request_is_refused(up):
         (b"[" + b"0," * 3_000_000 + b"0]", "more than 2000000 JSON values"),
         (b"[]", "object"),
         (b'{"model": 7}', "'model'"),
+        (b'{"model": "a", "model": "b"}', "duplicate"),
+        (b'{"model": "a", "Model": "b"}', "given once"),
         (b"", "not valid JSON"),
     ]:
         status, error, _ = refusal(cluster.post, "/v1/completions", body)
         assert status == 400 and cause in error["message"]
+
+
+def test_a_request_that_crashes_its_engine_is_tried_only_twice(served):
+    served.ask()
+    assert refusal(served.ask, crash=True)[0] == 503
+    assert served.ask()["pid"] == served.starts()[2][0]

@@ -41,6 +41,8 @@ class Handler(BaseHTTPRequestHandler):
         while (GATES / "wedged").exists():
             time.sleep(0.02)
         print("a request for", self.path, flush=True)
+        if body.get("crash"):
+            os._exit(1)
         time.sleep(body.get("silence", 0))
         end = time.monotonic() + body.get("work", 0)
         while time.monotonic() < end:

@@ -74,9 +74,8 @@ void environment_build(struct words *environment, const struct launcher *launche
 	inherit(environment, launcher->host->settings->engine_env);
 	if (server && launcher->has_user)
 		assign(environment, xformat("HOME=%s", launcher->workspace));
-	if (order->reserved)
-		show_devices(environment, order->devices ? order->devices : ~order->reserved,
-		             launcher->resources->n_gpu_memory);
+	if (launcher->resources->n_gpu_memory > 0)
+		show_devices(environment, order->devices, launcher->resources->n_gpu_memory);
 	for (size_t i = 0; server && i < server->n_environment; i++) {
 		const Kvy__Variant *variant = server->environment[i];
 

@@ -26,8 +26,7 @@ void launcher_finish(struct launcher *launcher);
 struct launch_order {
 	const Kvy__ModelSpec *spec;
 	const struct staging *staged; /* NULL when there are no files, or none yet */
-	uint64_t devices;             /* its own GPUs */
-	uint64_t reserved;            /* every replica's */
+	uint64_t devices;             /* the GPUs that it may use */
 };
 
 struct launch {

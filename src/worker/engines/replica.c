@@ -48,6 +48,8 @@ static void on_ready(void *context)
 {
 	struct replica *replica = context;
 
+	if (replica->status.phase == PHASE(STOPPING))
+		return;
 	log_info("model %s is ready after %s", replica->order->model,
 	         format_duration(run_loading_time(replica->run)).text);
 	replica->idle_since = clock_now();
@@ -126,13 +128,8 @@ static void on_run_ended(void *context, enum run_end end, const char *how)
 
 static struct launch_order launch_order_of(const struct replica *replica)
 {
-	struct launch_order order = {spec_of(replica), replica->staging, replica->status.devices,
-	                             0};
-	const struct replica *other;
-
-	DL_FOREACH (replica->replicas->list, other)
-		order.reserved |= replica_is_live(&other->status) ? other->status.devices : 0;
-	return order;
+	return (struct launch_order){spec_of(replica), replica->staging,
+	                             replica->status.devices | replica->status.shared_devices};
 }
 
 static bool start_run(struct replica *replica, struct launch *launch, kvy_duration deadline,
@@ -197,7 +194,8 @@ static bool awaits_departures(const struct replica *replica)
 	DL_FOREACH (replica->replicas->list, other)
 		if (other->status.phase == PHASE(STOPPING) && other->run &&
 		    (replica->needs_departures ||
-		     (other->status.devices & replica->status.devices)))
+		     (other->status.devices &
+		      (replica->status.devices | replica->status.shared_devices))))
 			return true;
 	return false;
 }
@@ -238,7 +236,8 @@ static void on_counted(void *context)
 		timer_once(replica->timer, 0);
 }
 
-struct replica *replica_create(struct replicas *replicas, struct journal *journal, uint64_t devices)
+struct replica *replica_create(struct replicas *replicas, struct journal *journal,
+                               const struct berth *berth)
 {
 	const struct replica_host *host = &replicas->host;
 	struct replica *replica = xcalloc(1, sizeof(*replica));
@@ -246,7 +245,9 @@ struct replica *replica_create(struct replicas *replicas, struct journal *journa
 	replica->replicas = replicas;
 	replica->journal = journal;
 	kvy__replica__init(&replica->status);
-	replica->status.devices = devices;
+	replica->status.devices = berth->devices;
+	replica->status.shared_devices = berth->shared_devices;
+	replica->needs_departures = berth->needs_departures;
 	replica->supplier.supply = host->supply;
 	replica->proxies = (struct proxies){
 		.host = host, .http = replicas->http, .counted = on_counted, .context = replica};
@@ -273,8 +274,12 @@ void replica_stop(struct replica *replica, kvy_duration patience)
 		replica_destroy(replica);
 		return;
 	}
+	kvy_time end = clock_now() + (replica->proxies.count ? patience : 0);
+	if (replica->status.phase == PHASE(STOPPING) && end > replica->drain_end)
+		return;
 	replica->status.phase = PHASE(STOPPING);
-	timer_once(replica->timer, replica->proxies.count ? patience : 0);
+	replica->drain_end = end;
+	timer_once(replica->timer, end - clock_now());
 }
 
 void replica_destroy(struct replica *replica)

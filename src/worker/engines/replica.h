@@ -35,13 +35,19 @@ struct replica {
 	struct timer *timer;
 	struct error failure;
 	unsigned restarts;
-	kvy_time last_restart, idle_since, saturated_since;
+	kvy_time last_restart, idle_since, saturated_since, drain_end;
 	struct replica *prev, *next;
+};
+
+/* The room that was found for a replica. */
+struct berth {
+	uint64_t devices, shared_devices;
+	bool needs_departures;
 };
 
 /* Adds it to the list. Its first phase begins on the next turn of the loop. */
 struct replica *replica_create(struct replicas *replicas, struct journal *journal,
-                               uint64_t devices);
+                               const struct berth *berth);
 /* Copies the order. A load that is running keeps its clock. */
 void replica_take_order(struct replica *replica, const Kvy__Order *order, const char *frontend);
 /* Lets its requests finish for at most patience; it then destroys itself. */

@@ -45,8 +45,7 @@ static bool displaces(const Kvy__Order *order, const struct replica *replica)
 {
 	ProtobufCBinaryData digest = replica->order->load->spec_digest;
 
-	if (strcasecmp(order->model, replica->order->model) != 0 ||
-	    replica->status.phase == PHASE(STOPPING))
+	if (strcasecmp(order->model, replica->order->model) != 0)
 		return false;
 	if (!order->load ||
 	    (replica->status.phase == PHASE(FAILED) && order->revision > replica->order->revision))
@@ -56,10 +55,11 @@ static bool displaces(const Kvy__Order *order, const struct replica *replica)
 }
 
 /* Finds room for a new replica, before a byte is staged. */
-static bool admit(const struct replicas *replicas, const Kvy__Order *order, uint64_t *devices,
-                  bool *needs_departures, struct error *error)
+static bool admit(const struct replicas *replicas, const Kvy__Order *order, struct berth *berth,
+                  struct error *error)
 {
 	const Kvy__Resources *resources = &replicas->resources.message;
+	const Kvy__ModelSpec *spec = order->load->spec;
 	struct room now = {.resources = resources};
 	struct room soon = now;
 	const struct replica *replica;
@@ -76,8 +76,9 @@ static bool admit(const struct replicas *replicas, const Kvy__Order *order, uint
 		return fail(error, "has its limit of %d models; unload one", MAX_REPLICAS);
 	if (!resources_suit(resources, order->load, error))
 		return false;
-	*needs_departures = !room_fits(&now, order->load->spec, devices, error);
-	return !*needs_departures || room_fits(&soon, order->load->spec, devices, error);
+	berth->needs_departures = !room_fits(&now, spec, &berth->devices, error);
+	berth->shared_devices = room_shared_devices(&soon, spec);
+	return !berth->needs_departures || room_fits(&soon, spec, &berth->devices, error);
 }
 
 bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const char *frontend,
@@ -86,8 +87,7 @@ bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const ch
 	struct ledger *ledger = find_ledger(replicas, order->model);
 	const Kvy__Model *model = order->load;
 	struct replica *replica, *next;
-	bool needs_departures = false;
-	uint64_t devices = 0;
+	struct berth berth = {0};
 
 	if (ledger && order->revision < ledger->revision)
 		return fail(error, "node %s has a newer order for model %s", replicas->host.node,
@@ -100,7 +100,7 @@ bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const ch
 	struct replica *wanted = model ? find_replica(replicas, model->spec_digest) : NULL;
 	if (wanted && displaces(order, wanted))
 		wanted = NULL;
-	if (model && !wanted && !admit(replicas, order, &devices, &needs_departures, error))
+	if (model && !wanted && !admit(replicas, order, &berth, error))
 		return fail_within(error, "model %s cannot run on node %s", order->model,
 		                   replicas->host.node);
 	if (!ledger) {
@@ -112,10 +112,8 @@ bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const ch
 	DL_FOREACH_SAFE (replicas->list, replica, next)
 		if (displaces(order, replica))
 			replica_stop(replica, model ? ROLLOVER_PATIENCE : UNLOAD_PATIENCE);
-	if (model && !wanted) {
-		wanted = replica_create(replicas, &ledger->journal, devices);
-		wanted->needs_departures = needs_departures;
-	}
+	if (model && !wanted)
+		wanted = replica_create(replicas, &ledger->journal, &berth);
 	if (wanted)
 		replica_take_order(wanted, order, frontend);
 	return true;
@@ -129,7 +127,7 @@ void replicas_serve(struct replicas *replicas, struct stream *stream, const void
 	if (replica && replica->status.phase == PHASE(READY))
 		proxy_start(&replica->proxies, run_launch(replica->run), stream, request);
 	else
-		stream_end(stream, "the model is not loaded there");
+		stream_end(stream, NULL); /* no reply at all: it is not loaded here */
 	message_free(request);
 }
 
