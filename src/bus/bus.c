@@ -80,11 +80,8 @@ static void on_disconnected(natsConnection *connection, UNUSED void *context)
 		log_warn("lost the connection to NATS; reconnecting");
 }
 
-static void on_reconnected(UNUSED natsConnection *connection, void *context)
+static void on_reconnected(UNUSED natsConnection *connection, UNUSED void *context)
 {
-	struct bus *bus = context;
-
-	bus->reconnections++;
 	log_info("reconnected to NATS");
 }
 
@@ -109,7 +106,7 @@ static natsStatus dial(struct bus *bus, const struct bus_login *login)
 	natsOptions_SetWriteDeadline(options, 10000);
 	natsOptions_SetErrorHandler(options, on_error, NULL);
 	natsOptions_SetDisconnectedCB(options, on_disconnected, NULL);
-	natsOptions_SetReconnectedCB(options, on_reconnected, bus);
+	natsOptions_SetReconnectedCB(options, on_reconnected, NULL);
 	while ((status = natsConnection_Connect(&bus->connection, options)) != NATS_OK &&
 	       status != NATS_CONNECTION_AUTH_FAILED && clock_now() < deadline)
 		nats_Sleep(START_RETRY_MS);

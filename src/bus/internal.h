@@ -16,7 +16,6 @@ struct bus {
 	natsSubscription *subscriptions[TOPIC_COUNT];
 	struct mailbox *inbox;
 	atomic_size_t inbox_bytes;
-	atomic_uint reconnections;
 	pthread_mutex_t stopping; /* held to post to the inbox, and to set `stopped` */
 	bool stopped;
 	struct streams *streams;

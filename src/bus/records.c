@@ -1,3 +1,8 @@
+/*
+ * The mirror follows the bucket's stream by sequence number, so it is always a state that the
+ * bucket has been in. A watcher is used only to fill it: after a server restart one can miss
+ * changes, and nats.c 3.4 can crash when that one is destroyed.
+ */
 #include "bus/records.h"
 #include "base/log.h"
 #include "base/message.h"
@@ -6,15 +11,17 @@
 #include "loop/mailbox.h"
 #include "loop/pool.h"
 
-#include <pthread.h>
 #include <string.h>
 
 #define BUCKET "kvyard"
+#define STREAM "KV_" BUCKET
+#define SUBJECT_PREFIX "$KV." BUCKET "."
 /* A value's first byte. Alone, it marks a removed record: a KV delete cannot compare and set. */
 #define FORMAT_VERSION 1
 #define MAX_QUEUED_WRITES 4096
 #define OPEN_PATIENCE (30 * SECOND)
 #define RETRY_MS 100
+#define FOLLOW_PERIOD (100 * MILLISECOND)
 
 static const struct {
 	const char *prefix;
@@ -34,27 +41,25 @@ struct records {
 	uint64_t revisions[RECORD_KINDS];
 	void (*changed)(void *context, enum record_kind kind); /* NULL while opening and closing */
 	void *context;
-	struct pool *writer;
-
+	struct pool *thread; /* one, so that writes and reads keep their order */
+	uint64_t followed;   /* that thread's: the last sequence number that it has fetched */
 	struct mailbox *news;
-	kvWatcher *watcher; /* the watching thread's, once that runs */
-	pthread_t watching;
-	atomic_bool watch;
+	struct timer *follow;
 };
 
 struct news {
 	struct records *records;
-	kvEntry *entry;
+	natsMsg *message;
 };
 
 struct write {
 	struct records *records;
+	enum record_kind kind;
 	struct record *record;
 	uint8_t *data;
 	size_t size;
 	uint64_t expected;
-	uint64_t revision;
-	kvEntry *found; /* what the bucket holds after a failure */
+
 	enum write_result result;
 	void (*done)(void *context, enum write_result result);
 	void *context;
@@ -113,51 +118,64 @@ static bool apply(struct records *records, const char *key, uint64_t revision, c
 	return true;
 }
 
-static bool apply_entry(struct records *records, kvEntry *entry)
-{
-	bool read = apply(records, kvEntry_Key(entry), kvEntry_Revision(entry),
-	                  kvEntry_Value(entry), (size_t)kvEntry_ValueLen(entry));
-
-	if (!read)
-		log_warn("the record %s is damaged, or from a newer kvyard", kvEntry_Key(entry));
-	kvEntry_Destroy(entry);
-	return read;
-}
-
 static void on_news(void *context)
 {
 	struct news *news = context;
+	natsMsg *message = news->message;
+	const char *key = natsMsg_GetSubject(message) + strlen(SUBJECT_PREFIX);
 
-	apply_entry(news->records, news->entry);
+	if (!apply(news->records, key, natsMsg_GetSequence(message),
+	           (const uint8_t *)natsMsg_GetData(message),
+	           (size_t)natsMsg_GetDataLength(message)))
+		log_warn("the record %s is damaged, or from a newer kvyard", key);
+	natsMsg_Destroy(message);
 	free(news);
 }
 
-static void *watch(void *context)
+/* Posts every change up to this sequence number. One that is gone was overwritten by a later one.
+ */
+static bool catch_up(struct records *records, uint64_t last)
+{
+	for (; records->followed < last; records->followed++) {
+		natsMsg *message = NULL;
+		natsStatus status = js_GetMsg(&message, records->jetstream, STREAM,
+		                              records->followed + 1, NULL, NULL);
+
+		if (status == NATS_NOT_FOUND)
+			continue;
+		if (status != NATS_OK)
+			return false;
+		struct news *news = xmalloc(sizeof(*news));
+		*news = (struct news){records, message};
+		mailbox_post(records->news, on_news, news);
+	}
+	return true;
+}
+
+static void follow(void *context)
 {
 	struct records *records = context;
-	unsigned reconnections = records->bus->reconnections;
+	jsStreamInfo *info = NULL;
 
-	while (records->watch) {
-		kvEntry *entry = NULL;
-		natsStatus status = kvWatcher_Next(&entry, records->watcher, RETRY_MS);
+	if (bus_is_connected(records->bus) &&
+	    js_GetStreamInfo(&info, records->jetstream, STREAM, NULL, NULL) == NATS_OK)
+		catch_up(records, info->State.LastSeq);
+	jsStreamInfo_Destroy(info);
+}
 
-		if (entry) {
-			struct news *news = xmalloc(sizeof(*news));
+static void on_followed(void *context)
+{
+	struct records *records = context;
 
-			*news = (struct news){records, entry};
-			mailbox_post(records->news, on_news, news);
-		}
-		if ((status == NATS_OK || status == NATS_TIMEOUT) &&
-		    reconnections == records->bus->reconnections)
-			continue;
-		/* The server may have forgotten the watcher. A new one replays every record. */
-		reconnections = records->bus->reconnections;
-		kvWatcher_Destroy(records->watcher);
-		records->watcher = NULL;
-		nats_Sleep(RETRY_MS);
-		kvStore_WatchAll(&records->watcher, records->bucket, NULL);
-	}
-	return NULL;
+	timer_once(records->follow, FOLLOW_PERIOD);
+}
+
+static void on_follow_due(void *context)
+{
+	struct records *records = context;
+
+	if (!pool_submit(records->thread, follow, on_followed, records))
+		on_followed(records);
 }
 
 static natsStatus open_bucket(struct records *records)
@@ -177,26 +195,36 @@ static natsStatus open_bucket(struct records *records)
 		if (status != NATS_OK)
 			nats_Sleep(RETRY_MS);
 	}
-	return status == NATS_OK ? kvStore_WatchAll(&records->watcher, records->bucket, NULL)
-	                         : status;
+	return status;
 }
 
 static bool fill(struct records *records, struct error *error)
 {
 	natsStatus status = open_bucket(records);
+	kvWatcher *watcher = NULL;
 	kvEntry *entry = NULL;
+	bool readable = true;
 
-	while (status == NATS_OK) {
-		status = kvWatcher_Next(&entry, records->watcher, OPEN_PATIENCE / MILLISECOND);
-		if (status == NATS_OK && !entry)
-			return true;
-		if (status == NATS_OK && !apply_entry(records, entry))
-			return fail(error, "JetStream holds state that kvyard " KVYARD_VERSION
-			                   " cannot read");
+	if (status == NATS_OK)
+		status = kvStore_WatchAll(&watcher, records->bucket, NULL);
+	while (status == NATS_OK && readable &&
+	       (status = kvWatcher_Next(&entry, watcher, OPEN_PATIENCE / MILLISECOND)) == NATS_OK &&
+	       entry) {
+		records->followed = kvEntry_Revision(entry);
+		readable = apply(records, kvEntry_Key(entry), records->followed,
+		                 kvEntry_Value(entry), (size_t)kvEntry_ValueLen(entry)) ||
+		           fail(error, "the JetStream record %s is damaged, or from a newer kvyard",
+		                kvEntry_Key(entry));
+		kvEntry_Destroy(entry);
+		entry = NULL;
 	}
-	return fail(error,
-	            "cannot open the JetStream bucket '" BUCKET "': %s; is JetStream enabled?",
-	            natsStatus_GetText(status));
+	kvWatcher_Destroy(watcher);
+	if (status != NATS_OK)
+		return fail(error,
+		            "cannot open the JetStream bucket '" BUCKET
+		            "': %s; is JetStream enabled?",
+		            natsStatus_GetText(status));
+	return readable;
 }
 
 struct records *records_open(struct bus *bus, void (*changed)(void *context, enum record_kind kind),
@@ -206,16 +234,15 @@ struct records *records_open(struct bus *bus, void (*changed)(void *context, enu
 
 	records->bus = bus;
 	records->news = mailbox_create(bus->loop);
-	records->writer = pool_create(bus->loop, 1, MAX_QUEUED_WRITES);
+	records->thread = pool_create(bus->loop, 1, MAX_QUEUED_WRITES);
+	records->follow = timer_new(bus->loop, on_follow_due, records);
 	if (!fill(records, error)) {
 		records_close(records);
 		return NULL;
 	}
 	records->changed = changed;
 	records->context = context;
-	records->watch = true;
-	if (pthread_create(&records->watching, NULL, watch, records) != 0)
-		abort();
+	on_followed(records);
 	return records;
 }
 
@@ -224,14 +251,12 @@ void records_close(struct records *records)
 	if (!records)
 		return;
 	records->changed = NULL;
-	/* Otherwise the watcher would wait for a server to say goodbye to. */
+	/* Otherwise a request that is under way would wait out its timeout. */
 	if (!bus_is_connected(records->bus))
 		natsConnection_Close(records->bus->connection);
-	if (atomic_exchange(&records->watch, false))
-		pthread_join(records->watching, NULL);
-	pool_destroy(records->writer);
+	pool_destroy(records->thread);
 	mailbox_destroy(records->news);
-	kvWatcher_Destroy(records->watcher);
+	timer_free(records->follow);
 	kvStore_Destroy(records->bucket);
 	jsCtx_Destroy(records->jetstream);
 	for (enum record_kind kind = 0; kind < RECORD_KINDS; kind++) {
@@ -289,41 +314,50 @@ const struct record *records_next(const struct records *records, enum record_kin
 	return record;
 }
 
-static void store(void *context)
-{
-	struct write *write = context;
-	kvStore *bucket = write->records->bucket;
-
-	if (!bus_is_connected(write->records->bus))
-		return;
-	if (kvStore_Update(&write->revision, bucket, write->record->key, write->data,
-	                   (int)write->size, write->expected) == NATS_OK) {
-		write->result = WRITE_DONE;
-		return;
-	}
-	/* A conflict is a plain error in nats.c, and a lost reply may hide a success: look. */
-	if (kvStore_Get(&write->found, bucket, write->record->key) != NATS_OK ||
-	    kvEntry_Revision(write->found) == write->expected)
-		return;
-	bool ours = (size_t)kvEntry_ValueLen(write->found) == write->size &&
-	            memcmp(kvEntry_Value(write->found), write->data, write->size) == 0;
-	write->result = ours ? WRITE_DONE : WRITE_CONFLICT;
-}
-
 static void on_stored(void *context)
 {
 	struct write *write = context;
-	struct records *records = write->records;
 
 	write->record->writing--;
-	if (write->found)
-		apply_entry(records, write->found);
-	else if (write->result == WRITE_DONE)
-		apply(records, write->record->key, write->revision, write->data, write->size);
+	if (write->result != WRITE_FAILED && write->records->changed)
+		write->records->changed(write->records->context, write->kind);
 	if (write->done)
 		write->done(write->context, write->result);
 	free(write->data);
 	free(write);
+}
+
+/* *revision is that of what the bucket now holds. */
+static enum write_result update(const struct write *write, uint64_t *revision)
+{
+	kvStore *bucket = write->records->bucket;
+	const char *key = write->record->key;
+	kvEntry *found = NULL;
+
+	if (!bus_is_connected(write->records->bus))
+		return WRITE_FAILED;
+	if (kvStore_Update(revision, bucket, key, write->data, (int)write->size, write->expected) ==
+	    NATS_OK)
+		return WRITE_DONE;
+	/* A conflict is a plain error in nats.c, and a lost reply may hide a success: look. */
+	if (kvStore_Get(&found, bucket, key) != NATS_OK)
+		return WRITE_FAILED;
+	*revision = kvEntry_Revision(found);
+	bool ours = (size_t)kvEntry_ValueLen(found) == write->size &&
+	            memcmp(kvEntry_Value(found), write->data, write->size) == 0;
+	kvEntry_Destroy(found);
+	return *revision == write->expected ? WRITE_FAILED : ours ? WRITE_DONE : WRITE_CONFLICT;
+}
+
+static void store(void *context)
+{
+	struct write *write = context;
+	uint64_t revision = 0;
+	enum write_result result = update(write, &revision);
+
+	if (catch_up(write->records, revision))
+		write->result = result;
+	mailbox_post(write->records->news, on_stored, write);
 }
 
 void records_write(struct records *records, enum record_kind kind, const char *name,
@@ -337,6 +371,7 @@ void records_write(struct records *records, enum record_kind kind, const char *n
 
 	free(key);
 	*write = (struct write){.records = records,
+	                        .kind = kind,
 	                        .record = record,
 	                        .data = xmalloc(size),
 	                        .size = size,
@@ -348,6 +383,6 @@ void records_write(struct records *records, enum record_kind kind, const char *n
 	if (value)
 		protobuf_c_message_pack(value, write->data + 1);
 	record->writing++;
-	if (!pool_submit(records->writer, store, on_stored, write))
+	if (!pool_submit(records->thread, store, NULL, write))
 		mailbox_post(records->news, on_stored, write);
 }

@@ -58,8 +58,10 @@ static enum standing stand(struct choice *choice, const struct wish *wish, struc
 		             model->policy->max_replicas);
 		return STANDING_UNFIT;
 	}
-	if (job == JOB_UNLOADING)
-		return STANDING_UNLOADING;
+	const Kvy__Replica *replica = node_replica(node, model->spec_digest);
+	/* A crash is about to be recorded as a failed job. */
+	if (job == JOB_UNLOADING || (job == JOB_NONE && replica && !replica_is_live(replica)))
+		return STANDING_SETTLING;
 	if (job == JOB_FAILED && !wish->insist && is_backing_off(choice->job, model))
 		return STANDING_JUST_FAILED;
 	return fit == FIT_NOW              ? STANDING_COLD

@@ -7,8 +7,8 @@
 enum standing {
 	STANDING_LOADING,
 	STANDING_COLD,
-	STANDING_UNLOADING,
-	STANDING_CROWDED, /* it fits after an eviction */
+	STANDING_SETTLING, /* an unload or a crash comes first */
+	STANDING_CROWDED,  /* it fits after an eviction */
 	STANDING_JUST_FAILED,
 	STANDING_BUSY,
 	STANDING_UNFIT,

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cluster import DIRECT, Cluster, wait_for
@@ -181,7 +183,7 @@ def test_a_name_is_not_given_to_other_files_by_accident(idle, tmp_path):
     idle.run("model", "add", "Org/Model", tmp_path / "a")
     assert "--replace" in idle.run("model", "add", "org/model", tmp_path / "b", check=False).stderr
     idle.run("model", "add", "org/model", tmp_path / "b", "--replace")
-    assert get(idle, "/v1/models/ORG/model", idle.api_key)["id"] == "org/model"
+    assert get(idle, "/v1/models/ORG/model", idle.api_key)["id"] == "Org/Model"
     assert "w9" in idle.run("model", "load", "org/model", "--node", "w9", check=False).stderr
     idle.run("model", "rm", "org/model")
     assert idle.report("model", "ls") == []
@@ -231,3 +233,19 @@ def test_a_paused_worker_goes_offline_and_returns(rig):
     assert cluster.report("tenant", "purge", "default")["unconfirmed"] == ["w1"]
     os.kill(worker, signal.SIGCONT)
     wait_for(lambda: cluster.node("w1")["state"] == "ready", "w1 to return")
+
+
+def test_tenants_added_through_two_frontends_at_once_all_reach_the_worker(rig, tmp_path):
+    cluster = rig.start()
+    join = ["--join", cluster.directory / "frontend.join", "--dir", tmp_path / "second"]
+    rig.spawn(cluster.program, "frontend", *join, "--listen", "127.0.0.1:0")
+    urls = wait_for(lambda: re.findall(r"the API at (\S+)", cluster.log())[1:], "the frontend")
+    urls.append(cluster.url)
+    with ThreadPoolExecutor(8) as pool:
+        added = pool.map(
+            lambda n: cluster.report("tenant", "add", f"t{n}", "--url", urls[n % 2]), range(8)
+        )
+    put = ["block", "put", "--url", cluster.node("w1")["local_url"], "--tokens", "1"]
+    assert {cluster.report(*put, key=tenant["api_key"])["status"] for tenant in added} == {"OK"}
+    for url in urls:
+        wait_for(lambda u=url: len(cluster.report("tenant", "ls", "--url", u)) == 9, "the mirror")

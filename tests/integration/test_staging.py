@@ -38,11 +38,7 @@ def weights(tmp_path_factory):
 
 
 @pytest.fixture
-def relay(tmp_path, monkeypatch):
-    # nats.c 3.4 loses its buffer when a connection breaks in the middle of a message.
-    known = tmp_path / "known-leaks"
-    known.write_text("leak:natsBuf_Create\n")
-    monkeypatch.setenv("LSAN_OPTIONS", f"suppressions={known}:print_suppressions=0")
+def relay():
     made = []
 
     def make(**options):
