@@ -1,6 +1,7 @@
 """How a checkpoint's bytes reach a worker, and what happens when something on the way fails."""
 
 import filecmp
+import itertools
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 
 import pytest
 from cluster import wait_for
@@ -274,3 +276,21 @@ def test_a_request_does_not_queue_behind_a_window_of_chunks_on_a_slow_link(rig, 
     rig.ask("talker")
     # Each chunk that is under way has its own window of frames ahead of a request.
     assert counters(rig)["sent_by_frontend"] - staged_bytes(rig) < 3 * CHUNK
+
+
+def test_a_stalled_transfer_fails_says_where_and_goes_on_from_there(rig, relay, weights):
+    cluster = start(rig, weights, shifted=True)
+    dam, _, client = dammed_load(rig, relay, 10)
+    hours = itertools.count(1)
+
+    def has_failed():
+        # A byte that was still on its way renews the hold, so move the clock more than once.
+        rig.shift("frontend", min(next(hours), 23) * 3600)
+        with suppress(subprocess.TimeoutExpired):
+            return client.wait(1) == 1
+
+    wait_for(has_failed, "the hold to lapse", 60)
+    stalled = re.search(r"staging model m to node w1 stalled at (\d+) MiB of 96 MiB", cluster.log())
+    assert stalled and int(stalled[1]) > 0
+    dam.opened.set()
+    assert load(rig, weights)["from_nats"] < 1.5 * SIZE
