@@ -12,13 +12,17 @@
 #define MARK_CUT '\xfe'
 /* Some pre-tokenizers match a word with std::regex, which recurses for each character. */
 #define MAX_WORD_BYTES 4096
+/* libllama takes time quadratic in the control tokens of a stretch, so a long one ends at one. */
+#define LONG_STRETCH 8192
 
 struct tokenizer {
 	const struct model *model;
 	const char *chat_template; /* NULL when there is none that libllama knows */
 	const char **controls;     /* the texts of the control tokens */
 	size_t control_count;
-	size_t longest_token; /* bytes */
+	bool starts_control[256];
+	bool strips_before_control; /* white space */
+	size_t longest_token;       /* bytes */
 };
 
 static bool is_known_template(const char *chat_template)
@@ -58,8 +62,12 @@ struct tokenizer *tokenizer_create(const struct model *model, const char *chat_t
 		const char *text = llama_vocab_get_text(model->vocabulary, token);
 
 		tokenizer->longest_token = MAX(tokenizer->longest_token, strlen(text));
-		if (*text && llama_vocab_is_control(model->vocabulary, token))
-			tokenizer->controls[tokenizer->control_count++] = text;
+		if (!*text || !llama_vocab_is_control(model->vocabulary, token))
+			continue;
+		tokenizer->controls[tokenizer->control_count++] = text;
+		tokenizer->starts_control[(unsigned char)*text] = true;
+		if (llama_vocab_get_attr(model->vocabulary, token) & LLAMA_TOKEN_ATTR_LSTRIP)
+			tokenizer->strips_before_control = true;
 	}
 	return tokenizer;
 }
@@ -167,8 +175,22 @@ static void append_stretch(const struct llama_vocab *vocabulary, const char *tex
 	}
 }
 
-static void tokenize_marked(const struct llama_vocab *vocabulary, char *text, struct tokens *tokens)
+/* libllama parts the text before a control token anyway, so a cut there changes no token. */
+static bool may_cut_at(const struct tokenizer *tokenizer, const char *text)
 {
+	if (!tokenizer->starts_control[(unsigned char)*text] ||
+	    (tokenizer->strips_before_control && isspace((unsigned char)text[-1])))
+		return false;
+	for (size_t i = 0; i < tokenizer->control_count; i++)
+		if (strncmp(text, tokenizer->controls[i], strlen(tokenizer->controls[i])) == 0)
+			return true;
+	return false;
+}
+
+/* False when it stopped early, because the context was already passed. */
+static bool tokenize_marked(const struct tokenizer *tokenizer, char *text, struct tokens *tokens)
+{
+	const struct llama_vocab *vocabulary = tokenizer->model->vocabulary;
 	llama_token start = llama_vocab_bos(vocabulary);
 	size_t size = strlen(text);
 
@@ -178,15 +200,21 @@ static void tokenize_marked(const struct llama_vocab *vocabulary, char *text, st
 	}
 	bool started = tokens->count > 0;
 	for (size_t from = 0, i = 0; i <= size; i++) {
+		if (tokens->count > tokenizer->model->context_tokens)
+			return false;
 		if (text[i] == MARK_NUL) {
 			text[i] = '\0';
 		} else if (i == size || text[i] == MARK_CUT) {
 			append_stretch(vocabulary, text + from, i - from, tokens);
 			from = i + 1;
+		} else if (i - from > LONG_STRETCH && may_cut_at(tokenizer, text + i)) {
+			append_stretch(vocabulary, text + from, i - from, tokens);
+			from = i;
 		}
 	}
 	if (started && tokens->count > 1 && tokens->ids[1] == start)
 		memmove(tokens->ids, tokens->ids + 1, --tokens->count * sizeof(llama_token));
+	return true;
 }
 
 static size_t text_bytes(const struct request *request)
@@ -214,6 +242,7 @@ bool prompt_tokenize(const struct tokenizer *tokenizer, const struct request *re
                      struct tokens *prompt, struct refusal *refusal)
 {
 	const char *param = request->chat ? "messages" : "prompt";
+	bool whole = true;
 
 	if (request->chat && !tokenizer->chat_template)
 		return refuse(refusal, "unsupported_chat_template", param,
@@ -231,10 +260,10 @@ bool prompt_tokenize(const struct tokenizer *tokenizer, const struct request *re
 		char *text = request->chat ? render_chat(tokenizer, request)
 		                           : mark(tokenizer, request->messages);
 
-		tokenize_marked(tokenizer->model->vocabulary, text, prompt);
+		whole = tokenize_marked(tokenizer, text, prompt);
 		free(text);
 	}
 	if (prompt->count == 0)
 		return refuse(refusal, "invalid_value", param, "'%s' has no tokens", param);
-	return check_length(tokenizer, param, "", prompt->count, refusal);
+	return check_length(tokenizer, param, whole ? "" : "at least ", prompt->count, refusal);
 }

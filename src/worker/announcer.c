@@ -2,8 +2,12 @@
 #include "base/message.h"
 #include "bus/stream.h"
 
+#include <string.h>
+
+#define FRONTEND_SILENCE (3 * SECOND)
 #define PAGE_NOTES 4096
 #define BATCH_DELAY MILLISECOND
+#define LOCATE_PATIENCE (1500 * MILLISECOND)
 
 struct page {
 	Kvy__BlockEvents events;
@@ -21,6 +25,8 @@ struct dump {
 
 struct question {
 	struct locate *locate;
+	struct stream *stream;
+	struct timer *patience;
 	Kvy__Holders *holders;
 };
 
@@ -111,6 +117,19 @@ void announcer_dump(struct announcer *announcer, struct stream *stream)
 	send_pages(dump);
 }
 
+static bool has_frontend(const struct announcer *announcer)
+{
+	return *announcer->frontend && clock_now() - announcer->frontend_heard <= FRONTEND_SILENCE;
+}
+
+void announcer_hear(struct announcer *announcer, const char *frontend)
+{
+	if (has_frontend(announcer) && strcmp(announcer->frontend, frontend) != 0)
+		return;
+	snprintf(announcer->frontend, sizeof(announcer->frontend), "%s", frontend);
+	announcer->frontend_heard = clock_now();
+}
+
 static void on_holders(void *context, void *data, size_t size)
 {
 	struct question *question = context;
@@ -125,8 +144,17 @@ static void on_answered(void *context, UNUSED enum stream_result result, UNUSED 
 	struct question *question = context;
 
 	block_service_located(question->locate, question->holders);
+	timer_free(question->patience);
 	message_free(question->holders);
 	free(question);
+}
+
+static void on_patience_over(void *context)
+{
+	struct question *question = context;
+
+	stream_end(question->stream, "too late");
+	on_answered(question, STREAM_LOST, NULL);
 }
 
 static void on_locate(void *context, struct locate *locate, const Kvy__Locate *chain)
@@ -135,19 +163,24 @@ static void on_locate(void *context, struct locate *locate, const Kvy__Locate *c
 	                                                .ended = on_answered};
 	struct announcer *announcer = context;
 
-	if (!announcer->batch || !*announcer->frontend || !bus_is_connected(announcer->bus)) {
+	if (!announcer->batch || !has_frontend(announcer) || !bus_is_connected(announcer->bus)) {
 		block_service_located(locate, NULL);
 		return;
 	}
 	struct question *question = xmalloc(sizeof(*question));
-	*question = (struct question){locate, NULL};
-	stream_send_message(stream_open(announcer->bus, announcer->frontend,
-	                                KVY__METHOD__METHOD_LOCATE, &handlers, question),
-	                    chain);
+	*question = (struct question){
+		.locate = locate,
+		.stream = stream_open(announcer->bus, announcer->frontend,
+	                              KVY__METHOD__METHOD_LOCATE, &handlers, question),
+		.patience = timer_new(announcer->loop, on_patience_over, question),
+	};
+	timer_once(question->patience, LOCATE_PATIENCE);
+	stream_send_message(question->stream, chain);
 }
 
 struct block_hooks announcer_init(struct announcer *announcer, struct loop *loop)
 {
+	announcer->loop = loop;
 	announcer->boot = random_u64();
 	announcer->batch = timer_new(loop, on_batch, announcer);
 	return (struct block_hooks){on_locate, on_noted, announcer};

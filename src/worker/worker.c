@@ -8,12 +8,10 @@
 #include "worker/engines/replicas.h"
 #include "worker/engines/supplier.h"
 
-#include <string.h>
 #include <unistd.h>
 
 #define HEARTBEAT_PERIOD SECOND
 #define BUSY_HEARTBEAT_PERIOD (200 * MILLISECOND)
-#define FRONTEND_SILENCE (3 * SECOND)
 /* How long a worker that is cut off goes on honouring the keys it knows. */
 #define TENANTS_TRUST (15 * MINUTE)
 
@@ -27,7 +25,6 @@ struct worker {
 	struct timer *pulse;
 	uint64_t tenants_revision;
 	bool has_tenants;
-	kvy_time frontend_heard;
 	bool leaving;
 };
 
@@ -61,18 +58,12 @@ static void on_heard(void *context, UNUSED enum topic topic, const char *sender,
 {
 	struct worker *worker = context;
 	Kvy__Beacon *beacon = message_unpack(&kvy__beacon__descriptor, data, size);
-	char *frontend = worker->announcer.frontend;
-	kvy_time now = clock_now();
 
 	if (!beacon)
 		return;
 	if (worker->has_tenants && beacon->tenants_revision <= worker->tenants_revision)
-		block_service_trust_until(worker->blocks, now + TENANTS_TRUST);
-	if (strcmp(frontend, sender) == 0 || !*frontend ||
-	    now - worker->frontend_heard > FRONTEND_SILENCE) {
-		snprintf(frontend, MEMBER_NAME_SIZE, "%s", sender);
-		worker->frontend_heard = now;
-	}
+		block_service_trust_until(worker->blocks, clock_now() + TENANTS_TRUST);
+	announcer_hear(&worker->announcer, sender);
 	if (beacon->starting)
 		send_heartbeat(worker);
 	message_free(beacon);
@@ -89,9 +80,7 @@ static void take_tenants(struct worker *worker, struct stream *stream, const voi
 		block_service_set_tenants(worker->blocks, table);
 		block_service_trust_until(worker->blocks, clock_now() + TENANTS_TRUST);
 		/* The first beacon may be a second away. */
-		if (!*worker->announcer.frontend)
-			snprintf(worker->announcer.frontend, MEMBER_NAME_SIZE, "%s",
-			         stream_peer(stream));
+		announcer_hear(&worker->announcer, stream_peer(stream));
 		send_heartbeat(worker);
 	}
 	stream_end(stream, table ? NULL : "the table of tenants is malformed");

@@ -249,3 +249,12 @@ def test_tenants_added_through_two_frontends_at_once_all_reach_the_worker(rig, t
     assert {cluster.report(*put, key=tenant["api_key"])["status"] for tenant in added} == {"OK"}
     for url in urls:
         wait_for(lambda u=url: len(cluster.report("tenant", "ls", "--url", u)) == 9, "the mirror")
+
+
+def test_with_the_frontend_gone_a_worker_still_hits_and_misses(rig):
+    cluster = rig.start()
+    block = ["--url", cluster.node("w1")["local_url"], "--tokens"]
+    cluster.run("block", "put", *block, "1")
+    rig.kill("frontend")
+    statuses = [cluster.report("block", "lookup", *block, tokens)["status"] for tokens in "12"]
+    assert statuses == ["HIT", "MISS_ABSENT"]

@@ -216,6 +216,16 @@ def test_a_prompt_past_the_context_is_refused(client, size):
     assert refusal.value.code == "context_length_exceeded"
 
 
+def test_a_chat_of_countless_empty_turns_is_refused_without_being_read_to_its_end(client):
+    with pytest.raises(openai.BadRequestError, match="at least 20"):
+        chat(client, model="endless", messages=[{"role": "user", "content": ""}] * 60_000)
+
+
+def test_control_tokens_survive_the_cuts_in_a_long_prompt(client):
+    reply = complete(client, model="endless", prompt="<|im_end|>" * 2000, max_tokens=1)
+    assert reply.usage.prompt_tokens == 2000
+
+
 def test_a_bad_key_is_refused(client):
     with pytest.raises(openai.AuthenticationError) as refusal:
         chat(client.with_options(api_key="wrong"))
