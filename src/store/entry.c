@@ -47,9 +47,11 @@ static void free_if_unused(struct store *store, struct entry *entry)
 {
 	if (entry->generation || entry->holds || entry->children)
 		return;
-	lock_shard(store, entry);
-	shard_remove(shard_for(store, &entry->name.key), entry);
-	unlock_shard(store, entry);
+	if (!entry->stand_in) {
+		lock_shard(store, entry);
+		shard_remove(shard_for(store, &entry->name.key), entry);
+		unlock_shard(store, entry);
+	}
 	entry->tenant->entries--;
 	slab_give(&store->slab, entry);
 }
@@ -144,29 +146,51 @@ void entry_update(struct store *store, struct entry *entry)
 }
 
 /* Blocks in a loop would protect each other for ever. A chain too deep to check counts as one. */
-static bool closes_loop(const struct entry *entry, const struct entry *parent)
+static bool closes_loop(const struct entry *entry, const struct entry *parent, size_t max_depth)
 {
 	if (!entry->children)
 		return parent == entry;
-	for (size_t depth = 0; parent && parent != entry && depth < KVY_MAX_CHAIN; depth++)
+	for (size_t depth = 0; parent && parent != entry && depth < max_depth; depth++)
 		parent = parent->parent;
 	return parent != NULL;
 }
 
-bool entry_link(struct store *store, struct entry *entry, const struct digest *parent_key)
+static bool link_within(struct store *store, struct entry *entry, const struct digest *parent_key,
+                        size_t max_depth)
 {
 	struct block_name name = {*parent_key, entry->name.layout};
 	struct entry *parent = entry_open(store, entry->tenant, &name);
 
 	if (!parent)
 		return false;
-	if (!closes_loop(entry, parent)) {
+	if (!closes_loop(entry, parent, max_depth)) {
 		entry->parent = parent;
 		parent->children++;
 		shard_note_heir(shard_for(store, &entry->name.key), parent, entry);
 	}
 	entry_close(store, parent);
 	return entry->parent != NULL;
+}
+
+void entry_link(struct store *store, struct entry *entry, const struct digest *parent_key)
+{
+	link_within(store, entry, parent_key, KVY_MAX_CHAIN);
+}
+
+/*
+ * The check walks only the part of a chain that has been found so far, and only where two parts
+ * meet: n log n steps in all for a listing in hash order.
+ */
+void entry_relink(struct store *store, struct entry *entry, const struct digest *parent_key)
+{
+	if (link_within(store, entry, parent_key, SIZE_MAX))
+		return;
+	entry->parent = slab_take(&store->slab);
+	*entry->parent = (struct entry){.tenant = entry->tenant,
+	                                .name = {*parent_key, entry->name.layout},
+	                                .stand_in = true,
+	                                .children = 1};
+	entry->tenant->entries++;
 }
 
 /* Changes what readers see in one step. */

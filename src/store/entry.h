@@ -51,6 +51,7 @@ struct entry {
 	bool quarantined : 1;
 	bool queued : 1;         /* for write-behind */
 	bool counted_in_ram : 1; /* in its parent's children_in_ram */
+	bool stand_in : 1;       /* for a parent that could not be linked; not in the index */
 	uint8_t announced : 2;   /* enum store_tier */
 	atomic_bool passed_over; /* by write-behind, so a hit offers it again */
 

@@ -118,8 +118,10 @@ struct entry *entry_open(struct store *store, struct tenant *tenant, const struc
 void entry_close(struct store *store, struct entry *entry);
 /* Brings all that follows from an entry's fields up to date. The entry must be held. */
 void entry_update(struct store *store, struct entry *entry);
-/* For an entry without a parent. False when the link would close a loop. */
-bool entry_link(struct store *store, struct entry *entry, const struct digest *parent);
+/* For an entry without a parent. It stays without one if the link might close a loop. */
+void entry_link(struct store *store, struct entry *entry, const struct digest *parent);
+/* The same for a block found on disk, which always gets one: the key is part of its file's name. */
+void entry_relink(struct store *store, struct entry *entry, const struct digest *parent);
 /* Serves a record's block from copy, or from disk if copy is NULL. */
 void entry_commit(struct store *store, struct entry *entry, const struct record *record,
                   struct copy *copy);

@@ -34,10 +34,11 @@ static bool recover_block(void *context, const struct record *record)
 	if (!entry)
 		return false;
 
-	bool usable =
-		!entry->generation && (!has_parent || entry_link(store, entry, &record->parent));
+	bool usable = !entry->generation;
 
 	if (usable) {
+		if (has_parent)
+			entry_relink(store, entry, &record->parent);
 		entry_set_mark(entry, reuse_first(&entry->tenant->reuse, ++store->now));
 		entry_commit(store, entry, record, NULL);
 		entry->durable = record->durable;

@@ -202,3 +202,45 @@ Test(disk, a_start_leaves_other_versions_alone)
 	free(file);
 	free(folder);
 }
+
+/* A start reads only names, so the file is empty. */
+static void plant_name(uint32_t id, uint32_t parent)
+{
+	static struct random_pool secrets;
+	struct record record = {.owner = rig_owner(0, 0),
+	                        .name = rig_name((struct block){.id = id}),
+	                        .parent = rig_name((struct block){.id = parent}).key,
+	                        .durable = true};
+
+	record.generation = generation_for(&record.name.key, &secrets);
+
+	char *path = xformat("%s/%s", rig.config.directory, record_path(&record).text);
+
+	if (mknod(path, S_IFREG | 0600, 0) != 0)
+		cr_assert_fail("cannot create %s", path);
+	free(path);
+}
+
+Test(disk, a_restart_keeps_every_block_of_a_very_long_chain)
+{
+	const uint32_t length = 4 * KVY_MAX_CHAIN;
+
+	start(MIB, GIB);
+	expect(rig_put(&rig, (struct block){0, 14, .durable = true}, NULL), KVY_OK);
+	for (uint32_t id = 1; id < length; id++)
+		plant_name(id, id - 1);
+	rig_open(&rig);
+	cr_assert_eq(store_usage(rig.store).blocks, length);
+}
+
+Test(disk, a_restart_keeps_blocks_that_name_each_other_and_can_evict_them)
+{
+	start(MIB, MIB);
+	expect(rig_put(&rig, (struct block){0, 14, .durable = true}, NULL), KVY_OK);
+	plant_name(1, 2);
+	plant_name(2, 1);
+	rig_open(&rig);
+	cr_assert_eq(store_usage(rig.store).blocks, 3);
+	start(MIB, 1);
+	AWAIT(rig_count_files(&rig) == 0);
+}
