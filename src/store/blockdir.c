@@ -376,9 +376,6 @@ kvy_status blockdir_make_durable(struct blockdir *disk, const struct record *rec
 	struct record_path path = record_path(record);
 	struct record_path durable = durable_path(record);
 
-	/* An earlier attempt may have got as far as the rename. */
-	if (faccessat(disk->root, path.text, F_OK, 0) != 0)
-		path = durable;
 	if (!sync_path(disk, path.text) ||
 	    renameat(disk->root, path.text, disk->root, durable.text) != 0 ||
 	    !sync_path(disk, record_folder(&record->owner).text))

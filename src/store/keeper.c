@@ -126,12 +126,20 @@ static kvy_status confirm_file(struct store *store, struct entry *entry)
 	struct record record = entry_record(entry);
 	kvy_status status = loader_read(store, entry, NULL);
 
+	if (status != KVY_OK)
+		return status;
 	pthread_mutex_unlock(&store->lock);
-	if (status == KVY_OK)
-		status = blockdir_make_durable(store->disk, &record);
+	status = blockdir_make_durable(store->disk, &record);
 	pthread_mutex_lock(&store->lock);
-	if (status == KVY_OK && entry->generation == record.generation)
+	if (entry->generation != record.generation || entry->durable)
+		return status;
+	/* A failed sync marks the pages clean, so a second could succeed with nothing on disk. */
+	if (status == KVY_OK)
 		entry->durable = true;
+	else if (entry->copy)
+		entry_set_on_disk(store, entry, false);
+	else
+		entry_drop(store, entry);
 	return status;
 }
 

@@ -332,3 +332,31 @@ Test(full, a_file_system_of_cached_blocks_makes_room_for_a_durable_one, .fini = 
 	rig_start(&rig);
 	expect(rig_put(&rig, durable, NULL), KVY_OK);
 }
+
+Test(damage, a_cached_file_that_fails_to_sync_is_not_synced_again)
+{
+	struct block cached = durable;
+
+	cached.durable = false;
+	start(MIB / 2, MIB);
+	expect(rig_put(&rig, cached, NULL), KVY_OK);
+	for (int in_ram = 1; in_ram >= 0; in_ram--) {
+		AWAIT(store_usage(rig.store).disk_bytes);
+		if (!in_ram)
+			rig_start(&rig);
+		fault_arm(CALL_FSYNC, 0, 1, EIO);
+		expect(rig_put(&rig, durable, NULL), KVY_IO_ERROR);
+		cr_assert_eq(rig_count_files(&rig), 0);
+		expect(rig_get(&rig, cached, 0), in_ram ? KVY_OK : KVY_MISS_ABSENT);
+		rig_invalidate(&rig, cached);
+		expect(rig_put(&rig, cached, NULL), KVY_OK);
+	}
+}
+
+Test(damage, a_failed_repeat_of_a_durable_put_keeps_the_block)
+{
+	free(store_on_disk(durable));
+	fault_arm(CALL_FSYNC, 0, 1, EIO);
+	expect(rig_put(&rig, durable, NULL), KVY_IO_ERROR);
+	expect(rig_get(&rig, durable, 0), KVY_OK);
+}

@@ -137,6 +137,9 @@ static void commit(struct slot *slot, struct block block, struct store_write *wr
 		cr_assert(status == KVY_NO_SPACE ? faulty || tight
 		                                 : faulty && status == KVY_IO_ERROR);
 		failures++;
+		/* A cached block goes with a file that could not be synced. */
+		if (slot->generation && !slot->durable && rig_lookup(&rig, block, NULL) != KVY_OK)
+			forget(slot);
 	} else {
 		if (generation != slot->generation) {
 			cr_assert(tight || !slot->generation);
