@@ -104,6 +104,8 @@ static void scan_folder(struct blockdir *disk, const char *name,
 	if (!record_parse_folder(name, &record.owner))
 		return;
 	visitor->folder(visitor->context, &record.owner);
+	if (!visitor->file)
+		return;
 
 	DIR *listing = open_listing(disk, name);
 

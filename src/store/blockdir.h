@@ -12,7 +12,7 @@ void blockdir_close(struct blockdir *disk);
 
 struct blockdir_visitor {
 	void (*folder)(void *context, const struct store_owner *owner);
-	/* Follows its folder. A file is removed when this returns false. */
+	/* Optional. Follows its folder. A file is removed when this returns false. */
 	bool (*file)(void *context, const struct record *record);
 	void *context;
 };

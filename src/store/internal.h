@@ -60,8 +60,9 @@ struct store {
 	struct slab slab;
 	struct random_pool secrets;
 	struct arena *arena;
-	struct blockdir *disk; /* NULL without a disk tier */
-	struct vram *vram;     /* NULL without a VRAM tier */
+	struct blockdir *disk;    /* NULL without a disk tier */
+	struct blockdir *dormant; /* what an earlier disk tier left, open only for purges */
+	struct vram *vram;        /* NULL without a VRAM tier */
 	bool closing;
 	kvy_time close_by; /* write-behind goes on until then */
 

@@ -2,6 +2,7 @@
 #include "store/internal.h"
 
 #include <time.h>
+#include <unistd.h>
 
 #define MAX_BUDGET ((uint64_t)1 << 60)
 #define LAST_WRITES (SECOND / 2)
@@ -48,6 +49,16 @@ static bool recover_block(void *context, const struct record *record)
 	return usable;
 }
 
+static bool open_dormant(struct store *store, struct error *error)
+{
+	struct blockdir_visitor visitor = {.folder = recover_tenant, .context = store};
+
+	if (!store->config.directory || access(store->config.directory, F_OK) != 0)
+		return true;
+	store->dormant = blockdir_open(store->config.directory, error);
+	return store->dormant && blockdir_scan(store->dormant, &visitor, error);
+}
+
 static bool open_tiers(struct store *store, struct error *error)
 {
 	const struct store_config *config = &store->config;
@@ -58,8 +69,10 @@ static bool open_tiers(struct store *store, struct error *error)
 	store->budget[LEVEL_RAM] = config->ram_budget / STORE_PAGE * STORE_PAGE;
 	store->budget[LEVEL_DISK] = config->disk_budget;
 	store->arena = arena_create(config->ram_budget, error);
-	if (!store->arena || !config->disk_budget)
-		return store->arena != NULL;
+	if (!store->arena)
+		return false;
+	if (!config->disk_budget)
+		return open_dormant(store, error);
 	store->disk = blockdir_open(config->directory, error);
 	return store->disk && blockdir_scan(store->disk, &visitor, error);
 }
@@ -83,6 +96,7 @@ static void release(struct store *store)
 	vram_destroy(store->vram);
 	arena_destroy(store->arena);
 	blockdir_close(store->disk);
+	blockdir_close(store->dormant);
 	pthread_cond_destroy(&store->keeper_wake);
 	pthread_cond_destroy(&store->loader_wake);
 	pthread_mutex_destroy(&store->lock);

@@ -138,12 +138,13 @@ static void sweep(struct store *store)
 static bool purge(struct store *store, struct tenant *tenant)
 {
 	struct tenant *successor = roster_find(store->roster, &tenant->owner);
+	struct blockdir *disk = store->disk ? store->disk : store->dormant;
 
 	/* An owner that came back after a failed purge has made the folder its own again. */
-	if (!store->disk || (successor && successor->level_bytes[LEVEL_DISK]))
+	if (!disk || (successor && successor->level_bytes[LEVEL_DISK]))
 		return true;
 	pthread_mutex_unlock(&store->lock);
-	bool purged = blockdir_purge(store->disk, &tenant->owner);
+	bool purged = blockdir_purge(disk, &tenant->owner);
 	pthread_mutex_lock(&store->lock);
 	return purged;
 }

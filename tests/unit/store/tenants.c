@@ -180,3 +180,16 @@ Test(tenants, a_purge_is_not_confirmed_while_its_files_cannot_be_removed)
 	AWAIT(store_tenants_settled(rig.store) == rig.revision);
 	cr_assert_eq(rig_count_files(&rig), 1);
 }
+
+Test(tenants, a_purge_removes_the_files_of_a_disk_tier_that_is_turned_off)
+{
+	start(MIB, MIB);
+	for (uint8_t tenant = 0; tenant < 2; tenant++)
+		put_many((struct block){.size = PAGE, .tenant = tenant, .durable = true}, 2);
+	start(MIB, 0);
+	cr_assert_eq(rig_count_files(&rig), 4);
+	limit_first_tenant((struct store_tenant){.owner.epoch = 1});
+	cr_assert_eq(rig_count_files(&rig), 2);
+	start(MIB, MIB);
+	expect(rig_get(&rig, theirs, 0), KVY_OK);
+}
