@@ -42,7 +42,10 @@ static kvy_status read_copy(struct store *store, struct store_pin *pin)
 	store->now++;
 	if (entry->generation == pin->generation && !entry->copy)
 		entry_set_copy(store, entry, copy);
-	pin->copy = copy;
+	/* Another loader may have been first, and only a pin of its copy keeps the block. */
+	pin->copy = entry->generation == pin->generation ? entry->copy : copy;
+	pin->copy->references++;
+	copy_release(store, entry, copy);
 	return KVY_OK;
 }
 

@@ -244,3 +244,31 @@ Test(disk, a_restart_keeps_blocks_that_name_each_other_and_can_evict_them)
 	start(MIB, 1);
 	AWAIT(rig_count_files(&rig) == 0);
 }
+
+static void *pin_durable(void *pin)
+{
+	expect(rig_pin(&rig, durable, 0, pin), KVY_OK);
+	return NULL;
+}
+
+Test(disk, two_readers_that_load_one_block_at_once_pin_one_copy)
+{
+	struct store_pin *pins[2];
+	pthread_t threads[2];
+
+	start(MIB, MIB);
+	expect(rig_put(&rig, durable, NULL), KVY_OK);
+	rig_start(&rig);
+	faults_stall_reads = true;
+	for (size_t i = 0; i < 2; i++)
+		pthread_create(&threads[i], NULL, pin_durable, &pins[i]);
+	AWAIT(faults_stalled == 2);
+	faults_stall_reads = false;
+	for (size_t i = 0; i < 2; i++)
+		pthread_join(threads[i], NULL);
+	cr_assert_eq(store_usage(rig.store).ram_bytes, arena_footprint(durable.size));
+	for (size_t i = 0; i < 2; i++) {
+		cr_assert(rig_matches(pins[i], durable));
+		store_release(rig.store, pins[i]);
+	}
+}

@@ -13,6 +13,7 @@ struct fault {
 
 atomic_bool faults_dribble;
 atomic_bool faults_stall;
+atomic_bool faults_stall_reads;
 atomic_int faults_stalled;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -53,6 +54,16 @@ static struct iovec first_page(const struct iovec *parts)
 	return (struct iovec){parts->iov_base, parts->iov_len < DRIBBLE ? parts->iov_len : DRIBBLE};
 }
 
+static void stall_while(const atomic_bool *flag)
+{
+	if (!*flag)
+		return;
+	faults_stalled++;
+	while (*flag)
+		usleep(200);
+	faults_stalled--;
+}
+
 #define WRAP(type, name, ...)                                                                      \
 	type __real_##name(__VA_ARGS__);                                                           \
 	type __wrap_##name(__VA_ARGS__);                                                           \
@@ -76,6 +87,7 @@ WRAP(ssize_t, readv, int fd, const struct iovec *parts, int count)
 	struct iovec page = first_page(parts);
 	int code = code_for(CALL_READV);
 
+	stall_while(&faults_stall_reads);
 	if (code)
 		return refuse(code);
 	return faults_dribble ? __real_readv(fd, &page, 1) : __real_readv(fd, parts, count);
@@ -83,10 +95,7 @@ WRAP(ssize_t, readv, int fd, const struct iovec *parts, int count)
 
 WRAP(int, fsync, int fd)
 {
-	faults_stalled++;
-	while (faults_stall)
-		usleep(200);
-	faults_stalled--;
+	stall_while(&faults_stall);
 
 	int code = code_for(CALL_FSYNC);
 

@@ -22,4 +22,6 @@ void faults_clear(void);
 extern atomic_bool faults_dribble;
 /* While set, fsync blocks. */
 extern atomic_bool faults_stall;
+/* While set, readv blocks. */
+extern atomic_bool faults_stall_reads;
 extern atomic_int faults_stalled;
