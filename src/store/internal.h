@@ -33,11 +33,12 @@ struct store_pin {
 
 struct store_write {
 	struct entry *entry;
-	struct copy *copy;
+	struct copy *copy; /* NULL when it only confirms a held block */
 	uint64_t generation;
 	uint32_t size;
 	uint32_t checksum;
 	bool writing; /* else only reserved */
+	bool durable;
 	struct store_waiter waiter;
 	uint64_t *result;
 	struct store_write *prev, *next;
@@ -82,8 +83,8 @@ struct store {
 	pthread_cond_t keeper_wake;
 	const struct copy *saving; /* by write-behind */
 	struct removal *removals;
-	struct removal *failed_removals; /* only the keeper touches these */
-	struct store_write *durable_writes;
+	struct removal *failed_removals;    /* only the keeper touches these */
+	struct store_write *waiting_writes; /* for the keeper */
 	struct backlog {
 		struct entry_list queue;
 		size_t next;

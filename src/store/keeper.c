@@ -143,8 +143,19 @@ static kvy_status confirm_file(struct store *store, struct entry *entry)
 	return status;
 }
 
+static kvy_status commit_cached(struct store *store, struct store_write *write)
+{
+	struct entry *entry = write->entry;
+
+	if (entry->generation)
+		return entry->copy ? KVY_OK : loader_read(store, entry, NULL);
+	write_publish(store, write);
+	backlog_offer(store, entry);
+	return KVY_OK;
+}
+
 /* Goes round again when the block changed hands, or proved damaged, while the lock was away. */
-static kvy_status make_durable(struct store *store, struct store_write *write)
+static kvy_status carry_out(struct store *store, struct store_write *write)
 {
 	struct entry *entry = write->entry;
 
@@ -152,7 +163,11 @@ static kvy_status make_durable(struct store *store, struct store_write *write)
 		uint64_t generation = entry->generation ? entry->generation : write->generation;
 		kvy_status status;
 
-		if (!entry->generation)
+		if (!entry->generation && !write->copy)
+			return KVY_MISS_ABSENT;
+		if (!write->durable)
+			status = commit_cached(store, write);
+		else if (!entry->generation)
 			status = save_new(store, write);
 		else if (entry->on_disk)
 			status = confirm_file(store, entry);
@@ -170,18 +185,18 @@ static kvy_status make_durable(struct store *store, struct store_write *write)
 
 static void commit_next(struct store *store)
 {
-	struct store_write *write = store->durable_writes;
+	struct store_write *write = store->waiting_writes;
 	struct store_waiter waiter = write->waiter;
 	struct entry *entry = write->entry;
 
-	DL_DELETE(store->durable_writes, write);
+	DL_DELETE(store->waiting_writes, write);
 
-	kvy_status status = make_durable(store, write);
+	kvy_status status = carry_out(store, write);
 
 	if (status == KVY_OK) {
 		*write->result = entry->generation;
 		/* After a restart the block is of use only if its prefix is there too. */
-		if (entry->parent)
+		if (write->durable && entry->parent)
 			backlog_offer(store, entry->parent);
 	}
 	write_finish(store, write);
@@ -235,7 +250,7 @@ void *keeper_serve(void *context)
 			remove_files(store);
 		else if (store->settle_at <= now)
 			store_settle(store);
-		else if (store->durable_writes)
+		else if (store->waiting_writes)
 			commit_next(store);
 		else if (store->closing && (backlog_at == INT64_MAX || now >= store->close_by))
 			break;

@@ -98,7 +98,7 @@ kvy_status store_lookup(struct store *store, const struct store_owner *owner,
 	kvy_status status = find(shard, &query, &entry);
 	if (status == KVY_OK) {
 		shard_prefetch_heir(store->shards, entry);
-		*hit = (struct store_hit){entry->generation, entry->size};
+		*hit = (struct store_hit){entry->generation, entry->size, entry->copy != NULL};
 		count_use(store, entry);
 		passed_over = entry->passed_over;
 	}

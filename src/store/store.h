@@ -58,6 +58,7 @@ struct store_config {
 struct store_hit {
 	uint64_t generation;
 	size_t size;
+	bool in_ram;
 };
 
 /* A payload's memory, as runs in order. It belongs to the handle that gave it. */
@@ -137,11 +138,20 @@ struct store_span store_write_payload(struct store_write *write);
  * Ends the write, whatever the result. The caller has checked that checksum matches the payload.
  * *generation is the winner's. A durable put sets *later: *generation is then written just before
  * the waiter is told the result, so it must outlive that. Without a disk tier it is KVY_NO_SPACE.
+ * A cached put that has a waiter does the same to verify a winner that is only on disk.
  */
 kvy_status store_commit(struct store *store, struct store_write *write, uint32_t checksum,
                         bool durable, const struct store_waiter *waiter, uint64_t *generation,
                         bool *later);
 void store_abort(struct store *store, struct store_write *write);
+/*
+ * A put of a held block, which needs no payload and no room: verifies its file, and makes it
+ * durable if asked. On KVY_OK the waiter is told the result, as for a durable commit. That is
+ * KVY_MISS_ABSENT when the block proved damaged or gone, and must be put after all.
+ */
+kvy_status store_confirm(struct store *store, const struct store_owner *owner,
+                         const struct block_name *name, bool durable,
+                         const struct store_waiter *waiter, uint64_t *generation);
 
 /* The rest of this group needs a VRAM tier. */
 bool store_has_vram(const struct store *store);

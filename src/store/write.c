@@ -86,10 +86,14 @@ void write_finish(struct store *store, struct store_write *write)
 	struct entry *entry = write->entry;
 
 	entry->tenant->writers--;
-	entry->tenant->bytes -= arena_footprint(write->size);
-	entry->writers--;
-	entry_update(store, entry);
-	copy_release(store, entry, write->copy);
+	if (write->copy) {
+		entry->tenant->bytes -= arena_footprint(write->size);
+		entry->writers--;
+		entry_update(store, entry);
+		copy_release(store, entry, write->copy);
+	} else {
+		entry_close(store, entry);
+	}
 	free(write);
 }
 
@@ -129,6 +133,16 @@ static kvy_status check_commit(const struct store *store, const struct store_wri
 	return durable && !store->disk ? KVY_NO_SPACE : KVY_OK;
 }
 
+static void hand_to_keeper(struct store *store, struct store_write *write, bool durable,
+                           const struct store_waiter *waiter, uint64_t *generation)
+{
+	write->durable = durable;
+	write->waiter = *waiter;
+	write->result = generation;
+	DL_APPEND(store->waiting_writes, write);
+	pthread_cond_signal(&store->keeper_wake);
+}
+
 kvy_status store_commit(struct store *store, struct store_write *write, uint32_t checksum,
                         bool durable, const struct store_waiter *waiter, uint64_t *generation,
                         bool *later)
@@ -138,14 +152,11 @@ kvy_status store_commit(struct store *store, struct store_write *write, uint32_t
 	write->checksum = checksum;
 	pthread_mutex_lock(&store->lock);
 	kvy_status status = check_commit(store, write, durable);
-	*later = status == KVY_OK && durable;
+	*later = status == KVY_OK && (durable || (waiter && entry->generation && !entry->copy));
 	if (status != KVY_OK) {
 		write_finish(store, write);
-	} else if (durable) {
-		write->waiter = *waiter;
-		write->result = generation;
-		DL_APPEND(store->durable_writes, write);
-		pthread_cond_signal(&store->keeper_wake);
+	} else if (*later) {
+		hand_to_keeper(store, write, durable, waiter, generation);
 	} else {
 		if (!entry->generation) {
 			write_publish(store, write);
@@ -154,6 +165,40 @@ kvy_status store_commit(struct store *store, struct store_write *write, uint32_t
 		*generation = entry->generation;
 		write_finish(store, write);
 	}
+	pthread_mutex_unlock(&store->lock);
+	return status;
+}
+
+static kvy_status begin_confirming(struct store *store, struct tenant *tenant,
+                                   const struct block_name *name, struct store_write **write)
+{
+	if (!tenant)
+		return KVY_UNAUTHORIZED;
+	if (!store->disk)
+		return KVY_NO_SPACE;
+
+	struct entry *entry =
+		tenant->writers < tenant->max_writers ? entry_open(store, tenant, name) : NULL;
+
+	if (!entry)
+		return KVY_QUOTA_EXCEEDED;
+	tenant->writers++;
+	*write = xcalloc(1, sizeof(**write));
+	(*write)->entry = entry;
+	return KVY_OK;
+}
+
+kvy_status store_confirm(struct store *store, const struct store_owner *owner,
+                         const struct block_name *name, bool durable,
+                         const struct store_waiter *waiter, uint64_t *generation)
+{
+	struct store_write *write;
+
+	pthread_mutex_lock(&store->lock);
+	kvy_status status =
+		begin_confirming(store, roster_find(store->roster, owner), name, &write);
+	if (status == KVY_OK)
+		hand_to_keeper(store, write, durable, waiter, generation);
 	pthread_mutex_unlock(&store->lock);
 	return status;
 }

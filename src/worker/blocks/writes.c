@@ -23,14 +23,7 @@ static void reserve(struct connection *connection)
 	struct block_name name = job_name(connection, job->received);
 	struct store_write *write;
 	struct digest parent;
-	struct store_hit held;
 
-	/* A put that would lose to a held block needs no room, and evicts nothing. */
-	if (job->type == FRAME_PUT && !is_durable(job) &&
-	    store_lookup(connection->store, &job->owner, &name, &held) == KVY_OK) {
-		record(job, KVY_OK, held.generation, held.size);
-		return;
-	}
 	bool has_parent = job_parent(connection, job->received, &parent);
 	job->status = store_reserve(connection->store, &job->owner, &name,
 	                            has_parent ? &parent : NULL, job->unannounced, &write);
@@ -38,6 +31,39 @@ static void reserve(struct connection *connection)
 		return;
 	job->write = write;
 	job->payload.checksum = checksum_begin(&name);
+}
+
+static enum flow await_payload(struct connection *connection)
+{
+	return connection_go(connection,
+	                     job_in_window(&connection->job) ? window_receive : await_data);
+}
+
+static enum flow on_confirmed(struct connection *connection)
+{
+	struct job *job = &connection->job;
+
+	if (connection->store_status == KVY_MISS_ABSENT)
+		reserve(connection);
+	else
+		record(job, connection->store_status, job->generation, job->unannounced);
+	return await_payload(connection);
+}
+
+/* A put that would lose to a held block needs no room, and evicts nothing. */
+static enum flow put_held(struct connection *connection, const struct block_name *name,
+                          const struct store_hit *held)
+{
+	struct job *job = &connection->job;
+
+	if (held->in_ram && !is_durable(job)) {
+		record(job, KVY_OK, held->generation, held->size);
+		return await_payload(connection);
+	}
+	job->status = store_confirm(connection->store, &job->owner, name, is_durable(job),
+	                            &connection->waiter, &job->generation);
+	return job->status == KVY_OK ? connection_await_store(connection, on_confirmed)
+	                             : await_payload(connection);
 }
 
 enum flow serve_put(struct connection *connection)
@@ -48,6 +74,13 @@ enum flow serve_put(struct connection *connection)
 		return job_report_and_end(connection);
 	job->payload = (struct payload){0};
 	job->unannounced = job->request->blocks[job->received].size;
+	if (job->status == KVY_OK && job->type == FRAME_PUT) {
+		struct block_name name = job_name(connection, job->received);
+		struct store_hit held;
+
+		if (store_lookup(connection->store, &job->owner, &name, &held) == KVY_OK)
+			return put_held(connection, &name, &held);
+	}
 	if (job->status == KVY_OK)
 		reserve(connection);
 	if (job->type == FRAME_RESERVE) {
@@ -56,7 +89,7 @@ enum flow serve_put(struct connection *connection)
 		job_report(connection);
 		connection->cutoff = clock_now() + job->request->lease_ms * MILLISECOND;
 	}
-	return connection_go(connection, job_in_window(job) ? window_receive : await_data);
+	return await_payload(connection);
 }
 
 static enum flow next_block(struct connection *connection)

@@ -2,6 +2,9 @@
 #include "relay.h"
 #include "rig.h"
 
+#include <fcntl.h>
+#include <glob.h>
+
 TestSuite(calls, .init = rig_start, .fini = rig_stop);
 
 Test(calls, a_hit_returns_the_bytes_that_were_put_at_every_size_and_on_both_sockets)
@@ -177,4 +180,61 @@ Test(calls, only_the_missing_blocks_are_recomputed_and_a_failed_recompute_stores
 	sample->count = 4;
 	assert_status(sample_lookup(w1->alice, sample, &found), KVY_MISS_ABSENT);
 	cr_assert_eq(found, 1);
+}
+
+static void add_disk(void)
+{
+	w1->settings.disk_budget = 16 * MIB;
+	rig_restart_worker(w1);
+}
+
+static uint64_t put_one(struct sample *sample, size_t index, unsigned flags)
+{
+	kvy_block block = sample->blocks[index];
+
+	assert_status(kvy_put(w1->alice, &patient, &test_id, NULL, &block, 1, flags, NULL), KVY_OK);
+	return block.generation;
+}
+
+Test(calls, repeating_a_durable_put_needs_no_room)
+{
+	struct sample *three = sample_new(1, 3, 300000);
+	struct sample *large = sample_new(2, 1, 700000);
+	uint64_t generation = 0;
+
+	add_disk();
+	rig.alice.max_bytes = MIB;
+	rig_push_tenants();
+	for (size_t i = 0; i < three->count; i++)
+		generation = put_one(three, i, KVY_PUT_DURABLE);
+	cr_assert_eq(put_one(three, 2, KVY_PUT_DURABLE), generation);
+	sample_expect(w1->alice, three);
+	generation = put_one(large, 0, 0);
+	cr_assert_eq(put_one(large, 0, KVY_PUT_DURABLE), generation);
+	rig_restart_worker(w1);
+	cr_assert_eq(put_one(large, 0, KVY_PUT_DURABLE), generation);
+	cr_assert_eq(put_one(large, 0, 0), generation);
+	sample_expect(w1->alice, large);
+}
+
+Test(calls, a_put_heals_a_damaged_file_that_nobody_has_read)
+{
+	add_disk();
+
+	struct sample *sample = sample_new(1, 1, 1000);
+	uint64_t generation = put_one(sample, 0, KVY_PUT_DURABLE);
+	char *pattern = xformat("%s/blocks/*/*.durable", w1->settings.dir);
+	glob_t found;
+
+	cr_assert_eq(glob(pattern, 0, NULL, &found), 0);
+
+	int fd = open(found.gl_pathv[0], O_WRONLY);
+
+	cr_assert_eq(pwrite(fd, "damage", 6, 500), 6);
+	close(fd);
+	globfree(&found);
+	free(pattern);
+	rig_restart_worker(w1);
+	cr_assert_neq(put_one(sample, 0, 0), generation);
+	sample_expect(w1->alice, sample);
 }

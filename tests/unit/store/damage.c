@@ -153,6 +153,20 @@ Test(damage, a_durable_put_does_not_vouch_for_a_damaged_file)
 	expect(rig_get(&rig, durable, 0), KVY_OK);
 }
 
+Test(damage, a_cached_put_does_not_lose_to_a_damaged_file)
+{
+	char *path = store_on_disk(durable);
+	int fd = open(path, O_RDWR);
+	struct block cached = durable;
+
+	flip(fd, 9000);
+	close(fd);
+	free(path);
+	cached.durable = false;
+	expect(rig_put(&rig, cached, NULL), KVY_OK);
+	expect(rig_get(&rig, cached, 0), KVY_OK);
+}
+
 Test(damage, a_healed_block_can_be_evicted_like_any_other)
 {
 	char *path = store_on_disk(bystander);
