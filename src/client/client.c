@@ -191,10 +191,12 @@ static kvy_status attempt_in_scope(struct exchange *exchange, exchange_attempt *
 	return status == KVY_OK ? attempt(exchange) : status;
 }
 
-/* Whether the worker failed to answer, and if so drops the connection. */
+/* Whether the worker failed to answer or says that it cannot, and if so drops the connection. */
 static bool unanswered(struct exchange *exchange, kvy_status status)
 {
-	if (!exchange->connection || channel_is_open(&exchange->connection->link) ||
+	bool declined = status == KVY_MISS_UNAVAILABLE && !exchange->done;
+
+	if (!exchange->connection || (channel_is_open(&exchange->connection->link) && !declined) ||
 	    (status != KVY_MISS_UNAVAILABLE && status != KVY_MISS_TIMEOUT))
 		return false;
 	connection_destroy(exchange->connection);

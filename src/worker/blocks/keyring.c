@@ -221,9 +221,9 @@ static const struct tenant *tenant_of(struct keyring *keyring, const struct acce
 static kvy_status take_on(struct keyring *keyring, const struct tenant *tenant,
                           struct access *access)
 {
-	if (!keyring->tenants)
+	if (!keyring->tenants || clock_now() >= keyring->trusted_until)
 		return KVY_MISS_UNAVAILABLE;
-	if (!tenant || clock_now() >= keyring->trusted_until)
+	if (!tenant)
 		return KVY_UNAUTHORIZED;
 	access->owner = tenant->owner;
 	access->peer_key = tenant->peer_key;

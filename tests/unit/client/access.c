@@ -98,9 +98,27 @@ Test(access, keys_are_refused_once_the_table_is_no_longer_trusted)
 
 	sample_put(w1->alice, sample);
 	block_service_trust_until(w1->service, clock_now());
-	assert_status(sample_lookup(w1->alice, sample, NULL), KVY_UNAUTHORIZED);
+	assert_status(sample_lookup(w1->alice, sample, NULL), KVY_MISS_UNAVAILABLE);
 	block_service_trust_until(w1->service, clock_now() + HOUR);
 	sample_expect(w1->alice, sample);
+}
+
+Test(access, a_client_fails_over_from_a_worker_whose_table_is_no_longer_trusted)
+{
+	struct sample *sample = sample_new(1, 2, 100);
+	struct sample *later = sample_new(2, 2, 100);
+	char *urls = xformat("%s,%s", w1->local_url, w2->local_url);
+	kvy_client *reader = rig_client(urls, ALICE_KEY);
+	kvy_client *writer = rig_client(urls, ALICE_KEY);
+
+	sample_put(writer, sample);
+	sample_expect(reader, sample);
+	sample_expect(w2->alice, sample);
+	block_service_trust_until(w1->service, clock_now());
+	sample_expect(reader, sample);
+	sample_put(writer, later);
+	sample_expect(rig_client(urls, ALICE_KEY), later);
+	free(urls);
 }
 
 static kvy_status prove_afresh(const struct peer_proof *proof)
