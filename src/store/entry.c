@@ -320,6 +320,7 @@ struct copy *copy_create(struct store *store, struct entry *entry, size_t size)
 	struct copy *copy = xmalloc(sizeof(*copy) + count * sizeof(*runs));
 
 	atomic_init(&copy->references, 1);
+	atomic_init(&copy->claims, 0);
 	copy->run_count = count;
 	memcpy(copy->runs, runs, count * sizeof(*runs));
 	store->used[LEVEL_RAM] += arena_footprint(size);

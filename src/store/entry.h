@@ -24,6 +24,7 @@ enum entry_state {
 /* A payload in RAM. The entry that serves it has a reference, as has each pin and write. */
 struct copy {
 	atomic_uint references;
+	atomic_uint claims; /* the references of pins and writes */
 	uint32_t run_count;
 	struct iovec runs[];
 };
@@ -79,6 +80,8 @@ struct tenant {
 	uint32_t max_writers;
 
 	atomic_uint pins;
+	_Atomic uint64_t claimed; /* RAM that is pinned or reserved, each copy once */
+	_Atomic uint64_t max_claimed;
 	uint32_t writers;
 	uint64_t bytes; /* against its quota: each block and reservation once */
 	uint64_t level_bytes[LEVEL_COUNT];

@@ -109,6 +109,26 @@ static inline struct store_span copy_span(const struct copy *copy, size_t size)
 	return (struct store_span){copy->runs, size ? copy->run_count : 0, size};
 }
 
+/* These three need no lock. One block is always allowed. */
+static inline bool tenant_may_claim(const struct tenant *tenant, size_t size)
+{
+	uint64_t claimed = tenant->claimed;
+
+	return !claimed || claimed + arena_footprint(size) <= tenant->max_claimed;
+}
+
+static inline void copy_claim(struct tenant *tenant, struct copy *copy, size_t size)
+{
+	if (copy->claims++ == 0)
+		tenant->claimed += arena_footprint(size);
+}
+
+static inline void copy_unclaim(struct tenant *tenant, struct copy *copy, size_t size)
+{
+	if (--copy->claims == 0)
+		tenant->claimed -= arena_footprint(size);
+}
+
 /* store.c */
 void store_wait_until(struct store *store, pthread_cond_t *condition, kvy_time deadline);
 

@@ -28,25 +28,33 @@ kvy_status loader_read(struct store *store, struct entry *entry, const struct st
 	return status;
 }
 
+static void pin_copy(struct store_pin *pin, struct copy *copy)
+{
+	pin->copy = copy;
+	copy->references++;
+	copy_claim(pin->entry->tenant, copy, pin->size);
+}
+
 static kvy_status read_copy(struct store *store, struct store_pin *pin)
 {
 	struct entry *entry = pin->entry;
 	struct copy *copy = copy_create(store, entry, pin->size);
 	struct store_span span = copy_span(copy, pin->size);
+
+	copy_claim(entry->tenant, copy, pin->size);
+
 	kvy_status status = loader_read(store, entry, &span);
 
-	if (status != KVY_OK) {
-		copy_release(store, entry, copy);
-		return status;
+	if (status == KVY_OK) {
+		store->now++;
+		if (entry->generation == pin->generation && !entry->copy)
+			entry_set_copy(store, entry, copy);
+		/* Another loader may have been first; only a pin of its copy keeps the block. */
+		pin_copy(pin, entry->generation == pin->generation ? entry->copy : copy);
 	}
-	store->now++;
-	if (entry->generation == pin->generation && !entry->copy)
-		entry_set_copy(store, entry, copy);
-	/* Another loader may have been first, and only a pin of its copy keeps the block. */
-	pin->copy = entry->generation == pin->generation ? entry->copy : copy;
-	pin->copy->references++;
+	copy_unclaim(entry->tenant, copy, pin->size);
 	copy_release(store, entry, copy);
-	return KVY_OK;
+	return status;
 }
 
 static kvy_status load(struct store *store, struct store_pin *pin)
@@ -60,12 +68,14 @@ static kvy_status load(struct store *store, struct store_pin *pin)
 			return KVY_UNAUTHORIZED;
 		if (entry->generation != pin->generation)
 			return entry->quarantined ? KVY_MISS_QUARANTINED : KVY_MISS_EVICTING;
-		if (entry->copy) {
-			pin->copy = entry->copy;
-			pin->copy->references++;
+
+		bool allowed = tenant_may_claim(entry->tenant, pin->size);
+
+		if (entry->copy && (allowed || entry->copy->claims)) {
+			pin_copy(pin, entry->copy);
 			return KVY_OK;
 		}
-		if (evict_for_room(store, &demand))
+		if (allowed && evict_for_room(store, &demand))
 			return read_copy(store, pin);
 		if (demand.bytes > demand.budget || clock_now() >= pin->give_up_at)
 			return KVY_NO_SPACE;

@@ -111,14 +111,18 @@ kvy_status store_lookup(struct store *store, const struct store_owner *owner,
 /* Under either lock. */
 static kvy_status pin_entry(struct entry *entry, struct store_pin *pin)
 {
+	if (entry->copy && !entry->copy->claims && !tenant_may_claim(entry->tenant, entry->size))
+		return KVY_NO_SPACE;
 	if (++entry->tenant->pins > entry->tenant->max_pins) {
 		entry->tenant->pins--;
 		return KVY_QUOTA_EXCEEDED;
 	}
 	*pin = (struct store_pin){entry, entry->copy, entry->generation, entry->size,
 	                          .checksum = entry->checksum};
-	if (entry->copy)
+	if (entry->copy) {
 		entry->copy->references++;
+		copy_claim(entry->tenant, entry->copy, entry->size);
+	}
 	return KVY_OK;
 }
 
@@ -202,6 +206,7 @@ void store_release(struct store *store, struct store_pin *pin)
 {
 	pin->entry->tenant->pins--;
 	if (pin->copy) {
+		copy_unclaim(pin->entry->tenant, pin->copy, pin->size);
 		copy_release_unlocked(store, pin->entry, pin->copy);
 	} else {
 		pthread_mutex_lock(&store->lock);

@@ -4,6 +4,8 @@
 #include <utlist.h>
 
 #define PURGE_RETRY (2 * SECOND)
+/* The fraction of RAM that one tenant's pins and reservations leave for the others. */
+#define SPARED_FRACTION 4
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -66,6 +68,8 @@ void store_set_tenants(struct store *store, uint64_t revision, const struct stor
                        size_t count)
 {
 	struct roster *roster = xmalloc(sizeof(*roster) + count * sizeof(*roster->tenants));
+	uint64_t ram = store->budget[LEVEL_RAM];
+	uint64_t spared = ram / SPARED_FRACTION / STORE_PAGE * STORE_PAGE;
 
 	pthread_mutex_lock(&store->lock);
 	for (size_t i = 0; i < count; i++)
@@ -82,6 +86,7 @@ void store_set_tenants(struct store *store, uint64_t revision, const struct stor
 		tenant->live = roster_find(roster, &tenant->owner) == tenant;
 		store->sweep_due |= !tenant->live && !tenant->retired;
 		tenant->retired = !tenant->live;
+		tenant->max_claimed = roster->count > 1 ? ram - spared : UINT64_MAX;
 	}
 	for (size_t i = 0; i < SHARD_COUNT; i++) {
 		pthread_mutex_lock(&store->shards[i].lock);

@@ -8,7 +8,7 @@ static kvy_status make_room(struct store *store, struct tenant *tenant, size_t s
 	struct demand demand = {tenant, LEVEL_RAM, arena_footprint(size),
 	                        .budget = store->budget[LEVEL_RAM]};
 
-	if (demand.bytes > demand.budget)
+	if (demand.bytes > demand.budget || !tenant_may_claim(tenant, size))
 		return KVY_NO_SPACE;
 	if (!evict_for_quota(store, tenant, demand.bytes))
 		return KVY_QUOTA_EXCEEDED;
@@ -45,6 +45,7 @@ static kvy_status reserve(struct store *store, struct tenant *tenant, const stru
 		write->entry = entry;
 		write->generation = generation_for(&name->key, &store->secrets);
 		write->copy = copy_create(store, entry, write->size);
+		copy_claim(tenant, write->copy, write->size);
 		tenant->writers++;
 		tenant->bytes += arena_footprint(write->size);
 	} else {
@@ -87,6 +88,7 @@ void write_finish(struct store *store, struct store_write *write)
 
 	entry->tenant->writers--;
 	if (write->copy) {
+		copy_unclaim(entry->tenant, write->copy, write->size);
 		entry->tenant->bytes -= arena_footprint(write->size);
 		entry->writers--;
 		entry_update(store, entry);

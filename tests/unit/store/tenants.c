@@ -98,6 +98,36 @@ Test(tenants, a_flood_of_reservations_cannot_push_another_below_its_share)
 		store_abort(rig.store, writes[--count]);
 }
 
+Test(tenants, pins_and_reservations_leave_room_for_another_unless_there_is_none)
+{
+	struct block on_disk = {.size = PAGE, .tenant = 1, .durable = true};
+	struct store_tenant alone = {.owner = rig_owner(0, 0)};
+	struct store_write *write;
+	struct store_pin *pins[8];
+
+	start(8 * PAGE, MIB);
+	put_many(on_disk, 1);
+	put_many((struct block){.size = PAGE, .durable = true}, 8);
+	rig_start(&rig);
+	expect(rig_get(&rig, (struct block){6, .size = PAGE}, 0), KVY_OK);
+	expect(rig_reserve(&rig, (struct block){99, .size = 2 * PAGE}, &write), KVY_OK);
+	for (uint32_t id = 0; id < 4; id++)
+		expect(rig_pin(&rig, (struct block){id, .size = PAGE}, 0, &pins[id]), KVY_OK);
+	expect(rig_get(&rig, (struct block){6, .size = PAGE}, 0), KVY_NO_SPACE);
+	expect(rig_get(&rig, (struct block){7, .size = PAGE}, 0), KVY_NO_SPACE);
+	expect(rig_put(&rig, (struct block){98, .size = PAGE}, NULL), KVY_NO_SPACE);
+	expect(rig_get(&rig, ours, 0), KVY_OK);
+	expect(rig_get(&rig, theirs, 0), KVY_OK);
+	expect(rig_put(&rig, (struct block){1, .size = PAGE, .tenant = 1}, NULL), KVY_OK);
+
+	store_abort(rig.store, write);
+	rig_set_tenants(&rig, &alone, 1);
+	for (uint32_t id = 4; id < 8; id++)
+		expect(rig_pin(&rig, (struct block){id, .size = PAGE}, 0, &pins[id]), KVY_OK);
+	for (uint32_t id = 0; id < 8; id++)
+		store_release(rig.store, pins[id]);
+}
+
 Test(tenants, the_disk_is_shared_as_fairly_as_ram)
 {
 	start(8 * PAGE, 20 * PAGE);
