@@ -11,7 +11,8 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-#define TOKEN_SEPARATORS ", \t\r\n"
+#define BLANKS " \t\r\n"
+#define TOKEN_SEPARATORS "," BLANKS
 
 struct options {
 	const char *url;
@@ -57,16 +58,19 @@ typedef bool action(struct task *task, struct error *error);
 static bool parse_tokens(struct task *task, const char *text, struct error *error)
 {
 	task->tokens = xcalloc(strlen(text) / 2 + 1, sizeof(*task->tokens));
-	for (const char *at = text; *(at += strspn(at, TOKEN_SEPARATORS));) {
+	for (const char *at = text; *(at += strspn(at, BLANKS));) {
 		size_t length = strcspn(at, TOKEN_SEPARATORS);
 		char *end;
 		uint64_t token = strtoull(at, &end, 10);
 
+		if (!length)
+			return fail(error, "--tokens: a token id is missing before a comma");
 		if (!isdigit((unsigned char)*at) || end != at + length || token > UINT32_MAX)
 			return fail(error, "--tokens: '%.*s' is not a token id from 0 to %" PRIu32,
 			            (int)MIN(length, 40), at, UINT32_MAX);
 		task->tokens[task->token_count++] = (uint32_t)token;
-		at = end;
+		at = end + strspn(end, BLANKS);
+		at += *at == ',';
 	}
 	if (!task->token_count)
 		return fail(error, "give the block's token ids, as in --tokens 1,2,3");

@@ -116,6 +116,7 @@ def test_only_a_lookups_plain_miss_is_no_error(cluster, w1, tmp_path):
     ("arguments", "cause"),
     [
         (["--tokens", ""], "give the block's token ids"),
+        (["--tokens", "1,,2"], "a token id is missing"),
         (["--tokens", "1,-2"], "'-2' is not a token id"),
         (["--tokens", "4294967296"], "is not a token id"),
         (["--tokens", ",".join("1" * 4097)], "at most 4096"),
