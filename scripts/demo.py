@@ -124,11 +124,11 @@ def main() -> None:
     print(f"""
 The demo's cluster has stopped. To keep one running:
 
-  build/kvyard up --dir ~/kvyard
+  build/kvyard up --dir cluster
 
 and in another terminal:
 
-  . ~/kvyard/env
+  . cluster/env
   build/kvyard model add demo {model}
   curl "$KVYARD_URL/v1/chat/completions" -H "Authorization: Bearer $KVYARD_API_KEY" \\
     -d '{{"model": "demo", "messages": [{{"role": "user", "content": "Hello"}}]}}'""")

@@ -41,10 +41,15 @@ def test_only_the_headers_functions_are_exported(prefix, options, name, flag):
     assert exported == set(re.findall(r"^KVY_API [^(]*\b(\w+)\(", header, re.MULTILINE))
 
 
-def test_the_library_neither_aborts_nor_starts_threads(prefix, options):
-    imported = set(output("nm", "-u", prefix / options["libdir"] / "libkvyard.a").split())
+def test_the_library_neither_aborts_nor_starts_threads(build, prefix, options):
+    library = prefix / options["libdir"] / "libkvyard.a"
+    imported = set(output("nm", "-u", library).split())
     assert "sendmsg" in imported
-    assert not imported & {"abort", "exit", "__assert_fail", "pthread_create", "signal"}
+    assert not imported & {"abort", "exit", "__assert_fail", "signal"}
+    # The CUDA runtime, where it is built in, may start threads; kvyard's own code may not.
+    ours = [build / f"src/{name}/lib{name}.a" for name in ("client", "link", "block", "gpu")]
+    has_cuda = "cudaMalloc" in output("nm", library).split()
+    assert "pthread_create" not in output("nm", "-u", *(ours if has_cuda else [library])).split()
 
 
 @pytest.mark.parametrize("static", [False, True])
