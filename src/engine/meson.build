@@ -1,11 +1,14 @@
 llama_prefix = get_option('llama_prefix')
 llama_rpath = ''
+llama_link_args = []
 if llama_prefix == ''
   llama = dependency('llama', required: get_option('engine'))
   engine_enabled = llama.found()
   if engine_enabled
     llama_prefix = llama.get_variable('prefix')
     llama_rpath = llama.get_variable('libdir')
+    # llama.cpp installs its libraries with no search path, and only RPATH reaches what they need.
+    llama_link_args = ['-Wl,--disable-new-dtags']
   endif
 else
   # A conda prefix has its own OpenSSL and curl: search its headers last, and give no -L.
@@ -27,7 +30,7 @@ engine_text_dep = declare_dependency(dependencies: engine_text_needs,
 
 if engine_enabled
   engine_needs = [engine_text_dep, client_dep, llama]
-  engine_dep = declare_dependency(dependencies: engine_needs,
+  engine_dep = declare_dependency(dependencies: engine_needs, link_args: llama_link_args,
     link_with: static_library('engine',
       'api.c', 'model.c', 'prompt.c', 'sampler.c', 'scheduler.c', 'slots.c', 'step.c', 'transfer.c',
       c_args: '-DLLAMA_BIN_DIRECTORY="@0@"'.format(llama_prefix / 'bin'),

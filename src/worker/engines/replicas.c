@@ -146,6 +146,7 @@ bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
 {
 	struct replica *replica;
 	bool starting = false;
+	bool loading = false;
 
 	if (replicas->checkpoints_stale)
 		replicas->checkpoint_count =
@@ -160,7 +161,10 @@ bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
 	DL_FOREACH (replicas->list, replica) {
 		list[heartbeat->n_replicas++] = replica_status(replica);
 		starting |= replica_is_starting(&replica->status);
+		loading |= replica->status.phase == PHASE(LOADING);
 	}
+	/* Every change of phase is reported at once, so this is also in time. */
+	block_service_lend_vram(replicas->host.blocks, loading);
 	return starting;
 }
 
