@@ -18,6 +18,7 @@ struct replicas {
 	uint64_t checkpoints[1024];
 	size_t checkpoint_count;
 	bool checkpoints_stale;
+	bool borrows_vram;
 };
 
 struct replica {

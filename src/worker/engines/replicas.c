@@ -164,7 +164,9 @@ bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
 		loading |= replica->status.phase == PHASE(LOADING);
 	}
 	/* Every change of phase is reported at once, so this is also in time. */
-	block_service_lend_vram(replicas->host.blocks, loading);
+	if (loading != replicas->borrows_vram)
+		block_service_lend_vram(replicas->host.blocks, loading);
+	replicas->borrows_vram = loading;
 	return starting;
 }
 
