@@ -8,6 +8,7 @@
 #include <utlist.h>
 
 #define DEFAULT_SLOTS 4
+#define NOTABLE_IDLENESS (500 * MILLISECOND)
 #define DEPARTURE_POLL (50 * MILLISECOND)
 /* An engine that dies while it serves is started again after 0, 2 and 4 s, and then no more. */
 #define MAX_RESTARTS 3
@@ -226,8 +227,14 @@ static void on_counted(void *context)
 {
 	struct replica *replica = context;
 	unsigned slots = spec_of(replica)->slots ? spec_of(replica)->slots : DEFAULT_SLOTS;
+	const struct replica_host *host = &replica->replicas->host;
+	bool wakes =
+		replica->proxies.count == 1 && clock_now() - replica->idle_since > NOTABLE_IDLENESS;
 
 	replica->idle_since = clock_now();
+	/* Until the next heartbeat, a frontend would take it for idle and might evict it. */
+	if (wakes)
+		host->changed(host->context);
 	if (replica->proxies.count < slots)
 		replica->saturated_since = 0;
 	else if (replica->proxies.count > slots && !replica->saturated_since)
