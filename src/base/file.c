@@ -82,6 +82,17 @@ bool directory_create(const char *path, struct error *error)
 	return done;
 }
 
+/* A process that has just been killed takes a moment to let go. */
+static bool take_lock(int fd)
+{
+	for (int attempt = 0; attempt < 50; attempt++) {
+		if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+			return true;
+		usleep(20000);
+	}
+	return false;
+}
+
 int directory_lock(const char *path, struct error *error)
 {
 	if (!directory_create(path, error))
@@ -91,7 +102,7 @@ int directory_lock(const char *path, struct error *error)
 		error_format(error, "cannot open the directory %s: %m", path);
 		return -1;
 	}
-	if (flock(fd, LOCK_EX | LOCK_NB) != 0) {
+	if (!take_lock(fd)) {
 		error_format(error,
 		             "%s is in use by another kvyard; stop it or choose another --dir",
 		             path);

@@ -102,7 +102,8 @@ class Rig:
     def kill(self, name):
         pid = self.member_pid(name)
         os.kill(pid, signal.SIGKILL)
-        wait_for(lambda: not is_running(pid), f"{name} to die")
+        # A zombie's other threads may still hold its locks and ports, so wait until it is reaped.
+        wait_for(lambda: not Path(f"/proc/{pid}").exists(), f"{name} to die")
 
     def shift(self, name, seconds):
         draft = self.gates / "draft"
