@@ -20,12 +20,15 @@
 /* libllama gives the cause of a failure only to its log, ahead of vaguer lines. */
 static char first_complaint[512];
 
+/* libllama reports a decode that we stopped as an error. */
+static _Atomic bool decode_aborted;
+
 static void on_log(enum ggml_log_level level, const char *text, UNUSED void *context)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	char line[sizeof(first_complaint)];
 
-	if (level != GGML_LOG_LEVEL_ERROR)
+	if (level != GGML_LOG_LEVEL_ERROR || decode_aborted)
 		return;
 	snprintf(line, sizeof(line), "%s", text);
 	text = text_trim(line);
@@ -110,7 +113,9 @@ static bool is_aborting(void *context)
 {
 	struct model *model = context;
 
-	return model->aborting;
+	if (model->aborting)
+		decode_aborted = true;
+	return decode_aborted;
 }
 
 static bool open_weights(struct model *model, const struct model_options *options,
