@@ -1,11 +1,11 @@
 /* Finds what this node offers to models. */
 #pragma once
 
+#include "base/host.h"
 #include "base/settings.h"
 #include "base/words.h"
 #include "checkpoint/room.h"
 #include "gpu/device.h"
-#include "worker/engines/ram.h"
 
 /* What integrated memory keeps for the system, the worker and the CUDA contexts. */
 #define INTEGRATED_RESERVE GIB

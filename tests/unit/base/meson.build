@@ -1,1 +1,1 @@
-suites += {'base': [files('units.c'), [base_dep]]}
+suites += {'base': [files('host.c', 'units.c'), [base_dep]]}

@@ -1,9 +1,12 @@
-#include "worker/engines/ram.h"
+#include "base/host.h"
 #include "base/file.h"
 #include "base/units.h"
 
+#include <sched.h>
 #include <string.h>
 #include <sys/param.h>
+
+#define USUAL_CPUS 4 /* when the affinity mask cannot be read */
 
 /* Never NULL: what cannot be read is empty. */
 static char *read_text(const char *root, const char *path)
@@ -22,8 +25,26 @@ static uint64_t read_kibibytes(const char *table, const char *key)
 	return line ? strtoull(line + strlen(key), NULL, 10) * KIB : 0;
 }
 
+/* Of memory.max; UINT64_MAX for "max". */
+static uint64_t parse_bytes(const char *text)
+{
+	uint64_t bytes = strtoull(text, NULL, 10);
+
+	return bytes ? bytes : UINT64_MAX;
+}
+
+/* Of cpu.max, which is "QUOTA PERIOD" or "max PERIOD". */
+static uint64_t parse_cores(const char *text)
+{
+	char *rest;
+	uint64_t quota = strtoull(text, &rest, 10);
+	uint64_t period = strtoull(rest, NULL, 10);
+
+	return quota && period ? quota / period : UINT64_MAX;
+}
+
 /* A group of cgroup v2 is also held to the limits of those above it. */
-static uint64_t group_limit(const char *root)
+static uint64_t group_limit(const char *root, const char *file, uint64_t (*parse)(const char *text))
 {
 	char *groups = read_text(root, "/proc/self/cgroup");
 	char *group = strstr(groups, "0::/");
@@ -32,13 +53,11 @@ static uint64_t group_limit(const char *root)
 	if (group)
 		group[strcspn(group, "\n")] = '\0';
 	while (group) {
-		char *path = xformat("/sys/fs/cgroup%s/memory.max", group + strlen("0::"));
+		char *path = xformat("/sys/fs/cgroup%s/%s", group + strlen("0::"), file);
 		char *text = read_text(root, path);
-		uint64_t bytes = strtoull(text, NULL, 10); /* 0 for "max" */
 		char *slash = strrchr(group, '/');
 
-		if (bytes)
-			limit = MIN(limit, bytes);
+		limit = MIN(limit, parse(text));
 		if (slash)
 			*slash = '\0';
 		else
@@ -53,10 +72,24 @@ static uint64_t group_limit(const char *root)
 struct ram ram_measure(const char *root)
 {
 	char *table = read_text(root, "/proc/meminfo");
-	uint64_t limit = group_limit(root);
+	uint64_t limit = group_limit(root, "memory.max", parse_bytes);
 	uint64_t total = read_kibibytes(table, "MemTotal:");
 	uint64_t available = read_kibibytes(table, "MemAvailable:");
 
 	free(table);
 	return (struct ram){MIN(total, limit), MIN(available, limit)};
+}
+
+unsigned cores_measure(const char *root)
+{
+	cpu_set_t allowed;
+	bool known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
+	uint64_t count = known ? (uint64_t)CPU_COUNT(&allowed) : USUAL_CPUS;
+	uint64_t limit = group_limit(root, "cpu.max", parse_cores);
+	char *smt = read_text(root, "/sys/devices/system/cpu/smt/active");
+
+	if (*smt == '1')
+		count = (count + 1) / 2;
+	free(smt);
+	return (unsigned)MAX(MIN(count, limit), 1);
 }
