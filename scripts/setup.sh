@@ -4,9 +4,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-LLAMA_BUILD=9222
-LLAMA_PACKAGE="llama.cpp=$LLAMA_BUILD=cpu*"
+LLAMA_PINNED=9222
+LLAMA_PACKAGE="llama.cpp=$LLAMA_PINNED=cpu*"
+LLAMA_BUILD=${LLAMA_BUILD:-$LLAMA_PINNED} # what the parts cpu and cuda build
 NATS_C_TAG=v3.8.2
+RELEASE_COMMIT=c1e62a7 # 0.1.0
 LIBRARIES=(libc6-dev libprotobuf-c-dev libssl-dev libevent-dev libmicrohttpd-dev libgnutls28-dev
 	libcurl4-openssl-dev libjansson-dev libisal-dev uthash-dev)
 
@@ -67,6 +69,35 @@ from_source() {
 	rm -rf "$tree"
 }
 
+# Usage: unpack_debian DIRECTORY ARCHITECTURE SOURCE PACKAGE...
+# Unpacks these and all they need into DIRECTORY/root, and leaves them in DIRECTORY/apt/archives.
+# SOURCE is a line for sources.list, or empty for the host's. The host's apt state is not touched.
+unpack_debian() {
+	local state=$1/apt root=$1/root package link
+	local apt=(apt-get -qq -c "$state/apt.conf" -o "APT::Architecture=$2" -o "APT::Architectures=$2"
+		-o "Dir::State=$state" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state"
+		-o "Dir::Log=$state" -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)")
+	rm -rf "$state" "$root"
+	mkdir -p "$state"/{lists,archives}/partial "$state/none" "$root"
+	touch "$state/status"
+	# The host's hooks would clean or refresh its own caches.
+	printf '#clear APT::Update::%s;\n' {Pre,Post}-Invoke Post-Invoke-Success >"$state/apt.conf"
+	if [[ $3 ]]; then
+		echo "$3" >"$state/sources.list"
+		apt+=(-o "Dir::Etc::SourceList=$state/sources.list" -o "Dir::Etc::SourceParts=$state/none"
+			-o "Dir::Etc::Preferences=$state/status" -o "Dir::Etc::PreferencesParts=$state/none"
+			-o APT::Default-Release= -o APT::Update::Error-Mode=any)
+	fi
+	"${apt[@]}" update || return
+	"${apt[@]}" install -y --download-only --no-install-recommends "${@:4}" || return
+	for package in "$state"/archives/*.deb; do
+		dpkg-deb -x "$package" "$root" || return
+	done
+	find "$root" -type l -lname '/*' | while read -r link; do
+		ln -sfnr "$root$(readlink "$link")" "$link"
+	done
+}
+
 setup_nats() {
 	if ! grep -qs 'CODENAME=jammy' /etc/os-release; then
 		debian nats-server libnats-dev
@@ -83,37 +114,36 @@ setup_build() {
 	setup_nats
 }
 
-# libllama with CUDA. Its backends are modules, so that it links and starts with no driver.
-setup_cuda() {
+# Usage: llama_from_source [CMAKE OPTION]...
+# The hook needs shared libraries. Backends are modules, so that it starts with no GPU driver.
+llama_from_source() {
 	local cpu=-DGGML_CPU_ALL_VARIANTS=ON
 	[[ $(uname -m) == aarch64 ]] && cpu=-DGGML_CPU_ARM_ARCH=armv8.2-a+dotprod+fp16
-	PATH=$PATH:/usr/local/cuda/bin from_source https://github.com/ggml-org/llama.cpp \
-		"b$LLAMA_BUILD" -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF "$cpu" \
-		-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES="${CUDA_ARCHITECTURES:?set it, as in 87}" \
-		-DLLAMA_BUILD_{COMMON,TESTS,TOOLS,EXAMPLES,SERVER,APP}=OFF
+	debian libssl-dev ca-certificates
+	from_source https://github.com/ggml-org/llama.cpp "b$LLAMA_BUILD" \
+		-DLLAMA_BUILD_NUMBER="$LLAMA_BUILD" -DLLAMA_USE_PREBUILT_UI=OFF \
+		-DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF "$cpu" \
+		-DLLAMA_BUILD_{COMMON,TOOLS,SERVER}=ON -DLLAMA_BUILD_{TESTS,EXAMPLES,APP,UI}=OFF "$@"
+}
+
+setup_cpu() {
+	llama_from_source
+}
+
+setup_cuda() {
+	PATH=$PATH:/usr/local/cuda/bin llama_from_source -DGGML_CUDA=ON \
+		-DCMAKE_CUDA_ARCHITECTURES="${CUDA_ARCHITECTURES:?set it, as in 87}"
 }
 
 # Debian's arm64 libraries go to a root of their own: installing them would remove native packages.
 setup_aarch64() {
-	local home=$PWD/.deps/aarch64 package link wanted=(libnats-dev "${LIBRARIES[@]}")
+	local home=$PWD/.deps/aarch64 wanted=(libnats-dev "${LIBRARIES[@]}")
 	local root=$home/root
-	local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
-		-o "Dir::State=$home/apt" -o "Dir::State::status=$home/apt/status"
-		-o "Dir::Cache=$home/apt" -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)")
 	debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 	if [[ $(cat "$home/installed.txt" 2>/dev/null) != "${wanted[*]}" ]]; then
 		echo "Unpacking arm64 libraries into .deps/aarch64"
 		rm -rf "$home"
-		mkdir -p "$home"/apt/{lists,archives}/partial "$root"
-		touch "$home/apt/status"
-		"${apt[@]}" update
-		"${apt[@]}" install -y --download-only --no-install-recommends "${wanted[@]}"
-		for package in "$home"/apt/archives/*.deb; do
-			dpkg-deb -x "$package" "$root"
-		done
-		find "$root" -type l -lname '/*' | while read -r link; do
-			ln -sfnr "$root$(readlink "$link")" "$link"
-		done
+		unpack_debian "$home" arm64 '' "${wanted[@]}"
 		rm -r "$home/apt"
 		echo "${wanted[*]}" >"$home/installed.txt"
 	fi
@@ -121,17 +151,70 @@ setup_aarch64() {
 	cmp -s "$home"/{next,cross}.ini || mv "$home"/{next,cross}.ini
 }
 
-setup_llama() {
-	pkg-config --exists llama && return
-	conda_forge .deps/llama "$LLAMA_PACKAGE"
-	[[ -e .deps/llama/complete ]] && return
-	die "libllama is missing. Do one of these, then run make again:" \
-		"  - install micromamba (https://mamba.readthedocs.io), mamba or conda, and put it on PATH:" \
-		"    kvyard then takes $LLAMA_PACKAGE from conda-forge" \
+no_llama() {
+	die "kvyard needs a llama-server, and $1. Do one of these, then run make again:" \
+		"  - put one with shared libraries on PATH, or name it in KVYARD_LLAMA_SERVER" \
+		"  - build it for CPUs: scripts/setup.sh cpu" \
 		"  - build it for an NVIDIA GPU: CUDA_ARCHITECTURES=90 scripts/setup.sh cuda" \
-		"  - install a shared llama.cpp (b$LLAMA_BUILD), and put its llama.pc on PKG_CONFIG_PATH" \
 		"  - build the cache alone, with no engine: make ENGINE=no"
 }
+
+# Usage: debian_mirrors CODENAME   Where the host gets Debian itself. It needs no apt-get update.
+debian_mirrors() {
+	# shellcheck disable=SC2016
+	apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' 'Component: main' |
+		awk -v suites="^($1|(old)*stable|testing|unstable|sid)$" \
+			'$2 ~ suites && !seen[$1]++ { print $1 }'
+}
+
+# Usage: fetch_llama CODENAME DIRECTORY
+fetch_llama() {
+	local mirror keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+	for mirror in $(debian_mirrors "$1"); do
+		unpack_debian "$2" "$(dpkg --print-architecture)" \
+			"deb [signed-by=$keyring] $mirror testing main" llama.cpp-tools && return
+	done
+	return 1
+}
+
+# Debian testing's llama-server has a module for each kind of CPU. Delete the tree to get a newer.
+setup_llama() (
+	tree=.deps/llama.cpp
+	[[ ${ENGINE:-yes} == no || ${KVYARD_LLAMA_SERVER:-} || -x $tree/llama-server ]] && return
+	command -v llama-server >/dev/null && return
+	# shellcheck source=/dev/null
+	[[ -r /etc/os-release ]] && . /etc/os-release
+	[[ ${ID:-} == debian ]] || no_llama "fetches one by itself only on Debian"
+	echo "Unpacking Debian testing's llama-server into $tree"
+	mkdir -p .deps
+	work=$(mktemp -d "$PWD/$tree.XXXXXX")
+	trap 'rm -rf "$work"' EXIT
+	fetch_llama "${VERSION_CODENAME:-sid}" "$work" ||
+		no_llama "no Debian mirror in apt's sources gave it llama.cpp-tools of Debian testing"
+	scripts/pack_llama.sh "$work"/{apt/archives,root,tree} ||
+		no_llama "that of Debian testing could not be made to run here"
+	# Another make may have been quicker.
+	mv -T "$work/tree" "$tree" 2>/dev/null || [[ -x $tree/llama-server ]] ||
+		die "$tree is incomplete: delete it, and run make again"
+)
+
+# The engine of 0.1.0, which tests compare today's with. It needs b9222 and the project's history.
+setup_release() (
+	engine=.deps/release-0.1.0/kvyard-engine-llama
+	[[ -e .deps/llama/complete ]] || return 0
+	git cat-file -e "$RELEASE_COMMIT^{commit}" 2>/dev/null || return 0
+	# It stops starting when the checkout moves, since it names libllama's directory.
+	"$engine" --help &>/dev/null && return
+	echo "Building the engine of 0.1.0 into ${engine%/*}"
+	work=$(mktemp -d)
+	trap 'rm -rf "$work"' EXIT
+	git archive "$RELEASE_COMMIT" | tar -x -C "$work"
+	meson setup "$work/build" "$work" --buildtype=plain -Dcuda=disabled -Dengine=enabled \
+		"-Dllama_prefix=$PWD/.deps/llama" >"$work/log" || die "$(cat "$work/log")"
+	ninja -C "$work/build" kvyard-engine-llama >"$work/log" || die "$(cat "$work/log")"
+	install -D "$work/build/kvyard-engine-llama" "$engine.new"
+	mv "$engine.new" "$engine"
+)
 
 setup_python() {
 	cmp -s requirements-dev.txt .deps/venv/installed.txt && return
@@ -169,6 +252,7 @@ setup_test() {
 	debian faketime openssl redis-tools zsh fish mandoc iproute2 nftables
 	debian systemd bubblewrap socat curl jq
 	conda_forge .deps/deploy docker-compose
+	[[ ${ENGINE:-yes} == no ]] || conda_forge .deps/llama "$LLAMA_PACKAGE"
 	debian chromium-headless-shell fonts-dejavu-core
 	[[ -x .deps/prometheus/usr/bin/promtool ]] && return
 	# Unpacked, since installing it would start a service.
