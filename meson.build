@@ -30,6 +30,7 @@ jansson = dependency('jansson')
 # A directory may include only those above it; scripts/check_includes.py reads this order.
 subdir('proto')
 subdir('src/base')
+subdir('src/llama')
 subdir('src/metrics')
 subdir('src/loop')
 subdir('src/block')
