@@ -66,8 +66,45 @@ static void write_content(FILE *text, const json_t *content)
 		write_part(text, json_array_get(content, i));
 }
 
+/* Clients echo a message with null or [] for what it lacks, which leaves the prompt as it was. */
+static void write_structure(FILE *text, const json_t *value)
+{
+	if (json_array_size(value) || json_object_size(value))
+		json_dumpf(value, text, JSON_COMPACT);
+}
+
+static void write_message(FILE *text, const json_t *message)
+{
+	write_part(text, json_object_get(message, "role"));
+	fputc('\0', text);
+	write_part(text, json_object_get(message, "tool_call_id"));
+	write_part(text, json_object_get(message, "reasoning_content"));
+	write_content(text, json_object_get(message, "content"));
+	write_structure(text, json_object_get(message, "tool_calls"));
+	fputc('\0', text);
+}
+
+/* A template may show its options anywhere in the prompt, so they change every mark. */
+static struct digest seed_with_options(const struct digest *seed, const json_t *request)
+{
+	const json_t *arguments = json_object_get(request, "chat_template_kwargs");
+	const json_t *effort = json_object_get(request, "reasoning_effort");
+	char *dump = json_object_size(arguments)
+	                     ? json_dumps(arguments, JSON_COMPACT | JSON_SORT_KEYS)
+	                     : NULL;
+	struct digest chain = *seed;
+
+	if (dump)
+		extend(&chain, dump, strlen(dump));
+	if (json_is_string(effort))
+		extend(&chain, json_string_value(effort), json_string_length(effort));
+	free(dump);
+	return chain;
+}
+
 void marks_of_request(struct marks *marks, const struct digest *seed, const json_t *request)
 {
+	const struct digest start = seed_with_options(seed, request);
 	const json_t *messages = json_object_get(request, "messages");
 	const json_t *prompt = messages ? NULL : json_object_get(request, "prompt");
 	const json_t *first = json_array_get(prompt, 0);
@@ -77,18 +114,13 @@ void marks_of_request(struct marks *marks, const struct digest *seed, const json
 
 	if (!text)
 		abort();
+	write_structure(text, json_object_get(request, "tools"));
 	write_content(text, json_is_array(first) ? first : prompt);
-	for (size_t i = 0; i < json_array_size(messages); i++) {
-		const json_t *message = json_array_get(messages, i);
-
-		write_part(text, json_object_get(message, "role"));
-		fputc('\0', text);
-		write_content(text, json_object_get(message, "content"));
-		fputc('\0', text);
-	}
+	for (size_t i = 0; i < json_array_size(messages); i++)
+		write_message(text, json_array_get(messages, i));
 	if (fclose(text) != 0)
 		abort();
-	marks_of_text(marks, seed, bytes, size);
+	marks_of_text(marks, &start, bytes, size);
 	free(bytes);
 }
 

@@ -19,7 +19,7 @@ struct marks {
 
 /* seed is a secret of the prompt's owner, so that no two owners share a mark. */
 void marks_of_text(struct marks *marks, const struct digest *seed, const char *text, size_t size);
-/* Of a request's `messages`, or else its `prompt`. A token id counts as four bytes. */
+/* Of a request's `tools` and `messages`, or else its `prompt`. A token id counts as four bytes. */
 void marks_of_request(struct marks *marks, const struct digest *seed, const json_t *request);
 /* Makes them particular to the model with this digest, in place of any earlier one. */
 void marks_set_model(struct marks *marks, const uint8_t spec_digest[DIGEST_SIZE]);
