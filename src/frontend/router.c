@@ -1,4 +1,5 @@
 #include "frontend/router.h"
+#include "base/mark.h"
 
 #include <math.h>
 #include <sys/param.h>
@@ -55,6 +56,7 @@ void candidate_hear(struct candidate *candidate, const Kvy__Load *load, kvy_time
 	candidate->token_time = 1 / (isnormal(rate) && rate > 0 ? rate : USUAL_TOKENS_PER_SECOND);
 	candidate->byte_time = tokens * candidate->token_time;
 	candidate->kv_bytes = tokens * (float)load->token_bytes;
+	candidate->snapshots = load->snapshots;
 }
 
 void candidate_begin_request(struct candidate *candidate, kvy_duration prefill, kvy_time now)
@@ -89,15 +91,32 @@ static double bytes_before(const struct decision *decision, size_t marks)
 	return marks ? decision->routing->marks->ends[marks - 1] : 0;
 }
 
-/* The run of a node, if it is at least `least` marks; one probe rules out most that are not. */
-static size_t run_from(const struct decision *decision, uint16_t node, size_t least)
+static bool resumes_at(const struct decision *decision, const struct candidate *candidate,
+                       size_t index)
+{
+	const uint64_t mark = resume_mark(decision->chain.hints[index]);
+
+	return !candidate->snapshots ||
+	       directory_tier(decision->routing->directory, candidate->node,
+	                      &(struct directory_chain){&mark, 1, 0}, 0);
+}
+
+/*
+ * The leading marks that a replica holds and can resume from. 0 when they are fewer than `least`,
+ * which one probe shows for most replicas.
+ */
+static size_t run_from(const struct decision *decision, const struct candidate *candidate,
+                       size_t least)
 {
 	const struct directory *directory = decision->routing->directory;
 
 	if (least > decision->chain.length ||
-	    !directory_tier(directory, node, &decision->chain, least - 1))
+	    !directory_tier(directory, candidate->node, &decision->chain, least - 1))
 		return 0;
-	return directory_run(directory, node, &decision->chain);
+	size_t run = directory_run(directory, candidate->node, &decision->chain);
+	while (run >= least && !resumes_at(decision, candidate, run - 1))
+		run--;
+	return run >= least ? run : 0;
 }
 
 /* Prompts that go on alike after what is held draw the same lots. */
@@ -115,7 +134,7 @@ static struct decision survey(const struct routing *routing)
 	for (size_t i = 0; i < routing->count; i++) {
 		const struct candidate *candidate = routing->candidates[i];
 		size_t known = candidate->closed ? decision.longest : open;
-		size_t run = run_from(&decision, candidate->node, known + 1);
+		size_t run = run_from(&decision, candidate, known + 1);
 
 		if (run > decision.longest) {
 			decision.longest = run;
@@ -129,13 +148,13 @@ static struct decision survey(const struct routing *routing)
 	return decision;
 }
 
-static struct holding holding_of(const struct decision *decision, uint16_t node)
+static struct holding holding_of(const struct decision *decision, const struct candidate *candidate)
 {
-	struct holding holding = {0};
+	struct holding holding = {0}, resumable = {0};
 
 	for (size_t i = 0; i < decision->longest; i++) {
-		uint8_t tier =
-			directory_tier(decision->routing->directory, node, &decision->chain, i);
+		uint8_t tier = directory_tier(decision->routing->directory, candidate->node,
+		                              &decision->chain, i);
 		double end = bytes_before(decision, i + 1);
 
 		if (!tier)
@@ -143,8 +162,10 @@ static struct holding holding_of(const struct decision *decision, uint16_t node)
 		if (tier == DISK_TIER)
 			holding.on_disk += end - holding.all;
 		holding.all = end;
+		if (resumes_at(decision, candidate, i))
+			resumable = holding;
 	}
-	return holding;
+	return resumable;
 }
 
 static struct estimate estimate(const struct decision *decision, const struct candidate *candidate,
@@ -228,7 +249,7 @@ struct verdict route_by_time(const struct routing *routing)
 		if (needed && (!tier || (tier == DISK_TIER && vain_walks >= MAX_VAIN_WALKS)))
 			continue;
 		struct estimate next =
-			estimate(&decision, candidate, holding_of(&decision, candidate->node));
+			estimate(&decision, candidate, holding_of(&decision, candidate));
 		if (next.cost < best.cost) {
 			best = next;
 			chosen = i;
@@ -258,7 +279,7 @@ struct verdict route_by_affinity(const struct routing *routing)
 			continue;
 		/* To win it must match the longest run if it is lighter, and else pass it. */
 		bool lighter = burden < lightest;
-		size_t run = run_from(&decision, candidate->node, MAX(longest + !lighter, 1));
+		size_t run = run_from(&decision, candidate, MAX(longest + !lighter, 1));
 		if (run > longest || (run == longest && lighter)) {
 			chosen = i;
 			longest = run;

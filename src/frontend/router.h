@@ -22,6 +22,7 @@ struct candidate {
 	float token_time;
 	float byte_time; /* to prefill a byte of text */
 	float kv_bytes;  /* for a byte of text */
+	bool snapshots;  /* it resumes a prompt only at a resume mark */
 };
 
 /* A heartbeat. What it counts beyond this frontend's requests belongs to the others. */

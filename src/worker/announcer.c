@@ -260,6 +260,7 @@ void announcer_begin_prompt(struct announcer *announcer, struct prompt *prompt)
 void announcer_end_prompt(struct announcer *announcer, struct prompt *prompt)
 {
 	HASH_DEL(announcer->prompts, prompt);
+	free(prompt->chain);
 }
 
 void announcer_remember(struct announcer *announcer, const struct prompt_marks *marks)
@@ -268,7 +269,7 @@ void announcer_remember(struct announcer *announcer, const struct prompt_marks *
 	announcer_flush(announcer);
 }
 
-static const struct prompt *prompt_of(const struct announcer *announcer, const struct digest *grant)
+static struct prompt *prompt_of(const struct announcer *announcer, const struct digest *grant)
 {
 	struct prompt *prompt;
 
@@ -283,26 +284,64 @@ static struct recompute on_recompute(void *announcer, const struct digest *grant
 	return prompt ? *prompt->recompute : (struct recompute){0};
 }
 
-static void on_looked_up(void *context, const struct engine_lookup *lookup)
+static uint64_t hint_of(const struct engine_lookup *lookup, size_t index)
 {
-	struct announcer *announcer = context;
-	const struct prompt *prompt = prompt_of(announcer, &lookup->grant);
+	return block_hint(lookup->owner.tenant_id, &lookup->names[index].key);
+}
 
-	if (!prompt || !prompt->marks.count)
-		return;
+static struct store_note peek(const struct announcer *announcer, const struct engine_lookup *lookup,
+                              size_t index)
+{
 	struct store *store = block_service_store(announcer->blocks);
-	struct store_note *chain = xreallocarray(NULL, lookup->count, sizeof(*chain));
-	/* So that the ties follow only what happens after they are made. */
-	announcer_flush(announcer);
-	for (size_t i = 0; i < lookup->count; i++) {
-		const struct block_name *name = &lookup->names[i];
+	const struct block_name *name = &lookup->names[index];
 
-		chain[i] = (struct store_note){block_hint(lookup->owner.tenant_id, &name->key),
-		                               block_layout_tag(&name->layout),
-		                               store_peek(store, &lookup->owner, name)};
+	return (struct store_note){hint_of(lookup, index), block_layout_tag(&name->layout),
+	                           store_peek(store, &lookup->owner, name)};
+}
+
+static void bind_prompt(struct announcer *announcer, struct prompt *prompt,
+                        const struct engine_lookup *lookup)
+{
+	struct store_note *chain = xreallocarray(NULL, lookup->count, sizeof(*chain));
+
+	prompt->chain = xreallocarray(NULL, lookup->count, sizeof(*prompt->chain));
+	prompt->length = lookup->count;
+	for (size_t i = 0; i < lookup->count; i++) {
+		chain[i] = peek(announcer, lookup, i);
+		prompt->chain[i] = chain[i].hint;
 	}
 	ties_bind(announcer->ties, &prompt->marks, chain, lookup->count);
 	free(chain);
+}
+
+/* The lookup has some of the prompt's blocks, perhaps some of the reply's, then a snapshot. */
+static void bind_snapshot(struct announcer *announcer, const struct prompt *prompt,
+                          const struct engine_lookup *lookup)
+{
+	size_t shared = 0;
+
+	while (shared < MIN(prompt->length, lookup->count) &&
+	       hint_of(lookup, shared) == prompt->chain[shared])
+		shared++;
+	if (shared == lookup->count)
+		return;
+	const struct store_note last = peek(announcer, lookup, lookup->count - 1);
+	ties_bind_snapshot(announcer->ties, &prompt->marks, shared, prompt->length, &last);
+}
+
+static void on_looked_up(void *context, const struct engine_lookup *lookup)
+{
+	struct announcer *announcer = context;
+	struct prompt *prompt = prompt_of(announcer, &lookup->grant);
+
+	if (!prompt || !prompt->marks.count)
+		return;
+	/* So that the ties follow only what happens after they are made. */
+	announcer_flush(announcer);
+	if (!prompt->chain)
+		bind_prompt(announcer, prompt, lookup);
+	else if (prompt->load->snapshots)
+		bind_snapshot(announcer, prompt, lookup);
 	on_noted(announcer);
 }
 

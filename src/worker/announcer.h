@@ -11,6 +11,9 @@ struct prompt {
 	struct digest grant;
 	struct prompt_marks marks;
 	const struct recompute *recompute;
+	const Kvy__Load *load; /* of its replica */
+	uint64_t *chain;       /* the hints of its blocks, from the engine's first lookup */
+	size_t length;
 	UT_hash_handle hh;
 };
 

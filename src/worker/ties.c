@@ -1,8 +1,12 @@
 #include "worker/ties.h"
+#include "base/mark.h"
 #include "base/table.h"
 
 #include <sys/param.h>
 #include <utlist.h>
+
+/* A mark's place among the blocks is a guess, and a later prompt may leave this one just before. */
+#define RESUME_MARKS 3
 
 struct tie {
 	uint64_t mark;
@@ -174,6 +178,20 @@ void ties_bind(struct ties *ties, const struct prompt_marks *prompt, const struc
 		attach(ties, prompt->marks[i], anchor_at(ties, &chain[index], index));
 	}
 	trim(ties);
+}
+
+void ties_bind_snapshot(struct ties *ties, const struct prompt_marks *prompt, size_t shared,
+                        size_t length, const struct store_note *snapshot)
+{
+	size_t before = 0;
+
+	if (!snapshot->tier)
+		return;
+	while (before < prompt->count && prompt->ends[before] * length <= shared * prompt->size)
+		before++;
+	for (size_t i = before - MIN(before, RESUME_MARKS);
+	     i < before && ties_count(ties) < TIES_MAX; i++)
+		attach(ties, resume_mark(prompt->marks[i]), anchor_at(ties, snapshot, shared));
 }
 
 /* From the end, so that a prefix outlives what follows it. */

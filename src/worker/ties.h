@@ -29,6 +29,12 @@ size_t ties_count(const struct ties *ties);
 /* chain has the prompt's blocks as the store holds them now; at least one. */
 void ties_bind(struct ties *ties, const struct prompt_marks *prompt, const struct store_note *chain,
                size_t length);
+/*
+ * snapshot is the last block of one that lies `shared` blocks into the prompt's `length`. If the
+ * store holds it, the resume marks of the last marks before that point are tied to it.
+ */
+void ties_bind_snapshot(struct ties *ties, const struct prompt_marks *prompt, size_t shared,
+                        size_t length, const struct store_note *snapshot);
 /* For an engine with a cache of its own, which is taken to hold what it was asked last. */
 void ties_remember(struct ties *ties, const struct prompt_marks *prompt);
 /* Every change in the store, in order. */

@@ -127,6 +127,7 @@ static void announce_prompt(struct proxy *proxy)
 	} else if (*proxy->grant) {
 		prompt->grant = digest_of(proxy->grant, strlen(proxy->grant));
 		prompt->recompute = &proxy->proxies->vitals.recompute;
+		prompt->load = &proxy->proxies->vitals.load;
 		announcer_begin_prompt(announcer, prompt);
 	}
 }

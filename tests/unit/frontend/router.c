@@ -1,4 +1,5 @@
 #include "frontend/router.h"
+#include "base/mark.h"
 #include "base/memory.h"
 
 #include <criterion/criterion.h>
@@ -136,6 +137,53 @@ Test(router, counts_on_a_pull_by_the_way_that_leads_to_the_holder)
 	cr_assert_eq(among(3, 0).index, 0);
 	fleet[3].closed = true;
 	cr_assert_eq(among(3, 0).index, 1);
+}
+
+static void use_snapshots(void)
+{
+	Kvy__Load load = KVY__LOAD__INIT;
+
+	load.tokens_per_second = FAST;
+	load.token_bytes = 32 * KIB;
+	load.snapshots = true;
+	for (size_t node = 0; node < NODES; node++)
+		candidate_hear(&fleet[node], &load, 0);
+}
+
+static void hold_snapshot(uint16_t node, size_t bytes)
+{
+	for (size_t i = 0; i < marks.count; i++)
+		if (marks.ends[i] == bytes)
+			directory_note(directory,
+			               &(struct directory_entry){resume_mark(marks.hashes[i]), 0,
+			                                         node, RAM});
+}
+
+Test(router, counts_blocks_only_up_to_the_deepest_snapshot)
+{
+	use_snapshots();
+	hold(0, TEXT, RAM);
+	hold(1, TEXT / 4, RAM);
+	hold_snapshot(1, TEXT / 4);
+	cr_assert_eq(by_time(), 1);
+	hold_snapshot(0, TEXT / 8);
+	cr_assert_eq(by_time(), 1);
+	hold_snapshot(0, TEXT / 2);
+	cr_assert_eq(by_time(), 0);
+	hold(2, TEXT / 8, RAM);
+	hold_snapshot(2, TEXT);
+	cr_assert_eq(by_time(), 0, "a snapshot is of no use without the blocks before it");
+}
+
+Test(router, expects_no_pull_of_blocks_that_lead_to_no_snapshot)
+{
+	use_snapshots();
+	fleet[0].pull_rate = 10e9F;
+	kvy_duration cold = among(1, 0).prefill;
+	hold(3, TEXT, RAM);
+	cr_assert_eq(among(1, 0).prefill, cold);
+	hold_snapshot(3, TEXT);
+	cr_assert_lt(among(1, 0).prefill, cold / 4);
 }
 
 Test(router, gives_up_affinity_for_a_much_less_busy_replica)

@@ -1,4 +1,5 @@
 #include "worker/ties.h"
+#include "base/mark.h"
 
 #include <criterion/criterion.h>
 
@@ -7,6 +8,7 @@
 
 static struct ties *ties;
 static enum store_tier tiers[MARKS + 1]; /* as announced, by mark */
+static enum store_tier resumes[MARKS + 1];
 static long announced;
 static const uint64_t marks[MARKS] = {1, 2, 3, 4};
 static const uint32_t ends[MARKS] = {256, 512, 768, 1024};
@@ -18,6 +20,8 @@ static void on_announced(void *context, const struct store_note *note)
 	announced += note->tier ? 1 : -1;
 	if (note->hint <= MARKS)
 		tiers[note->hint] = note->tier;
+	if (resume_mark(note->hint) <= MARKS)
+		resumes[resume_mark(note->hint)] = note->tier;
 }
 
 static void create(void)
@@ -50,6 +54,33 @@ Test(ties, a_mark_follows_its_block_through_the_tiers_and_goes_with_it)
 	cr_assert(tiers[2] == TIER_DISK && tiers[4] == TIER_NONE);
 	move(101, TIER_NONE);
 	cr_assert_eq(ties_count(ties), 0);
+}
+
+Test(ties, the_last_three_marks_before_a_snapshot_resume_while_it_is_held)
+{
+	ties_bind_snapshot(ties, &prompt, 16, 16, &(struct store_note){201, LAYOUT, TIER_RAM});
+	cr_assert(!resumes[1] && resumes[2] && resumes[3] && resumes[4] == TIER_RAM);
+	cr_assert_eq(tiers[4], TIER_NONE);
+	move(201, TIER_DISK);
+	cr_assert_eq(resumes[2], TIER_DISK);
+	move(201, TIER_NONE);
+	cr_assert(!resumes[2] && !resumes[3] && !resumes[4] && ties_count(ties) == 0);
+}
+
+Test(ties, no_mark_past_a_snapshot_resumes)
+{
+	ties_bind_snapshot(ties, &prompt, 0, 16, &(struct store_note){201, LAYOUT, TIER_RAM});
+	ties_bind_snapshot(ties, &prompt, 3, 16, &(struct store_note){202, LAYOUT, TIER_RAM});
+	cr_assert_eq(ties_count(ties), 0);
+	ties_bind_snapshot(ties, &prompt, 11, 16, &(struct store_note){203, LAYOUT, TIER_RAM});
+	cr_assert(resumes[1] && resumes[2] && !resumes[3]);
+}
+
+Test(ties, a_snapshot_that_was_only_tried_takes_no_mark_from_one_that_is_held)
+{
+	ties_bind_snapshot(ties, &prompt, 8, 16, &(struct store_note){201, LAYOUT, TIER_RAM});
+	ties_bind_snapshot(ties, &prompt, 16, 16, &(struct store_note){202, LAYOUT, TIER_NONE});
+	cr_assert(resumes[2] == TIER_RAM && !resumes[3] && ties_count(ties) == 2);
 }
 
 Test(ties, a_dump_in_pages_lists_each_held_mark_once)
