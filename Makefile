@@ -26,7 +26,7 @@ demo: all python
 	@$(PYTHON) scripts/demo.py
 
 test: build-test python
-	@scripts/setup.sh test
+	@scripts/setup.sh test release
 	meson test -C build-test --print-errorlogs
 	$(PYTHON) -m pytest -q -n 4 --dist loadfile --durations 15
 

@@ -8,6 +8,12 @@ install_data('systemd/frontend.env', 'systemd/nats.env', 'systemd/worker.env',
              install_dir: data / 'kvyard')
 install_subdir('monitoring', install_dir: data / 'kvyard')
 
+if get_option('engine').allowed()
+  meson.add_install_script('../scripts/install_llama.py',
+                           meson.project_source_root() / '.deps/llama.cpp',
+                           get_option('prefix') / get_option('libdir') / 'kvyard/llama.cpp')
+endif
+
 # kvyard prints these itself, so a cross build needs an exe_wrapper for them.
 if meson.can_run_host_binaries()
   foreach page : [

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: build.sh DIRECTORY [MESON OPTION]...   With ENGINE=no, libllama is not needed.
+# Usage: build.sh DIRECTORY [MESON OPTION]...   With ENGINE=no, no llama-server is fetched.
 # With ONLY_TARGET=NAME, nothing else is built. PREFIX is where it will be installed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -8,14 +8,11 @@ directory=$1
 shift
 options=("$@" "-Dwerror=${WERROR:-false}")
 [[ ${PREFIX:-} ]] && options+=("--prefix=$(realpath -m "$PREFIX")")
-scripts/setup.sh build
+scripts/setup.sh build llama
 if [[ ${ENGINE:-yes} == no ]]; then
 	options+=(-Dengine=disabled)
 else
-	scripts/setup.sh llama
-	prefix=$PWD/.deps/llama
-	pkg-config --exists llama && prefix=
-	options+=(-Dengine=enabled "-Dllama_prefix=$prefix")
+	options+=(-Dengine=enabled)
 fi
 
 if [[ ! -e $directory/build.ninja ]]; then
@@ -24,4 +21,8 @@ elif [[ $(cat "$directory/options" 2>/dev/null) != "${options[*]}" ]]; then
 	meson setup --reconfigure "$directory" "${options[@]}"
 fi
 echo "${options[*]}" >"$directory/options"
+# The engine looks for it beside itself.
+if [[ ${ENGINE:-yes} != no && -d .deps/llama.cpp ]]; then
+	ln -sfnr .deps/llama.cpp "$directory/llama.cpp"
+fi
 ninja -C "$directory" ${ONLY_TARGET:+"$ONLY_TARGET"}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from cluster import ROOT, wait_for
 from guides import commands, follow, tokens_generated
 
 DEPLOY = ROOT / "deploy"
+LLAMA = ROOT / ".deps/llama.cpp"
 UNITS = ["kvyard-nats.service", "kvyard-frontend.service", "kvyard-worker.service"]
 OWN_HOST = ["unshare", "--mount", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
 
@@ -56,6 +58,76 @@ def test_containers_form_a_cluster_as_the_guide_says(
     assert min(tokens_generated(output)) > 0
     assert len(re.findall(r'"data_url": "tls://[^"]+:7070"', output)) == workers
     assert not re.search("is not a setting|Sanitizer|runtime error", output)
+
+
+@pytest.fixture
+def fetched_llama():
+    if not LLAMA.exists():
+        pytest.skip("scripts/setup.sh fetched no llama-server, since the host has one")
+    return LLAMA
+
+
+def test_the_fetched_llama_server_runs_anywhere_on_its_own_libraries(fetched_llama, tmp_path):
+    tree = shutil.copytree(fetched_llama, tmp_path / "mes modèles: 2", symlinks=True)
+    (tmp_path / "link").symlink_to(tree / "llama-server")
+    # ggml would look for modules in the working directory too.
+    shutil.copy(next(tree.glob("lib/libggml-cpu*.so")), tmp_path / "libggml-cpu-stray.so")
+    done = subprocess.run(
+        [tmp_path / "link", "--list-devices"],
+        cwd=tmp_path,
+        env=os.environ | {"LD_DEBUG": "files"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    after_the_shell = done.stderr.partition("file=own-modules.so")[2]
+    loaded = [Path(path).resolve() for path in re.findall("calling init: (.+)", after_the_shell)]
+    assert {path.parent for path in loaded} == {tree / "lib"}
+    assert any(path.name.startswith("libggml-cpu") for path in loaded)
+
+
+def test_an_install_replaces_all_of_an_earlier_llama_server(fetched_llama, tmp_path):
+    target = tmp_path / "usr/lib/kvyard/llama.cpp"
+    (target / "lib").mkdir(parents=True)
+    (target / "lib/libggml-cpu-old.so").touch()
+    install = [ROOT / "scripts/install_llama.py", fetched_llama, "/usr/lib/kvyard/llama.cpp"]
+    subprocess.run(install, env=os.environ | {"DESTDIR": str(tmp_path)}, check=True)
+    assert not (target / "lib/libggml-cpu-old.so").exists()
+    subprocess.run([target / "llama-server", "--version"], check=True)
+
+
+@pytest.fixture
+def setup_llama(tmp_path):
+    """Runs `setup.sh llama` in a new checkout, on a host whose only mirror is empty."""
+    if shutil.which("llama-server", path=os.defpath):
+        pytest.skip("the host has a llama-server")
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    (tmp_path / "mirror").mkdir()
+    (tmp_path / "sources.list").write_text(f"deb file:{tmp_path}/mirror stable main\n")
+    (tmp_path / "apt.conf").write_text(
+        f'Dir::Etc {{ SourceList "{tmp_path}/sources.list"; SourceParts "{tmp_path}/mirror"; }};'
+    )
+    host = {"PATH": f"{tmp_path}:{os.defpath}", "APT_CONFIG": str(tmp_path / "apt.conf")}
+
+    def run(**variables):
+        command = [tmp_path / "scripts/setup.sh", "llama"]
+        return subprocess.run(command, env=host | variables, capture_output=True, text=True)
+
+    return run
+
+
+def test_a_failed_fetch_of_llama_server_says_what_to_do_and_leaves_nothing(setup_llama, tmp_path):
+    done = setup_llama()
+    assert done.returncode == 1
+    assert "KVYARD_LLAMA_SERVER" in done.stderr and "ENGINE=no" in done.stderr
+    assert not list(tmp_path.glob(".deps/*"))
+
+
+def test_no_llama_server_is_fetched_where_none_is_needed(setup_llama, tmp_path):
+    runs = [setup_llama(ENGINE="no"), setup_llama(KVYARD_LLAMA_SERVER="/opt/llama-server")]
+    (tmp_path / "llama-server").touch(0o755)
+    runs.append(setup_llama())
+    assert [(done.returncode, done.stdout + done.stderr) for done in runs] == [(0, "")] * 3
 
 
 def test_a_worker_has_a_ready_file_from_admission_until_it_stops(rig):

@@ -16,9 +16,13 @@ def main_job():
         until [ -e cluster/env ]; do kill -0 $!; sleep 0.5; done; . cluster/env
         kvyard model add chat chat.gguf --threads 1
         kvyard model load chat
-        # Long enough for BLAS, whose kernels are opened only then.
-        curl "$KVYARD_URL/v1/completions" -H "Authorization: Bearer $KVYARD_API_KEY" \\
-            -d '{"model": "chat", "prompt": "'"$(seq -s ' ' 60)"'", "max_tokens": 4}'
+        # Another owner's prompt comes between, so only the store can give the last one a hit.
+        for salt in a b a; do
+            curl "$KVYARD_URL/v1/completions" -H "Authorization: Bearer $KVYARD_API_KEY" \\
+                -d '{"model": "chat", "prompt": "'"$(seq -s ' ' 60)"'", "max_tokens": 4,
+                     "cache_salt": "'$salt'"}'
+        done | tee replies
+        jq -se 'last.usage.prompt_tokens_details.cached_tokens > 0' replies
         for program in ./prefill ./prefill-static; do
             $program "$(kvyard node ls --json | jq -r '.[0].local_url')"
         done

@@ -113,8 +113,21 @@ def test_the_packages_serve_under_systemd_and_alone(packages, root, main_job, cl
 
     guide = commands("docs/deployment.md", "systemd", "A first model")
     output = boot(root, f"({guide}{UNDER_SYSTEMD})\n({PREAMBLE}{main_job})\n{REMOVAL}")
-    assert tokens_generated(output) == [16, 4]
+    assert tokens_generated(output) == [16, 4, 4, 4]
     assert len(re.findall(r"^reused [1-9]", output, re.M)) == 1
+
+
+def test_llama_server_is_in_a_package_that_names_its_build(packages, tmp_path):
+    (package,) = packages.glob("kvyard-llama-server_*.deb")
+    subprocess.run(["dpkg-deb", "--extract", package, tmp_path], check=True)
+    (server,) = tmp_path.glob("usr/lib/*/kvyard/llama.cpp/llama-server")
+    said = subprocess.check_output([server, "--version"], stderr=subprocess.STDOUT, text=True)
+    build = re.search(r"^version: (.+)", said, re.M)[1]
+    assert build in subprocess.check_output(["dpkg-deb", "--field", package], text=True)
+
+
+def test_all_packages_come_to_at_most_60_mb(packages):
+    assert 0 < sum(package.stat().st_size for package in packages.glob("*.deb")) <= 60e6
 
 
 def test_lintian_has_no_complaint(packages):

@@ -25,7 +25,7 @@ def test_an_install_outlives_its_clone(tmp_path, main_job, client_build):
         PKG_CONFIG_PATH=str(libraries / "pkgconfig"),
         LD_RUN_PATH=str(libraries),
     )
-    assert tokens_generated(output) == [4]
+    assert tokens_generated(output) == [4, 4, 4]
     cold, warm = (int(count) for count in re.findall(r"^reused (\d+)", output, re.M))
     assert cold == 0 < warm
     assert "kvyard model add" in (prefix / "share/man/man1/kvyard.1").read_text()

@@ -2,8 +2,8 @@
 
 Stands in for the few commands that docs/deployment.md gives those tools. Each container is its
 command in a network namespace, on a read-only root with the mounts that its file declares. The
-image is the host's /usr and the build in $BUILD. Run it as root, in mount, network and PID
-namespaces of its own, whose end is the clean-up.
+image is the host's /usr and llama-server, and the build in $BUILD. Run it as root, in mount,
+network and PID namespaces of its own, whose end is the clean-up.
 """
 
 import json
@@ -53,8 +53,8 @@ def address(name):
 
 def create(name, mounts, variables, directory):
     """mounts are (source, target, read-only). Saves the words that run a command inside."""
-    linked = subprocess.check_output(["ldd", BUILD / "kvyard-engine-llama"], text=True)
-    llama = Path(re.search(r"=> (\S+)/libllama", linked)[1])
+    server = Path(shutil.which("llama-server") or BUILD / "llama.cpp/llama-server").resolve()
+    llama = server.parents[1] if server.parent.name == "bin" else server.parent
     system = [path for path in ("/usr", "/bin", "/lib", "/lib64", "/sys") if os.path.exists(path)]
     image = [(path, path) for path in (*system, "/etc/ld.so.cache", llama)]
     image += [(BUILD, "/opt/kvyard"), (STATE / "hosts", "/etc/hosts")]
@@ -66,7 +66,9 @@ def create(name, mounts, variables, directory):
         words += ["--ro-bind" if read_only else "--bind", source, target]
     words += ["--remount-ro", "/", "--chdir", directory or "/", "setpriv", "--no-new-privs"]
     words += [f"--reuid={USER}", f"--regid={USER}", "--clear-groups", "--inh-caps=-all"]
-    variables = IMAGE_VARIABLES | variables | {"PATH": "/opt/kvyard:/usr/bin:/usr/sbin"}
+    variables = (
+        IMAGE_VARIABLES | variables | {"PATH": f"/opt/kvyard:{server.parent}:/usr/bin:/usr/sbin"}
+    )
     words += ["env", "-i", *(f"{key}={value}" for key, value in variables.items())]
     (STATE / f"{name}.json").write_text(json.dumps([str(word) for word in words]))
 
