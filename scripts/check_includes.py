@@ -8,10 +8,14 @@ ROOT = Path(__file__).resolve().parent.parent
 ROLES = {"frontend", "worker", "engine"}
 CLIENT_MAY_USE = {"base", "block", "gpu", "link"}
 # Outside headers that belong to one directory.
-CONFINED = {"llama.h": "engine", "ggml": "engine", "nats/": "bus", "cuda": "gpu"}
+CONFINED = {"nats/": "bus", "cuda": "gpu"}
+# One build of kvyard runs any build of llama.cpp, so it is compiled against none.
+LLAMA_CPP = ("llama.h", "llama-cpp.h", "ggml", "gguf.h", "mtmd")
 
 
 def objection(order: list[str], module: str, header: str) -> str | None:
+    if header.startswith(LLAMA_CPP):
+        return "kvyard uses no header of llama.cpp"
     for start, owner in CONFINED.items():
         if header.startswith(start) and module != owner:
             return f"only {owner} may include {header}"
