@@ -76,6 +76,10 @@ const struct flag settings_table[] = {
 	{"engine", FLAG_TEXT, FIELD(engine),
          "The built-in engine's program; kvyard-engine-llama beside kvyard if unset",
          .variable = "KVYARD_ENGINE", .roles = ROLE_WORKER},
+	{"llama-server", FLAG_TEXT, FIELD(llama_server),
+         "The llama-server that the built-in engine runs; the one on PATH, or else kvyard's own, "
+         "if unset",
+         .variable = "KVYARD_LLAMA_SERVER", .roles = ROLE_WORKER},
 	{"engine-env", FLAG_TEXT, FIELD(engine_env),
          "Variables, separated by commas, that engines inherit besides the usual ones",
          .variable = "KVYARD_ENGINE_ENV", .roles = ROLE_WORKER},

@@ -45,6 +45,7 @@ struct settings {
 	const char *metrics_listen;
 	const char *data_advertise;
 	const char *engine;
+	const char *llama_server;
 	const char *engine_env;
 	const char *engine_user;
 	bool forbid_exec;

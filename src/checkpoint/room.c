@@ -3,6 +3,7 @@
 #include "base/words.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 static size_t gpu_count(const struct room *room)
 {
@@ -21,6 +22,8 @@ void room_take(struct room *room, const Kvy__Replica *replica)
 		room->in_use |= replica->shared_devices;
 	if (!replica->devices || room->resources->integrated)
 		room->shared_bytes += replica->memory;
+	if (replica->shared_devices && !room->resources->integrated)
+		room->gpu_bytes += replica->memory;
 }
 
 static uint64_t shared_capacity(const struct room *room)
@@ -32,11 +35,14 @@ static uint64_t shared_capacity(const struct room *room)
 	return bytes;
 }
 
+static uint64_t left_of(uint64_t capacity, uint64_t taken)
+{
+	return capacity - MIN(capacity, taken);
+}
+
 uint64_t room_free_bytes(const struct room *room)
 {
-	uint64_t capacity = shared_capacity(room);
-
-	return capacity > room->shared_bytes ? capacity - room->shared_bytes : 0;
+	return left_of(shared_capacity(room), room->shared_bytes);
 }
 
 uint64_t room_shared_devices(const struct room *room, const Kvy__ModelSpec *spec)
@@ -90,6 +96,54 @@ bool room_fits(const struct room *room, const Kvy__ModelSpec *spec, uint64_t *de
 	return true;
 }
 
+/* The KV cache lies where the layers do, so the other kind of memory is of no use to it. */
+static uint64_t free_for_cache(const struct room *room, const Kvy__ModelSpec *spec,
+                               uint64_t devices)
+{
+	uint64_t on_gpus = 0;
+
+	if (room->resources->integrated)
+		return room_free_bytes(room);
+	if (!devices || strcmp(spec->gpu_layers, "0") == 0)
+		return MIN(left_of(room->resources->memory, room->shared_bytes - room->gpu_bytes),
+		           room_free_bytes(room));
+	for (size_t gpu = 0; gpu < gpu_count(room); gpu++)
+		on_gpus += devices >> gpu & 1 ? room->resources->gpu_memory[gpu] : 0;
+	return spec->gpus ? on_gpus : MIN(left_of(on_gpus, room->gpu_bytes), room_free_bytes(room));
+}
+
+uint64_t room_allowance(const struct room *room, const Kvy__ModelSpec *spec, uint64_t devices)
+{
+	uint64_t spare = left_of(free_for_cache(room, spec, devices), spec->memory) / 2;
+
+	if (spec->memory_wanted)
+		spare = MIN(spare, left_of(spec->memory_wanted, spec->memory));
+	return spec->memory + spare;
+}
+
+const Kvy__Adapter *spec_projector(const Kvy__ModelSpec *spec)
+{
+	for (size_t i = 0; i < spec->n_adapters; i++)
+		if (spec->adapters[i]->projector)
+			return spec->adapters[i];
+	return NULL;
+}
+
+const char *spec_llama_server_option(const Kvy__ModelSpec *spec)
+{
+	const Kvy__Adapter *projector = spec_projector(spec);
+
+	if (spec->n_engine_args)
+		return "--engine-arg";
+	if (*spec->cache_type)
+		return "--cache-type";
+	if (*spec->sampling)
+		return "--sampling";
+	if (spec->allow_media_urls)
+		return "--allow-media-urls";
+	return projector && !projector->found ? "--mmproj" : NULL;
+}
+
 const char *missing_label(const Kvy__Resources *resources, char *const *selector, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
@@ -103,11 +157,15 @@ bool resources_suit(const Kvy__Resources *resources, const Kvy__Model *model, st
 	const char *missing =
 		missing_label(resources, model->policy->selector, model->policy->n_selector);
 	const Kvy__Server *server = model->spec->server;
+	const char *option = spec_llama_server_option(model->spec);
 
 	if (missing)
 		return fail(error, "lacks the label %s", missing);
 	if (!server && !resources->has_builtin)
-		return fail(error, "has no kvyard-engine-llama (build kvyard with libllama)");
+		return fail(error, "has no kvyard-engine-llama or no llama-server (run `kvyard "
+		                   "doctor` there)");
+	if (option && !resources->runs_llama_server)
+		return fail(error, "runs a kvyard that is too old for %s; upgrade it", option);
 	if (server && !*server->url && !resources->allows_exec)
 		return fail(error, "forbids --exec engines");
 	return true;

@@ -12,6 +12,7 @@
 struct room {
 	const Kvy__Resources *resources;
 	uint64_t shared_bytes; /* taken by replicas with no GPU of their own */
+	uint64_t gpu_bytes;    /* of those, by replicas that may use a discrete GPU */
 	uint64_t reserved;     /* a bit for each GPU that is taken */
 	uint64_t in_use;       /* and for each that those other replicas may use */
 };
@@ -24,6 +25,16 @@ uint64_t room_shared_devices(const struct room *room, const Kvy__ModelSpec *spec
 /* Picks the smallest GPUs that will do. The error says what is lacking, with no subject. */
 bool room_fits(const struct room *room, const Kvy__ModelSpec *spec, uint64_t *devices,
                struct error *error);
+/*
+ * What the built-in engine may take, once the spec fits: its need and half of what is free beyond
+ * that, up to what it can use. devices are the GPUs that it may use, its own or shared.
+ */
+uint64_t room_allowance(const struct room *room, const Kvy__ModelSpec *spec, uint64_t devices);
+
+/* NULL when it has none. */
+const Kvy__Adapter *spec_projector(const Kvy__ModelSpec *spec);
+/* The first of its options that an engine from before llama-server would ignore, or NULL. */
+const char *spec_llama_server_option(const Kvy__ModelSpec *spec);
 
 /* The first of the selector's labels that the node lacks, or NULL. */
 const char *missing_label(const Kvy__Resources *resources, char *const *selector, size_t count);

@@ -189,6 +189,28 @@ static void dial_all(struct doctor *doctor, const json_t *nodes)
 	free(peers);
 }
 
+static void check_reuse(struct doctor *doctor)
+{
+	struct error error;
+	json_t *models = admin_ask(doctor->call, "models", NULL, NULL, &error);
+	json_t *model, *replica;
+	size_t i, j;
+
+	if (!models)
+		doctor_note(doctor, FINDING_WARNING, "reuse", NULL, "cannot list the models: %s",
+		            error.message);
+	json_array_foreach (models, i, model)
+		json_array_foreach (json_object_get(model, "replicas"), j, replica)
+			if (*text_of(replica, "no_reuse"))
+				doctor_note(doctor, FINDING_WARNING, "reuse",
+				            "read `kvyard model logs`, or give that worker another "
+				            "--llama-server",
+				            "model %s serves without the block store on %s: %s",
+				            text_of(model, "name"), text_of(replica, "node"),
+				            text_of(replica, "no_reuse"));
+	json_decref(models);
+}
+
 /* With no certificate of its own: that of a join file may be older than what its worker now has. */
 static struct tls *trust_cluster(const struct doctor *doctor, struct error *error)
 {
@@ -221,6 +243,7 @@ void doctor_check_peers(struct doctor *doctor)
 		doctor_note(doctor, FINDING_OK, "admin", NULL, "%s takes the admin key",
 		            settings->url);
 		dial_all(doctor, nodes);
+		check_reuse(doctor);
 	} else {
 		doctor_note(doctor, FINDING_PROBLEM, "admin",
 		            "see that a frontend runs, and source the cluster's env file again",

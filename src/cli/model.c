@@ -112,6 +112,18 @@ static json_t *replicas_cell(const json_t *model)
 	return cell;
 }
 
+static void print_no_reuse(const json_t *model)
+{
+	json_t *replica;
+	size_t i;
+
+	json_array_foreach (json_object_get(model, "replicas"), i, replica)
+		if (*text_of(replica, "no_reuse"))
+			printf("Model %s serves without the block store on %s: %s\n",
+			       text_of(model, "name"), text_of(replica, "node"),
+			       text_of(replica, "no_reuse"));
+}
+
 static void print_models(json_t *models)
 {
 	json_t *rows = json_pack("[[sssss]]", "NAME", "SIZE", "BUDGET", "REVISION", "REPLICAS");
@@ -131,6 +143,8 @@ static void print_models(json_t *models)
 	json_array_foreach (models, i, model)
 		if (*text_of(model, "trouble"))
 			printf("Below --min-replicas: %s\n", text_of(model, "trouble"));
+	json_array_foreach (models, i, model)
+		print_no_reuse(model);
 }
 
 static bool list(struct invocation *call, struct error *error)

@@ -1,6 +1,8 @@
 /* The commands that describe a model: `model add` and `model set`. */
+#include "base/file.h"
 #include "base/units.h"
 #include "cli/admin.h"
+#include "frontend/chat_template.h"
 #include "http/json.h"
 
 #include <math.h>
@@ -18,7 +20,10 @@ struct options {
 	bool replace;
 
 	uint64_t context, threads;
-	const char *gpu_layers, *chat_template;
+	const char *gpu_layers, *chat_template, *chat_template_file, *cache_type, *mmproj,
+		*sampling;
+	struct flag_list engine_args;
+	bool allow_media_urls;
 
 	const char *exec, *url, *url_key, *ready, *install, *stop, *tenant;
 	struct flag_list execs_on, environment, environment_on, paths;
@@ -69,7 +74,22 @@ static const struct flag add_flags[] = {
 	{"gpu-layers", FLAG_TEXT, AT(gpu_layers),
          .help = "Built-in engine: layers on the GPU, a number or all"},
 	{"chat-template", FLAG_TEXT, AT(chat_template),
-         .help = "Built-in engine: a libllama template, such as chatml, in place of the model's"},
+         .help = "Built-in engine: a template's name, such as chatml, or its Jinja, in place of "
+                 "the model's"},
+	{"chat-template-file", FLAG_TEXT, AT(chat_template_file),
+         .help = "Built-in engine: a file of Jinja, in place of the model's template"},
+	{"cache-type", FLAG_TEXT, AT(cache_type),
+         .help = "Built-in engine: the type of the KV cache, such as q8_0 (default f16)"},
+	{"mmproj", FLAG_TEXT, AT(mmproj),
+         .help = "Built-in engine: the projector for images, or none (default: one beside the "
+                 "model)"},
+	{"sampling", FLAG_TEXT, AT(sampling),
+         .help = "Built-in engine: defaults for requests, as a JSON object, or model for the "
+                 "GGUF's"},
+	{"allow-media-urls", FLAG_SWITCH, AT(allow_media_urls),
+         .help = "Built-in engine: let requests have the worker fetch images by URL"},
+	{"engine-arg", FLAG_LIST, AT(engine_args),
+         .help = "Built-in engine: a flag for llama-server, as --engine-arg=--reasoning-budget=0"},
 	{"exec", FLAG_TEXT, AT(exec),
          .help = "A server command with {path}, {port} and {name}, in place of the built-in "
                  "engine"},
@@ -98,7 +118,8 @@ static const struct flag add_flags[] = {
          .help = "Share it among tenants: it keeps nothing between requests"},
 	COUNT("slots", slots, "Requests that a replica runs at once (default 4)"),
 	{"memory", FLAG_SIZE, AT(memory),
-         .help = "What a replica needs (default: the checkpoint's size)", .max = INT64_MAX},
+         .help = "What a replica needs (default: worked out from a GGUF, or the checkpoint's size)",
+         .max = INT64_MAX},
 	COUNT("gpus", gpus, "GPUs that a replica has to itself"),
 	{"stall-timeout", FLAG_DURATION, AT(stall_timeout),
          .help = "Restart an engine that makes no progress for this long; 0 never does (default "
@@ -130,7 +151,8 @@ static json_t *new_item(json_t *object, const char *key)
 }
 
 /* A relative path that does not exist here is the frontend's to resolve, or a hub id. */
-static bool put_path(json_t *object, const char *text, size_t length, struct error *error)
+static bool put_path(json_t *object, const char *key, const char *text, size_t length,
+                     struct error *error)
 {
 	struct stat status;
 
@@ -142,7 +164,7 @@ static bool put_path(json_t *object, const char *text, size_t length, struct err
 	/* Not realpath(): a link's name is part of the model. */
 	char *whole = here ? xformat("%s/%s", here, path + (strncmp(path, "./", 2) == 0 ? 2 : 0))
 	                   : xstrdup(path);
-	bool put = put_text(object, "path", whole, error);
+	bool put = put_text(object, key, whole, error);
 	free(whole);
 	free(here);
 	free(path);
@@ -162,16 +184,86 @@ static bool put_files(json_t *input, const struct options *options, struct error
 		bool scaled = colon && end > colon + 1 && !*end && isfinite(scale);
 
 		json_object_set_new(item, "scale", json_real(scaled ? scale : 1));
-		valid = put_path(item, text, scaled ? (size_t)(colon - text) : strlen(text), error);
+		valid = put_path(item, "path", text, scaled ? (size_t)(colon - text) : strlen(text),
+		                 error);
 	}
 	for (size_t i = 0; i < options->companions.count && valid; i++) {
 		json_t *item = new_item(input, "adapters");
 
 		put_switch(item, "companion", true);
-		valid = put_path(item, options->companions.items[i],
+		valid = put_path(item, "path", options->companions.items[i],
 		                 strlen(options->companions.items[i]), error);
 	}
 	return valid;
+}
+
+/* The limit leaves room for CRLF; the frontend applies its own to the clean text. */
+static bool put_template_file(json_t *input, const char *path, struct error *error)
+{
+	size_t size;
+	char *text = file_read(path, 2 * MAX_CHAT_TEMPLATE, &size, error);
+	bool put = text != NULL;
+
+	if (put && strlen(text) != size)
+		put = fail(error, "%s has NUL bytes; save it as UTF-8", path);
+	else if (put && !chat_template_is_jinja(text))
+		put = fail(error, "%s is not a Jinja template", path);
+	put = put && put_text(input, "chat_template", text, error);
+	free(text);
+	return put || fail_within(error, "the chat template, of at most 120 KiB");
+}
+
+/* No template has a name with .jinja in it, so a mistyped path is reported as one. */
+static bool names_file(const char *text)
+{
+	struct stat status;
+
+	return (stat(text, &status) == 0 && S_ISREG(status.st_mode)) ||
+	       (!chat_template_is_jinja(text) && strcasestr(text, ".jinja"));
+}
+
+static bool put_chat_template(json_t *input, const struct options *options, struct error *error)
+{
+	const char *text = options->chat_template;
+
+	if (text && options->chat_template_file)
+		return fail(error, "give only one of --chat-template and --chat-template-file");
+	if (options->chat_template_file)
+		return put_template_file(input, options->chat_template_file, error);
+	if (text && names_file(text))
+		return put_template_file(input, text, error);
+	return put_text(input, "chat_template", text, error);
+}
+
+static bool put_projector(json_t *input, const char *text, struct error *error)
+{
+	if (!text || strcasecmp(text, "none") == 0)
+		return put_text(input, "mmproj", text, error);
+	return put_path(input, "mmproj", text, strlen(text), error);
+}
+
+static bool put_engine_args(json_t *input, const struct flag_list *args, struct error *error)
+{
+	json_t *list = json_array();
+
+	json_object_set_new(input, "engine_args", list);
+	for (size_t i = 0; i < args->count; i++)
+		if (json_array_append_new(list, json_string(args->items[i])) != 0)
+			return fail(error, "an --engine-arg is not valid UTF-8");
+	return true;
+}
+
+static bool put_engine_options(json_t *input, const struct options *options, struct error *error)
+{
+	put_count(input, "context", options->context);
+	put_count(input, "threads", options->threads);
+	put_switch(input, "allow_media_urls", options->allow_media_urls);
+	return put_text(input, "gpu_layers", options->gpu_layers, error) &&
+	       put_text(input, "cache_type", options->cache_type, error) &&
+	       put_text(input, "sampling", options->sampling, error) &&
+	       put_chat_template(input, options, error) &&
+	       put_projector(input, options->mmproj, error) &&
+	       put_engine_args(input, &options->engine_args, error);
 }
 
 static bool put_variants(json_t *server, const char *key, const struct flag_list *list,
@@ -258,8 +350,6 @@ static bool add(struct invocation *call, struct error *error)
 
 	if (!input)
 		return false;
-	put_count(input, "context", options->context);
-	put_count(input, "threads", options->threads);
 	put_count(input, "slots", options->slots);
 	put_count(input, "memory", options->memory);
 	put_count(input, "gpus", options->gpus);
@@ -267,9 +357,8 @@ static bool add(struct invocation *call, struct error *error)
 	put_switch(input, "replace", options->replace);
 	bool done =
 		(*path || options->url || fail(error, "expected NAME PATH, or NAME and --url")) &&
-		put_path(input, path, strlen(path), error) && put_files(input, options, error) &&
-		put_text(input, "gpu_layers", options->gpu_layers, error) &&
-		put_text(input, "chat_template", options->chat_template, error) &&
+		put_path(input, "path", path, strlen(path), error) &&
+		put_files(input, options, error) && put_engine_options(input, options, error) &&
 		put_server(input, options, error) && put_policy(input, options, error) &&
 		admin_run(call, "models/add", json_incref(input), print_added, error);
 	json_decref(input);

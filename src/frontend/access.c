@@ -6,7 +6,7 @@
 #include <endian.h>
 #include <strings.h>
 
-#define BUILTIN_PATHS 2
+#define BUILTIN_PATHS 4
 
 /* None of these keeps a conversation, reads a file or administers the server. */
 static char *const usual_paths[] = {

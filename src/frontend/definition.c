@@ -5,15 +5,14 @@
 #include "base/words.h"
 #include "checkpoint/room.h"
 #include "frontend/connector.h"
+#include "frontend/engine_options.h"
 #include "frontend/fleet.h"
 #include "frontend/input.h"
 #include "frontend/sources.h"
+#include "llama/memory_plan.h"
 
 #include <math.h>
 
-#define MAX_CONTEXT (1U << 24)
-#define MAX_SLOTS 128
-#define MAX_THREADS 512
 #define MAX_SCALE 1000
 #define MAX_MS ((uint64_t)(INT64_MAX / MILLISECOND))
 #define DEFAULT_INSTALL_MS (15 * MINUTE / MILLISECOND)
@@ -29,16 +28,6 @@ static bool copy_text(const json_t *input, const char *field, const char *fallba
 	if (*fallback)
 		*text = xstrdup(fallback);
 	return true;
-}
-
-static bool read_u32(const json_t *input, const char *field, uint32_t max, uint32_t *value,
-                     struct error *error)
-{
-	uint64_t wide = *value;
-	bool valid = input_count(input, field, max, &wide, error);
-
-	*value = (uint32_t)wide;
-	return valid;
 }
 
 static bool read_command(const json_t *input, const char *field, char ***items, size_t *count,
@@ -244,25 +233,6 @@ static bool read_server(const json_t *input, Kvy__Server *server, struct error *
 	                   "where no --exec-on applies");
 }
 
-static bool read_builtin(const json_t *input, Kvy__ModelSpec *spec, struct error *error)
-{
-	if (!copy_text(input, "gpu_layers", "", &spec->gpu_layers, error) ||
-	    !copy_text(input, "chat_template", "", &spec->chat_template, error) ||
-	    !read_u32(input, "context", MAX_CONTEXT, &spec->context, error) ||
-	    !read_u32(input, "threads", MAX_THREADS, &spec->threads, error))
-		return false;
-	const char *layers = spec->gpu_layers;
-	if (strcmp(layers, "all") != 0 &&
-	    (strlen(layers) > 4 || layers[strspn(layers, "0123456789")]))
-		return fail(error,
-		            "the number of GPU layers must be 'all' or from 0 to 9999, not '%.40s'",
-		            layers);
-	return !spec->server ||
-	       !(*layers || *spec->chat_template || spec->context || spec->threads) ||
-	       fail(error, "--context, --threads, --gpu-layers and --chat-template are for the "
-	                   "built-in engine; put them in the command");
-}
-
 Kvy__ModelSpec *definition_read_spec(const json_t *input, struct error *error)
 {
 	const json_t *server = json_object_get(input, "server");
@@ -273,11 +243,11 @@ Kvy__ModelSpec *definition_read_spec(const json_t *input, struct error *error)
 	if ((!server ||
 	     read_server(server, spec->server = xmalloc(sizeof(*spec->server)), error)) &&
 	    copy_text(input, "path", "", &spec->path, error) && read_adapters(input, spec, error) &&
-	    read_builtin(input, spec, error) &&
-	    read_u32(input, "slots", MAX_SLOTS, &spec->slots, error) &&
-	    read_u32(input, "gpus", MAX_GPUS, &spec->gpus, error) &&
+	    input_u32(input, "slots", ENGINE_MAX_SLOTS, &spec->slots, error) &&
+	    input_u32(input, "gpus", MAX_GPUS, &spec->gpus, error) &&
 	    input_count(input, "memory", 1048576 * GIB, &spec->memory, error) &&
-	    input_count(input, "stall_timeout_ms", MAX_MS, &spec->stall_ms, error))
+	    input_count(input, "stall_timeout_ms", MAX_MS, &spec->stall_ms, error) &&
+	    engine_options_read(input, spec, error))
 		return spec;
 	message_free(spec);
 	return NULL;
@@ -291,8 +261,8 @@ Kvy__Policy *definition_read_policy(const json_t *input, const Kvy__Policy *old,
 
 	if (input_count(input, "load_timeout_ms", MAX_MS, &policy->load_timeout_ms, error) &&
 	    input_count(input, "idle_timeout_ms", MAX_MS, &policy->idle_ms, error) &&
-	    read_u32(input, "min_replicas", MAX_NODES, &policy->min_replicas, error) &&
-	    read_u32(input, "max_replicas", MAX_NODES, &policy->max_replicas, error) &&
+	    input_u32(input, "min_replicas", MAX_NODES, &policy->min_replicas, error) &&
+	    input_u32(input, "max_replicas", MAX_NODES, &policy->max_replicas, error) &&
 	    read_selector(input, &policy->selector, &policy->n_selector, error) &&
 	    (!policy->max_replicas || policy->min_replicas <= policy->max_replicas ||
 	     fail(error, "--min-replicas (%u) is above --max-replicas (%u)", policy->min_replicas,

@@ -32,6 +32,16 @@ bool input_count(const json_t *input, const char *field, uint64_t max, uint64_t 
 	return true;
 }
 
+bool input_u32(const json_t *input, const char *field, uint32_t max, uint32_t *value,
+               struct error *error)
+{
+	uint64_t wide = *value;
+	bool valid = input_count(input, field, max, &wide, error);
+
+	*value = (uint32_t)wide;
+	return valid;
+}
+
 bool input_list(const json_t *input, const char *field, size_t max, json_t **list,
                 struct error *error)
 {

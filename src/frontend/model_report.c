@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "checkpoint/budget.h"
 #include "checkpoint/room.h"
+#include "frontend/engine_options.h"
 #include "frontend/fit.h"
 #include "frontend/placement.h"
 #include "http/json.h"
@@ -33,6 +34,15 @@ static json_t *load_json(const Kvy__Load *load)
 	                 load->tokens_per_second > 0 ? json_real(load->tokens_per_second) : NULL);
 }
 
+/* What the built-in engine chose and found when it loaded. */
+static json_t *engine_json(const Kvy__Replica *replica)
+{
+	return json_pack("{s:o*,s:o*,s:o*}", "context",
+	                 replica->context ? json_integer(replica->context) : NULL, "snapshots",
+	                 replica->load && replica->load->snapshots ? json_true() : NULL, "no_reuse",
+	                 *replica->no_reuse ? json_lossy_text(replica->no_reuse) : NULL);
+}
+
 json_t *replica_json(const char *node, const Kvy__Replica *replica)
 {
 	json_t *gpus;
@@ -48,6 +58,8 @@ json_t *replica_json(const char *node, const Kvy__Replica *replica)
 	for (int gpu = 0; gpu < MAX_GPUS; gpu++)
 		if (replica->devices >> gpu & 1)
 			json_array_append_new(gpus, json_integer(gpu));
+	json_object_set_new(json, "memory", json_integer((json_int_t)replica->memory));
+	json_object_update_new(json, engine_json(replica));
 	json_object_update_new(json, budget_json(replica->budget));
 	if (replica->phase == KVY__REPLICA__PHASE__STAGING)
 		json_object_set_new(json, "staging_bytes_per_second",
@@ -118,6 +130,10 @@ json_t *model_json(const struct frontend *frontend, const Kvy__Model *model)
 		words_json(policy->selector, policy->n_selector), "replicas",
 		replicas_json(frontend, model), "trouble", trouble_json(frontend, model));
 
+	if (spec->memory_wanted)
+		json_object_set_new(json, "memory_wanted",
+		                    json_integer((json_int_t)spec->memory_wanted));
+	json_object_update_new(json, engine_options_json(spec));
 	json_object_update_new(json, budget_json(&budget));
 	json_object_set_new(json, "jobs", json_integer(count_jobs(frontend, model)));
 	free(revision);

@@ -4,6 +4,7 @@
 #include "frontend/admin.h"
 #include "frontend/definition.h"
 #include "frontend/input.h"
+#include "frontend/inspection.h"
 #include "frontend/jobs.h"
 #include "frontend/model_report.h"
 #include "frontend/placement.h"
@@ -271,9 +272,11 @@ static void look(void *context)
 {
 	struct operation *operation = context;
 	struct registration *registration = operation->state;
+	const char *roots = operation->frontend->settings->model_roots;
 
-	registration->found = find_files(registration, operation->frontend->settings->model_roots,
-	                                 &registration->hashing.error);
+	registration->found = find_files(registration, roots, &registration->hashing.error);
+	if (registration->found && !registration->spec->server)
+		inspection_complete_spec(registration->spec, roots);
 }
 
 static void on_looked(void *context)

@@ -31,7 +31,7 @@ def kvyard():
 @pytest.fixture(scope="session")
 def needs_engine():
     if not (BUILD / "kvyard-engine-llama").exists():
-        pytest.skip("built without libllama")
+        pytest.skip("built without the engine")
 
 
 @contextmanager

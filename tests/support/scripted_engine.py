@@ -3,7 +3,7 @@
 
 It takes the built-in engine's arguments, or --port. While $GATES/closed exists it does not
 listen, as if it were loading; if $GATES/broken exists it fails. Each start is noted in
-$GATES/starts. Its /health says what $GATES/health.PID holds.
+$GATES/starts. Its /health says what $GATES/health.PID holds, or else $GATES/health.
 """
 
 import argparse
@@ -33,9 +33,10 @@ class Handler(BaseHTTPRequestHandler):
         while (GATES / "wedged").exists():
             time.sleep(0.02)
         self.begin("text/plain", 200 if self.path in ("/health", "/v1/models") else 404)
-        health = GATES / f"health.{os.getpid()}"
-        if health.exists():
-            self.wfile.write(health.read_bytes())
+        for health in (GATES / f"health.{os.getpid()}", GATES / "health"):
+            if health.exists():
+                self.wfile.write(health.read_bytes())
+                break
 
     def do_POST(self):
         data = self.rfile.read(int(self.headers["Content-Length"]))
@@ -75,7 +76,8 @@ class Handler(BaseHTTPRequestHandler):
             }
             if "run" in body:
                 key = {"KVYARD_API_KEY": self.headers["X-Kvyard-Grant"]}
-                ran = subprocess.run(body["run"], env=os.environ | key, stdout=subprocess.PIPE)
+                how = {"stdout": subprocess.PIPE, "pass_fds": DESCRIPTORS}
+                ran = subprocess.run(body["run"], env=os.environ | key, **how)
                 seen["output"] = ran.stdout.decode()
             self.wfile.write(json.dumps(seen).encode())
 
@@ -110,5 +112,7 @@ socketserver.BaseServer.handle_error = lambda *_: None
 socketserver.TCPServer.allow_reuse_address = True
 socketserver.TCPServer.request_queue_size = 128
 if options.socket:
+    Path(f"{options.socket}.d").mkdir()
+    Path(f"{options.socket}.d/scratch").touch()
     socketserver.ThreadingUnixStreamServer(options.socket, Handler).serve_forever()
 socketserver.ThreadingTCPServer(("127.0.0.1", options.port), Handler).serve_forever()

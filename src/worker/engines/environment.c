@@ -2,6 +2,7 @@
 #include "checkpoint/room.h"
 
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -63,6 +64,27 @@ static void show_devices(struct words *environment, uint64_t devices, size_t cou
 	words_finish(&own);
 }
 
+/* The engine runs in another directory. Links stay, since a program may go by its name. */
+static void name_llama_server(struct words *environment, const char *program)
+{
+	char *here = *program != '/' && strchr(program, '/') ? getcwd(NULL, 0) : NULL;
+
+	assign(environment,
+	       xformat("KVYARD_LLAMA_SERVER=%s%s%s", here ? here : "", here ? "/" : "", program));
+	free(here);
+}
+
+/* Not flags, which a program given as --engine may not know. */
+static void instruct_builtin(struct words *environment, const struct settings *settings,
+                             const struct launch_order *order)
+{
+	assign(environment, xformat("KVYARD_ENGINE_MEMORY=%" PRIu64, order->allowance));
+	if (order->spec->own_context)
+		assign(environment, xstrdup("KVYARD_ENGINE_OWN_CONTEXT=1"));
+	if (settings->llama_server && *settings->llama_server)
+		name_llama_server(environment, settings->llama_server);
+}
+
 void environment_build(struct words *environment, const struct launcher *launcher,
                        const struct launch_order *order)
 {
@@ -72,6 +94,8 @@ void environment_build(struct words *environment, const struct launcher *launche
 	assign(environment, xstrdup("PYTHONUNBUFFERED=1"));
 	inherit(environment, inherited);
 	inherit(environment, launcher->host->settings->engine_env);
+	if (!server)
+		instruct_builtin(environment, launcher->host->settings, order);
 	if (server && launcher->has_user)
 		assign(environment, xformat("HOME=%s", launcher->workspace));
 	if (launcher->resources->n_gpu_memory > 0)

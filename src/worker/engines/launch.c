@@ -34,11 +34,17 @@ static void describe_model(struct words *argv, const Kvy__ModelSpec *model,
 	add_option(argv, "--model", xstrdup(staging_entry(staged, 0)));
 	add_option(argv, "--revision", text_hex(model->revision.data, model->revision.len));
 	for (size_t i = 0; i < model->n_adapters; i++) {
+		if (model->adapters[i]->projector)
+			add_option(argv, "--mmproj", xstrdup(staging_entry(staged, i + 1)));
 		if (model->adapters[i]->companion)
 			continue;
 		add_option(argv, "--adapter", xstrdup(staging_entry(staged, i + 1)));
 		add_option(argv, "--adapter-scale", xformat("%.9g", model->adapters[i]->scale));
 	}
+}
+
+static void add_engine_options(struct words *argv, const Kvy__ModelSpec *model)
+{
 	if (model->context)
 		add_option(argv, "--context", xformat("%u", model->context));
 	if (model->slots)
@@ -49,6 +55,16 @@ static void describe_model(struct words *argv, const Kvy__ModelSpec *model,
 		add_option(argv, "--gpu-layers", xstrdup(model->gpu_layers));
 	if (*model->chat_template)
 		add_option(argv, "--chat-template", xstrdup(model->chat_template));
+	for (size_t i = 0; i < model->n_engine_args; i++)
+		words_add(argv, xformat("--engine-arg=%s", model->engine_args[i]));
+	if (*model->cache_type)
+		add_option(argv, "--cache-type", xstrdup(model->cache_type));
+	if (model->no_projector)
+		add_option(argv, "--mmproj", xstrdup("none"));
+	if (*model->sampling)
+		add_option(argv, "--sampling", xstrdup(model->sampling));
+	if (model->allow_media_urls)
+		words_add(argv, xstrdup("--allow-media-urls"));
 }
 
 static bool launch_builtin(struct launch *launch, struct launcher *launcher,
@@ -72,6 +88,7 @@ static bool launch_builtin(struct launch *launch, struct launcher *launcher,
 	add_option(argv, "--socket", xformat("%u.sock", number));
 	add_option(argv, "--cache-url", xformat("fd://%d", CHILD_LINK_FD));
 	describe_model(argv, order->spec, order->staged);
+	add_engine_options(argv, order->spec);
 	return true;
 }
 
@@ -224,10 +241,20 @@ void launch_install(struct launch *launch, struct launcher *launcher,
 	       order, NULL);
 }
 
+/* An engine that was killed leaves its socket, and the directory beside it. */
+static void remove_socket(const char *path)
+{
+	char *directory = xformat("%s.d", path);
+
+	unlink(path);
+	directory_remove(directory);
+	free(directory);
+}
+
 void launch_finish(struct launch *launch)
 {
 	if (launch->unix_socket)
-		unlink(launch->unix_socket);
+		remove_socket(launch->unix_socket);
 	if (launch->port_lock)
 		close(launch->port_lock);
 	if (launch->command.link)

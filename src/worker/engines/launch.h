@@ -28,6 +28,7 @@ struct launch_order {
 	const Kvy__ModelSpec *spec;
 	const struct staging *staged; /* NULL when there are no files, or none yet */
 	uint64_t devices;             /* the GPUs that it may use */
+	uint64_t allowance;           /* bytes, for the built-in engine */
 };
 
 struct launch {

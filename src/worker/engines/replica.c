@@ -6,6 +6,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <sys/param.h>
 #include <utlist.h>
 
 #define DEFAULT_SLOTS 4
@@ -146,7 +147,8 @@ static void on_run_ended(void *context, enum run_end end, const char *how)
 static struct launch_order launch_order_of(const struct replica *replica)
 {
 	return (struct launch_order){spec_of(replica), replica->staging,
-	                             replica->status.devices | replica->status.shared_devices};
+	                             replica->status.devices | replica->status.shared_devices,
+	                             replica->allowance};
 }
 
 static bool start_run(struct replica *replica, struct launch *launch, kvy_duration deadline,
@@ -281,6 +283,34 @@ static void on_counted(void *context)
 		timer_once(replica->timer, 0);
 }
 
+/* A record without memory_wanted has only the size of its files, which is less than it will hold.
+ */
+static uint64_t memory_of(const struct replica *replica)
+{
+	const Kvy__ModelSpec *spec = spec_of(replica);
+	uint64_t reported = replica->proxies.vitals.memory;
+
+	if (spec->memory_declared)
+		return spec->memory;
+	if (!spec->memory_wanted)
+		return MAX(spec->memory, reported);
+	return reported ? reported : replica->allowance;
+}
+
+static void on_reported(void *context)
+{
+	struct replica *replica = context;
+	const struct replica_host *host = &replica->replicas->host;
+	const struct vitals *vitals = &replica->proxies.vitals;
+
+	if (*vitals->no_reuse && !replica->warned_no_reuse)
+		log_warn("model %s serves without the block store: %s", replica->order->model,
+		         vitals->no_reuse);
+	replica->warned_no_reuse = *vitals->no_reuse;
+	replica->status.memory = memory_of(replica);
+	host->changed(host->context);
+}
+
 struct replica *replica_create(struct replicas *replicas, struct journal *journal,
                                const struct berth *berth)
 {
@@ -292,11 +322,14 @@ struct replica *replica_create(struct replicas *replicas, struct journal *journa
 	kvy__replica__init(&replica->status);
 	replica->status.devices = berth->devices;
 	replica->status.shared_devices = berth->shared_devices;
+	replica->allowance = berth->allowance;
 	replica->needs_departures = berth->needs_departures;
 	replica->supplier.supply = host->supply;
 	replica->proxies = (struct proxies){
 		.host = host, .http = replicas->http, .counted = on_counted, .context = replica};
 	vitals_init(&replica->proxies.vitals, host, replicas->http);
+	replica->proxies.vitals.reported = on_reported;
+	replica->proxies.vitals.context = replica;
 	replica->timer = timer_new(host->loop, advance, replica);
 	timer_once(replica->timer, 0);
 	DL_APPEND(replicas->list, replica);
@@ -307,7 +340,7 @@ void replica_take_order(struct replica *replica, const Kvy__Order *order, const 
 {
 	message_free(replica->order);
 	replica->order = message_clone(order);
-	replica->status.memory = spec_of(replica)->memory;
+	replica->status.memory = memory_of(replica);
 	replica->proxies.vitals.load.slots =
 		spec_of(replica)->slots ? spec_of(replica)->slots : DEFAULT_SLOTS;
 	replica->supplier.model = replica->proxies.model = replica->order->model;
@@ -383,6 +416,8 @@ Kvy__Replica *replica_status(struct replica *replica)
 	                               ? ms_since(replica->saturated_since)
 	                               : 0;
 	status->load = vitals_report(&replica->proxies.vitals);
+	status->context = replica->proxies.vitals.context_tokens;
+	status->no_reuse = replica->proxies.vitals.no_reuse;
 	status->error = replica->failure.message;
 	return status;
 }

@@ -25,7 +25,9 @@ struct replica {
 	Kvy__Order *order;     /* the latest that asked for it */
 	Kvy__Replica status;   /* phase, memory and devices are always current */
 	Kvy__Budget budget;    /* of the load that was last started */
+	uint64_t allowance;    /* bytes that the built-in engine may take */
 	bool needs_departures; /* its room is still held by replicas that are stopping */
+	bool warned_no_reuse;
 	struct journal *journal;
 	struct supplier supplier;
 	struct staging *staging;
@@ -45,6 +47,7 @@ struct replica {
 /* The room that was found for a replica. */
 struct berth {
 	uint64_t devices, shared_devices;
+	uint64_t allowance;
 	bool needs_departures;
 };
 

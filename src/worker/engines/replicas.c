@@ -78,7 +78,11 @@ static bool admit(const struct replicas *replicas, const Kvy__Order *order, stru
 		return false;
 	berth->needs_departures = !room_fits(&now, spec, &berth->devices, error);
 	berth->shared_devices = room_shared_devices(&soon, spec);
-	return !berth->needs_departures || room_fits(&soon, spec, &berth->devices, error);
+	if (berth->needs_departures && !room_fits(&soon, spec, &berth->devices, error))
+		return false;
+	berth->allowance = room_allowance(berth->needs_departures ? &soon : &now, spec,
+	                                  berth->devices | berth->shared_devices);
+	return true;
 }
 
 bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const char *frontend,

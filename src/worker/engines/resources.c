@@ -136,6 +136,7 @@ bool resources_find(struct resources *resources, const struct settings *settings
 	message->labels = resources->labels.items;
 	message->n_labels = resources->labels.count;
 	message->gpu_memory = resources->gpu_memory;
+	message->runs_llama_server = true;
 	message->allows_exec = !settings->forbid_exec;
 	return true;
 }

@@ -1,4 +1,5 @@
 #include "worker/engines/vitals.h"
+#include "base/text.h"
 
 #include <jansson.h>
 #include <string.h>
@@ -7,6 +8,7 @@
 #define PERIOD (250 * MILLISECOND)
 #define ENGINE_SILENCE (30 * SECOND)
 #define SLOWEST_RATE 0.001
+#define MAX_MEMORY 0x1p50
 
 static void on_data(void *context, const char *data, size_t size)
 {
@@ -29,7 +31,30 @@ static kvy_duration time_for(double tokens, double rate)
 	return (kvy_duration)MIN(tokens / rate * SECOND, (double)HOUR);
 }
 
-static void on_health(void *context, UNUSED unsigned status, UNUSED const char *failure)
+/* What the engine chose and found when it loaded. An embedding model reports only this. */
+static void take_setup(struct vitals *vitals, const json_t *health)
+{
+	const char *cause = json_string_value(json_object_get(health, "no_reuse"));
+	double bytes = json_number_value(json_object_get(health, "memory_bytes"));
+	uint64_t memory = (uint64_t)MIN(MAX(bytes, 0), MAX_MEMORY);
+	uint32_t context_tokens = (uint32_t)number(health, "context_tokens");
+	bool snapshots = json_is_true(json_object_get(health, "snapshots"));
+	char no_reuse[sizeof(vitals->no_reuse)];
+
+	snprintf(no_reuse, sizeof(no_reuse), "%s", cause ? cause : "");
+	text_make_utf8(no_reuse);
+	text_make_printable(no_reuse);
+	if (memory == vitals->memory && context_tokens == vitals->context_tokens &&
+	    snapshots == vitals->load.snapshots && strcmp(no_reuse, vitals->no_reuse) == 0)
+		return;
+	vitals->memory = memory;
+	vitals->context_tokens = context_tokens;
+	vitals->load.snapshots = snapshots;
+	memcpy(vitals->no_reuse, no_reuse, sizeof(no_reuse));
+	vitals->reported(vitals->context);
+}
+
+static void on_health(void *context, unsigned status, UNUSED const char *failure)
 {
 	struct vitals *vitals = context;
 	json_t *health = json_loadb(vitals->reply, vitals->reply_size, 0, NULL);
@@ -50,6 +75,8 @@ static void on_health(void *context, UNUSED unsigned status, UNUSED const char *
 		if (first)
 			vitals->host->changed(vitals->host->context);
 	}
+	if (health && status == 200)
+		take_setup(vitals, health);
 	json_decref(health);
 }
 

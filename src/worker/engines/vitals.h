@@ -3,6 +3,8 @@
 
 #include "worker/engines/run.h"
 
+#define MAX_NO_REUSE 600 /* bytes */
+
 struct vitals {
 	const struct replica_host *host;
 	struct http_client *http;
@@ -10,11 +12,18 @@ struct vitals {
 	struct recompute recompute;
 	kvy_time busy_until; /* with the prompts that it has */
 
+	/* As the built-in engine last reported them; zero and empty until it has. */
+	uint64_t memory;
+	uint32_t context_tokens;
+	char no_reuse[MAX_NO_REUSE + 1];
+	loop_task *reported; /* set by the owner: one of those three, or load.snapshots, changed */
+	void *context;
+
 	const char *socket; /* of the built-in engine, while it serves */
 	struct timer *timer;
 	bool ticking;
 	struct http_call *call;
-	char reply[512];
+	char reply[8 * KIB];
 	size_t reply_size;
 };
 
