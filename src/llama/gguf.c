@@ -19,8 +19,7 @@ static bool check_kind(const struct gguf_model *model, struct error *error)
 {
 	static const char *const refusals[] = {
 		[GGUF_LATER_SHARD] = "is a later shard of a model; name the first one",
-		[GGUF_PROJECTOR] = "is a projector, not a decoder-only language model; give it to "
-				   "its model with --mmproj, or serve it with --exec",
+		[GGUF_PROJECTOR] = "is a projector; give it as --mmproj, or serve it with --exec",
 		[GGUF_ADAPTER] = "is an adapter, not a model; name the model that it adapts",
 		[GGUF_IMATRIX] = "is an importance matrix, not a model",
 		[GGUF_DRAFT] = "only drafts tokens for another model; name that model",

@@ -24,8 +24,9 @@ static bool matches(const char *pattern, const char *name)
 	return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
 }
 
-static void note_tensor(struct gguf_tensors *tensors, const char *name)
+static void note_tensor(struct gguf_tensors *tensors, const struct gguf_tensor *tensor)
 {
+	const char *name = tensor->name;
 	char *part;
 
 	tensors->classifier |= matches("cls.*", name);
@@ -38,6 +39,9 @@ static void note_tensor(struct gguf_tensors *tensors, const char *name)
 
 	if (layer >= GGUF_MAX_LAYERS)
 		return;
+	if (strcmp(part, ".ffn_up.weight") == 0)
+		tensors->up_rows = MAX(tensors->up_rows, tensor->rows);
+	tensors->gated |= matches(".ffn_gate*", part);
 	tensors->layers[layer].attention |= matches(".attn_output.*", part);
 	tensors->layers[layer].recurrent |= matches(".@(ssm_|shortconv.|time_mix_)*", part);
 }
@@ -46,8 +50,11 @@ void gguf_tensors_add(struct gguf_tensors *tensors, const struct gguf_file *file
 {
 	if (__builtin_add_overflow(tensors->bytes, gguf_file_data_bytes(file), &tensors->bytes))
 		tensors->bytes = UINT64_MAX;
-	for (size_t i = 0; i < gguf_file_tensor_count(file); i++)
-		note_tensor(tensors, gguf_file_tensor(file, i).name);
+	for (size_t i = 0; i < gguf_file_tensor_count(file); i++) {
+		struct gguf_tensor tensor = gguf_file_tensor(file, i);
+
+		note_tensor(tensors, &tensor);
+	}
 }
 
 static uint32_t of_layer(const struct gguf_file *file, const char *name, size_t layer,
@@ -122,17 +129,22 @@ static double state_elements(const struct gguf_file *file, const struct gguf_sha
 	       convolution * shape->embedding_length;
 }
 
-static void read_widths(struct gguf_shape *shape, const struct gguf_file *file, size_t layers)
+/* The factors are measured. A gated layer holds its gate, its input and their product. */
+static void read_widths(struct gguf_shape *shape, const struct gguf_file *file,
+                        const struct gguf_tensors *tensors, size_t layers)
 {
-	double experts = of_model(file, "expert_used_count", 0);
+	double widest =
+		MAX(1.5 * (double)tensors->up_rows, 8.0 * of_model(file, "ssm.inner_size", 0));
 
 	for (size_t layer = 0; layer < layers; layer++) {
 		uint32_t dense = of_layer(file, "feed_forward_length", layer, 0);
 		double expert = of_layer(file, "expert_feed_forward_length", layer, dense);
+		double used = of_layer(file, "expert_used_count", layer, 0);
 
 		shape->heads = MAX(shape->heads, of_layer(file, "attention.head_count", layer, 0));
-		shape->feed_forward = MAX(shape->feed_forward, MAX(dense, experts * expert));
+		widest = MAX(widest, (tensors->gated ? 3 : 1) * MAX(dense, used * expert));
 	}
+	shape->activations = widest + 4.0 * shape->embedding_length;
 }
 
 static void read_caches(struct gguf_shape *shape, const struct gguf_file *file,
@@ -174,7 +186,7 @@ bool gguf_shape_read(struct gguf_shape *shape, const struct gguf_file *file,
 	if (layers == 0 || layers > GGUF_MAX_LAYERS)
 		return fail(error, "its block_count is %u, and must be from 1 to %d", layers,
 		            GGUF_MAX_LAYERS);
-	read_widths(shape, file, layers);
+	read_widths(shape, file, tensors, layers);
 	read_caches(shape, file, tensors, layers);
 	return true;
 }

@@ -8,7 +8,8 @@
 /* What a model's tensors show, over all its shards. */
 struct gguf_tensors {
 	uint64_t bytes;
-	bool classifier, learned_positions, long_rope;
+	uint64_t up_rows; /* of the widest feed-forward layer */
+	bool gated, classifier, learned_positions, long_rope;
 	struct {
 		bool attention, recurrent;
 	} layers[GGUF_MAX_LAYERS];
@@ -22,7 +23,7 @@ struct gguf_shape {
 	uint32_t window;  /* tokens */
 	double weight_bytes;
 	double merges;
-	double feed_forward;    /* elements that one token activates in the widest layer */
+	double activations;     /* elements that one token of a batch takes in the widest layer */
 	double full_elements;   /* of a token's KV, in the layers that keep every token */
 	double window_elements; /* likewise, in those that keep only a window */
 	double state_bytes;     /* of one sequence, in recurrent layers */

@@ -7,15 +7,21 @@
 
 #define SHORT_CONTEXT 8192 /* the default without own_context, and for embeddings */
 #define LEAST_CONTEXT 4096
-#define CELL_STEP 256 /* llama-server pads its caches to this */
+#define CELL_STEP 256            /* llama-server pads its caches to this */
+#define MAX_KV_TOKENS (1U << 30) /* llama-server counts them in an int */
 #define POOLING_LAST 3
 
-/* Measured on a CPU, as resident memory. */
+/*
+ * Measured on a CPU with flash attention, as resident memory. Weights count once: where ggml
+ * repacks them, the file's pages stay mapped as well, but the kernel can drop those.
+ */
 #define ADAPTER_BYTES (12.0 * MIB)
-#define SERVER_BYTES (36.0 * MIB)
-#define TOKEN_BYTES 250.0 /* of the vocabulary */
-#define MERGE_BYTES 200.0
-#define CELL_BYTES 48.0 /* of bookkeeping, beside its KV */
+#define SERVER_BYTES (30.0 * MIB)
+#define TOKEN_BYTES 200.0 /* of the vocabulary */
+#define MERGE_BYTES 150.0
+#define CANDIDATE_BYTES 16.0 /* of each token, in each slot: its logit and the sampler's copy */
+#define MASK_ENTRY_BYTES 2.7 /* 2 in current builds, more in older ones */
+#define CELL_BYTES 48.0      /* of bookkeeping, beside its KV */
 
 static const struct {
 	const char *name;
@@ -58,53 +64,72 @@ static double padded(double cells)
 	return CELL_STEP * ceil(cells / CELL_STEP);
 }
 
+static double sequences(const struct planner *planner)
+{
+	return (double)planner->slots + planner->generates;
+}
+
+static bool has_kv(const struct gguf_model *model)
+{
+	return model->causal && model->shape->full_elements + model->shape->window_elements > 0;
+}
+
 static double kv_bytes(const struct planner *planner, const struct memory_plan *plan, double batch)
 {
 	const struct gguf_shape *shape = planner->shape;
-	double sequences = (double)planner->slots + planner->generates;
 	double cells = padded((double)plan->kv_tokens);
-	double window_cells = MIN(cells, padded(shape->window * sequences + batch));
+	double window_cells = MIN(cells, padded(shape->window * sequences(planner) + batch));
 	double elements = cells * shape->full_elements + window_cells * shape->window_elements;
 
-	if (!planner->model->causal)
-		return 0;
-	return elements * planner->element_bytes + (elements > 0 ? cells * CELL_BYTES : 0) +
-	       sequences * shape->state_bytes;
+	return has_kv(planner->model) ? elements * planner->element_bytes + cells * CELL_BYTES : 0;
 }
 
-static double compute_bytes(const struct planner *planner, double batch)
+/*
+ * A mask has an entry for each token of a batch and each cell in use. Beside a cache it becomes
+ * resident only as that fills, and a real model's stays within a tenth of the cache.
+ */
+static double mask_bytes(const struct memory_plan *plan, double batch, double cache_bytes)
 {
-	const struct gguf_shape *shape = planner->shape;
+	double of_full_cache = batch * (double)plan->kv_tokens * MASK_ENTRY_BYTES;
 
-	return batch * (3 * shape->feed_forward + 4.0 * shape->embedding_length) * sizeof(float);
+	return batch * batch * MASK_ENTRY_BYTES + MIN(of_full_cache, cache_bytes / 10);
 }
 
-static double transfer_bytes(const struct planner *planner)
+/* The buffers for blocks, and one snapshot. */
+static double transfer_bytes(const struct planner *planner, const struct memory_plan *plan)
 {
 	const struct gguf_shape *shape = planner->shape;
-	double token_bytes =
-		(shape->full_elements + shape->window_elements) * planner->element_bytes;
+	double token = (shape->full_elements + shape->window_elements) * planner->element_bytes;
+	double window = (double)MIN(shape->window, plan->context) * shape->window_elements;
 
-	return TRANSFER_BUFFERS * MIN(ENGINE_BATCH_TOKENS * token_bytes, TRANSFER_BUFFER_MAX);
+	return TRANSFER_BUFFERS * MIN(ENGINE_BATCH_TOKENS * token, TRANSFER_BUFFER_MAX) +
+	       window * planner->element_bytes + shape->state_bytes;
 }
 
 static uint64_t total_bytes(const struct planner *planner, const struct memory_plan *plan)
 {
+	const struct gguf_shape *shape = planner->shape;
 	double batch = (double)plan->batch_tokens + (double)planner->slots;
-	double bytes = ADAPTER_BYTES + SERVER_BYTES + planner->shape->weight_bytes +
-	               (double)planner->request->extra_bytes +
-	               (double)planner->model->token_count * TOKEN_BYTES +
-	               planner->shape->merges * MERGE_BYTES + kv_bytes(planner, plan, batch) +
-	               compute_bytes(planner, batch);
+	double vocabulary = (double)planner->model->token_count;
+	double cache = kv_bytes(planner, plan, batch);
+	double bytes = ADAPTER_BYTES + SERVER_BYTES + shape->weight_bytes;
 
+	bytes += (double)planner->request->extra_bytes;
+	bytes += vocabulary * TOKEN_BYTES + shape->merges * MERGE_BYTES;
+	bytes += cache + mask_bytes(plan, batch, cache);
+	bytes += batch * shape->activations * sizeof(float);
+	bytes += sequences(planner) * shape->state_bytes;
 	if (planner->generates)
-		bytes += transfer_bytes(planner);
+		bytes += (double)planner->slots * vocabulary * CANDIDATE_BYTES +
+		         transfer_bytes(planner, plan);
 	return bytes < 0x1p64 ? (uint64_t)bytes : UINT64_MAX;
 }
 
 static uint64_t for_every_slot(const struct planner *planner, uint64_t context)
 {
-	return context > UINT64_MAX / planner->slots ? UINT64_MAX : planner->slots * context;
+	if (context > MAX_KV_TOKENS / planner->slots)
+		return MAX(context, MAX_KV_TOKENS);
+	return planner->slots * context;
 }
 
 static struct memory_plan plan_of(const struct planner *planner, uint64_t context,
@@ -140,16 +165,15 @@ static struct memory_plan candidate(const struct planner *planner, uint64_t cont
 static struct memory_plan largest(const struct planner *planner, uint64_t context, uint64_t least,
                                   uint64_t most)
 {
-	/* What costs nothing more is granted even where the least does not fit. */
-	uint64_t limit = MAX(planner->allowance, candidate(planner, context, least).bytes);
+	bool costs_nothing = planner->generates && !has_kv(planner->model);
 	uint64_t low = least / CELL_STEP, high = most / CELL_STEP;
 
-	if (candidate(planner, context, most).bytes <= limit)
+	if (costs_nothing || candidate(planner, context, most).bytes <= planner->allowance)
 		return candidate(planner, context, most);
 	while (low < high) {
 		uint64_t middle = high - (high - low) / 2;
 
-		if (candidate(planner, context, middle * CELL_STEP).bytes <= limit)
+		if (candidate(planner, context, middle * CELL_STEP).bytes <= planner->allowance)
 			low = middle;
 		else
 			high = middle - 1;

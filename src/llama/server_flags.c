@@ -20,9 +20,9 @@ static const struct refusal {
 	const char *reason;
 } refusals[] = {
 	{"-m --model -mu --model-url -dr --docker-repo -hf* --hf-* --spec-draft-hf -mv "
-         "--model-vocoder "
-         "--fim-* --embd-*-default --gpt-oss-* --vision-*-default --tts-*-default --models-* "
-         "MODEL_URL DOCKER_REPO HF_* SPEC_DRAFT_HF_* MODELS_DIR MODELS_PRESET MODELS_MAX",
+         "--model-vocoder --fim-* --embd-*-default --gpt-oss-* --vision-*-default "
+         "--tts-*-default --models-* MODEL_URL DOCKER_REPO HF_* SPEC_DRAFT_HF_* MODELS_DIR "
+         "MODELS_PRESET MODELS_MAX",
          "", "kvyard chooses and stages the model; give its path to `kvyard model add`"},
 	{"MODELS_AUTOLOAD", OFF, "kvyard loads the models; use `kvyard model add`"},
 	{"--host --port --reuse-port --api-prefix --api-key* --ssl-* API_PREFIX API_KEY* SSL_* "
@@ -57,7 +57,7 @@ static const struct refusal {
 	{"--sleep-idle-seconds SLEEP_IDLE_SECONDS", "-1",
          "it drops the state that the engine has tested; let kvyard unload an idle model"},
 	{"--props ENDPOINT_PROPS", OFF,
-         "it lets settings change after the engine has tested them; use `kvyard model set`"},
+         "it lets settings change after the engine has tested them; use --engine-arg"},
 	{"--path STATIC_PATH", "", "it serves the worker's files; for images, use --media-path"},
 	{"--tools* --mcp-* --video-ffmpeg-dir TOOLS* MCP_* VIDEO_FFMPEG_DIR", "",
          "it runs programs on the worker; let the client run its tools"},
@@ -66,64 +66,55 @@ static const struct refusal {
 	{"-lv --verbosity --log-verbosity LOG_VERBOSITY LLAMA_LOG_VERBOSITY", "[0-3]",
          LOGS_PROMPTS "; use a verbosity from 0 to 3"},
 	{"-v --verbose --log-verbose --verbose-prompt --log-file --log-prompts* LOG_FILE "
-         "LOG_PROMPTS* "
-         "LLAMA_LOG_FILE",
+         "LOG_PROMPTS* LLAMA_LOG_FILE",
          "", LOGS_PROMPTS "; read the worker's log instead"},
 	{"LLAMA_SERVER_SLOTS_* LLAMA_BATCH_DEBUG LLAMA_TRACE", "0", LOGS_PROMPTS},
 	{"-h --help --usage --version --license -cl --cache-list --completion-bash --list-devices",
          "", "llama-server would print and exit; run it yourself for that"},
 };
 
-static const char *const leave_kv[] = {
+static const char leave_kv[] =
 	/* sampling */
 	"--samplers --sampler-seq --sampling-seq -s --seed --ignore-eos --temp --temperature "
-        "--top-k "
-	"--top-p --min-p --top-nsigma --top-n-sigma --xtc-* --typical --typical-p --repeat-last-n "
-	"--repeat-penalty --presence-penalty --frequency-penalty --dry-* --adaptive-target "
-	"--adaptive-decay --dynatemp-* --mirostat* -l --logit-bias --grammar --grammar-file -j -jf "
-	"--json-schema --json-schema-file -bs --backend-sampling -n --predict --n-predict -r "
-	"--reverse-prompt -sp --special TEMPERATURE TOP_K TOP_P MIN_P REPEAT_PENALTY "
-        "PRESENCE_PENALTY "
-	"FREQUENCY_PENALTY BACKEND_SAMPLING N_PREDICT",
+	"--top-k --top-p --min-p --top-nsigma --top-n-sigma --xtc-* --typical --typical-p "
+	"--repeat-last-n --repeat-penalty --presence-penalty --frequency-penalty --dry-* "
+	"--adaptive-target --adaptive-decay --dynatemp-* --mirostat* -l --logit-bias --grammar "
+	"--grammar-file -j -jf --json-schema --json-schema-file -bs --backend-sampling -n "
+	"--predict --n-predict -r --reverse-prompt -sp --special TEMPERATURE TOP_K TOP_P MIN_P "
+	"REPEAT_PENALTY PRESENCE_PENALTY FREQUENCY_PENALTY BACKEND_SAMPLING N_PREDICT "
 	/* threads and affinity */
-	"-t -tb --threads --threads-batch --threads-http -C -Cb -Cr -Crb --cpu-mask* --cpu-range* "
-	"--cpu-strict* --prio --prio-batch --poll --poll-batch --numa THREADS THREADS_HTTP NUMA",
+	"-t -tb --threads --threads-batch --threads-http -C -Cb -Cr -Crb --cpu-mask* "
+	"--cpu-range* --cpu-strict* --prio --prio-batch --poll --poll-batch --numa THREADS "
+	"THREADS_HTTP NUMA "
 	/* templates and reasoning */
 	"--chat-template* --jinja --no-jinja -rea --reasoning --reasoning-* --no-reasoning-* "
 	"--skip-chat-parsing --no-skip-chat-parsing CHAT_TEMPLATE* LLAMA_CHAT_TEMPLATE_KWARGS "
-        "JINJA "
-	"NO_JINJA THINK THINK_BUDGET* REASONING REASONING_* SKIP_CHAT_PARSING",
+	"JINJA NO_JINJA THINK THINK_BUDGET* REASONING REASONING_* SKIP_CHAT_PARSING "
 	/* device placement */
 	"-ngl --gpu-layers --n-gpu-layers -dev --device -sm --split-mode -ts --tensor-split -mg "
 	"--main-gpu -ot --override-tensor -cmoe --cpu-moe -ncmoe --n-cpu-moe -ncffn --n-cpu-ffn "
 	"--moe-cache-mib -kvo -nkvo --kv-offload --no-kv-offload --op-offload --no-op-offload "
 	"--no-host -fit --fit -fitt --fit-target --mmproj-offload --no-mmproj-offload -mmdev "
 	"--mmproj-device N_GPU_LAYERS DEVICE SPLIT_MODE TENSOR_SPLIT MAIN_GPU OVERRIDE_TENSOR "
-        "CPU_MOE "
-	"N_CPU_MOE N_CPU_FFN MOE_CACHE_MIB KV_OFFLOAD NO_KV_OFFLOAD NO_HOST FIT FIT_TARGET "
-	"MMPROJ_OFFLOAD",
+	"CPU_MOE N_CPU_MOE N_CPU_FFN MOE_CACHE_MIB KV_OFFLOAD NO_KV_OFFLOAD NO_HOST FIT "
+	"FIT_TARGET MMPROJ_OFFLOAD "
 	/* logging and HTTP */
 	"--log-* --no-log-* --perf --no-perf --metrics -to --timeout --sse-ping-interval -a "
-        "--alias "
-	"--tags --ui --no-ui --webui --no-webui --media-path LOG_* LLAMA_LOG_* PERF "
-        "ENDPOINT_METRICS "
-	"TIMEOUT SSE_PING_INTERVAL ALIAS TAGS UI WEBUI NO_UI NO_WEBUI",
+	"--alias --tags --ui --no-ui --webui --no-webui --media-path LOG_* LLAMA_LOG_* PERF "
+	"ENDPOINT_METRICS TIMEOUT SSE_PING_INTERVAL ALIAS TAGS UI WEBUI NO_UI NO_WEBUI "
 	/* loading */
 	"-lm --load-mode -lzm --lazy-mode --mmap --no-mmap --mlock -dio -ndio --direct-io "
 	"--no-direct-io --check-tensors --warmup --no-warmup --offline LOAD_MODE LAZY_MODE MMAP "
-        "NO_MMAP "
-	"MLOCK DIO OFFLINE LLAMA_OFFLINE LLAMA_CACHE",
+	"NO_MMAP MLOCK DIO OFFLINE LLAMA_OFFLINE LLAMA_CACHE "
 	/* batch sizes */
 	"-b --batch-size -ub --ubatch-size -cb -nocb --cont-batching --no-cont-batching BATCH "
-        "UBATCH "
-	"CONT_BATCHING",
+	"UBATCH CONT_BATCHING "
 	/* overridden by the engine's own flags */
-	"HOST PORT MODEL CTX_SIZE N_PARALLEL",
+	"HOST PORT MODEL CTX_SIZE N_PARALLEL "
 	/* negations of what is refused */
 	"--no-context-shift --no-cache-idle-slots --no-prefill-assistant -no-ag --no-agent "
 	"--no-ui-mcp-proxy --no-webui-mcp-proxy NO_CONTEXT_SHIFT NO_CACHE_IDLE_SLOTS "
-	"NO_PREFILL_ASSISTANT NO_AGENT",
-};
+	"NO_PREFILL_ASSISTANT NO_AGENT";
 
 static bool is_listed(const char *list, const char *word, int flags)
 {
@@ -173,8 +164,7 @@ bool server_flag_check(const char *name, const char *value, struct error *error)
 	if (value && is_named("--spec-type SPEC_TYPE", name) &&
 	    is_listed("*ngram[-_]mod* *ngram[-_]cache*", value, FNM_CASEFOLD))
 		return fail(error,
-		            "llama-server's %s is not allowed with ngram-mod or ngram-cache: they "
-		            "would "
+		            "llama-server's %s is not allowed with ngram-mod or ngram-cache, which "
 		            "draft from one tenant's text for another; use ngram-simple",
 		            name);
 	return true;
@@ -183,8 +173,5 @@ bool server_flag_check(const char *name, const char *value, struct error *error)
 /* One with a refusal is allowed only when it changes nothing. */
 bool server_flag_leaves_kv(const char *name)
 {
-	for (size_t i = 0; i < COUNT_OF(leave_kv); i++)
-		if (is_named(leave_kv[i], name))
-			return true;
-	return find_refusal(name) != NULL;
+	return is_named(leave_kv, name) || find_refusal(name) != NULL;
 }
