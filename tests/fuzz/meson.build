@@ -3,6 +3,7 @@
 fuzzers = {
   'address': [link_dep],
   'blockdir': [store_dep],
+  'gguf': [llama_dep],
   'link': [link_dep],
   'manifest': [checkpoint_dep],
   'resp': [resp_dep],

@@ -7,6 +7,7 @@ suites = {}
 # A folder may have some of its tests run again: by a name, their filter and a variable to set.
 variants = {}
 subdir('base')
+subdir('llama')
 subdir('metrics')
 subdir('block')
 subdir('link')
