@@ -33,7 +33,8 @@ def test_an_engine_gets_a_grant_and_no_key(served):
     assert plain["headers"]["X-Kvyard-Grant"] != salted["headers"]["X-Kvyard-Grant"]
     assert "X-Kvyard-Domain" not in plain["headers"] and salted["headers"]["X-Kvyard-Domain"]
     assert served.cluster.api_key not in json.dumps(plain)
-    assert not any(name.startswith("KVYARD_") for name in plain["environment"])
+    ours = {name for name in plain["environment"] if name.startswith("KVYARD_")}
+    assert ours - {"KVYARD_LLAMA_SERVER"} == {"KVYARD_ENGINE_MEMORY", "KVYARD_ENGINE_OWN_CONTEXT"}
     assert plain["descriptors"] == [0, 1, 2, 3]
 
 

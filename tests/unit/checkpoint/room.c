@@ -105,7 +105,8 @@ Test(room, an_older_worker_suits_only_models_whose_options_it_knows)
 	Kvy__Adapter projector = {.projector = true, .found = true};
 
 	resources.has_builtin = true;
-	spec.own_context = spec.n_adapters = 1;
+	spec.own_context = true;
+	spec.n_adapters = 1;
 	spec.adapters = (Kvy__Adapter *[]){&projector};
 	cr_assert(suits(""));
 	projector.found = false;
