@@ -133,32 +133,38 @@ static struct trial try_program(char *program, char *flag)
 	return trial;
 }
 
-static size_t count_lines(const struct words *lines, const char *start)
+/* The rest of the first line with this start, or NULL. */
+static const char *find_line(const struct words *lines, const char *start)
 {
-	size_t count = 0;
-
 	for (size_t i = 0; i < lines->count; i++)
-		count += strncmp(lines->items[i], start, strlen(start)) == 0;
-	return count;
+		if (strncmp(lines->items[i], start, strlen(start)) == 0)
+			return lines->items[i] + strlen(start);
+	return NULL;
 }
 
 static void try_engine(struct doctor *doctor, char *path, bool host_has_gpu)
 {
-	struct trial trial = try_program(path, "--devices");
-	size_t gpus = count_lines(&trial.lines, "gpu ");
+	if (doctor->call->settings.llama_server)
+		setenv("KVYARD_LLAMA_SERVER", doctor->call->settings.llama_server, 1);
 
-	if (!trial.succeeded || !count_lines(&trial.lines, "cpu "))
+	struct trial trial = try_program(path, "--devices");
+	const char *server = find_line(&trial.lines, "server ");
+	bool uses_gpu = find_line(&trial.lines, "gpu ") != NULL;
+
+	if (!trial.succeeded || !find_line(&trial.lines, "cpu "))
 		doctor_note(doctor, FINDING_PROBLEM, "engine",
-		            "install the libllama that it was built with, or build kvyard again",
+		            "give --llama-server one that runs here, or install kvyard again",
 		            "%s does not work: %s", path,
 		            trial.succeeded ? "it lists no device" : trial.how.message);
-	else if (host_has_gpu && !gpus)
+	else if (host_has_gpu && !uses_gpu)
 		doctor_note(doctor, FINDING_WARNING, "engine",
-		            "build llama.cpp with -DGGML_CUDA=ON, and kvyard against it",
-		            "%s cannot use this host's GPU", path);
+		            "build llama.cpp with -DGGML_CUDA=ON, and give its server as "
+		            "--llama-server",
+		            "%s cannot use this host's GPU", server ? server : path);
 	else
-		doctor_note(doctor, FINDING_OK, "engine", NULL, "%s runs on the CPU%s", path,
-		            gpus ? " and the GPU" : "");
+		doctor_note(doctor, FINDING_OK, "engine", NULL, "%s runs on the CPU%s%s%s", path,
+		            uses_gpu ? " and the GPU" : "", server ? ", with " : "",
+		            server ? server : "");
 	words_finish(&trial.lines);
 }
 
@@ -171,8 +177,13 @@ static void check_engine(struct doctor *doctor, bool host_has_gpu)
 		doctor_note(doctor, FINDING_PROBLEM, "engine", "correct or unset --engine", "%s",
 		            error.message);
 	else if (access(path, F_OK) != 0)
-		doctor_note(doctor, FINDING_WARNING, "engine", "build kvyard with libllama",
+		doctor_note(doctor, FINDING_WARNING, "engine",
+		            "install kvyard again, with its engine",
 		            "there is no %s, so only other engines can run here", path);
+	else if (!resources_check_llama_server(&doctor->call->settings, path, &error))
+		doctor_note(doctor, FINDING_WARNING, "engine",
+		            "put a llama-server on PATH, or give one as --llama-server",
+		            "only other engines can run here: %s", error.message);
 	else
 		try_engine(doctor, path, host_has_gpu);
 	free(path);

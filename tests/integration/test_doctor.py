@@ -78,6 +78,17 @@ def test_a_problem_of_the_host_is_named_and_fails(doctor, flags, check, cause):
     assert cause in findings.of(check, "problem") and "\x1b" not in findings.of(check, "problem")
 
 
+def test_the_engine_is_tried_with_the_llama_server_of_the_settings(doctor, tmp_path):
+    script = '#!/bin/sh\necho "server $KVYARD_LLAMA_SERVER b7"\necho cpu CPU\necho gpu A\n'
+    (tmp_path / "engine").write_text(script)
+    assert "with /opt/server b7" in doctor("--llama-server", "/opt/server").of("engine", "ok")
+
+
+def test_a_missing_llama_server_is_a_warning(doctor, needs_engine):
+    findings = doctor("--llama-server", "./gone-server", env={"KVYARD_ENGINE": ""})
+    assert not findings.problems and "gone-server" in findings.of("engine", "warning")
+
+
 def test_what_only_holds_a_worker_back_is_a_warning(doctor):
     def confine():
         resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))

@@ -232,6 +232,16 @@ def test_serving_without_the_store_is_said_everywhere_until_it_ends(rig):
     assert "block store" not in cluster.run("model", "ls").stdout
 
 
+def test_a_worker_without_a_llama_server_is_given_no_built_in_model(
+    needs_engine, rig, build, tmp_path
+):
+    rig.start(engine=build / "kvyard-engine-llama", llama_server=tmp_path / "gone")
+    rig.add()
+    assert "w1 has no kvyard-engine-llama or no llama-server" in refusal(rig.ask)[1]["message"]
+    rig.add("other", "--exec", COMMAND)
+    assert rig.ask("other")["node"] == "w1"
+
+
 def test_the_directory_of_a_killed_engine_is_removed(rig):
     cluster = rig.start()
     rig.add()

@@ -146,6 +146,16 @@ void replicas_send_logs(struct replicas *replicas, struct stream *stream, const 
 	message_free(query);
 }
 
+/* Asked at each heartbeat, so that installing what is missing needs no restart. */
+static bool has_builtin(const struct replicas *replicas)
+{
+	const char *engine = replicas->launcher.builtin;
+	struct error ignored;
+
+	return access(engine, X_OK) == 0 &&
+	       resources_check_llama_server(replicas->host.settings, engine, &ignored);
+}
+
 bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
                      Kvy__Replica *list[MAX_REPLICAS])
 {
@@ -157,7 +167,7 @@ bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
 			depot_list(supply_depot(replicas->host.supply), replicas->checkpoints,
 		                   COUNT_OF(replicas->checkpoints));
 	replicas->checkpoints_stale = false;
-	replicas->resources.message.has_builtin = access(replicas->launcher.builtin, X_OK) == 0;
+	replicas->resources.message.has_builtin = has_builtin(replicas);
 	heartbeat->resources = &replicas->resources.message;
 	heartbeat->checkpoints = replicas->checkpoints;
 	heartbeat->n_checkpoints = replicas->checkpoint_count;

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "llama/locate.h"
 
 #include <ctype.h>
 #include <libgen.h>
@@ -146,14 +147,33 @@ void resources_finish(struct resources *resources)
 	words_finish(&resources->labels);
 }
 
-char *resources_engine_path(const struct settings *settings, struct error *error)
+static char *own_engine_path(void)
 {
 	char *self = program_path();
-	char *path = settings->engine ? realpath(settings->engine, NULL)
-	                              : xformat("%s/kvyard-engine-llama", dirname(self));
+	char *path = xformat("%s/kvyard-engine-llama", dirname(self));
+
+	free(self);
+	return path;
+}
+
+char *resources_engine_path(const struct settings *settings, struct error *error)
+{
+	char *path = settings->engine ? realpath(settings->engine, NULL) : own_engine_path();
 
 	if (!path)
 		error_format(error, "--engine (KVYARD_ENGINE): %s: %m", settings->engine);
-	free(self);
 	return path;
+}
+
+bool resources_check_llama_server(const struct settings *settings, const char *engine,
+                                  struct error *error)
+{
+	char *own = own_engine_path();
+	bool needed = strcmp(engine, own) == 0;
+	char *server = needed ? llama_server_locate(settings->llama_server, error) : NULL;
+	bool satisfied = !needed || server;
+
+	free(server);
+	free(own);
+	return satisfied;
 }

@@ -31,3 +31,6 @@ void resources_finish(struct resources *resources);
 
 /* Where kvyard-engine-llama should be, for the caller to free. NULL for a bad --engine. */
 char *resources_engine_path(const struct settings *settings, struct error *error);
+/* Whether the engine at that path has its llama-server. Another program as --engine needs none. */
+bool resources_check_llama_server(const struct settings *settings, const char *engine,
+                                  struct error *error);
