@@ -51,8 +51,13 @@ subdir('src/cli')
 # Declared here so that both land side by side at the top of the build directory.
 kvyard = executable('kvyard', 'src/cli/main.c', dependencies: cli_dep, install: true)
 if engine_enabled
-  executable('kvyard-engine-llama', 'src/engine/main.c', dependencies: engine_dep,
-             build_rpath: llama_rpath, install_rpath: llama_install_rpath, install: true)
+  executable('kvyard-engine-llama', 'src/engine/main.c', dependencies: engine_dep, install: true)
+  # llama-server loads it, so it can have no sanitizer's runtime.
+  shared_module('kvyard-llama-hook', hook_sources, name_prefix: '', include_directories: includes,
+                dependencies: [threads, cc.find_library('dl')],
+                override_options: ['b_sanitize=none'], c_args: '-fno-sanitize=all',
+                link_args: '-fno-sanitize=all', install: true,
+                install_dir: get_option('libdir') / 'kvyard')
 endif
 subdir('deploy')
 

@@ -36,7 +36,12 @@ def free_port() -> int:
 
 
 def clean_environment() -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if not k.startswith(("KVYARD_", "LOCALAI_"))}
+    """Without kvyard's settings, but for the choice of llama-server."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name == "KVYARD_LLAMA_SERVER" or not name.startswith(("KVYARD_", "LOCALAI_"))
+    }
 
 
 def read_exports(path: Path) -> dict[str, str]:

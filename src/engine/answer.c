@@ -5,12 +5,15 @@
 #include <inttypes.h>
 #include <time.h>
 
-void answer_init(struct answer *answer, const struct request *request, const char *model)
+void answer_init(struct answer *answer, const struct request *request, const char *model,
+                 size_t choice_count)
 {
 	answer->request = request;
 	answer->model = model;
-	answer->output =
-		(struct output){.stops = request->stops, .stop_count = request->stop_count};
+	answer->choices = xcalloc(choice_count, sizeof(*answer->choices));
+	answer->choice_count = choice_count;
+	for (size_t i = 0; i < choice_count; i++)
+		answer->choices[i].unsent = delta_create();
 	answer->created = time(NULL);
 	snprintf(answer->id, sizeof(answer->id), "%s-%016" PRIx64 "%016" PRIx64,
 	         request->chat ? "chatcmpl" : "cmpl", random_u64(), random_u64());
@@ -18,7 +21,9 @@ void answer_init(struct answer *answer, const struct request *request, const cha
 
 void answer_finish(struct answer *answer)
 {
-	output_finish(&answer->output);
+	for (size_t i = 0; i < answer->choice_count; i++)
+		delta_destroy(answer->choices[i].unsent);
+	free(answer->choices);
 }
 
 static json_t *usage_json(struct usage usage)
@@ -29,39 +34,85 @@ static json_t *usage_json(struct usage usage)
 	                 "cached_tokens", (int)usage.cached);
 }
 
-/* choice and usage may be NULL. */
-static json_t *envelope(const struct answer *answer, json_t *choice, json_t *usage)
+/* usage may be NULL. */
+static json_t *envelope(const struct answer *answer, json_t *choices, json_t *usage)
 {
 	const struct request *request = answer->request;
 	const char *chat_object = request->stream ? "chat.completion.chunk" : "chat.completion";
 
 	if (!usage && request->include_usage)
 		usage = json_null();
-	return json_pack("{s:s,s:s,s:I,s:o,s:[o*],s:o*}", "id", answer->id, "object",
+	return json_pack("{s:s,s:s,s:I,s:o,s:o,s:o*}", "id", answer->id, "object",
 	                 request->chat ? chat_object : "text_completion", "created",
 	                 (json_int_t)answer->created, "model", json_lossy_text(answer->model),
-	                 "choices", choice, "usage", usage);
+	                 "choices", choices, "usage", usage);
 }
 
-static json_t *choice_json(const struct answer *answer, struct span text, const char *finish_reason)
+static size_t count_characters(struct span text)
 {
-	const char *name = "text";
-	json_t *content = json_lossy_string(text.bytes, text.size);
+	size_t count = 0;
 
-	if (answer->request->chat) {
-		name = answer->request->stream ? "delta" : "message";
-		content = json_pack("{s:s*,s:o}", "role", answer->begun ? NULL : "assistant",
-		                    "content", content);
+	for (size_t i = 0; i < text.size; i++)
+		count += (text.bytes[i] & 0xc0) != 0x80;
+	return count;
+}
+
+/* A completion has four parallel lists, where a chat has one of objects. */
+static json_t *completion_logprobs(struct choice *choice)
+{
+	json_t *tokens = json_array(), *values = json_array();
+	json_t *tops = json_array(), *offsets = json_array();
+	json_t *item, *other;
+	size_t i, rank;
+
+	json_array_foreach (choice->unsent->logprobs, i, item) {
+		json_t *top = json_object();
+
+		json_array_foreach (json_object_get(item, "top_logprobs"), rank, other)
+			json_object_set(top, json_string_value(json_object_get(other, "token")),
+			                json_object_get(other, "logprob"));
+		json_array_append(tokens, json_object_get(item, "token"));
+		json_array_append(values, json_object_get(item, "logprob"));
+		json_array_append_new(tops, top);
+		json_array_append_new(offsets, json_integer((json_int_t)choice->sent_characters));
+		choice->sent_characters +=
+			count_characters(span_of(json_object_get(item, "token")));
 	}
-	return json_pack("{s:i,s:o,s:n,s:s?}", "index", 0, name, content, "logprobs",
-	                 "finish_reason", finish_reason);
+	return json_pack("{s:o,s:o,s:o,s:o}", "tokens", tokens, "token_logprobs", values,
+	                 "top_logprobs", tops, "text_offset", offsets);
 }
 
-void answer_note_token(struct answer *answer, size_t prompt, size_t cached)
+/* The server lists at least one alternative. */
+static json_t *logprobs_json(const struct request *request, struct choice *choice)
 {
-	if (!answer->first_token)
-		answer->first_token = clock_now();
-	answer->prefill = (struct usage){.prompt = prompt, .cached = cached};
+	json_t *items = choice->unsent->logprobs;
+
+	if (request->logprobs < 0)
+		return NULL;
+	for (size_t i = 0; request->logprobs == 0 && i < json_array_size(items); i++)
+		json_array_clear(json_object_get(json_array_get(items, i), "top_logprobs"));
+	return request->chat ? json_pack("{s:O}", "content", items) : completion_logprobs(choice);
+}
+
+/* Takes what the choice has yet to send. */
+static json_t *take_choice(struct answer *answer, size_t index, const char *finish_reason)
+{
+	const struct request *request = answer->request;
+	struct choice *choice = &answer->choices[index];
+	const char *name = !request->chat ? "text" : request->stream ? "delta" : "message";
+	json_t *content = request->chat
+	                          ? json_pack("{s:s*}", "role", choice->begun ? NULL : "assistant")
+	                          : delta_text(choice->unsent);
+
+	if (request->chat)
+		json_object_update_new(content, delta_message(choice->unsent, !request->stream));
+	json_t *json =
+		json_pack("{s:i,s:o,s:o?,s:s?}", "index", (int)index, name, content, "logprobs",
+	                  logprobs_json(request, choice), "finish_reason", finish_reason);
+	delta_destroy(choice->unsent);
+	choice->unsent = delta_create();
+	choice->begun = true;
+	return json;
 }
 
 /* A stream need not carry its usage, and a whole reply does not show when it began. */
@@ -76,59 +127,83 @@ static void tell_prefill(const struct answer *answer)
 	http_set_header(answer->http, HEADER_PREFILL, value);
 }
 
-static void send_text(struct answer *answer, struct span text, const char *finish_reason)
+static void send_choice(struct answer *answer, size_t index, const char *finish_reason)
 {
 	if (!answer->begun) {
 		tell_prefill(answer);
 		http_stream_begin(answer->http, 200, HTTP_EVENTS);
 	}
-	http_stream_event(answer->http,
-	                  envelope(answer, choice_json(answer, text, finish_reason), NULL));
 	answer->begun = true;
+	http_stream_event(answer->http,
+	                  envelope(answer,
+	                           json_pack("[o]", take_choice(answer, index, finish_reason)),
+	                           NULL));
 }
 
-void answer_flush(struct answer *answer)
+void answer_add(struct answer *answer, size_t index, struct delta *delta, struct usage prefill)
 {
-	if (!answer->http || !answer->request->stream ||
-	    http_stream_backlog(answer->http) > HTTP_BACKLOG_HIGH)
-		return;
-	struct span text = output_take(&answer->output, false);
-	if (text.size > 0 || !answer->begun)
-		send_text(answer, text, NULL);
+	struct choice *choice = &answer->choices[index];
+
+	if (!answer->first_token) {
+		answer->first_token = clock_now();
+		answer->prefill = prefill;
+	}
+	delta_append(choice->unsent, delta);
+	if (answer->http && answer->request->stream &&
+	    http_stream_backlog(answer->http) <= HTTP_BACKLOG_HIGH &&
+	    (!choice->begun || !delta_is_empty(choice->unsent)))
+		send_choice(answer, index, NULL);
 }
 
-void answer_end(struct answer *answer, const char *finish_reason, struct usage usage)
+static void end_stream(struct answer *answer, struct usage usage)
 {
 	static const char done[] = "data: [DONE]\n\n";
-	struct span text = output_take(&answer->output, true);
 
-	if (!answer->http)
-		return;
-	if (!answer->request->stream) {
-		json_t *choice = choice_json(answer, text, finish_reason);
-
-		tell_prefill(answer);
-		http_reply_json(answer->http, 200, envelope(answer, choice, usage_json(usage)));
-		return;
+	for (size_t i = 0; i < answer->choice_count; i++) {
+		if (!delta_is_empty(answer->choices[i].unsent))
+			send_choice(answer, i, NULL);
+		send_choice(answer, i, answer->choices[i].finish_reason);
 	}
-	if (text.size > 0)
-		send_text(answer, text, NULL);
-	send_text(answer, (struct span){"", 0}, finish_reason);
 	if (answer->request->include_usage)
-		http_stream_event(answer->http, envelope(answer, NULL, usage_json(usage)));
+		http_stream_event(answer->http, envelope(answer, json_array(), usage_json(usage)));
 	http_stream_write(answer->http, done, sizeof(done) - 1);
 	http_stream_end(answer->http);
 }
 
-void answer_fail(struct answer *answer, const char *message)
+static void send_whole(struct answer *answer, struct usage usage)
+{
+	json_t *choices = json_array();
+
+	for (size_t i = 0; i < answer->choice_count; i++)
+		json_array_append_new(choices,
+		                      take_choice(answer, i, answer->choices[i].finish_reason));
+	tell_prefill(answer);
+	http_reply_json(answer->http, 200, envelope(answer, choices, usage_json(usage)));
+}
+
+void answer_end(struct answer *answer, struct usage usage)
+{
+	if (answer->http && answer->request->stream)
+		end_stream(answer, usage);
+	else if (answer->http)
+		send_whole(answer, usage);
+	answer->http = NULL;
+}
+
+void answer_refuse(struct answer *answer, const struct refusal *refusal)
 {
 	if (!answer->http)
 		return;
-	json_t *error = http_error_json(500, "engine_error", NULL, message);
-	if (!answer->begun) {
-		http_reply_json(answer->http, 500, error);
-		return;
+	unsigned status = refusal_status(refusal);
+	json_t *error =
+		http_error_json(status, refusal->code, *refusal->param ? refusal->param : NULL,
+	                        refusal->error.message);
+
+	if (answer->begun) {
+		http_stream_event(answer->http, error);
+		http_stream_end(answer->http);
+	} else {
+		http_reply_json(answer->http, status, error);
 	}
-	http_stream_event(answer->http, error);
-	http_stream_end(answer->http);
+	answer->http = NULL;
 }

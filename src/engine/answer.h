@@ -1,6 +1,7 @@
-/* The reply to a request in OpenAI's shapes, whole or as events. */
+/* The reply to a request in OpenAI's shapes, whole or as events. For the loop. */
 #pragma once
 
+#include "engine/delta.h"
 #include "engine/request.h"
 #include "http/server.h"
 
@@ -8,11 +9,19 @@ struct usage {
 	size_t prompt, cached, completion;
 };
 
+struct choice {
+	struct delta *unsent;
+	const char *finish_reason;
+	bool begun;
+	size_t sent_characters; /* of the tokens whose log-probabilities have gone out */
+};
+
 struct answer {
-	struct http_request *http; /* NULL once the client has left */
+	struct http_request *http; /* NULL once the client has left, or has its reply */
 	const struct request *request;
 	const char *model;
-	struct output output;
+	struct choice *choices;
+	size_t choice_count;
 	char id[48];
 	int64_t created;
 	bool begun;
@@ -21,11 +30,12 @@ struct answer {
 };
 
 /* The request is parsed, and outlives the answer. */
-void answer_init(struct answer *answer, const struct request *request, const char *model);
+void answer_init(struct answer *answer, const struct request *request, const char *model,
+                 size_t choice_count);
 void answer_finish(struct answer *answer);
 
-void answer_note_token(struct answer *answer, size_t prompt, size_t cached);
-/* Streams the output that is ready. A reader that lags gets it later, in one piece. */
-void answer_flush(struct answer *answer);
-void answer_end(struct answer *answer, const char *finish_reason, struct usage usage);
-void answer_fail(struct answer *answer, const char *message);
+/* Takes over the delta, and streams it. A reader that lags gets it later, in one piece. */
+void answer_add(struct answer *answer, size_t choice, struct delta *delta, struct usage prefill);
+/* Each choice has its finish_reason by now. */
+void answer_end(struct answer *answer, struct usage usage);
+void answer_refuse(struct answer *answer, const struct refusal *refusal);

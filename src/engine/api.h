@@ -1,19 +1,13 @@
 /* The engine's HTTP server. */
 #pragma once
 
-#include "engine/prompt.h"
-#include "loop/pool.h"
+#include "engine/model.h"
+#include "loop/loop.h"
 
-struct api_spec {
-	const char *name; /* of the model, in replies */
-	struct model *model;
-	struct tokenizer *tokenizer;
-	struct pool *decoder; /* the thread that loaded the model */
-	kvy_client *client;   /* NULL for no cache */
-};
+#include <kvyard/kvyard.h>
 
-/* Takes over the listening socket and, unless it fails, the decoder. */
-struct api *api_create(struct loop *loop, int listener, const struct api_spec *spec,
-                       struct error *error);
+/* Takes over the listening socket. client is NULL for no cache. */
+struct api *api_create(struct loop *loop, int listener, const struct model *model,
+                       kvy_client *client, struct error *error);
 /* Drops every client. Safe on NULL. */
 void api_destroy(struct api *api);

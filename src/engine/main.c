@@ -1,197 +1,175 @@
-/* kvyard-engine-llama: serves one model on a Unix socket, as a child of a worker. */
+/* kvyard-engine-llama: serves one model on a Unix socket, through a llama-server of its own. */
 #include "base/log.h"
 #include "base/net.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "engine/api.h"
+#include "engine/hook_client.h"
+#include "engine/self_test.h"
+#include "engine/server.h"
+#include "llama/locate.h"
+#include "loop/pool.h"
 
-#include <math.h>
-#include <signal.h>
+#include <curl/curl.h>
+#include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
-#define MAX_CONTEXT (1U << 24)
-
-struct options {
-	const char *socket, *name, *cache_url, *chat_template, *gpu_layers, *flash_attention;
-	struct flag_list scales;
-	struct model_options model;
-	bool devices, help;
-};
-
-#define FLAG(flag_name, flag_kind, field)                                                          \
-	.name = (flag_name), .kind = (flag_kind), .offset = offsetof(struct options, field)
-
-static const struct flag flags[] = {
-	{FLAG("socket", FLAG_TEXT, socket), .help = "Unix socket to serve on, once loaded"},
-	{FLAG("name", FLAG_TEXT, name), .help = "Model name in replies", .fallback = "model"},
-	{FLAG("model", FLAG_TEXT, model.path), .help = "A GGUF, or a directory with one model"},
-	{FLAG("revision", FLAG_TEXT, model.revision), .help = "Digest of the model and adapters"},
-	{FLAG("cache-url", FLAG_TEXT, cache_url), .help = "The worker that keeps the blocks"},
-	{FLAG("adapter", FLAG_LIST, model.adapters), .help = "A LoRA adapter, as a GGUF"},
-	{FLAG("adapter-scale", FLAG_LIST, scales), .help = "The scale of each adapter, in order"},
-	{FLAG("context", FLAG_COUNT, model.context), .max = MAX_CONTEXT,
-         .help = "Tokens of one request (default: the model's, up to 8192)"},
-	{FLAG("kv-tokens", FLAG_COUNT, model.kv_tokens),
-         .help = "Tokens of all running requests together (default: by memory)"},
-	{FLAG("slots", FLAG_COUNT, model.slots), .fallback = "4", .min = 1, .max = MAX_SLOTS,
-         .help = "Requests that run at once"},
-	{FLAG("threads", FLAG_COUNT, model.threads), .max = GGML_MAX_N_THREADS,
-         .help = "CPU threads (default: one a core)"},
-	{FLAG("gpu-layers", FLAG_TEXT, gpu_layers), .fallback = "all",
-         .help = "Layers to keep on GPUs: a number, or all"},
-	{FLAG("flash-attn", FLAG_TEXT, flash_attention), .fallback = "auto",
-         .variable = "LLAMA_ARG_FLASH_ATTN", .help = "Flash attention: on, off or auto"},
-	{FLAG("chat-template", FLAG_TEXT, chat_template),
-         .help = "One of libllama's templates, in place of the model's"},
-	{FLAG("devices", FLAG_SWITCH, devices), .help = "List what libllama can compute on"},
-	{FLAG("help", FLAG_SWITCH, help), .help = "Show this"},
-	{0},
-};
-
-static bool read_scales(struct options *options, struct error *error)
-{
-	size_t count = options->scales.count;
-
-	if (count > 0 && count != options->model.adapters.count)
-		return fail(error, "give one --adapter-scale for each --adapter, or none");
-	for (size_t i = 0; i < options->model.adapters.count; i++) {
-		const char *text = count ? options->scales.items[i] : "1";
-		char *end;
-
-		options->model.adapter_scales[i] = strtof(text, &end);
-		if (end == text || *end || !isfinite(options->model.adapter_scales[i]))
-			return fail(error, "--adapter-scale: '%s' is not a number", text);
-	}
-	return true;
-}
-
-static bool read_gpu_layers(struct options *options, struct error *error)
-{
-	const char *text = options->gpu_layers;
-	char *end;
-	long count = strtol(text, &end, 10);
-
-	if (strcasecmp(text, "all") == 0)
-		count = -1;
-	else if (end == text || *end || count < -1 || count > INT32_MAX)
-		return fail(error, "--gpu-layers: '%s' is neither a number nor 'all'", text);
-	options->model.gpu_layers = (int32_t)count;
-	return true;
-}
-
-static bool read_flash_attention(struct options *options, struct error *error)
-{
-	const char *text = options->flash_attention;
-
-	if (strcasecmp(text, "auto") == 0)
-		options->model.flash_attention = LLAMA_FLASH_ATTN_TYPE_AUTO;
-	else if (strcasecmp(text, "on") == 0)
-		options->model.flash_attention = LLAMA_FLASH_ATTN_TYPE_ENABLED;
-	else if (strcasecmp(text, "off") == 0)
-		options->model.flash_attention = LLAMA_FLASH_ATTN_TYPE_DISABLED;
-	else
-		return fail(error,
-		            "--flash-attn (LLAMA_ARG_FLASH_ATTN): '%s' is not on, off or auto",
-		            text);
-	return true;
-}
-
-static bool read_options(struct options *options, int argc, char **argv, struct error *error)
-{
-	int operand;
-
-	if (!flags_parse(&(struct flag_set){flags, options}, 1, 0, argc, argv, &operand, error))
-		return false;
-	if (options->help || options->devices)
-		return true;
-	if (operand < argc || !options->socket || !options->model.path)
-		return fail(error, "give --socket and --model, and no operands; see --help");
-	if (options->cache_url && !(options->model.revision && *options->model.revision))
-		return fail(error,
-		            "--cache-url needs --revision, which tells models' blocks apart");
-	return read_scales(options, error) && read_gpu_layers(options, error) &&
-	       read_flash_attention(options, error);
-}
+#define EXIT_NOTICE (200 * MILLISECOND) /* from a broken call to the news of the server's exit */
 
 struct engine {
-	const struct options *options;
 	struct loop *loop;
-	struct api_spec parts;
-	struct error *error;
+	struct model model;
+	struct server server;
+	struct hook *hook;
+	kvy_client *client; /* NULL for no cache */
+	bool answered, loaded;
+	struct error error;
 };
 
-/*
- * On the decode thread. OpenMP keeps a team for each thread that has computed, and with a second
- * team it takes the cores for oversubscribed and yields at every barrier.
- */
-static void load(void *context)
+/* On a thread, while the loop reads the server's output. */
+static void examine(void *context)
 {
 	struct engine *engine = context;
-	struct model *model = model_load(&engine->options->model, engine->error);
+	struct model *model = &engine->model;
 
-	engine->parts.model = model;
-	if (model)
-		engine->parts.tokenizer =
-			tokenizer_create(model, engine->options->chat_template, engine->error);
+	engine->answered = server_await(&engine->server);
+	engine->loaded = engine->answered && model_probe(model, engine->hook, &engine->error);
+	if (!engine->loaded || model->gguf->task != GGUF_GENERATE)
+		return;
+	if (engine->hook && self_test(model, engine->hook, &model->no_reuse))
+		model->hook = engine->hook;
+	engine->loaded = warm_up(model, &engine->error);
 }
 
-static void on_loaded(void *context)
+static void on_examined(void *context)
 {
 	struct engine *engine = context;
 
 	loop_stop(engine->loop);
 }
 
+static bool try_to_load(struct engine *engine)
+{
+	if (!server_start(&engine->server, &engine->model, engine->hook, &engine->error))
+		return false;
+	struct pool *examiner = pool_create(engine->loop, 1, 1);
+
+	pool_submit(examiner, examine, on_examined, engine);
+	loop_run(engine->loop);
+	if (loop_was_signalled(engine->loop))
+		server_stop(&engine->server);
+	pool_destroy(examiner);
+	if (!engine->loaded && !engine->server.exited)
+		loop_run_for(engine->loop, EXIT_NOTICE);
+	if (!engine->loaded && engine->server.exited)
+		server_explain(&engine->server, &engine->error);
+	return engine->loaded;
+}
+
+static void create_hook(struct engine *engine)
+{
+	struct model *model = &engine->model;
+	char *library = llama_hook_locate(&model->no_reuse);
+
+	hook_destroy(engine->hook);
+	engine->hook =
+		library ? hook_create(model->options->slots, model->plan.context, &model->no_reuse)
+			: NULL;
+	if (engine->hook)
+		engine->hook->socket = model->socket;
+	free(library);
+}
+
+/* Neither a template that the server cannot read nor the hook may cost the whole model. */
+static bool load(struct engine *engine)
+{
+	struct model *model = &engine->model;
+	const struct server *server = &engine->server;
+
+	create_hook(engine);
+	while (!try_to_load(engine) && !loop_was_signalled(engine->loop)) {
+		if (server->blames_template && model->options->chat_template) {
+			return fail_within(
+				&engine->error,
+				"--chat-template is neither valid Jinja nor a name such as "
+				"chatml, llama3 or gemma");
+		} else if (server->blames_template && model->has_template) {
+			log_warn("the model's chat template is of no use: %s",
+			         engine->error.message);
+			model->has_template = false;
+		} else if (engine->hook && (server->crashed || engine->answered)) {
+			error_format(&model->no_reuse, "with the hook, %s", engine->error.message);
+			hook_destroy(engine->hook);
+			engine->hook = model->hook = NULL;
+		} else {
+			return fail_within(&engine->error, "cannot load %s", model->options->model);
+		}
+	}
+	return true;
+}
+
+static void announce(const struct model *model)
+{
+	if (model->gguf->task == GGUF_GENERATE && !model->hook)
+		log_warn("serving without the block store: %s", model->no_reuse.message);
+	log_info("ready: %" PRIu64 " slots share %" PRIu64 " tokens, up to %" PRIu64
+	         " a request, in about %s; llama-server %s",
+	         model->options->slots, model->plan.kv_tokens, model->plan.context,
+	         format_size(model->plan.bytes).text, model->build);
+}
+
 static bool serve(struct engine *engine)
 {
-	const struct model *model = engine->parts.model;
+	struct server *server = &engine->server;
+	int listener = net_listen_unix(engine->model.options->socket, &engine->error);
+	struct api *api = listener < 0 ? NULL
+	                               : api_create(engine->loop, listener, &engine->model,
+	                                            engine->client, &engine->error);
 
-	loop_stop_on_signals(engine->loop);
-	int listener = net_listen_unix(engine->options->socket, engine->error);
-	struct api *api =
-		listener < 0 ? NULL
-			     : api_create(engine->loop, listener, &engine->parts, engine->error);
 	if (!api)
 		return false;
-	log_info("ready: %zu slots share %zu tokens, up to %zu a request; a block is %s",
-	         model->slots, model->kv_tokens, model->context_tokens,
-	         format_size(model->block_size).text);
-	loop_run(engine->loop);
+	announce(&engine->model);
+	server->serving = true;
+	server->complained = false;
+	*server->complaint = '\0';
+	if (!server->exited)
+		loop_run(engine->loop);
+	bool asked_to_stop = loop_was_signalled(engine->loop);
+	server_explain(server, &engine->error);
+	/* First, so that no thread goes on waiting for it. */
+	server_stop(server);
 	api_destroy(api);
-	return true;
+	return asked_to_stop;
+}
+
+static bool open_cache(struct engine *engine, const char *url)
+{
+	kvy_status status = url ? kvy_open(url, NULL, &engine->client) : KVY_OK;
+
+	return status == KVY_OK ||
+	       fail(&engine->error, "--cache-url %s: %s", url, kvy_status_name(status));
 }
 
 static bool run(const struct options *options, struct error *error)
 {
-	if (options->devices) {
-		model_print_devices();
-		return true;
-	}
-	struct engine engine = {.options = options, .parts.name = options->name, .error = error};
-	const char *url = options->cache_url;
-	kvy_status status = url ? kvy_open(url, NULL, &engine.parts.client) : KVY_OK;
+	struct engine engine = {.loop = loop_create()};
 
-	if (status != KVY_OK)
-		return fail(error, "--cache-url %s: %s", url, kvy_status_name(status));
-	engine.loop = loop_create();
-	engine.parts.decoder = pool_create(engine.loop, 1, 1);
-	pool_submit(engine.parts.decoder, load, on_loaded, &engine);
-	loop_run(engine.loop);
-	bool served = engine.parts.tokenizer && serve(&engine);
-	if (!served)
-		pool_destroy(engine.parts.decoder);
-	tokenizer_destroy(engine.parts.tokenizer);
-	model_destroy(engine.parts.model);
-	kvy_close(engine.parts.client);
+	curl_global_init(CURL_GLOBAL_DEFAULT);
+	loop_stop_on_signals(engine.loop);
+	bool succeeded = open_cache(&engine, options->cache_url) &&
+	                 model_open(&engine.model, options, &engine.error) &&
+	                 server_init(&engine.server, engine.loop, options, &engine.error);
+	engine.model.socket = engine.server.socket;
+	succeeded =
+		succeeded && load(&engine) && (loop_was_signalled(engine.loop) || serve(&engine));
+	*error = engine.error;
+	server_finish(&engine.server);
+	hook_destroy(engine.hook);
+	model_finish(&engine.model);
+	kvy_close(engine.client);
 	loop_destroy(engine.loop);
-	return served;
-}
-
-/* While it loads, the engine has nothing to put in order. */
-static void quit(UNUSED int number)
-{
-	_exit(EXIT_SUCCESS);
+	curl_global_cleanup();
+	return succeeded;
 }
 
 int main(int argc, char **argv)
@@ -200,13 +178,15 @@ int main(int argc, char **argv)
 	struct error error;
 
 	log_set_name("engine");
-	signal(SIGTERM, quit);
-	if (read_options(&options, argc, argv, &error) && (options.help || run(&options, &error))) {
-		if (options.help)
-			for (const struct flag *flag = flags; flag->name; flag++)
-				flag_print_help(flag, stdout);
+	bool succeeded = options_read(&options, argc, argv, &error);
+	if (succeeded && options.help)
+		options_print_help();
+	else if (succeeded)
+		succeeded = options.devices ? server_print_devices(&options, &error)
+		                            : run(&options, &error);
+	options_finish(&options);
+	if (succeeded)
 		return EXIT_SUCCESS;
-	}
 	text_make_printable(error.message);
 	fprintf(stderr, "%s\n", error.message);
 	return EXIT_FAILURE;

@@ -1,339 +1,213 @@
 #include "engine/model.h"
-#include "base/file.h"
-#include "base/log.h"
-#include "base/text.h"
-#include "base/units.h"
-#include "block/identity.h"
-#include "engine/slots.h"
-#include "engine/weights.h"
+#include "base/host.h"
+#include "engine/hook_client.h"
+#include "engine/prompt.h"
+#include "engine/reasoning.h"
+#include "engine/server_call.h"
+#include "llama/server_args.h"
 
-#include <pthread.h>
-#include <sched.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define DEFAULT_CONTEXT 8192
-#define TIMING_PATIENCE (50 * MILLISECOND)
-#define KV_ELEMENT_BYTES 2 /* f16 */
+#define USUAL_MEDIA_MARKER "<__media__>"
 
-/* libllama gives the cause of a failure only to its log, ahead of vaguer lines. */
-static char first_complaint[512];
-
-/* libllama reports a decode that we stopped as an error. */
-static _Atomic bool decode_aborted;
-
-static void on_log(enum ggml_log_level level, const char *text, UNUSED void *context)
+static uint64_t file_bytes(const char *path)
 {
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	char line[sizeof(first_complaint)];
+	struct stat status;
 
-	if (level != GGML_LOG_LEVEL_ERROR || decode_aborted)
-		return;
-	snprintf(line, sizeof(line), "%s", text);
-	text = text_trim(line);
-	log_warn("%s", text);
-	pthread_mutex_lock(&lock);
-	if (!*first_complaint)
-		snprintf(first_complaint, sizeof(first_complaint), "%s", text);
-	pthread_mutex_unlock(&lock);
+	return path && stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
-static const char *complaint(void)
+static bool find_projector(struct model *model, struct error *error)
 {
-	return *first_complaint ? first_complaint : "libllama gave no cause";
+	const char *chosen = model->options->projector;
+
+	if (!chosen && model->gguf->task == GGUF_GENERATE)
+		model->projector = gguf_find_projector(model->gguf);
+	if (!chosen || strcasecmp(chosen, "none") == 0)
+		return true;
+	model->projector = xstrdup(chosen);
+	return access(chosen, R_OK) == 0 || fail(error, "cannot read the projector %s: %m", chosen);
 }
 
-static void start_backends(void)
+static void plan_memory(struct model *model)
 {
-	llama_log_set(on_log, NULL);
-	/* Backends built as plug-ins are in ggml's own search path, or beside llama.cpp's tools. */
-	if (ggml_backend_reg_count() == 0)
-		ggml_backend_load_all();
-	if (ggml_backend_reg_count() == 0)
-		ggml_backend_load_all_from_path(LLAMA_BIN_DIRECTORY);
-	llama_backend_init();
-	*first_complaint = '\0';
-}
-
-void model_print_devices(void)
-{
-	start_backends();
-	for (size_t i = 0; i < ggml_backend_dev_count(); i++) {
-		ggml_backend_dev_t device = ggml_backend_dev_get(i);
-		enum ggml_backend_dev_type type = ggml_backend_dev_type(device);
-		bool gpu = type == GGML_BACKEND_DEVICE_TYPE_GPU ||
-		           type == GGML_BACKEND_DEVICE_TYPE_IGPU;
-
-		printf("%s %s\n", gpu ? "gpu" : "cpu", ggml_backend_dev_name(device));
-	}
-	llama_backend_free();
-}
-
-/* The second thread of a core only slows ggml down. */
-static int32_t count_cores(void)
-{
-	cpu_set_t allowed;
-	int count = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 4;
-	FILE *smt = fopen("/sys/devices/system/cpu/smt/active", "re");
-
-	if (smt && fgetc(smt) == '1')
-		count = (count + 1) / 2;
-	if (smt)
-		fclose(smt);
-	return count;
-}
-
-/* A number that the GGUF stores under its architecture's name. */
-static size_t shape_value(const struct model *model, const char *name, size_t fallback)
-{
-	char text[64];
-
-	llama_model_meta_val_str(model->weights, "general.architecture", text, sizeof(text));
-	char *key = xformat("%s.%s", text, name);
-	bool found = llama_model_meta_val_str(model->weights, key, text, sizeof(text)) > 0;
-	free(key);
-	return found ? strtoull(text, NULL, 10) : fallback;
-}
-
-static size_t estimate_token_bytes(const struct model *model)
-{
-	const struct llama_model *weights = model->weights;
-	size_t head = llama_model_n_embd(weights) / MAX(llama_model_n_head(weights), 1);
-	size_t width = shape_value(model, "attention.key_length", head) +
-	               shape_value(model, "attention.value_length", head);
-
-	return MAX(width, 1) * MAX(llama_model_n_head_kv(weights), 1) *
-	       MAX(llama_model_n_layer(weights), 1) * KV_ELEMENT_BYTES;
-}
-
-/* Half of what the weights left on discrete GPUs, or else a quarter of RAM, as on a Jetson. */
-static size_t kv_allowance(const struct model_options *options)
-{
-	size_t on_gpus = 0;
-
-	for (size_t i = 0; options->gpu_layers != 0 && i < ggml_backend_dev_count(); i++) {
-		ggml_backend_dev_t device = ggml_backend_dev_get(i);
-		size_t available = 0, total;
-
-		if (ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_GPU)
-			ggml_backend_dev_memory(device, &available, &total);
-		on_gpus += available;
-	}
-	return on_gpus ? on_gpus / 2 : (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4;
-}
-
-static bool is_aborting(void *context)
-{
-	struct model *model = context;
-
-	if (model->aborting)
-		decode_aborted = true;
-	return decode_aborted;
-}
-
-static bool open_weights(struct model *model, const struct model_options *options,
-                         struct error *error)
-{
-	struct llama_model_params parameters = llama_model_default_params();
-	char *path = weights_locate(options->path, error);
-
-	if (!path)
-		return false;
-	parameters.n_gpu_layers = options->gpu_layers;
-	model->weights = llama_model_load_from_file(path, parameters);
-	free(path);
-	if (!model->weights)
-		return fail(error, "cannot load %s: %s", options->path, complaint());
-	model->vocabulary = llama_model_get_vocab(model->weights);
-	if (llama_model_has_encoder(model->weights) || llama_model_is_diffusion(model->weights) ||
-	    llama_vocab_type(model->vocabulary) == LLAMA_VOCAB_TYPE_NONE)
-		return fail(error, "%s is not a decoder-only language model; serve it with --exec",
-		            options->path);
-	return true;
-}
-
-static bool open_context(struct model *model, const struct model_options *options,
-                         struct error *error)
-{
-	struct llama_context_params parameters = llama_context_default_params();
-	size_t trained = llama_model_n_ctx_train(model->weights);
-	size_t token_bytes = estimate_token_bytes(model);
-	size_t wanted =
-		options->kv_tokens ? options->kv_tokens : kv_allowance(options) / token_bytes;
-
-	/* Learned positions end with their table, and libllama would read past it. */
-	if (options->context > trained &&
-	    llama_model_rope_type(model->weights) == LLAMA_ROPE_TYPE_NONE &&
-	    !llama_model_is_recurrent(model->weights))
-		return fail(error,
-		            "this model's context cannot be more than %zu tokens; lower --context",
-		            trained);
-	model->slots = options->slots;
-	model->context_tokens = options->context ? options->context : MIN(trained, DEFAULT_CONTEXT);
-	model->kv_tokens =
-		MAX(model->context_tokens, MIN(wanted, model->slots * model->context_tokens));
-	parameters.n_ctx = MAX(model->kv_tokens, PREFILL_TOKENS + model->slots);
-	parameters.n_batch = parameters.n_ubatch = PREFILL_TOKENS + model->slots;
-	parameters.n_seq_max = model->slots + 1;
-	parameters.n_threads = options->threads ? (int32_t)options->threads : count_cores();
-	parameters.n_threads_batch = parameters.n_threads;
-	parameters.flash_attn_type = options->flash_attention;
-	/* Blocks need both: ranges of a sequence can be copied, and old positions are kept. */
-	parameters.kv_unified = true;
-	parameters.swa_full = true;
-	parameters.abort_callback = is_aborting;
-	parameters.abort_callback_data = model;
-	model->context = llama_init_from_model(model->weights, parameters);
-	if (!model->context)
-		return fail(
-			error,
-			"cannot make room for %zu tokens (about %s); try a smaller --context or "
-			"fewer --gpu-layers: %s",
-			model->kv_tokens, format_size(model->kv_tokens * token_bytes).text,
-			complaint());
-	return llama_get_memory(model->context) ||
-	       fail(error, "%s does not generate text; serve it with --exec", options->path);
-}
-
-static bool apply_adapters(struct model *model, const struct model_options *options,
-                           struct error *error)
-{
-	struct llama_adapter_lora *adapters[FLAG_LIST_MAX];
-	float scales[FLAG_LIST_MAX];
-	size_t count = options->adapters.count;
-
-	for (size_t i = 0; i < count; i++) {
-		const char *path = options->adapters.items[i];
-
-		scales[i] = options->adapter_scales[i];
-		adapters[i] = llama_adapter_lora_init(model->weights, path);
-		if (!adapters[i])
-			return fail(error, "cannot load the adapter %s: %s", path, complaint());
-		if (llama_adapter_get_alora_n_invocation_tokens(adapters[i]) > 0)
-			return fail(error, "%s is an activated LoRA, which the engine cannot apply",
-			            path);
-	}
-	return count == 0 ||
-	       llama_set_adapters_lora(model->context, adapters, count, scales) == 0 ||
-	       fail(error, "cannot apply the adapters: %s", complaint());
-}
-
-/* A fast device shows its rate only on a large batch, which a slow one is spared. */
-static void time_prefill(struct model *model)
-{
-	llama_token tokens[PREFILL_TOKENS] = {0};
-	size_t most = MIN(PREFILL_TOKENS, model->context_tokens);
-	kvy_time begun = clock_now();
-
-	model->token_time = HOUR;
-	for (size_t count = MIN(BLOCK_TOKENS, most);
-	     count <= most && (count <= BLOCK_TOKENS || clock_now() - begun < TIMING_PATIENCE);
-	     count *= 2) {
-		kvy_time start = clock_now();
-
-		llama_decode(model->context, llama_batch_get_one(tokens, (int32_t)count));
-		llama_synchronize(model->context);
-		model->token_time =
-			MIN(model->token_time, (clock_now() - start) / (kvy_duration)count + 1);
-		llama_memory_clear(llama_get_memory(model->context), false);
-	}
-}
-
-/* Decodes one block, which also shows how large a block is. */
-static bool warm_up(struct model *model, struct error *error)
-{
-	llama_token tokens[BLOCK_TOKENS] = {0};
-
-	if (llama_decode(model->context, llama_batch_get_one(tokens, BLOCK_TOKENS)) != 0)
-		return fail(error, "the model cannot decode: %s", complaint());
-	llama_synchronize(model->context);
-	model->block_size = llama_state_seq_get_size(model->context, SCRATCH_SEQUENCE);
-	llama_memory_clear(llama_get_memory(model->context), false);
-	time_prefill(model);
-	if (llama_model_is_recurrent(model->weights) || llama_model_is_hybrid(model->weights) ||
-	    model->block_size > KVY_MAX_BLOCK_BYTES) {
-		log_warn("this model's state cannot be cut into blocks, so it shares none");
-		model->block_size = 0;
-	}
-	return true;
-}
-
-/* The revision covers the adapters' bytes, but neither their order nor which has which scale. */
-static bool identify_adapters(struct model *model, const struct model_options *options,
-                              struct error *error)
-{
-	struct {
-		struct digest content;
-		char scale[32];
-	} adapters[FLAG_LIST_MAX] = {0};
-
-	for (size_t i = 0; i < options->adapters.count; i++) {
-		const char *path = options->adapters.items[i];
-		struct stat status;
-		size_t size = stat(path, &status) == 0 ? status.st_size : 0;
-		char *bytes = file_read(path, size, &size, error);
-
-		if (!bytes)
-			return false;
-		adapters[i].content = digest_of(bytes, size);
-		snprintf(adapters[i].scale, sizeof(adapters[i].scale), "%a",
-		         options->adapter_scales[i]);
-		free(bytes);
-	}
-	struct digest digest = digest_of(adapters, options->adapters.count * sizeof(*adapters));
-	model->identity.adapter = text_hex(digest.bytes, DIGEST_SIZE);
-	return true;
-}
-
-static void identify(struct model *model, const struct model_options *options)
-{
-	/* LongRoPE models switch their factors when the cache outgrows the original context. */
-	size_t original = shape_value(model, "rope.scaling.original_context_length", SIZE_MAX);
-	/* "auto" lays the cache out for flash attention, whatever it then decides. */
-	bool flash = options->flash_attention != LLAMA_FLASH_ATTN_TYPE_DISABLED;
-	char *revision = xstrdup(options->revision ? options->revision : "");
-
-	model->identity = (kvy_identity){
-		.model = revision,
-		.config = revision,
-		.tokenizer = revision,
-		.adapter = model->identity.adapter,
-		.abi = xformat(ENGINE_ABI_PREFIX "1 ggml=%s+%s state=%d flash=%s bytes=%zu",
-	                       ggml_version(), ggml_commit(), LLAMA_STATE_SEQ_VERSION,
-	                       flash ? "on" : "off", model->block_size),
-		.dtype = "f16",
-		.rope = llama_n_ctx_seq(model->context) > original ? "extended" : "original",
-		.block_tokens = xformat("%zu", BLOCK_TOKENS),
+	const struct options *options = model->options;
+	struct memory_request request = {
+		.slots = options->slots,
+		.context = options->context,
+		.kv_tokens = options->kv_tokens,
+		.own_context = options->own_context,
+		.cache_type = options->cache_type,
+		.extra_bytes = file_bytes(model->projector),
 	};
+	uint64_t allowance = options->memory;
+
+	for (size_t i = 0; i < options->adapters.count; i++)
+		request.extra_bytes += file_bytes(options->adapters.items[i]);
+	if (!allowance)
+		allowance = memory_plan(model->gguf, &request, 0).bytes + ram_measure("").total / 4;
+	model->plan = memory_plan(model->gguf, &request, allowance);
 }
 
-struct model *model_load(const struct model_options *options, struct error *error)
+bool model_open(struct model *model, const struct options *options, struct error *error)
 {
-	struct model *model = xcalloc(1, sizeof(*model));
+	const struct gguf_model *gguf = model->gguf = gguf_model_open(options->model, error);
 
-	start_backends();
-	if (!identify_adapters(model, options, error) || !open_weights(model, options, error) ||
-	    !open_context(model, options, error) || !apply_adapters(model, options, error) ||
-	    !warm_up(model, error)) {
-		model_destroy(model);
-		return NULL;
+	model->options = options;
+	if (!gguf || !find_projector(model, error))
+		return false;
+	for (size_t i = 0; i < options->adapters.count; i++)
+		if (!gguf_check_adapter(options->adapters.items[i], error))
+			return false;
+	if (gguf->learned_positions && options->context > gguf->trained_context)
+		return fail(error,
+		            "this model's context cannot be more than %" PRIu64
+		            " tokens; lower --context",
+		            gguf->trained_context);
+	for (size_t i = 0; i < gguf->token_count; i++)
+		model->longest_token = MAX(model->longest_token, gguf->tokens[i].size);
+	model->has_template = gguf->has_chat_template || options->chat_template ||
+	                      server_args_have(&options->server_args, "--chat-template-file");
+	plan_memory(model);
+	return true;
+}
+
+static void forget_probe(struct model *model)
+{
+	free(model->build);
+	free(model->media_marker);
+	escapes_finish(&model->escapes);
+}
+
+void model_finish(struct model *model)
+{
+	forget_probe(model);
+	free(model->projector);
+	gguf_model_close(model->gguf);
+}
+
+static void list_controls(struct model *model, const struct hook_memory *shared)
+{
+	const struct gguf_model *gguf = model->gguf;
+	size_t listed = shared ? shared->control_count : 0;
+	struct span *texts = xcalloc(gguf->token_count + 1, sizeof(*texts));
+	size_t count = 0;
+
+	for (size_t token = 0, next = 0; token < gguf->token_count; token++) {
+		bool is_listed = next < listed && (size_t)shared->controls[next] == token;
+
+		next += is_listed;
+		if (is_listed || gguf->tokens[token].control)
+			texts[count++] =
+				(struct span){gguf->tokens[token].text, gguf->tokens[token].size};
 	}
-	identify(model, options);
-	return model;
+	escapes_init(&model->escapes, texts, count, shared != NULL);
+	free(texts);
 }
 
-void model_destroy(struct model *model)
+static void find_reasoning(struct model *model, const char *template)
 {
-	if (!model)
+	if (server_args_have(&model->options->server_args, "--reasoning-format"))
 		return;
-	llama_free(model->context);
-	llama_model_free(model->weights);
-	llama_backend_free();
-	free((char *)model->identity.model);
-	free((char *)model->identity.adapter);
-	free((char *)model->identity.abi);
-	free((char *)model->identity.block_tokens);
-	free(model);
+	for (size_t i = 0; i < model->gguf->token_count; i++) {
+		const struct gguf_token *token = &model->gguf->tokens[i];
+
+		if (!reasoning_opens_with((struct span){token->text, token->size}))
+			continue;
+		model->marks_reasoning = true;
+		model->hides_reasoning |= token->control && !memmem(template, strlen(template),
+		                                                    token->text, token->size);
+	}
+}
+
+static const char *text_or(const json_t *object, const char *name, const char *fallback)
+{
+	const char *text = json_string_value(json_object_get(object, name));
+
+	return text ? text : fallback;
+}
+
+static void read_properties(struct model *model, const json_t *properties)
+{
+	const json_t *modalities = json_object_get(properties, "modalities");
+
+	model->build = xstrdup(text_or(properties, "build_info", "unknown"));
+	model->media_marker = xstrdup(text_or(properties, "media_marker", USUAL_MEDIA_MARKER));
+	model->sees = json_is_true(json_object_get(modalities, "vision"));
+	model->hears = json_is_true(json_object_get(modalities, "audio"));
+	find_reasoning(model, text_or(properties, "chat_template", ""));
+}
+
+static bool probe_tokenizer(struct model *model, struct refusal *refusal)
+{
+	struct tokens bare = {0}, framed = {0};
+	bool probed = tokens_of_text(model, json_string("a"), false, &bare, refusal) &&
+	              tokens_of_text(model, json_string("a"), true, &framed, refusal);
+
+	model->plain_token = bare.count ? bare.ids[bare.count - 1] : 0;
+	model->bos_token = bare.count && framed.count > bare.count && framed.ids[0] != bare.ids[0]
+	                           ? framed.ids[0]
+	                           : -1;
+	free(bare.ids);
+	free(framed.ids);
+	return probed;
+}
+
+/* A template may open the reply with tokens, such as <think>, that it leaves out of past turns. */
+static void probe_template(struct model *model)
+{
+	static const char turn[] = "{s:s,s:s}";
+	json_t *question = json_pack(turn, "role", "user", "content", "a");
+	json_t *answer = json_pack(turn, "role", "assistant", "content", "b");
+	json_t *first = json_pack("{s:[O]}", "messages", question);
+	json_t *second = json_pack("{s:[O,o,O]}", "messages", question, answer, question);
+	struct prompt one = {0}, two = {0};
+	struct refusal ignored;
+
+	if (prompt_render(model, first, &one, &ignored) &&
+	    prompt_render(model, second, &two, &ignored))
+		model->volatile_tail =
+			one.tokens.count - tokens_in_common(&one.tokens, &two.tokens);
+	free(one.tokens.ids);
+	free(two.tokens.ids);
+	json_decref(first);
+	json_decref(second);
+	json_decref(question);
+}
+
+bool model_probe(struct model *model, struct hook *hook, struct error *error)
+{
+	struct refusal refusal;
+	json_t *properties = server_ask(model->socket, "/props", NULL, &refusal);
+
+	if (!properties || !probe_tokenizer(model, &refusal)) {
+		json_decref(properties);
+		return fail(error, "llama-server does not answer as expected: %s",
+		            refusal.error.message);
+	}
+	forget_probe(model);
+	read_properties(model, properties);
+	json_decref(properties);
+	list_controls(model, hook && hook->shared->attached ? hook->shared : NULL);
+	if (model->has_template && model->gguf->task == GGUF_GENERATE)
+		probe_template(model);
+	return true;
+}
+
+bool model_extends_rope(const struct model *model)
+{
+	return model->gguf->long_rope && model->plan.context > model->gguf->original_context;
+}
+
+bool model_speculates(const struct model *model)
+{
+	const struct words *args = &model->options->server_args;
+
+	return server_args_have(args, "--spec-") || server_args_have(args, "--model-draft") ||
+	       server_args_have(args, "-md") || getenv("LLAMA_ARG_SPEC_TYPE") ||
+	       getenv("LLAMA_ARG_SPEC_DRAFT_MODEL");
 }

@@ -1,45 +1,45 @@
-/* The loaded weights and their libllama context. */
+/* What the adapter knows of its model and of the llama-server that runs it. */
 #pragma once
 
-#include "base/clock.h"
-#include "base/flags.h"
+#include "engine/escape.h"
+#include "engine/options.h"
+#include "llama/memory_plan.h"
 
-#include <kvyard/kvyard.h>
-#include <llama.h>
-#include <stdatomic.h>
+struct hook;
 
-#define MAX_SLOTS 128
-#define BLOCK_TOKENS ((size_t)64)
-#define PREFILL_TOKENS (8 * BLOCK_TOKENS) /* of all prompts, in one batch */
-
-struct model_options {
-	const char *path;
-	const char *revision;
-	struct flag_list adapters;
-	float adapter_scales[FLAG_LIST_MAX];
-	uint64_t context, kv_tokens, threads; /* 0 chooses */
-	uint64_t slots;
-	int32_t gpu_layers; /* negative for all */
-	enum llama_flash_attn_type flash_attention;
-};
-
-/* Only one thread at a time may use the context. The other fields never change. */
+/* It does not change once the engine serves, so any thread may read it. */
 struct model {
-	struct llama_model *weights;
-	const struct llama_vocab *vocabulary;
-	struct llama_context *context;
-	size_t slots;            /* sequences 1 to slots; 0 is for moving blocks */
-	size_t context_tokens;   /* of one request */
-	size_t kv_tokens;        /* of all running requests together */
-	size_t block_size;       /* bytes; 0 when this model's state cannot be cut into blocks */
-	kvy_duration token_time; /* of prefill, as the warm-up measured it */
-	kvy_identity identity;   /* without an owner */
-	atomic_bool aborting;    /* set from any thread to end a decode early */
+	const struct options *options;
+	struct gguf_model *gguf;
+	char *projector; /* or NULL */
+	struct memory_plan plan;
+	size_t longest_token; /* bytes */
+	bool has_template;
+
+	/* From the running server. */
+	const char *socket;
+	char *build;
+	char *media_marker; /* stands for an image in a rendered prompt */
+	bool sees, hears;
+	struct escapes escapes;
+	int32_t bos_token;     /* put before every text; negative for none */
+	int32_t plain_token;   /* one whose text is a whole character */
+	size_t volatile_tail;  /* tokens at the end of a chat's prompt that its next turn lacks */
+	bool marks_reasoning;  /* it has tokens that open reasoning */
+	bool hides_reasoning;  /* as control tokens that its template does not know */
+	double prefill_rate;   /* tokens a second, as the warm-up measured it */
+	struct hook *hook;     /* NULL unless it passed the self-test */
+	struct error no_reuse; /* why not; empty for a model that has no use for it */
 };
 
-/* A line for each device that libllama can compute on: "cpu" or "gpu", a space, and its name. */
-void model_print_devices(void);
-/* Loaded and warmed up. For one model a process. */
-struct model *model_load(const struct model_options *options, struct error *error);
-/* Safe on NULL. */
-void model_destroy(struct model *model);
+/* Reads the files, and plans the memory. Fills a zeroed model, which then needs model_finish(). */
+bool model_open(struct model *model, const struct options *options, struct error *error);
+void model_finish(struct model *model);
+
+/* Asks a server that has loaded for the rest. hook may be NULL. */
+bool model_probe(struct model *model, struct hook *hook, struct error *error);
+
+/* Whether its positions are scaled as for a context beyond the original one. */
+bool model_extends_rope(const struct model *model);
+/* Whether llama-server drafts tokens, which the hook's padding and replay do not allow for. */
+bool model_speculates(const struct model *model);

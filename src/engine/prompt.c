@@ -1,274 +1,186 @@
-/*
- * Text crosses libllama's template code as a C string, with two bytes that UTF-8 never uses as
- * marks: one stands for a NUL, and the other parts stretches that are tokenized on their own.
- */
 #include "engine/prompt.h"
+#include "engine/fields.h"
+#include "engine/hook_client.h"
+#include "engine/server_call.h"
 
-#include <ctype.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 
-#define MARK_NUL '\xff'
-#define MARK_CUT '\xfe'
-/* Some pre-tokenizers match a word with std::regex, which recurses for each character. */
-#define MAX_WORD_BYTES 4096
-/* libllama takes time quadratic in the control tokens of a stretch, so a long one ends at one. */
-#define LONG_STRETCH 8192
+#define MAX_ID_BYTES 8 /* in JSON, with its comma */
+#define MIN_REPLY_BYTES (64 * KIB)
+#define CERTAIN_BIAS 1000.0
 
-struct tokenizer {
-	const struct model *model;
-	const char *chat_template; /* NULL when there is none that libllama knows */
-	const char **controls;     /* the texts of the control tokens */
-	size_t control_count;
-	bool starts_control[256];
-	bool strips_before_control; /* white space */
-	size_t longest_token;       /* bytes */
-};
-
-static bool is_known_template(const char *chat_template)
+static const char *param_of(const struct request *request)
 {
-	llama_chat_message message = {"user", ""};
-
-	return chat_template &&
-	       llama_chat_apply_template(chat_template, &message, 1, true, NULL, 0) >= 0;
+	return request->chat ? "messages" : "prompt";
 }
 
-struct tokenizer *tokenizer_create(const struct model *model, const char *chat_template,
-                                   struct error *error)
+static bool check_length(const struct model *model, const char *bound, size_t count,
+                         struct refusal *refusal)
 {
-	if (chat_template && !is_known_template(chat_template)) {
-		const char *names[128];
-		int32_t count = llama_chat_builtin_templates(names, COUNT_OF(names));
-
-		error_format(error, "libllama does not know the --chat-template '%.60s'; it has",
-		             chat_template);
-		for (int32_t i = 0; i < MIN(count, (int32_t)COUNT_OF(names)); i++) {
-			size_t used = strlen(error->message);
-
-			snprintf(error->message + used, sizeof(error->message) - used, " %s",
-			         names[i]);
-		}
-		return NULL;
-	}
-	struct tokenizer *tokenizer = xcalloc(1, sizeof(*tokenizer));
-	int32_t size = llama_vocab_n_tokens(model->vocabulary);
-
-	tokenizer->model = model;
-	if (!chat_template)
-		chat_template = llama_model_chat_template(model->weights, NULL);
-	tokenizer->chat_template = is_known_template(chat_template) ? chat_template : NULL;
-	tokenizer->controls = xcalloc(size, sizeof(*tokenizer->controls));
-	for (llama_token token = 0; token < size; token++) {
-		const char *text = llama_vocab_get_text(model->vocabulary, token);
-
-		tokenizer->longest_token = MAX(tokenizer->longest_token, strlen(text));
-		if (!*text || !llama_vocab_is_control(model->vocabulary, token))
-			continue;
-		tokenizer->controls[tokenizer->control_count++] = text;
-		tokenizer->starts_control[(unsigned char)*text] = true;
-		if (llama_vocab_get_attr(model->vocabulary, token) & LLAMA_TOKEN_ATTR_LSTRIP)
-			tokenizer->strips_before_control = true;
-	}
-	return tokenizer;
+	return count < model->plan.context ||
+	       refuse(refusal, TOO_LONG, "",
+	              "this model's maximum context length is %" PRIu64
+	              " tokens, the reply included, and the prompt has %s%zu; shorten it, or give "
+	              "the "
+	              "model a larger --context",
+	              model->plan.context, bound, count);
 }
 
-void tokenizer_destroy(struct tokenizer *tokenizer)
+static bool check_bytes(const struct model *model, size_t size, struct refusal *refusal)
 {
-	if (!tokenizer)
-		return;
-	free(tokenizer->controls);
-	free(tokenizer);
+	return check_length(model, "at least ", size / MAX(model->longest_token, 1), refusal);
 }
 
-/* Asks for a cut inside each control token that a message spells, so that it stays text. */
-static void cut_controls(const struct tokenizer *tokenizer, const struct message *message,
-                         bool *cuts)
+static void read_ids(const json_t *list, struct tokens *tokens)
 {
-	for (size_t i = 0; i < tokenizer->control_count; i++) {
-		const char *control = tokenizer->controls[i];
-		size_t length = strlen(control);
-
-		for (size_t from = 0; from < message->size;) {
-			const char *found =
-				memmem(message->text + from, message->size - from, control, length);
-
-			if (!found)
-				break;
-			from = found - message->text + 1;
-			cuts[from] = true;
-		}
-	}
+	tokens->count = json_array_size(list);
+	tokens->ids = xcalloc(tokens->count + 1, sizeof(*tokens->ids));
+	for (size_t i = 0; i < tokens->count; i++)
+		tokens->ids[i] = (int32_t)json_integer_value(json_array_get(list, i));
 }
 
-static void cut_long_words(const struct message *message, bool *cuts)
+bool tokens_of_text(const struct model *model, json_t *text, bool framed, struct tokens *tokens,
+                    struct refusal *refusal)
 {
-	size_t word = 0;
+	size_t limit = MAX(model->plan.context * MAX_ID_BYTES, MIN_REPLY_BYTES);
+	json_t *body = json_pack("{s:o,s:b}", "content", text, "add_special", framed);
+	json_t *reply = server_ask_within(model->socket, "/tokenize", body, limit, refusal);
 
-	for (size_t i = 1; i < message->size; i++) {
-		unsigned char before = message->text[i - 1], byte = message->text[i];
-
-		if ((byte == ' ' && isgraph(before)) || (ispunct(byte) && isalnum(before))) {
-			word = 0;
-		} else if (++word == MAX_WORD_BYTES) {
-			word = 0;
-			cuts[i] = true;
-		}
-	}
-}
-
-/* The message's text with its marks, for the caller to free. */
-static char *mark(const struct tokenizer *tokenizer, const struct message *message)
-{
-	bool *cuts = xcalloc(message->size + 1, sizeof(*cuts));
-	char *marked = xmalloc(2 * message->size + 1);
-	size_t size = 0;
-
-	if (message->role)
-		cut_controls(tokenizer, message, cuts);
-	if (llama_vocab_type(tokenizer->model->vocabulary) == LLAMA_VOCAB_TYPE_BPE)
-		cut_long_words(message, cuts);
-	for (size_t i = 0; i < message->size; i++) {
-		char byte = message->text[i];
-
-		if (cuts[i] && (byte & 0xc0) == 0x80)
-			cuts[i + 1] = true;
-		else if (cuts[i])
-			marked[size++] = MARK_CUT;
-		marked[size++] = (char)(byte ? byte : MARK_NUL);
-	}
-	marked[size] = '\0';
-	free(cuts);
-	return marked;
-}
-
-static char *render_chat(const struct tokenizer *tokenizer, const struct request *request)
-{
-	size_t count = request->message_count;
-	llama_chat_message *chat = xcalloc(count, sizeof(*chat));
-
-	for (size_t i = 0; i < count; i++)
-		chat[i] = (llama_chat_message){request->messages[i].role,
-		                               mark(tokenizer, &request->messages[i])};
-	int32_t size =
-		llama_chat_apply_template(tokenizer->chat_template, chat, count, true, NULL, 0);
-	char *text = xcalloc(MAX(size, 0) + 1, 1);
-	llama_chat_apply_template(tokenizer->chat_template, chat, count, true, text, size);
-	for (size_t i = 0; i < count; i++)
-		free((char *)chat[i].content);
-	free(chat);
-	return text;
-}
-
-static void append_stretch(const struct llama_vocab *vocabulary, const char *text, size_t size,
-                           struct tokens *tokens)
-{
-	/* A token a byte is nearly always enough, and a refusal says how many it takes. */
-	for (int32_t room = (int32_t)size + 1;;) {
-		tokens->ids = xreallocarray(tokens->ids, tokens->count + room, sizeof(llama_token));
-		int32_t count = llama_tokenize(vocabulary, text, (int32_t)size,
-		                               tokens->ids + tokens->count, room, false, true);
-		if (count >= 0) {
-			tokens->count += count;
-			return;
-		}
-		room = -count;
-	}
-}
-
-/* libllama parts the text before a control token anyway, so a cut there changes no token. */
-static bool may_cut_at(const struct tokenizer *tokenizer, const char *text)
-{
-	if (!tokenizer->starts_control[(unsigned char)*text] ||
-	    (tokenizer->strips_before_control && isspace((unsigned char)text[-1])))
+	if (!reply && strcmp(refusal->code, TOO_LONG) == 0)
+		return check_length(model, "at least ", limit / MAX_ID_BYTES, refusal);
+	if (!reply)
 		return false;
-	for (size_t i = 0; i < tokenizer->control_count; i++)
-		if (strncmp(text, tokenizer->controls[i], strlen(tokenizer->controls[i])) == 0)
-			return true;
-	return false;
-}
-
-/* False when it stopped early, because the context was already passed. */
-static bool tokenize_marked(const struct tokenizer *tokenizer, char *text, struct tokens *tokens)
-{
-	const struct llama_vocab *vocabulary = tokenizer->model->vocabulary;
-	llama_token start = llama_vocab_bos(vocabulary);
-	size_t size = strlen(text);
-
-	if (llama_vocab_get_add_bos(vocabulary) && start != LLAMA_TOKEN_NULL) {
-		tokens->ids = xmalloc(sizeof(llama_token));
-		tokens->ids[tokens->count++] = start;
-	}
-	bool started = tokens->count > 0;
-	for (size_t from = 0, i = 0; i <= size; i++) {
-		if (tokens->count > tokenizer->model->context_tokens)
-			return false;
-		if (text[i] == MARK_NUL) {
-			text[i] = '\0';
-		} else if (i == size || text[i] == MARK_CUT) {
-			append_stretch(vocabulary, text + from, i - from, tokens);
-			from = i + 1;
-		} else if (i - from > LONG_STRETCH && may_cut_at(tokenizer, text + i)) {
-			append_stretch(vocabulary, text + from, i - from, tokens);
-			from = i;
-		}
-	}
-	if (started && tokens->count > 1 && tokens->ids[1] == start)
-		memmove(tokens->ids, tokens->ids + 1, --tokens->count * sizeof(llama_token));
+	read_ids(json_object_get(reply, "tokens"), tokens);
+	json_decref(reply);
 	return true;
 }
 
-static size_t text_bytes(const struct request *request)
+size_t tokens_in_common(const struct tokens *one, const struct tokens *other)
 {
-	size_t size = 0;
+	size_t count = 0;
 
-	for (size_t i = 0; i < request->message_count; i++)
-		size += request->messages[i].size;
-	return size;
+	while (count < MIN(one->count, other->count) && one->ids[count] == other->ids[count])
+		count++;
+	return count;
 }
 
-size_t prompt_text_bytes(const struct request *request)
+bool prompt_render(const struct model *model, json_t *chat, struct prompt *prompt,
+                   struct refusal *refusal)
 {
-	return text_bytes(request) + request->id_count * sizeof(*request->ids);
+	json_t *reply = server_ask(model->socket, "/apply-template", json_incref(chat), refusal);
+	struct span text = span_of(json_object_get(reply, "prompt"));
+
+	if (!text.bytes) {
+		json_decref(reply);
+		return reply &&
+		       refuse(refusal, ENGINE_ERROR, "", "llama-server rendered no prompt");
+	}
+	const char *media = model->projector ? memmem(text.bytes, text.size, model->media_marker,
+	                                              strlen(model->media_marker))
+	                                     : NULL;
+	size_t size = media ? (size_t)(media - text.bytes) : text.size;
+
+	prompt->has_media = media != NULL;
+	prompt->text_bytes = size;
+	bool done = check_bytes(model, size, refusal) &&
+	            tokens_of_text(model, json_stringn_nocheck(text.bytes, size), true,
+	                           &prompt->tokens, refusal);
+	json_decref(reply);
+	return done;
 }
 
-static bool check_length(const struct tokenizer *tokenizer, const char *param, const char *bound,
-                         size_t count, struct refusal *refusal)
+/*
+ * Where state cannot be rewound, other conversations can resume only at a snapshot. They part from
+ * this one after the tools and the system text, so a first turn finds that place.
+ */
+static size_t find_preamble(const struct model *model, const struct request *request,
+                            const struct prompt *whole)
 {
-	size_t context = tokenizer->model->context_tokens;
+	const json_t *messages = request->messages.list;
+	json_t *chat = json_copy(request->chat_fields);
+	json_t *opening = json_array();
+	struct prompt other = {0};
+	struct refusal ignored;
+	size_t index = 0, count = 0;
 
-	return count < context ||
-	       refuse(refusal, "context_length_exceeded", param,
-	              "this model's maximum context length is %zu tokens, the reply included, and "
-	              "the prompt has %s%zu; shorten it, or give the model a larger --context",
-	              context, bound, count);
+	json_object_set_new(chat, "messages", opening);
+	while (is_text(field(json_array_get(messages, index), "role"), "system"))
+		json_array_append(opening, json_array_get(messages, index++));
+	json_array_append_new(opening, json_pack("{s:s,s:s}", "role", "user", "content", "?"));
+	if (index + 1 == json_array_size(messages) && (index > 0 || field(chat, "tools")) &&
+	    prompt_render(model, chat, &other, &ignored))
+		count = tokens_in_common(&whole->tokens, &other.tokens);
+	free(other.tokens.ids);
+	json_decref(chat);
+	return count;
 }
 
-bool prompt_tokenize(const struct tokenizer *tokenizer, const struct request *request,
-                     struct tokens *prompt, struct refusal *refusal)
+static bool prepare_chat(const struct model *model, const struct request *request,
+                         struct prompt *prompt, struct refusal *refusal)
 {
-	const char *param = request->chat ? "messages" : "prompt";
-	bool whole = true;
-
-	if (request->chat && !tokenizer->chat_template)
-		return refuse(refusal, "unsupported_chat_template", param,
-		              "this model has no chat template that the engine recognises; add it "
+	if (!model->has_template)
+		return refuse(refusal, "unsupported_chat_template", "",
+		              "this model has no chat template that llama-server can read; add it "
 		              "with --chat-template (such as chatml or llama3), or use "
 		              "/v1/completions");
-	if (!check_length(tokenizer, param, "at least ",
-	                  text_bytes(request) / MAX(tokenizer->longest_token, 1), refusal))
+	if (!check_length(model, "at least ", json_array_size(request->messages.list), refusal))
 		return false;
-	if (request->ids) {
-		prompt->count = request->id_count;
-		prompt->ids = xcalloc(prompt->count, sizeof(llama_token));
-		memcpy(prompt->ids, request->ids, prompt->count * sizeof(llama_token));
-	} else {
-		char *text = request->chat ? render_chat(tokenizer, request)
-		                           : mark(tokenizer, request->messages);
-
-		whole = tokenize_marked(tokenizer, text, prompt);
-		free(text);
+	if (!prompt_render(model, request->chat_fields, prompt, refusal)) {
+		/* The server takes a template's objection to the messages for its own fault. */
+		if (refusal->from_server)
+			refusal->code = INVALID;
+		return false;
 	}
-	if (prompt->count == 0)
-		return refuse(refusal, "invalid_value", param, "'%s' has no tokens", param);
-	return check_length(tokenizer, param, whole ? "" : "at least ", prompt->count, refusal);
+	prompt->has_media |= request->messages.media_count > 0;
+	if (model->hook && hook_needs_snapshots(model->hook) && request->cache_prompt)
+		prompt->preamble = find_preamble(model, request, prompt);
+	return true;
+}
+
+static bool prepare_completion(const struct model *model, json_t *given, struct prompt *prompt,
+                               struct refusal *refusal)
+{
+	struct tokens *tokens = &prompt->tokens;
+
+	prompt->text_bytes = json_string_length(given) + json_array_size(given) * sizeof(int32_t);
+	if (json_is_array(given)) {
+		read_ids(given, tokens);
+		return true;
+	}
+	if (!check_bytes(model, prompt->text_bytes, refusal) ||
+	    !tokens_of_text(model, json_incref(given), true, tokens, refusal))
+		return false;
+	/* A client that applies a template of its own spells BOS too. */
+	if (tokens->count > 1 && tokens->ids[0] == model->bos_token &&
+	    tokens->ids[1] == model->bos_token)
+		memmove(tokens->ids, tokens->ids + 1, --tokens->count * sizeof(*tokens->ids));
+	return true;
+}
+
+bool prompt_prepare(const struct model *model, const struct request *request, size_t index,
+                    struct prompt *prompt, struct refusal *refusal)
+{
+	bool valid = request->chat
+	                     ? prepare_chat(model, request, prompt, refusal)
+	                     : prepare_completion(model, json_array_get(request->prompts, index),
+	                                          prompt, refusal);
+
+	if (valid && prompt->tokens.count == 0 && !prompt->has_media)
+		valid = refuse(refusal, INVALID, "", "'%s' has no tokens", param_of(request));
+	if (valid && check_length(model, "", prompt->tokens.count, refusal))
+		return true;
+	snprintf(refusal->param, sizeof(refusal->param), "%s", param_of(request));
+	return false;
+}
+
+/* The server samples a token all the same, and some builds fail on one that is half a character. */
+json_t *prefill_body(const struct model *model, unsigned slot, const int32_t *tokens, size_t count,
+                     bool reuse)
+{
+	return json_pack("{s:o,s:i,s:b,s:i,s:i,s:i,s:[[i,f]]}", "prompt",
+	                 tokens_json(tokens, count), "id_slot", (int)slot, "cache_prompt", reuse,
+	                 "n_predict", 1, "temperature", 0, "seed", 0, "logit_bias",
+	                 model->plain_token, CERTAIN_BIAS);
 }

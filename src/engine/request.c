@@ -1,209 +1,87 @@
 #include "engine/request.h"
+#include "engine/fields.h"
+#include "engine/sampling.h"
 
-#include <inttypes.h>
-#include <string.h>
+#include <sys/param.h>
 
-#define INVALID "invalid_value"
-#define UNSUPPORTED "unsupported_parameter"
 #define COMPLETION_DEFAULT_TOKENS 16
 
 /* Fields that the engine cannot honour, each with the values that ask for nothing. */
 static const struct {
 	const char *name;
 	const char *neutral; /* a JSON array; null is always neutral */
+	bool in_chat;        /* a chat can have it */
 } unsupported[] = {
-	{"tools", "[[]]"},
-	{"tool_choice", "[\"none\", \"auto\"]"},
-	{"functions", "[[]]"},
-	{"function_call", "[\"none\", \"auto\"]"},
-	{"n", "[1, 1.0]"},
-	{"best_of", "[1, 1.0]"},
-	{"logprobs", "[false]"},
-	{"top_logprobs", "[0]"},
-	{"echo", "[false]"},
-	{"suffix", "[\"\"]"},
-	{"response_format", "[{\"type\": \"text\"}]"},
-	{"modalities", "[[\"text\"]]"},
-	{"audio", "[]"},
-	{"reasoning_effort", "[\"none\"]"},
-	{"verbosity", "[\"medium\"]"},
-	{"web_search_options", "[]"},
+	{"tools", "[[]]", true},
+	{"tool_choice", "[\"none\", \"auto\"]", true},
+	{"top_logprobs", "[0]", true},
+	{"reasoning_effort", "[\"none\"]", true},
+	{"chat_template_kwargs", "[{}]", true},
+	{"add_generation_prompt", "[true]", true},
+	{"continue_final_message", "[false]", true},
+	{"functions", "[[]]", false},
+	{"function_call", "[\"none\", \"auto\"]", false},
+	{"best_of", "[1, 1.0]", false},
+	{"echo", "[false]", false},
+	{"suffix", "[\"\"]", false},
+	{"modalities", "[[\"text\"]]", false},
+	{"audio", "[]", false},
+	{"verbosity", "[\"medium\"]", false},
+	{"web_search_options", "[]", false},
 	/* Extensions of llama-server and vLLM. */
-	{"grammar", "[\"\"]"},
-	{"json_schema", "[]"},
-	{"structured_outputs", "[]"},
-	{"guided_json", "[]"},
-	{"guided_regex", "[]"},
-	{"guided_choice", "[]"},
-	{"guided_grammar", "[]"},
-	{"chat_template", "[]"},
-	{"chat_template_kwargs", "[{}]"},
-	{"add_generation_prompt", "[true]"},
-	{"continue_final_message", "[false]"},
-	{"prompt_logprobs", "[]"},
-	{"min_tokens", "[0]"},
-	{"stop_token_ids", "[[]]"},
-	{"use_beam_search", "[false]"},
-	{"lora", "[[]]"},
+	{"structured_outputs", "[]", false},
+	{"guided_json", "[]", false},
+	{"guided_regex", "[]", false},
+	{"guided_choice", "[]", false},
+	{"guided_grammar", "[]", false},
+	{"chat_template", "[]", false},
+	{"prompt_logprobs", "[]", false},
+	{"min_tokens", "[0]", false},
+	{"stop_token_ids", "[[]]", false},
+	{"use_beam_search", "[false]", false},
+	{"lora", "[[]]", false},
 };
 
-void refusal_format(struct refusal *refusal, const char *code, const char *param,
-                    const char *format, ...)
-{
-	va_list arguments;
+/* What llama-server reads to render and parse a chat. JSON_TRUE stands for a boolean. */
+static const struct {
+	const char *name;
+	json_type type;
+	const char *kind;
+} chat_fields[] = {
+	{"tools", JSON_ARRAY, "a list"},
+	{"parallel_tool_calls", JSON_TRUE, "true or false"},
+	{"chat_template_kwargs", JSON_OBJECT, "an object"},
+	{"reasoning_effort", JSON_STRING, "a string"},
+	{"reasoning_format", JSON_STRING, "a string"},
+	{"thinking_budget_tokens", JSON_INTEGER, "a whole number"},
+	{"reasoning_budget_tokens", JSON_INTEGER, "a whole number"},
+	{"add_generation_prompt", JSON_TRUE, "true or false"},
+	{"continue_final_message", JSON_TRUE, "true or false"},
+};
 
-	refusal->code = code;
-	snprintf(refusal->param, sizeof(refusal->param), "%s", param);
-	va_start(arguments, format);
-	vsnprintf(refusal->error.message, sizeof(refusal->error.message), format, arguments);
-	va_end(arguments);
-}
-
-/* A null is the same as no field. */
-static json_t *field(const json_t *object, const char *name)
-{
-	json_t *value = json_object_get(object, name);
-
-	return json_is_null(value) ? NULL : value;
-}
-
-static bool is_text(const json_t *value, const char *text)
-{
-	return json_is_string(value) && json_string_length(value) == strlen(text) &&
-	       strcmp(json_string_value(value), text) == 0;
-}
-
-static bool is_among(const json_t *value, const char *array)
-{
-	json_t *choices = json_loads(array, 0, NULL);
-	bool found = false;
-
-	for (size_t i = 0; i < json_array_size(choices); i++)
-		found |= json_equal(value, json_array_get(choices, i));
-	json_decref(choices);
-	return found;
-}
-
-static bool check_supported(const json_t *body, struct refusal *refusal)
+static bool check_supported(const struct request *request, const json_t *body,
+                            struct refusal *refusal)
 {
 	for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
 		const char *name = unsupported[i].name;
 		const json_t *value = field(body, name);
 
-		if (value && !is_among(value, unsupported[i].neutral))
+		if (value && !(request->chat && unsupported[i].in_chat) &&
+		    !is_among(value, unsupported[i].neutral))
 			return refuse(refusal, UNSUPPORTED, name,
-			              "the built-in engine cannot honour '%s'; leave it out", name);
+			              "the built-in engine cannot honour '%s'%s; leave it out",
+			              name, unsupported[i].in_chat ? " in a completion" : "");
 	}
 	return true;
 }
 
-/* Each of these three leaves *out alone when the field is absent. */
-static bool read_switch(const json_t *object, const char *name, bool *out, struct refusal *refusal)
+/* -1 is llama-server's word for no limit. */
+static bool read_limit(const json_t *body, const char *name, int64_t *limit,
+                       struct refusal *refusal)
 {
-	const json_t *value = field(object, name);
-
-	if (value && !json_is_boolean(value))
-		return refuse(refusal, INVALID, name, "'%s' must be true or false", name);
-	if (value)
-		*out = json_is_true(value);
-	return true;
-}
-
-static bool read_number(const json_t *object, const char *name, double min, double max, double *out,
-                        struct refusal *refusal)
-{
-	const json_t *value = field(object, name);
-	double number = json_number_value(value);
-
-	if (value && (!json_is_number(value) || number < min || number > max))
-		return refuse(refusal, INVALID, name, "'%s' must be a number from %g to %g", name,
-		              min, max);
-	if (value)
-		*out = number;
-	return true;
-}
-
-static bool read_integer(const json_t *object, const char *name, int64_t min, int64_t *out,
-                         struct refusal *refusal)
-{
-	const json_t *value = field(object, name);
-	double real = json_real_value(value);
-	bool whole =
-		json_is_real(value) && real > -1e15 && real < 1e15 && real == (double)(int64_t)real;
-
-	if (!value)
-		return true;
-	if (!whole && !json_is_integer(value))
-		return refuse(refusal, INVALID, name, "'%s' must be a whole number", name);
-	*out = whole ? (int64_t)real : json_integer_value(value);
-	return *out >= min ||
-	       refuse(refusal, INVALID, name, "'%s' must be at least %" PRId64, name, min);
-}
-
-static bool read_biases(struct sampling *sampling, json_t *biases, int32_t vocabulary_size,
-                        struct refusal *refusal)
-{
-	const char *key;
-	json_t *value;
-
-	if (!biases)
-		return true;
-	if (!json_is_object(biases) || json_object_size(biases) > REQUEST_MAX_BIASES)
-		return refuse(refusal, INVALID, "logit_bias",
-		              "'logit_bias' must be an object of at most %d entries",
-		              REQUEST_MAX_BIASES);
-	sampling->biases = xcalloc(json_object_size(biases) + 1, sizeof(*sampling->biases));
-	json_object_foreach (biases, key, value) {
-		char *end;
-		long token = strtol(key, &end, 10);
-		double amount = json_number_value(value);
-
-		if (end == key || *end || token < 0 || token >= vocabulary_size ||
-		    !json_is_number(value) || amount < -100 || amount > 100)
-			return refuse(refusal, INVALID, "logit_bias",
-			              "'logit_bias' must map token ids below %d to numbers from "
-			              "-100 to 100",
-			              vocabulary_size);
-		sampling->biases[sampling->bias_count++] =
-			(struct bias){(int32_t)token, (float)amount};
-	}
-	return true;
-}
-
-static bool read_sampling(struct sampling *out, const json_t *body, struct refusal *refusal)
-{
-	*out = (struct sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1, .seed = -1};
-	return read_number(body, "temperature", 0, 2, &out->temperature, refusal) &&
-	       read_number(body, "top_p", 0, 1, &out->top_p, refusal) &&
-	       read_number(body, "min_p", 0, 1, &out->min_p, refusal) &&
-	       read_number(body, "frequency_penalty", -2, 2, &out->frequency_penalty, refusal) &&
-	       read_number(body, "presence_penalty", -2, 2, &out->presence_penalty, refusal) &&
-	       read_number(body, "repeat_penalty", 0.1, 10, &out->repetition_penalty, refusal) &&
-	       read_number(body, "repetition_penalty", 0.1, 10, &out->repetition_penalty,
-	                   refusal) &&
-	       read_integer(body, "top_k", -1, &out->top_k, refusal) &&
-	       read_integer(body, "seed", INT64_MIN, &out->seed, refusal) &&
-	       read_switch(body, "ignore_eos", &out->ignore_eos, refusal);
-}
-
-static bool read_stops(struct request *request, json_t *stop, struct refusal *refusal)
-{
-	if (!stop)
-		return true;
-	json_t *stops = json_is_array(stop) ? json_incref(stop) : json_pack("[O]", stop);
-	request->stop_json = stops;
-	for (size_t i = 0; i < json_array_size(stops); i++) {
-		const json_t *item = json_array_get(stops, i);
-		struct span text = {json_string_value(item), json_string_length(item)};
-
-		if (i == REQUEST_MAX_STOPS || !text.bytes || text.size > REQUEST_MAX_STOP_BYTES)
-			return refuse(refusal, INVALID, "stop",
-			              "'stop' must be a string or up to %d strings, of at most %d "
-			              "bytes each",
-			              REQUEST_MAX_STOPS, REQUEST_MAX_STOP_BYTES);
-		if (text.size > 0)
-			request->stops[request->stop_count++] = text;
-	}
+	if (json_integer_value(field(body, name)) != -1)
+		return read_integer(body, name, 1, INT64_MAX, limit, refusal);
+	*limit = INT64_MAX;
 	return true;
 }
 
@@ -213,158 +91,244 @@ static bool read_delivery(struct request *request, const json_t *body, struct re
 
 	request->cache_prompt = true;
 	request->max_tokens = request->chat ? INT64_MAX : COMPLETION_DEFAULT_TOKENS;
+	request->n = 1;
+	request->seed = -1;
 	if (options && !json_is_object(options))
 		return refuse(refusal, INVALID, "stream_options",
 		              "'stream_options' must be an object");
 	return read_switch(body, "stream", &request->stream, refusal) &&
 	       read_switch(options, "include_usage", &request->include_usage, refusal) &&
 	       read_switch(body, "cache_prompt", &request->cache_prompt, refusal) &&
-	       read_integer(body, "max_tokens", 1, &request->max_tokens, refusal) &&
-	       read_integer(body, "max_completion_tokens", 1, &request->max_tokens, refusal);
+	       read_limit(body, "max_tokens", &request->max_tokens, refusal) &&
+	       read_limit(body, "max_completion_tokens", &request->max_tokens, refusal) &&
+	       read_integer(body, "n", 1, REQUEST_MAX_CHOICES, &request->n, refusal) &&
+	       read_integer(body, "seed", INT64_MIN, INT64_MAX, &request->seed, refusal);
 }
 
-static void append_text(struct message *message, const json_t *string)
+static bool read_logprobs(struct request *request, const json_t *body, struct refusal *refusal)
 {
-	size_t size = json_string_length(string);
+	bool wanted = false;
+	int64_t count = 0;
 
-	message->text = xreallocarray(message->text, message->size + size + 1, 1);
-	memcpy(message->text + message->size, json_string_value(string), size);
-	message->size += size;
+	request->logprobs = -1;
+	if (!request->chat)
+		return json_is_false(field(body, "logprobs")) ||
+		       read_integer(body, "logprobs", 0, REQUEST_MAX_LOGPROBS, &request->logprobs,
+		                    refusal);
+	if (!read_switch(body, "logprobs", &wanted, refusal) ||
+	    !read_integer(body, "top_logprobs", 0, REQUEST_MAX_LOGPROBS, &count, refusal))
+		return false;
+	if (wanted)
+		request->logprobs = count;
+	return wanted || count == 0 ||
+	       refuse(refusal, INVALID, "top_logprobs", "'top_logprobs' needs 'logprobs': true");
 }
 
-static bool read_content(struct message *message, const json_t *content, const char *param,
-                         struct refusal *refusal)
+/* Also where the server makes a grammar of it, which takes the marks for part of the text. */
+static bool check_depth(const json_t *value, const char *name, const struct model *model,
+                        json_t **escaped, struct refusal *refusal)
 {
-	if (json_is_string(content)) {
-		append_text(message, content);
+	*escaped = escape_json(&model->escapes, value);
+	return *escaped || refuse(refusal, INVALID, name, "'%s' nests deeper than %d levels", name,
+	                          ESCAPE_MAX_DEPTH);
+}
+
+static bool read_schema(const json_t *body, json_t **schema, struct refusal *refusal)
+{
+	json_t *format = field(body, "response_format");
+	const json_t *type = field(format, "type");
+
+	*schema = json_incref(field(body, "json_schema"));
+	if (*schema)
+		return json_is_object(*schema) ||
+		       refuse(refusal, INVALID, "json_schema", "'json_schema' must be an object");
+	if (!format || is_text(type, "text"))
 		return true;
-	}
-	if (!json_is_array(content))
-		return refuse(refusal, INVALID, param,
-		              "'%s' must be a string or a list of text parts", param);
-	for (size_t i = 0; i < json_array_size(content); i++) {
-		const json_t *part = json_array_get(content, i);
-		const json_t *type = field(part, "type");
-
-		if (json_is_string(type) && !is_text(type, "text"))
-			return refuse(
-				refusal, UNSUPPORTED, param,
-				"the built-in engine takes only text, not the '%.40s' in '%s'",
-				json_string_value(type), param);
-		if (!json_is_string(field(part, "text")))
-			return refuse(refusal, INVALID, param,
-			              "each part of '%s' needs a string 'text'", param);
-		append_text(message, field(part, "text"));
-	}
-	return true;
+	if (is_text(type, "json_object"))
+		*schema = field(format, "schema") ? json_incref(field(format, "schema"))
+		                                  : json_pack("{s:s}", "type", "object");
+	else if (is_text(type, "json_schema"))
+		*schema = json_incref(field(field(format, "json_schema"), "schema"));
+	return json_is_object(*schema) ||
+	       refuse(refusal, INVALID, "response_format",
+	              "'response_format' must have the type text or json_object, or json_schema "
+	              "with an object in json_schema.schema");
 }
 
-static bool read_message(struct message *message, const json_t *json, size_t index,
-                         struct refusal *refusal)
+static bool read_constraint(struct request *request, const json_t *body, const struct model *model,
+                            struct refusal *refusal)
 {
-	static const char *const roles[] = {"system", "user", "assistant"};
-	static const char *const extras[] = {"tool_calls", "function_call", "audio"};
-	const json_t *role = field(json, "role");
-	char param[sizeof(refusal->param)];
+	json_t *to = request->chat ? request->chat_fields : request->settings;
+	json_t *grammar = field(body, "grammar");
+	json_t *schema, *escaped = NULL;
+	bool valid = read_schema(body, &schema, refusal) &&
+	             (!schema || check_depth(schema, "response_format", model, &escaped, refusal));
 
-	for (size_t i = 0; i < COUNT_OF(extras); i++) {
-		const json_t *extra = field(json, extras[i]);
-
-		snprintf(param, sizeof(param), "messages[%zu].%s", index, extras[i]);
-		if (extra && !is_among(extra, "[[]]"))
-			return refuse(refusal, UNSUPPORTED, param,
-			              "the built-in engine cannot honour '%s'", param);
-	}
-	message->role = is_text(role, "developer") ? "system" : NULL;
-	for (size_t i = 0; i < COUNT_OF(roles); i++)
-		if (is_text(role, roles[i]))
-			message->role = roles[i];
-	snprintf(param, sizeof(param), "messages[%zu].role", index);
-	if (!message->role)
-		return refuse(refusal, INVALID, param,
-		              "'%s' must be system, developer, user or assistant", param);
-	snprintf(param, sizeof(param), "messages[%zu].content", index);
-	return read_content(message, field(json, "content"), param, refusal);
+	json_decref(schema);
+	if (escaped)
+		json_object_set_new(to, "json_schema", escaped);
+	if (valid && grammar && !json_is_string(grammar))
+		return refuse(refusal, INVALID, "grammar", "'grammar' must be a string");
+	if (json_string_length(grammar) > 0)
+		json_object_set(to, "grammar", grammar);
+	request->is_plain = !escaped && json_string_length(grammar) == 0;
+	return valid;
 }
 
-static bool read_messages(struct request *request, const json_t *messages, struct refusal *refusal)
+/* The server knows only the three words. To name a function is to require it, and offer no other.
+ */
+static bool read_tool_choice(json_t *fields, json_t *choice, struct refusal *refusal)
 {
-	size_t count = json_array_size(messages);
+	const json_t *tools = field(fields, "tools");
+	const json_t *name = field(field(choice, "function"), "name");
 
-	if (count == 0 || count > REQUEST_MAX_MESSAGES)
-		return refuse(refusal, INVALID, "messages",
-		              "'messages' must be a list of 1 to %d messages",
-		              REQUEST_MAX_MESSAGES);
-	request->messages = xcalloc(count, sizeof(*request->messages));
-	request->message_count = count;
-	for (size_t i = 0; i < count; i++)
-		if (!read_message(&request->messages[i], json_array_get(messages, i), i, refusal))
+	if (!choice || is_among(choice, "[\"none\", \"auto\"]") ||
+	    (tools && is_text(choice, "required")))
+		return !choice || json_object_set(fields, "tool_choice", choice) == 0;
+	for (size_t i = 0; name && i < json_array_size(tools); i++) {
+		json_t *tool = json_array_get(tools, i);
+
+		if (json_equal(name, field(field(tool, "function"), "name")))
+			return json_object_update_new(fields,
+			                              json_pack("{s:[O],s:s}", "tools", tool,
+			                                        "tool_choice", "required")) == 0;
+	}
+	return refuse(
+		refusal, INVALID, "tool_choice",
+		"'tool_choice' must be none or auto or, with 'tools', required or one of them");
+}
+
+/* Older servers take the effort only as a variable of the template. */
+static void pass_effort(json_t *fields)
+{
+	json_t *effort = field(fields, "reasoning_effort");
+
+	if (!effort)
+		return;
+	json_t *variables = is_text(effort, "none")
+	                            ? json_pack("{s:b}", "enable_thinking", false)
+	                            : json_pack("{s:O}", "reasoning_effort", effort);
+	json_object_update(variables, field(fields, "chat_template_kwargs"));
+	json_object_set_new(fields, "chat_template_kwargs", variables);
+}
+
+static bool read_chat(struct request *request, const json_t *body, const struct model *model,
+                      struct refusal *refusal)
+{
+	json_t *fields = request->chat_fields;
+
+	for (size_t i = 0; i < COUNT_OF(chat_fields); i++) {
+		const char *name = chat_fields[i].name;
+		json_t *value = field(body, name), *escaped;
+
+		if (!value || is_among(value, "[[]]"))
+			continue;
+		if ((json_is_boolean(value) ? JSON_TRUE : json_typeof(value)) !=
+		    chat_fields[i].type)
+			return refuse(refusal, INVALID, name, "'%s' must be %s", name,
+			              chat_fields[i].kind);
+		if (!check_depth(value, name, model, &escaped, refusal))
 			return false;
+		json_object_set_new(fields, name, escaped);
+	}
+	if (json_is_true(field(fields, "continue_final_message")))
+		json_object_set_new(fields, "add_generation_prompt", json_false());
+	pass_effort(fields);
+	if (!read_tool_choice(fields, field(body, "tool_choice"), refusal) ||
+	    !messages_read(&request->messages, field(body, "messages"), model, refusal))
+		return false;
+	json_object_set(fields, "messages", request->messages.list);
+	request->is_plain &= !request->messages.media_count && !field(fields, "tools");
+	request->splits_reasoning =
+		model->marks_reasoning && !is_text(field(fields, "reasoning_format"), "none");
 	return true;
 }
 
-static bool read_prompt(struct request *request, const json_t *prompt, int32_t vocabulary_size,
-                        struct refusal *refusal)
+static bool check_ids(const json_t *ids, const char *name, size_t vocabulary_size,
+                      struct refusal *refusal)
 {
-	const json_t *first = json_array_get(prompt, 0);
-
-	if (json_is_string(first) || json_is_array(first)) {
-		if (json_array_size(prompt) > 1)
-			return refuse(refusal, UNSUPPORTED, "prompt",
-			              "'prompt' holds several prompts; send one a request");
-		prompt = first;
-	}
-	if (json_is_string(prompt)) {
-		request->messages = xcalloc(1, sizeof(*request->messages));
-		request->message_count = 1;
-		append_text(request->messages, prompt);
-		return true;
-	}
-	if (json_array_size(prompt) == 0)
-		return refuse(refusal, INVALID, "prompt",
-		              "'prompt' must be a string or a list of token ids");
-	request->id_count = json_array_size(prompt);
-	request->ids = xcalloc(request->id_count, sizeof(*request->ids));
-	for (size_t i = 0; i < request->id_count; i++) {
-		const json_t *item = json_array_get(prompt, i);
+	for (size_t i = 0; i < json_array_size(ids); i++) {
+		const json_t *item = json_array_get(ids, i);
 		json_int_t id = json_integer_value(item);
 
-		if (!json_is_integer(item) || id < 0 || id >= vocabulary_size)
-			return refuse(refusal, INVALID, "prompt",
-			              "'prompt[%zu]' is not a token id from 0 to %d", i,
+		if (!json_is_integer(item) || id < 0 || (size_t)id >= vocabulary_size)
+			return refuse(refusal, INVALID, name,
+			              "'%s[%zu]' is not a token id from 0 to %zu", name, i,
 			              vocabulary_size - 1);
-		request->ids[i] = (int32_t)id;
 	}
-	return true;
+	return json_array_size(ids) > 0 ||
+	       refuse(refusal, INVALID, name, "'%s' must be a string or a list of token ids", name);
 }
 
-bool request_parse(struct request *request, json_t *body, int32_t vocabulary_size,
+json_t *request_read_prompts(const json_t *body, const char *name, size_t most,
+                             const struct model *model, struct refusal *refusal)
+{
+	json_t *given = field(body, name);
+	const json_t *first = json_array_get(given, 0);
+	bool several = json_is_string(first) || json_is_array(first);
+	size_t count = several ? json_array_size(given) : 1;
+	json_t *prompts = json_array();
+	bool valid = count <= most ||
+	             refuse(refusal, INVALID, name, "'%s' has %zu items, and the limit is %zu",
+	                    name, count, most);
+
+	for (size_t i = 0; valid && i < count; i++) {
+		json_t *prompt = several ? json_array_get(given, i) : given;
+
+		if (json_is_string(prompt))
+			json_array_append_new(prompts,
+			                      escape_text(&model->escapes, span_of(prompt), false));
+		else if ((valid = check_ids(prompt, name, model->gguf->token_count, refusal)))
+			json_array_append(prompts, prompt);
+	}
+	if (valid)
+		return prompts;
+	json_decref(prompts);
+	return NULL;
+}
+
+/* Of two names for one setting, the request's wins over the model's other one. */
+static void apply_defaults(json_t *body, json_t *defaults)
+{
+	static const char *const twins[][2] = {{"repeat_penalty", "repetition_penalty"},
+	                                       {"max_tokens", "max_completion_tokens"}};
+	const char *name;
+	json_t *value;
+
+	for (size_t i = 0; i < COUNT_OF(twins); i++)
+		if (field(defaults, twins[i][1]) && field(body, twins[i][0]) &&
+		    !field(body, twins[i][1]))
+			json_object_set(body, twins[i][1], field(body, twins[i][0]));
+	json_object_foreach (defaults, name, value)
+		if (!field(body, name))
+			json_object_set(body, name, value);
+}
+
+bool request_parse(struct request *request, json_t *body, const struct model *model,
                    struct refusal *refusal)
 {
-	if (!check_supported(body, refusal) || !read_delivery(request, body, refusal) ||
-	    !read_sampling(&request->sampling, body, refusal) ||
-	    !read_biases(&request->sampling, field(body, "logit_bias"), vocabulary_size, refusal) ||
-	    !read_stops(request, field(body, "stop"), refusal))
+	apply_defaults(body, model->options->request_defaults);
+	request->settings = json_object();
+	request->chat_fields = json_object();
+	if (!check_supported(request, body, refusal) || !read_delivery(request, body, refusal) ||
+	    !read_logprobs(request, body, refusal) ||
+	    !sampling_read(request->settings, body, model, refusal) ||
+	    !read_constraint(request, body, model, refusal))
 		return false;
+	if (request->logprobs >= 0)
+		json_object_set_new(request->settings, "n_probs",
+		                    json_integer(MAX(request->logprobs, 1)));
 	if (request->chat)
-		return read_messages(request, field(body, "messages"), refusal);
-	return read_prompt(request, field(body, "prompt"), vocabulary_size, refusal);
-}
-
-void request_drop_prompt(struct request *request)
-{
-	for (size_t i = 0; i < request->message_count; i++)
-		free(request->messages[i].text);
-	free(request->messages);
-	free(request->ids);
-	request->messages = NULL;
-	request->ids = NULL;
-	request->message_count = request->id_count = 0;
+		return read_chat(request, body, model, refusal);
+	request->prompts = request_read_prompts(body, "prompt", REQUEST_MAX_CHOICES / request->n,
+	                                        model, refusal);
+	return request->prompts != NULL;
 }
 
 void request_finish(struct request *request)
 {
-	request_drop_prompt(request);
-	free(request->sampling.biases);
-	json_decref(request->stop_json);
+	json_decref(request->settings);
+	json_decref(request->chat_fields);
+	json_decref(request->messages.list);
+	json_decref(request->prompts);
 }

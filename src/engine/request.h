@@ -1,63 +1,37 @@
-/* The fields of an OpenAI completion or chat request, checked. */
+/*
+ * An OpenAI completion or chat request, checked. llama-server gets only the fields that are listed
+ * here, so no body can choose a slot, an adapter or a cache. No I/O.
+ */
 #pragma once
 
-#include "engine/output.h"
-#include "http/json.h"
+#include "engine/messages.h"
 
-#define REQUEST_MAX_STOPS 64
-#define REQUEST_MAX_STOP_BYTES 1024
-#define REQUEST_MAX_BIASES 1024
-#define REQUEST_MAX_MESSAGES 65536
-
-/* Why a request gets status 400. */
-struct refusal {
-	const char *code;
-	char param[64]; /* empty for none */
-	struct error error;
-};
-
-struct bias {
-	int32_t token;
-	float amount;
-};
-
-struct sampling {
-	double temperature, top_p, min_p;
-	double frequency_penalty, presence_penalty, repetition_penalty;
-	int64_t top_k; /* 0 or less keeps every token */
-	int64_t seed;  /* -1 takes a random one */
-	bool ignore_eos;
-	struct bias *biases;
-	size_t bias_count;
-};
-
-struct message {
-	const char *role;
-	char *text; /* valid UTF-8, which may hold NULs */
-	size_t size;
-};
+#define REQUEST_MAX_CHOICES 128 /* n, times the prompts of a completion */
+#define REQUEST_MAX_LOGPROBS 20
 
 struct request {
 	bool chat, stream, include_usage, cache_prompt;
 	int64_t max_tokens;
-	struct sampling sampling;
-	struct span stops[REQUEST_MAX_STOPS];
-	size_t stop_count;
-	json_t *stop_json; /* owns the stops' bytes */
+	int64_t n;
+	int64_t seed;     /* -1 takes a random one */
+	int64_t logprobs; /* alternatives to list for each token; -1 for no log-probabilities */
+	bool splits_reasoning;
+	bool is_plain; /* its reply is bare text, which a completion of its tokens could give too */
 
-	struct message *messages; /* a chat's, or the one text of a completion */
-	size_t message_count;
-	int32_t *ids; /* in place of that text */
-	size_t id_count;
+	json_t *settings;    /* for llama-server: all but the prompt */
+	json_t *chat_fields; /* and what its template reads */
+	struct messages messages;
+	json_t *prompts; /* of a completion: each a string or a list of token ids */
 };
 
 /* Fills a request that is zero but for `chat`. Finish it whatever the result. */
-bool request_parse(struct request *request, json_t *body, int32_t vocabulary_size,
+bool request_parse(struct request *request, json_t *body, const struct model *model,
                    struct refusal *refusal);
-/* Frees the messages and ids. */
-void request_drop_prompt(struct request *request);
 void request_finish(struct request *request);
 
-void refusal_format(struct refusal *refusal, const char *code, const char *param,
-                    const char *format, ...) PRINTF(4, 5);
-#define refuse(...) (refusal_format(__VA_ARGS__), false)
+/*
+ * A string or token ids, or a list of up to `most` of those, as a new list of them; or NULL with
+ * a refusal. Control tokens in a string are recognised.
+ */
+json_t *request_read_prompts(const json_t *body, const char *name, size_t most,
+                             const struct model *model, struct refusal *refusal);

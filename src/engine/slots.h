@@ -1,33 +1,20 @@
-/* Moves whole blocks of KV into and out of the slots. For the decode thread. */
+/* Who gets a slot and how much of the KV cache, so that no decode ever runs out. No I/O. */
 #pragma once
 
-#include "engine/model.h"
+#include "llama/memory_plan.h"
 
-/* Blocks pass through this sequence. Its id is in their bytes, so it is part of the abi. */
-#define SCRATCH_SEQUENCE 0
-
-/* Consecutive blocks of a chain; blocks[0] is its block number `first`. */
-struct window {
-	size_t first, count;
-	kvy_block *blocks;
-};
-
+/* Start from {count, kv_tokens}. */
 struct slots {
-	struct model *model;
-	uint64_t *generations[MAX_SLOTS]; /* of the blocks that each slot imported */
-	size_t imported[MAX_SLOTS];
+	size_t count, kv_tokens;
+	size_t reserved;
+	bool taken[ENGINE_MAX_SLOTS + 1];
 };
 
-static inline llama_seq_id sequence_of(size_t slot)
-{
-	return SCRATCH_SEQUENCE + 1 + (llama_seq_id)slot;
-}
-
-void slots_init(struct slots *slots, struct model *model);
-void slots_finish(struct slots *slots);
-void slots_clear(struct slots *slots, size_t slot);
-
-/* Each cuts the window's count down to the blocks that it could move. */
-void slots_export(struct slots *slots, size_t slot, struct window *window);
-/* The slot ends where the window starts. libllama trusts the bytes: verify them first. */
-void slots_import(struct slots *slots, size_t slot, struct window *window);
+/*
+ * How many tokens of its reply a request gets room for at first. It is all of them unless that
+ * would take more than a slot's share of the cache, since most replies end far sooner.
+ */
+size_t slots_first_budget(const struct slots *slots, size_t prompt, size_t max_tokens);
+/* A slot, counted from 1; or 0 while the request must wait. */
+unsigned slots_lease(struct slots *slots, size_t tokens);
+void slots_release(struct slots *slots, unsigned slot, size_t tokens);

@@ -1,44 +1,52 @@
 /*
- * Moves one request's blocks to and from the worker, a window at a time. The calls run on the
- * pool; everything here is called on the loop. A failure only ends the import or the export.
+ * Moves one request's state between its slot and the store. The calls block, and a failure only
+ * means that less is restored or saved.
  */
 #pragma once
 
-#include "engine/slots.h"
-#include "loop/pool.h"
+#include "engine/cache.h"
+#include "engine/prompt.h"
 
-struct cache {
-	const struct model *model;
-	kvy_client *client;
-	struct pool *pool; /* has room for a call of every transfer */
-	loop_task *wake;   /* after each call */
-	void *context;
+#define TRANSFER_MAX_SNAPSHOTS 4 /* that one request saves */
+
+struct transfer {
+	const struct cache *cache;
+	unsigned slot;
+	const char *grant;
+	kvy_identity identity;
+	const atomic_bool *cancelled; /* ends a restore */
+
+	struct tokens tokens; /* the prompt, and at the end the reply too */
+	kvy_block *chain;     /* one for each block of those */
+	size_t stored;        /* leading blocks that the store has */
+	bool save_failed;
+
+	struct snapshot_list snapshots;
+	size_t saved[TRANSFER_MAX_SNAPSHOTS]; /* positions of the snapshots that it has put */
+	size_t saved_count;
 };
 
-struct transfer_spec {
+struct transfer_owner {
 	const char *grant, *domain;
-	const llama_token *tokens; /* the prompt, then the reply as it grows */
-	size_t prompt_count, capacity;
 };
 
-/* Starts to look the prompt up. What the spec points to must outlive the transfer. */
-struct transfer *transfer_start(const struct cache *cache, const struct transfer_spec *spec);
-/* Not while it is busy. Safe on NULL. */
-void transfer_destroy(struct transfer *transfer);
+/* The owner and the flag outlive it. */
+struct transfer *transfer_create(const struct cache *cache, struct transfer_owner owner,
+                                 unsigned slot, const struct tokens *prompt,
+                                 const atomic_bool *cancelled);
+void transfer_destroy(struct transfer *transfer); /* safe on NULL */
 
-/* A call is running. This and the next four take NULL as a transfer that moves nothing. */
-bool transfer_is_busy(const struct transfer *transfer);
-/* More of the prompt may yet arrive. */
-bool transfer_is_importing(const struct transfer *transfer);
-/* Fewer blocks are stored than the decoded tokens fill, and they can still be. */
-bool transfer_is_behind(const struct transfer *transfer, size_t decoded);
-/* Ends the running call soon, and moves nothing more. */
-void transfer_cancel(struct transfer *transfer);
-/* Verified blocks that wait to be imported, or NULL. Follow with transfer_imported(). */
-struct window *transfer_to_import(struct transfer *transfer);
-/* Returns how many tokens are now in place. */
-size_t transfer_imported(struct transfer *transfer);
+/* Restores the longest stored prefix, short of the last token, into the empty slot. */
+size_t transfer_restore(struct transfer *transfer);
+/* Saves a buffer of blocks, while the slot holds `held` of the prompt. True if there are more. */
+bool transfer_save_some(struct transfer *transfer, size_t held);
+/* Saves all that is left, once the request has ended with these tokens in the slot. */
+void transfer_save_rest(struct transfer *transfer, const struct tokens *held);
 
-/* Room for the blocks to export next, or NULL. Follow with transfer_exported(). */
-struct window *transfer_to_export(struct transfer *transfer, size_t decoded);
-void transfer_exported(struct transfer *transfer);
+/* For snapshots.c. */
+kvy_call transfer_call(const struct transfer *transfer, size_t bytes);
+void transfer_note_status(kvy_status status, const char *purpose);
+/* Of the block that ends at this boundary; NULL at the start. */
+const kvy_prefix *transfer_prefix_at(const struct transfer *transfer, size_t position);
+/* Imports the blocks that cover the tokens up to `end`. Returns how far it came. */
+size_t transfer_import(struct transfer *transfer, size_t end);

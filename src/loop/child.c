@@ -39,7 +39,8 @@ static _Noreturn void become(const struct child_spec *spec, pid_t parent, int ou
 		signal(number, SIG_DFL);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	setsid();
+	if (!spec->joins_group)
+		setsid();
 	report = fcntl(report, F_DUPFD, SPARE_FD);
 	int link = spec->link ? fcntl(spec->link, F_DUPFD, SPARE_FD) : -1;
 	if (output >= 0) {
@@ -211,7 +212,7 @@ pid_t child_pid(const struct child *child)
 void child_signal(struct child *child, int number)
 {
 	if (child->running)
-		kill(-child->pid, number);
+		kill(child->spec.joins_group ? child->pid : -child->pid, number);
 }
 
 void child_destroy(struct child *child)

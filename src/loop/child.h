@@ -20,6 +20,7 @@ struct child_spec {
 	char *const *environment;      /* NULL inherits it */
 	const char *directory;         /* NULL inherits it */
 	int link;          /* becomes CHILD_LINK_FD unless 0; nothing else is inherited */
+	bool joins_group;  /* stays in the parent's process group, and is signalled alone */
 	int orphan_signal; /* sent when the parent dies */
 	/* Each line of stdout and stderr. NULL shares the parent's. */
 	void (*line)(void *context, char *line);

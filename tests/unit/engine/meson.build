@@ -1,1 +1,1 @@
-suites += {'engine': [files('output.c'), [engine_text_dep]]}
+

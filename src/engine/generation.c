@@ -1,0 +1,393 @@
+#include "engine/generation.h"
+#include "base/digest.h"
+#include "engine/fields.h"
+#include "engine/server_call.h"
+#include "engine/snapshots.h"
+#include "loop/mailbox.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#define CANCEL_CHECK (50 * MILLISECOND)
+/* A chat with this much to prefill gets a call of its own for it, to be saved while it answers. */
+#define LONG_PREFILL ENGINE_BATCH_TOKENS
+
+/* One run in a slot. */
+struct run {
+	struct generation *generation;
+	const struct model *model;
+	struct transfer *transfer; /* NULL without a cache */
+	size_t restored;           /* tokens that came from the store */
+	size_t placed;             /* tokens that we put in the slot, by a restore or a prefill */
+	size_t certain;            /* tokens of the prompt that the slot is known to hold */
+	bool rewound;              /* the server went back into state that cannot be rewound */
+	bool saving;               /* blocks of the prompt may be left to save */
+
+	struct delta *delta; /* of the events since the last that had a count of tokens */
+	size_t predicted;
+	const char *finish_reason;
+	struct refusal refusal;
+};
+
+struct letter {
+	struct generation *generation;
+	struct delta *delta;
+	struct usage prefill;
+};
+
+static void deliver_delta(void *context)
+{
+	struct letter *letter = context;
+
+	letter->generation->watcher->delta(letter->generation, letter->delta, letter->prefill);
+	free(letter);
+}
+
+static void deliver_shared(void *context)
+{
+	struct generation *generation = context;
+
+	generation->watcher->shared(generation);
+}
+
+static void deliver_finished(void *context)
+{
+	struct generation *generation = context;
+
+	generation->watcher->finished(generation);
+}
+
+static bool needs_snapshots(const struct run *run)
+{
+	return run->model->hook && hook_needs_snapshots(run->model->hook);
+}
+
+static bool sends_tokens(const struct generation *generation)
+{
+	return !generation->request->chat || generation->as_completion;
+}
+
+static bool outgrew_budget(const struct run *run)
+{
+	return run->predicted > run->generation->budget;
+}
+
+static const char *known_finish_reason(const json_t *reason)
+{
+	return is_text(reason, "length")       ? "length"
+	       : is_text(reason, "tool_calls") ? "tool_calls"
+	                                       : "stop";
+}
+
+static void note_prefill(struct generation *generation, const json_t *timings)
+{
+	if (json_count(timings, "prompt_n") < BLOCK_TOKENS)
+		return;
+	generation->prefilled += json_count(timings, "prompt_n");
+	generation->prefill_seconds += json_number_value(field(timings, "prompt_ms")) / 1000;
+}
+
+/* The server renders a chat again, and a template that reads the clock may give other tokens. */
+static void note_first_token(struct run *run, const json_t *timings)
+{
+	struct generation *generation = run->generation;
+	size_t kept = json_count(timings, "cache_n");
+
+	run->rewound = needs_snapshots(run) && kept > 0 && kept < run->placed;
+	run->certain = sends_tokens(generation) ? generation->prompt->tokens.count
+	                                        : MIN(kept, run->placed);
+	/* Exporting moves a window's cells, and so changes the rounding of the tokens to come. */
+	run->saving = run->transfer &&
+	              (!run->model->hook->shared->layout.window || generation->request->n > 1);
+	generation->backlog = 0;
+	note_prefill(generation, timings);
+	if (!generation->has_spoken)
+		generation->usage = (struct usage){.prompt = kept + json_count(timings, "prompt_n"),
+		                                   .cached = MIN(kept, run->restored)};
+}
+
+static void pass_on(struct run *run)
+{
+	struct generation *generation = run->generation;
+	struct letter *letter = xmalloc(sizeof(*letter));
+
+	if (generation->request->splits_reasoning)
+		reasoning_split(&generation->splitter, run->delta, run->finish_reason != NULL);
+	generation->generator->generated += run->predicted - generation->usage.completion;
+	generation->usage.completion = run->predicted;
+	generation->has_spoken |= !delta_is_empty(run->delta);
+	*letter = (struct letter){generation, run->delta, generation->usage};
+	run->delta = NULL;
+	mailbox_post(generation->generator->mailbox, deliver_delta, letter);
+}
+
+/* A token's events end with one that has timings. */
+static void take_reply_event(struct run *run, const json_t *event)
+{
+	const json_t *choice = json_array_get(field(event, "choices"), 0);
+	const json_t *timings = field(event, "timings");
+
+	if (!run->delta)
+		run->delta = delta_create();
+	delta_add_choice(run->delta, choice);
+	if (field(choice, "finish_reason"))
+		run->finish_reason = known_finish_reason(field(choice, "finish_reason"));
+	if (!timings)
+		return;
+	if (run->predicted == 0)
+		note_first_token(run, timings);
+	run->predicted = json_count(timings, "predicted_n");
+	if (!run->rewound && !outgrew_budget(run) && run->predicted > run->generation->replay.count)
+		pass_on(run);
+	delta_destroy(run->delta);
+	run->delta = NULL;
+}
+
+static void take_prefill_event(struct run *run, const json_t *event)
+{
+	if (json_is_true(field(event, "stop")))
+		note_prefill(run->generation, field(event, "timings"));
+}
+
+static void save_some(struct run *run)
+{
+	run->saving = transfer_save_some(run->transfer, run->certain);
+	if (!run->saving)
+		mailbox_post(run->generation->generator->mailbox, deliver_shared, run->generation);
+}
+
+/* See hook/padding.c. It pays only for a request that is alone, and long enough to have blocks. */
+static void ask_for_padding(const struct run *run, bool wanted)
+{
+	const struct generation *generation = run->generation;
+	const struct model *model = run->model;
+
+	if (model->hook)
+		model->hook->shared->pad_batches =
+			wanted && generation->generator->running == 1 && !needs_snapshots(run) &&
+			generation->prompt->tokens.count >= BLOCK_TOKENS &&
+			!generation->prompt->has_media && !model_speculates(model);
+}
+
+/*
+ * Takes over the body. False when the call failed or was given up. It hangs up only after the first
+ * event, so that whatever is next asked of the slot comes after this request.
+ */
+static bool follow(struct run *run, const char *path, json_t *body,
+                   void (*take)(struct run *, const json_t *))
+{
+	struct generation *generation = run->generation;
+	size_t count = generation->prompt->tokens.count;
+	bool begun = false;
+
+	json_object_update_new(body,
+	                       json_pack("{s:b,s:b}", "stream", true, "return_progress", true));
+	ask_for_padding(run, true);
+	struct server_call *call =
+		server_call_start(run->model->socket, path, body, SERVER_MAX_REPLY);
+	run->refusal.code = NULL;
+	while (!server_call_has_ended(call) && !run->rewound && !(begun && generation->cancelled)) {
+		json_t *event =
+			server_call_next(call, run->saving ? 0 : CANCEL_CHECK, &run->refusal);
+		const json_t *progress = field(event, "prompt_progress");
+
+		if (progress)
+			generation->backlog = count - MIN(json_count(progress, "processed"), count);
+		else if (event)
+			take(run, event);
+		else if (run->saving)
+			save_some(run);
+		begun |= event != NULL;
+		json_decref(event);
+	}
+	bool whole = server_call_has_ended(call) && !run->refusal.code;
+	server_call_destroy(call);
+	ask_for_padding(run, false);
+	return whole;
+}
+
+static void start_over(struct run *run)
+{
+	slot_erase(run->model->socket, run->generation->slot);
+	delta_destroy(run->delta);
+	*run = (struct run){run->generation, run->model, run->transfer, .restored = 0};
+}
+
+static bool prefill(struct run *run, size_t count)
+{
+	struct generation *generation = run->generation;
+
+	if (count <= run->placed || generation->cancelled)
+		return false;
+	if (follow(run, "/completion",
+	           prefill_body(run->model, generation->slot, generation->prompt->tokens.ids, count,
+	                        run->placed > 0),
+	           take_prefill_event)) {
+		run->placed = count;
+		return true;
+	}
+	if (!generation->cancelled)
+		start_over(run);
+	return false;
+}
+
+static void prefill_to_snapshot(struct run *run, size_t position, bool is_fork)
+{
+	position = position / BLOCK_TOKENS * BLOCK_TOKENS;
+	if (prefill(run, position) && run->transfer)
+		snapshots_save(run->transfer, position, is_fork);
+}
+
+/* The last cut is made without a cache too, so that a warm request rounds as a cold one does. */
+static void prefill_to_snapshots(struct run *run)
+{
+	const struct prompt *prompt = run->generation->prompt;
+	bool ends_turn = run->generation->request->chat && !prompt->has_media;
+	size_t tail = MAX(ends_turn ? run->model->volatile_tail : 0, 1);
+	size_t last = prompt->tokens.count - MIN(tail, prompt->tokens.count);
+	size_t fork = run->transfer ? MIN(run->transfer->stored * BLOCK_TOKENS, last) : 0;
+
+	prefill_to_snapshot(run, fork, true);
+	if (run->transfer)
+		prefill_to_snapshot(run, MIN(prompt->preamble, last), true);
+	prefill_to_snapshot(run, last, false);
+}
+
+static void prepare_slot(struct run *run)
+{
+	struct generation *generation = run->generation;
+	size_t count = generation->prompt->tokens.count;
+
+	if (run->transfer)
+		run->placed = run->restored = transfer_restore(run->transfer);
+	generation->backlog = count - run->placed;
+	if (needs_snapshots(run))
+		prefill_to_snapshots(run);
+	else if (run->transfer && !sends_tokens(generation) &&
+	         (count - run->placed >= LONG_PREFILL + BLOCK_TOKENS ||
+	          (generation->request->n > 1 && count > BLOCK_TOKENS)))
+		prefill(run, count - BLOCK_TOKENS);
+}
+
+static uint32_t choose_seed(const struct run *run)
+{
+	const struct generation *generation = run->generation;
+	const struct request *request = generation->request;
+
+	if (generation->replay.count > 0)
+		return hook_replay(run->model->hook, generation->slot, generation->replay.ids,
+		                   generation->replay.count);
+	uint64_t seed = request->seed == -1 ? random_u64() : (uint64_t)request->seed;
+	return (uint32_t)((seed + generation->index % request->n) % UINT32_MAX % REPLAY_SEED);
+}
+
+/* A token past the budget is sampled and never cached. It shows that the reply was not done. */
+static bool ask(struct run *run)
+{
+	const struct generation *generation = run->generation;
+	const struct tokens *tokens = &generation->prompt->tokens;
+	json_t *body = json_copy(generation->request->settings);
+
+	json_object_update_new(
+		body, json_pack("{s:i,s:b,s:I,s:I,s:b,s:{s:b}}", "id_slot", (int)generation->slot,
+	                        "cache_prompt", run->placed > 0, "n_predict",
+	                        (json_int_t)MIN(generation->budget + 1, generation->max_tokens),
+	                        "seed", (json_int_t)choose_seed(run), "timings_per_token", true,
+	                        "stream_options", "include_usage", true));
+	if (!sends_tokens(generation)) {
+		json_object_update(body, generation->request->chat_fields);
+		return follow(run, "/v1/chat/completions", body, take_reply_event);
+	}
+	json_object_set_new(body, "prompt", tokens_json(tokens->ids, tokens->count));
+	if (generation->as_completion)
+		json_object_set_new(body, "preserved_tokens", reasoning_tokens());
+	return follow(run, "/v1/completions", body, take_reply_event);
+}
+
+/* The server fails a chat whose reply it cannot parse, and its text is still an answer. */
+static bool may_ask_as_completion(const struct run *run)
+{
+	const struct generation *generation = run->generation;
+
+	return run->refusal.code && run->refusal.from_server &&
+	       refusal_status(&run->refusal) == 500 && !sends_tokens(generation) &&
+	       generation->request->is_plain && !generation->has_spoken;
+}
+
+static bool answer(struct run *run)
+{
+	struct generation *generation = run->generation;
+
+	if (generation->cancelled)
+		return false;
+	bool answered = ask(run);
+	if (!run->rewound && !may_ask_as_completion(run))
+		return answered;
+	generation->as_completion |= !run->rewound;
+	generation->usage.completion = generation->replay.count;
+	start_over(run);
+	return ask(run);
+}
+
+/* The slot ends with the reply's tokens, but for the one past the budget. */
+static bool keep_for_replay(struct generation *generation, const struct tokens *held)
+{
+	size_t count = generation->budget;
+
+	if (held->count != generation->usage.prompt + count)
+		return false;
+	generation->replay.ids = xreallocarray(generation->replay.ids, count, sizeof(int32_t));
+	generation->replay.count = count;
+	memcpy(generation->replay.ids, held->ids + held->count - count, count * sizeof(int32_t));
+	return true;
+}
+
+static void finish(struct run *run, bool answered)
+{
+	struct generation *generation = run->generation;
+
+	if (answered && run->finish_reason)
+		generation->finish_reason = outgrew_budget(run) ? "length" : run->finish_reason;
+	else if (run->refusal.code)
+		generation->refusal = run->refusal;
+	else if (!generation->cancelled)
+		refusal_format(&generation->refusal, ENGINE_ERROR, "",
+		               "llama-server ended its reply too soon");
+	mailbox_post(generation->generator->mailbox, deliver_finished, generation);
+}
+
+/* What was computed for a client that left is saved too. */
+static void conclude(struct run *run, bool answered)
+{
+	struct generation *generation = run->generation;
+	bool may_replay = answered && outgrew_budget(run);
+	struct tokens held = {0};
+
+	if (!may_replay)
+		finish(run, answered);
+	if ((run->transfer || may_replay) && !run->refusal.code)
+		held.ids = (int32_t *)hook_read_tokens(run->model->hook, generation->slot,
+		                                       &held.count);
+	if (may_replay && !(held.ids && keep_for_replay(generation, &held)))
+		finish(run, answered);
+	if (held.ids && run->transfer)
+		transfer_save_rest(run->transfer, &held);
+}
+
+void generation_run(struct generation *generation)
+{
+	struct generator *generator = generation->generator;
+	const struct request *request = generation->request;
+	struct run run = {generation, generator->model, .transfer = NULL};
+
+	generation->as_completion |=
+		request->splits_reasoning && request->is_plain && run.model->hides_reasoning;
+	if (generator->cache && generation->owner.grant)
+		run.transfer =
+			transfer_create(generator->cache, generation->owner, generation->slot,
+		                        &generation->prompt->tokens, &generation->cancelled);
+	prepare_slot(&run);
+	conclude(&run, answer(&run));
+	transfer_destroy(run.transfer);
+	start_over(&run);
+}

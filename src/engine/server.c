@@ -1,0 +1,238 @@
+#include "engine/server.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "engine/hook_client.h"
+#include "engine/server_call.h"
+#include "engine/server_command.h"
+#include "llama/locate.h"
+
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#define HEALTH_PERIOD_MICROSECONDS 10000
+#define LISTING_TIMEOUT (30 * SECOND)
+
+bool server_init(struct server *server, struct loop *loop, const struct options *options,
+                 struct error *error)
+{
+	server->loop = loop;
+	server->program = llama_server_locate(options->llama_server, error);
+	if (!server->program)
+		return false;
+	char *directory = xformat("%s.d", options->socket);
+	directory_remove(directory);
+	server->directory_fd = directory_lock(directory, error);
+	if (server->directory_fd < 0) {
+		free(directory);
+		return false;
+	}
+	server->directory = directory;
+	server->alias = xformat("/proc/%d/fd/%d", getpid(), server->directory_fd);
+	server->socket = xformat("%s/" SERVER_SOCKET, server->alias);
+	return true;
+}
+
+void server_finish(struct server *server)
+{
+	server_stop(server);
+	if (server->directory) {
+		directory_remove(server->directory);
+		close(server->directory_fd);
+	}
+	free(server->program);
+	free(server->directory);
+	free(server->alias);
+	free(server->socket);
+}
+
+/* These name only a place in llama.cpp's source and a condition. */
+static bool is_crash_report(const char *line)
+{
+	return strstr(line, ": GGML_ASSERT(") || strstr(line, "CUDA error: ");
+}
+
+/* A line of its log is an optional time, a letter for the level, and the text. */
+static void on_line(void *context, char *line)
+{
+	struct server *server = context;
+	char *level = line + strspn(line, "0123456789. ");
+	bool is_error = strncmp(level, "E ", 2) == 0;
+
+	if (server->serving && (is_error || !is_crash_report(line)))
+		return;
+	server->blames_template |= is_error && strcasestr(line, "template");
+	if (!server->complained && *text_trim(line))
+		snprintf(server->complaint, sizeof(server->complaint), "%s",
+		         is_error ? text_trim(level + 1) : line);
+	server->complained |= is_error || is_crash_report(line) || strncmp(line, "error", 5) == 0;
+}
+
+static void on_exited(void *context, UNUSED bool succeeded, const char *how)
+{
+	struct server *server = context;
+
+	snprintf(server->how, sizeof(server->how), "%s", how);
+	server->crashed = strstr(how, "signal") != NULL;
+	server->exited = true;
+	if (server->serving)
+		loop_stop(server->loop);
+}
+
+/* LD_PRELOAD has no room for a space or a colon in a path, so it gets a link. */
+static bool add_hook(struct words *environment, const struct server *server, struct error *error)
+{
+	char *found = llama_hook_locate(error);
+	char *link = xformat("%s/hook.so", server->alias);
+	const char *others = getenv("LD_PRELOAD");
+
+	unlink(link);
+	bool linked = found && (symlink(found, link) == 0 || fail(error, "%s: %m", link));
+	words_add(environment, xformat("LD_PRELOAD=%s %s", link, others ? others : ""));
+	words_add(environment, xformat(HOOK_FD_VARIABLE "=%d", CHILD_LINK_FD));
+	free(link);
+	free(found);
+	return linked;
+}
+
+/* A second address from LLAMA_ARG_HOST would open the server to others. */
+static void inherit_environment(struct words *environment, bool hooked)
+{
+	for (char **variable = environ; *variable; variable++)
+		if (strncmp(*variable, "LLAMA_ARG_HOST=", strlen("LLAMA_ARG_HOST=")) != 0 &&
+		    !(hooked && strncmp(*variable, "LD_PRELOAD=", strlen("LD_PRELOAD=")) == 0))
+			words_add(environment, xstrdup(*variable));
+}
+
+bool server_start(struct server *server, const struct model *model, const struct hook *hook,
+                  struct error *error)
+{
+	struct words argv = {0}, environment = {0};
+
+	server_stop(server);
+	server->exited = server->crashed = server->blames_template = server->complained = false;
+	unlink(server->socket);
+	inherit_environment(&environment, hook != NULL);
+	if (server_command_build(&argv, server->program, model, server->alias, error) &&
+	    (!hook || add_hook(&environment, server, error))) {
+		/* In our group, the worker counts its CPU time, and ends it with us. */
+		const struct child_spec spec = {
+			.argv = argv.items,
+			.environment = environment.items,
+			.link = hook ? hook->fd : 0,
+			.joins_group = true,
+			.orphan_signal = SIGKILL,
+			.line = on_line,
+			.exited = on_exited,
+			.context = server,
+		};
+
+		server->child = child_spawn(server->loop, &spec, error);
+	}
+	words_finish(&argv);
+	words_finish(&environment);
+	return server->child != NULL;
+}
+
+bool server_await(const struct server *server)
+{
+	struct refusal loading;
+
+	while (!server->exited) {
+		json_t *health = server_ask(server->socket, "/health", NULL, &loading);
+
+		if (health) {
+			json_decref(health);
+			return true;
+		}
+		usleep(HEALTH_PERIOD_MICROSECONDS);
+	}
+	return false;
+}
+
+void server_stop(struct server *server)
+{
+	child_destroy(server->child);
+	server->child = NULL;
+	server->exited = true;
+}
+
+void server_explain(const struct server *server, struct error *error)
+{
+	error_format(error, "llama-server %s%s%s", server->how, *server->complaint ? ": " : "",
+	             server->complaint);
+}
+
+struct listing {
+	struct loop *loop;
+	struct words lines;
+	bool succeeded;
+};
+
+static void on_listed_line(void *context, char *line)
+{
+	words_add(&((struct listing *)context)->lines, xstrdup(line));
+}
+
+static void on_listed(void *context, bool succeeded, UNUSED const char *how)
+{
+	struct listing *listing = context;
+
+	listing->succeeded = succeeded;
+	loop_stop(listing->loop);
+}
+
+static bool list(struct listing *listing, char *program, char *flag, struct error *error)
+{
+	const struct child_spec spec = {
+		.argv = (char *[]){program, flag, NULL},
+		.orphan_signal = SIGKILL,
+		.line = on_listed_line,
+		.exited = on_listed,
+		.context = listing,
+	};
+	struct child *child = child_spawn(listing->loop, &spec, error);
+
+	if (!child)
+		return false;
+	listing->succeeded = false;
+	loop_run_for(listing->loop, LISTING_TIMEOUT);
+	child_destroy(child);
+	size_t count = listing->lines.count;
+	return listing->succeeded || fail(error, "%s %s failed: %s", program, flag,
+	                                  count ? listing->lines.items[count - 1] : "no output");
+}
+
+/* The server lists what it can offload to as "  CUDA0: NAME (N MiB, M MiB free)". */
+static void print_listing(const struct words *lines, const char *program)
+{
+	static const char version[] = "version: ";
+	const char *build = "unknown";
+
+	for (size_t i = 0; i < lines->count; i++)
+		if (strncmp(lines->items[i], version, strlen(version)) == 0)
+			build = lines->items[i] + strlen(version);
+	printf("server %s %s\ncpu CPU\n", program, build);
+	for (size_t i = 0; i < lines->count; i++) {
+		const char *line = lines->items[i];
+
+		if (strncmp(line, "  ", 2) == 0 && strstr(line, " MiB free)") &&
+		    !strstr(line, "(0 MiB"))
+			printf("gpu %.*s\n", (int)strcspn(line + 2, ":"), line + 2);
+	}
+}
+
+bool server_print_devices(const struct options *options, struct error *error)
+{
+	char *program = llama_server_locate(options->llama_server, error);
+	struct listing listing = {.loop = loop_create()};
+	bool listed = program && list(&listing, program, "--version", error) &&
+	              list(&listing, program, "--list-devices", error);
+
+	if (listed)
+		print_listing(&listing.lines, program);
+	words_finish(&listing.lines);
+	loop_destroy(listing.loop);
+	free(program);
+	return listed;
+}
