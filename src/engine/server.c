@@ -57,15 +57,17 @@ static void on_line(void *context, char *line)
 {
 	struct server *server = context;
 	char *level = line + strspn(line, "0123456789. ");
-	bool is_error = strncmp(level, "E ", 2) == 0;
+	bool is_logged = *level && strchr("DIWE", *level) && level[1] == ' ';
+	bool is_error = is_logged ? *level == 'E'
+	                          : is_crash_report(line) || strncmp(line, "error", 5) == 0;
 
-	if (server->serving && (is_error || !is_crash_report(line)))
+	if (server->serving ? is_logged || !is_crash_report(line) : is_logged && !is_error)
 		return;
-	server->blames_template |= is_error && strcasestr(line, "template");
-	if (!server->complained && *text_trim(line))
-		snprintf(server->complaint, sizeof(server->complaint), "%s",
-		         is_error ? text_trim(level + 1) : line);
-	server->complained |= is_error || is_crash_report(line) || strncmp(line, "error", 5) == 0;
+	char *text = text_trim(is_logged ? level + 1 : line);
+	server->blames_template |= is_error && strcasestr(text, "template");
+	if (!server->complained && *text)
+		snprintf(server->complaint, sizeof(server->complaint), "%s", text);
+	server->complained |= is_error && *text;
 }
 
 static void on_exited(void *context, UNUSED bool succeeded, const char *how)
@@ -111,6 +113,7 @@ bool server_start(struct server *server, const struct model *model, const struct
 
 	server_stop(server);
 	server->exited = server->crashed = server->blames_template = server->complained = false;
+	*server->complaint = '\0';
 	unlink(server->socket);
 	inherit_environment(&environment, hook != NULL);
 	if (server_command_build(&argv, server->program, model, server->alias, error) &&

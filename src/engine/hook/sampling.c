@@ -6,9 +6,10 @@
 /* The server resets a chain, feeds it the prompt, and only then samples. */
 static _Thread_local const struct llama_sampler *fed_with_prompt;
 
+/* libllama takes NULL for a sampler that does nothing. */
 static bool is_named(const struct llama_sampler *sampler, const char *name)
 {
-	return strcmp(llama.sampler_name(sampler), name) == 0;
+	return sampler && strcmp(llama.sampler_name(sampler), name) == 0;
 }
 
 /* The slot whose tokens this chain is to repeat, or SCRATCH_SLOT for none. */
@@ -34,7 +35,7 @@ void llama_sampler_accept(struct llama_sampler *sampler, int32_t token)
 {
 	struct hook_memory *shared = hook_attach();
 
-	if (sampler != fed_with_prompt) {
+	if (!sampler || sampler != fed_with_prompt) {
 		unsigned slot = shared ? replayed_slot(shared, sampler) : SCRATCH_SLOT;
 
 		if (slot != SCRATCH_SLOT)
