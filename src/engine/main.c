@@ -1,9 +1,11 @@
 /* kvyard-engine-llama: serves one model on a Unix socket, through a llama-server of its own. */
+#include "base/host.h"
 #include "base/log.h"
 #include "base/net.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "engine/api.h"
+#include "engine/devices.h"
 #include "engine/hook_client.h"
 #include "engine/self_test.h"
 #include "engine/server.h"
@@ -14,7 +16,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define EXIT_NOTICE (200 * MILLISECOND) /* from a broken call to the news of the server's exit */
+#define EXIT_NOTICE (200 * MILLISECOND) /* between two signs of one end */
 
 struct engine {
 	struct loop *loop;
@@ -134,6 +136,9 @@ static bool serve(struct engine *engine)
 	*server->complaint = '\0';
 	if (!server->exited)
 		loop_run(engine->loop);
+	/* A signal to our group may end the server before we hear of it. */
+	if (!loop_was_signalled(engine->loop))
+		loop_run_for(engine->loop, EXIT_NOTICE);
 	bool asked_to_stop = loop_was_signalled(engine->loop);
 	server_explain(server, &engine->error);
 	/* First, so that no thread goes on waiting for it. */
@@ -150,15 +155,26 @@ static bool open_cache(struct engine *engine, const char *url)
 	       fail(&engine->error, "--cache-url %s: %s", url, kvy_status_name(status));
 }
 
+/* The worker counts on its GPUs' memory, of which a build for CPUs has none. 0 chooses by RAM. */
+static uint64_t find_allowance(struct engine *engine, const struct options *options)
+{
+	bool fits_ram = options->memory <= ram_measure("").available;
+
+	return fits_ram || devices_include_gpu(engine->loop, engine->server.program)
+	               ? options->memory
+	               : 0;
+}
+
 static bool run(const struct options *options, struct error *error)
 {
 	struct engine engine = {.loop = loop_create()};
 
 	curl_global_init(CURL_GLOBAL_DEFAULT);
 	loop_stop_on_signals(engine.loop);
-	bool succeeded = open_cache(&engine, options->cache_url) &&
-	                 model_open(&engine.model, options, &engine.error) &&
-	                 server_init(&engine.server, engine.loop, options, &engine.error);
+	bool succeeded =
+		open_cache(&engine, options->cache_url) &&
+		server_init(&engine.server, engine.loop, options, &engine.error) &&
+		model_open(&engine.model, options, find_allowance(&engine, options), &engine.error);
 	engine.model.socket = engine.server.socket;
 	succeeded =
 		succeeded && load(&engine) && (loop_was_signalled(engine.loop) || serve(&engine));
@@ -182,8 +198,8 @@ int main(int argc, char **argv)
 	if (succeeded && options.help)
 		options_print_help();
 	else if (succeeded)
-		succeeded = options.devices ? server_print_devices(&options, &error)
-		                            : run(&options, &error);
+		succeeded =
+			options.devices ? devices_print(&options, &error) : run(&options, &error);
 	options_finish(&options);
 	if (succeeded)
 		return EXIT_SUCCESS;

@@ -33,7 +33,7 @@ static bool find_projector(struct model *model, struct error *error)
 	return access(chosen, R_OK) == 0 || fail(error, "cannot read the projector %s: %m", chosen);
 }
 
-static void plan_memory(struct model *model)
+static void plan_memory(struct model *model, uint64_t allowance)
 {
 	const struct options *options = model->options;
 	struct memory_request request = {
@@ -44,7 +44,6 @@ static void plan_memory(struct model *model)
 		.cache_type = options->cache_type,
 		.extra_bytes = file_bytes(model->projector),
 	};
-	uint64_t allowance = options->memory;
 
 	for (size_t i = 0; i < options->adapters.count; i++)
 		request.extra_bytes += file_bytes(options->adapters.items[i]);
@@ -53,7 +52,8 @@ static void plan_memory(struct model *model)
 	model->plan = memory_plan(model->gguf, &request, allowance);
 }
 
-bool model_open(struct model *model, const struct options *options, struct error *error)
+bool model_open(struct model *model, const struct options *options, uint64_t allowance,
+                struct error *error)
 {
 	const struct gguf_model *gguf = model->gguf = gguf_model_open(options->model, error);
 
@@ -72,7 +72,7 @@ bool model_open(struct model *model, const struct options *options, struct error
 		model->longest_token = MAX(model->longest_token, gguf->tokens[i].size);
 	model->has_template = gguf->has_chat_template || options->chat_template ||
 	                      server_args_have(&options->server_args, "--chat-template-file");
-	plan_memory(model);
+	plan_memory(model, allowance);
 	return true;
 }
 
@@ -169,9 +169,14 @@ static void probe_template(struct model *model)
 	struct refusal ignored;
 
 	if (prompt_render(model, first, &one, &ignored) &&
-	    prompt_render(model, second, &two, &ignored))
+	    prompt_render(model, second, &two, &ignored)) {
 		model->volatile_tail =
 			one.tokens.count - tokens_in_common(&one.tokens, &two.tokens);
+		/* The second has two more turns. Half of their mean leaves room for turns that are
+		 * merged. */
+		model->turn_tokens =
+			(MAX(two.tokens.count, one.tokens.count) - one.tokens.count) / 4;
+	}
 	free(one.tokens.ids);
 	free(two.tokens.ids);
 	json_decref(first);

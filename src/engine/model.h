@@ -25,6 +25,7 @@ struct model {
 	int32_t bos_token;     /* put before every text; negative for none */
 	int32_t plain_token;   /* one whose text is a whole character */
 	size_t volatile_tail;  /* tokens at the end of a chat's prompt that its next turn lacks */
+	size_t turn_tokens;    /* that a message takes at least */
 	bool marks_reasoning;  /* it has tokens that open reasoning */
 	bool hides_reasoning;  /* as control tokens that its template does not know */
 	double prefill_rate;   /* tokens a second, as the warm-up measured it */
@@ -32,8 +33,12 @@ struct model {
 	struct error no_reuse; /* why not; empty for a model that has no use for it */
 };
 
-/* Reads the files, and plans the memory. Fills a zeroed model, which then needs model_finish(). */
-bool model_open(struct model *model, const struct options *options, struct error *error);
+/*
+ * Reads the files, and plans the memory: an allowance of 0 takes a quarter of RAM for the KV. Fills
+ * a zeroed model, which then needs model_finish().
+ */
+bool model_open(struct model *model, const struct options *options, uint64_t allowance,
+                struct error *error);
 void model_finish(struct model *model);
 
 /* Asks a server that has loaded for the rest. hook may be NULL. */

@@ -125,7 +125,9 @@ static bool prepare_chat(const struct model *model, const struct request *reques
 		              "this model has no chat template that llama-server can read; add it "
 		              "with --chat-template (such as chatml or llama3), or use "
 		              "/v1/completions");
-	if (!check_length(model, "at least ", json_array_size(request->messages.list), refusal))
+	/* Rendering takes longer than in proportion to the messages, so too many are not tried. */
+	size_t least = json_array_size(request->messages.list) * model->turn_tokens;
+	if (!check_length(model, "at least ", MIN(least, model->plan.context), refusal))
 		return false;
 	if (!prompt_render(model, request->chat_fields, prompt, refusal)) {
 		/* The server takes a template's objection to the messages for its own fault. */

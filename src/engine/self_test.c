@@ -10,19 +10,22 @@
 
 #define SLOT 1
 #define PREFIX_TOKENS ((size_t)2 * BLOCK_TOKENS)
+#define FORK_TOKENS (BLOCK_TOKENS + BLOCK_TOKENS / 2) /* where state can be rewound */
 #define TAIL_TOKENS 4
 #define COMPARED 4 /* of the likeliest tokens */
 #define LISTED 16
-#define FORK_TOKENS (BLOCK_TOKENS + BLOCK_TOKENS / 2) /* where state can be rewound */
-#define HEADER_ROOM (4 * KIB)                         /* that the cache adds to a block */
+#define HEADER_ROOM (4 * KIB)   /* that the cache adds to a block */
+#define WINDOW_TRIAL_SECONDS 10 /* of prefill, at most */
 
-/* Two prompts, and a copy of the state that they share. */
+/* A prompt, and a copy of the state of its first `length` tokens. */
 struct trial {
 	struct model *model;
 	struct hook *hook;
 	struct error *error;
-	int32_t prompts[2][PREFIX_TOKENS + TAIL_TOKENS];
+	int32_t *tokens;
+	size_t length;
 	struct block_run blocks;
+	char *snapshot;
 	size_t snapshot_size;
 };
 
@@ -70,10 +73,9 @@ static bool prefill(struct model *model, const int32_t *tokens, size_t count, st
 	return done;
 }
 
-static json_t *continue_prompt(struct trial *trial, size_t prompt, size_t held)
+static json_t *continue_prompt(struct trial *trial, size_t held)
 {
-	return predict(trial->model, trial->prompts[prompt], held + TAIL_TOKENS, held,
-	               trial->error);
+	return predict(trial->model, trial->tokens, held + TAIL_TOKENS, held, trial->error);
 }
 
 static const json_t *likeliest(const json_t *reply)
@@ -113,28 +115,41 @@ static bool agree(const json_t *own, const json_t *restored, struct error *error
 	return true;
 }
 
-static bool save(struct trial *trial)
+static bool begin(struct trial *trial, size_t length)
+{
+	trial->length = length;
+	trial->tokens = xreallocarray(trial->tokens, length + TAIL_TOKENS, sizeof(*trial->tokens));
+	fill_tokens(trial->model, trial->tokens, length + TAIL_TOKENS, (uint32_t)length);
+	return prefill(trial->model, trial->tokens, length, trial->error);
+}
+
+static bool measure(struct trial *trial)
 {
 	struct hook *hook = trial->hook;
 	size_t count = 0;
 	const int32_t *tokens = hook_read_tokens(hook, SLOT, &count);
 
-	if (!tokens || count != PREFIX_TOKENS ||
-	    memcmp(tokens, trial->prompts[0], count * sizeof(*tokens)) != 0)
+	if (!tokens || count != trial->length ||
+	    memcmp(tokens, trial->tokens, count * sizeof(*tokens)) != 0)
 		return fail(trial->error, "the hook cannot read a slot's tokens");
 	if (!hook_measure(hook, SLOT))
 		return fail(trial->error, "this model's state cannot be cut into blocks");
+	return hook->shared->layout.block_bytes <= KVY_MAX_BLOCK_BYTES - HEADER_ROOM ||
+	       fail(trial->error, "a block of this model is past the store's limit");
+}
+
+static bool save(struct trial *trial)
+{
+	struct hook *hook = trial->hook;
 	size_t block_bytes = hook->shared->layout.block_bytes;
-	if (block_bytes > KVY_MAX_BLOCK_BYTES - HEADER_ROOM)
-		return fail(trial->error, "a block of this model is past the store's limit");
-	trial->blocks = (struct block_run){0, PREFIX_TOKENS, hook->snapshot, block_bytes, 0};
-	if (hook_needs_snapshots(hook))
-		trial->snapshot_size = hook_save_snapshot(hook, SLOT, PREFIX_TOKENS,
-		                                          hook->snapshot + 2 * block_bytes);
-	/* A full window's is larger, in proportion at most. */
-	hook->snapshot_bytes =
-		trial->snapshot_size * (hook->shared->layout.window / PREFIX_TOKENS + 1);
-	return (hook_export(hook, SLOT, &trial->blocks) &&
+	size_t size = trial->length / BLOCK_TOKENS * block_bytes;
+
+	trial->blocks = (struct block_run){0, trial->length, hook->snapshot, block_bytes, 0};
+	trial->snapshot = hook->snapshot + size;
+	if (size < SNAPSHOT_MAX_BYTES && hook_needs_snapshots(hook))
+		trial->snapshot_size =
+			hook_save_snapshot(hook, SLOT, trial->length, trial->snapshot);
+	return (size < SNAPSHOT_MAX_BYTES && hook_export(hook, SLOT, &trial->blocks) &&
 	        (trial->snapshot_size || !hook_needs_snapshots(hook))) ||
 	       fail(trial->error, "the hook cannot export a slot's state");
 }
@@ -142,21 +157,19 @@ static bool save(struct trial *trial)
 static bool restore(struct trial *trial, size_t count)
 {
 	struct hook *hook = trial->hook;
-	const char *snapshot = hook->snapshot + 2 * trial->blocks.stride;
 
 	return (slot_erase(hook->socket, SLOT) && hook_import(hook, SLOT, &trial->blocks) &&
 	        (!trial->snapshot_size ||
-	         hook_load_snapshot(hook, SLOT, snapshot, trial->snapshot_size)) &&
-	        hook_write_tokens(hook, SLOT, trial->prompts[0], count)) ||
+	         hook_load_snapshot(hook, SLOT, trial->snapshot, trial->snapshot_size)) &&
+	        hook_write_tokens(hook, SLOT, trial->tokens, count)) ||
 	       fail(trial->error, "the hook cannot restore a slot's state");
 }
 
 /* The slot holds the first `held` tokens, and has computed them itself. */
-static bool compare(struct trial *trial, size_t prompt, size_t held)
+static bool compare(struct trial *trial, size_t held)
 {
-	json_t *own = continue_prompt(trial, prompt, held);
-	json_t *restored =
-		own && restore(trial, held) ? continue_prompt(trial, prompt, held) : NULL;
+	json_t *own = continue_prompt(trial, held);
+	json_t *restored = own && restore(trial, held) ? continue_prompt(trial, held) : NULL;
 	bool same = restored && agree(own, restored, trial->error);
 
 	json_decref(own);
@@ -166,11 +179,22 @@ static bool compare(struct trial *trial, size_t prompt, size_t held)
 
 static bool compare_fork(struct trial *trial)
 {
-	size_t fork = hook_needs_snapshots(trial->hook) ? PREFIX_TOKENS : FORK_TOKENS;
+	size_t fork = hook_needs_snapshots(trial->hook) ? trial->length : FORK_TOKENS;
 
-	memcpy(trial->prompts[1], trial->prompts[0], fork * sizeof(int32_t));
-	return prefill(trial->model, trial->prompts[1], fork, trial->error) &&
-	       compare(trial, 1, fork);
+	fill_tokens(trial->model, trial->tokens + fork, TAIL_TOKENS, 1);
+	return prefill(trial->model, trial->tokens, fork, trial->error) && compare(trial, fork);
+}
+
+/* Tokens leave a window only in a longer prompt, which a slow device is spared. */
+static bool compare_past_window(struct trial *trial)
+{
+	const struct model *model = trial->model;
+	size_t length = roundup(trial->hook->shared->layout.window + 1, BLOCK_TOKENS);
+
+	if (length <= trial->length || length + TAIL_TOKENS >= model->plan.context ||
+	    (double)length > model->prefill_rate * WINDOW_TRIAL_SECONDS)
+		return true;
+	return begin(trial, length) && save(trial) && compare(trial, length);
 }
 
 bool self_test(struct model *model, struct hook *hook, struct error *error)
@@ -180,15 +204,18 @@ bool self_test(struct model *model, struct hook *hook, struct error *error)
 	if (!hook->shared->attached)
 		return fail(error, "llama-server did not load the hook; it must be a build with "
 		                   "shared libraries");
-	if (model->plan.context <= COUNT_OF(trial.prompts[0]))
-		return fail(error, "a context of under %zu tokens is too short for blocks",
-		            COUNT_OF(trial.prompts[0]) + 1);
-	for (uint32_t i = 0; i < COUNT_OF(trial.prompts); i++)
-		fill_tokens(model, trial.prompts[i], COUNT_OF(trial.prompts[i]), i);
-	bool passed = prefill(model, trial.prompts[0], PREFIX_TOKENS, error) && save(&trial) &&
-	              compare(&trial, 0, PREFIX_TOKENS) && compare_fork(&trial);
+	if (model->plan.context <= PREFIX_TOKENS + TAIL_TOKENS)
+		return fail(error, "a context of %zu tokens or fewer is too short for blocks",
+		            PREFIX_TOKENS + TAIL_TOKENS);
+	bool passed = begin(&trial, PREFIX_TOKENS) && measure(&trial) && save(&trial);
 
+	/* That of a full window is larger, in proportion at most. */
+	hook->snapshot_bytes =
+		trial.snapshot_size * (hook->shared->layout.window / PREFIX_TOKENS + 1);
+	passed = passed && compare(&trial, PREFIX_TOKENS) && compare_fork(&trial) &&
+	         compare_past_window(&trial);
 	hook_free_snapshot(hook);
+	free(trial.tokens);
 	return passed ||
 	       fail_within(error, "the self-test failed on llama-server %s", model->build);
 }

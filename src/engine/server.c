@@ -11,14 +11,34 @@
 #include <unistd.h>
 
 #define HEALTH_PERIOD_MICROSECONDS 10000
-#define LISTING_TIMEOUT (30 * SECOND)
+#define HOST_SETTINGS "/etc/llama.cpp/config.ini"
+
+/* The server cannot be kept from reading this file, and kvyard would not know what it does. */
+static bool check_host_settings(struct error *error)
+{
+	char *text = file_read(HOST_SETTINGS, MIB, NULL, &(struct error){""});
+	char *rest = text;
+	bool empty = true;
+
+	for (char *line; empty && (line = strsep(&rest, "\n"));) {
+		line = text_trim(line);
+		if (!strchr(";#[", *line))
+			empty = fail(error,
+			             HOST_SETTINGS
+			             " sets '%.*s' for every llama-server; remove it there, "
+			             "and give it with --engine-arg",
+			             (int)strcspn(line, " ="), line);
+	}
+	free(text);
+	return empty;
+}
 
 bool server_init(struct server *server, struct loop *loop, const struct options *options,
                  struct error *error)
 {
 	server->loop = loop;
 	server->program = llama_server_locate(options->llama_server, error);
-	if (!server->program)
+	if (!server->program || !check_host_settings(error))
 		return false;
 	char *directory = xformat("%s.d", options->socket);
 	directory_remove(directory);
@@ -58,8 +78,8 @@ static void on_line(void *context, char *line)
 	struct server *server = context;
 	char *level = line + strspn(line, "0123456789. ");
 	bool is_logged = *level && strchr("DIWE", *level) && level[1] == ' ';
-	bool is_error = is_logged ? *level == 'E'
-	                          : is_crash_report(line) || strncmp(line, "error", 5) == 0;
+	bool is_error =
+		is_logged ? *level == 'E' : is_crash_report(line) || strncmp(line, "error", 5) == 0;
 
 	if (server->serving ? is_logged || !is_crash_report(line) : is_logged && !is_error)
 		return;
@@ -97,13 +117,20 @@ static bool add_hook(struct words *environment, const struct server *server, str
 	return linked;
 }
 
-/* A second address from LLAMA_ARG_HOST would open the server to others. */
-static void inherit_environment(struct words *environment, bool hooked)
+static bool assigns(const char *variable, const char *name)
+{
+	return strncmp(variable, name, strlen(name)) == 0 && variable[strlen(name)] == '=';
+}
+
+/* A second address would open the server to others, and a user's settings are unchecked flags. */
+static void inherit_environment(struct words *environment, const struct server *server, bool hooked)
 {
 	for (char **variable = environ; *variable; variable++)
-		if (strncmp(*variable, "LLAMA_ARG_HOST=", strlen("LLAMA_ARG_HOST=")) != 0 &&
-		    !(hooked && strncmp(*variable, "LD_PRELOAD=", strlen("LD_PRELOAD=")) == 0))
+		if (!assigns(*variable, "LLAMA_ARG_HOST") &&
+		    !assigns(*variable, "XDG_CONFIG_HOME") &&
+		    !(hooked && assigns(*variable, "LD_PRELOAD")))
 			words_add(environment, xstrdup(*variable));
+	words_add(environment, xformat("XDG_CONFIG_HOME=%s", server->alias));
 }
 
 bool server_start(struct server *server, const struct model *model, const struct hook *hook,
@@ -115,7 +142,7 @@ bool server_start(struct server *server, const struct model *model, const struct
 	server->exited = server->crashed = server->blames_template = server->complained = false;
 	*server->complaint = '\0';
 	unlink(server->socket);
-	inherit_environment(&environment, hook != NULL);
+	inherit_environment(&environment, server, hook != NULL);
 	if (server_command_build(&argv, server->program, model, server->alias, error) &&
 	    (!hook || add_hook(&environment, server, error))) {
 		/* In our group, the worker counts its CPU time, and ends it with us. */
@@ -164,78 +191,4 @@ void server_explain(const struct server *server, struct error *error)
 {
 	error_format(error, "llama-server %s%s%s", server->how, *server->complaint ? ": " : "",
 	             server->complaint);
-}
-
-struct listing {
-	struct loop *loop;
-	struct words lines;
-	bool succeeded;
-};
-
-static void on_listed_line(void *context, char *line)
-{
-	words_add(&((struct listing *)context)->lines, xstrdup(line));
-}
-
-static void on_listed(void *context, bool succeeded, UNUSED const char *how)
-{
-	struct listing *listing = context;
-
-	listing->succeeded = succeeded;
-	loop_stop(listing->loop);
-}
-
-static bool list(struct listing *listing, char *program, char *flag, struct error *error)
-{
-	const struct child_spec spec = {
-		.argv = (char *[]){program, flag, NULL},
-		.orphan_signal = SIGKILL,
-		.line = on_listed_line,
-		.exited = on_listed,
-		.context = listing,
-	};
-	struct child *child = child_spawn(listing->loop, &spec, error);
-
-	if (!child)
-		return false;
-	listing->succeeded = false;
-	loop_run_for(listing->loop, LISTING_TIMEOUT);
-	child_destroy(child);
-	size_t count = listing->lines.count;
-	return listing->succeeded || fail(error, "%s %s failed: %s", program, flag,
-	                                  count ? listing->lines.items[count - 1] : "no output");
-}
-
-/* The server lists what it can offload to as "  CUDA0: NAME (N MiB, M MiB free)". */
-static void print_listing(const struct words *lines, const char *program)
-{
-	static const char version[] = "version: ";
-	const char *build = "unknown";
-
-	for (size_t i = 0; i < lines->count; i++)
-		if (strncmp(lines->items[i], version, strlen(version)) == 0)
-			build = lines->items[i] + strlen(version);
-	printf("server %s %s\ncpu CPU\n", program, build);
-	for (size_t i = 0; i < lines->count; i++) {
-		const char *line = lines->items[i];
-
-		if (strncmp(line, "  ", 2) == 0 && strstr(line, " MiB free)") &&
-		    !strstr(line, "(0 MiB"))
-			printf("gpu %.*s\n", (int)strcspn(line + 2, ":"), line + 2);
-	}
-}
-
-bool server_print_devices(const struct options *options, struct error *error)
-{
-	char *program = llama_server_locate(options->llama_server, error);
-	struct listing listing = {.loop = loop_create()};
-	bool listed = program && list(&listing, program, "--version", error) &&
-	              list(&listing, program, "--list-devices", error);
-
-	if (listed)
-		print_listing(&listing.lines, program);
-	words_finish(&listing.lines);
-	loop_destroy(listing.loop);
-	free(program);
-	return listed;
 }

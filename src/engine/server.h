@@ -35,6 +35,3 @@ bool server_await(const struct server *server);
 void server_stop(struct server *server);
 /* How it ended, and why. */
 void server_explain(const struct server *server, struct error *error);
-
-/* Prints "server PATH BUILD", and a line "cpu NAME" or "gpu NAME" for each device. */
-bool server_print_devices(const struct options *options, struct error *error);

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #define ALL (-1)
+#define BEFORE_THE_START (-2) /* -1 would mean an empty sequence */
 /* Later builds put these two words and a count before a slot's tokens. */
 #define PACKED_TOKENS (-1)
 #define PACKED_VERSION 1
@@ -275,4 +276,16 @@ size_t llama_state_seq_load_file(struct llama_context *context, const char *path
 	memcpy(tokens, hook_tokens(call.shared, call.slot), end * sizeof(*tokens));
 	call.command->succeeded = true;
 	return 1;
+}
+
+/*
+ * The server keeps a slot only if its oldest position lies before the window of the next token, and
+ * later builds deny that of a slot which is shorter than the window and has lost nothing.
+ */
+int32_t llama_memory_seq_pos_min(struct llama_memory *memory, int32_t sequence)
+{
+	const struct hook_memory *shared = hook_attach();
+	int32_t oldest = llama.memory_seq_pos_min(memory, sequence);
+
+	return oldest == 0 && shared && shared->layout.window ? BEFORE_THE_START : oldest;
 }
