@@ -7,10 +7,19 @@ import base64
 import string
 import struct
 import zlib
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
 from tiny_model import CONTROLS, END_OF_TURN, SPACE, WIDTH, add_vocabulary, save
+
+Tensor = NDArray[Any]
+Tensors = dict[str, Tensor]
+Metadata = dict[str, Any]
+Colour = tuple[int, int, int]
 
 # A turn renders the same whatever follows it, so each prompt of a conversation extends the last.
 TOOL_TEMPLATE = r"""
@@ -55,7 +64,7 @@ VOCABULARY = SPACE + 1
 HEAD = 64
 IMAGE_TOKENS = 16
 
-COMMON = {
+COMMON: Metadata = {
     "embedding_length": WIDTH,
     "feed_forward_length": WIDTH,
     "block_count": 2,
@@ -64,13 +73,13 @@ COMMON = {
     "attention.layer_norm_rms_epsilon": 1e-5,
     "attention.layer_norm_epsilon": 1e-5,
 }
-STATE_SPACE = {
+STATE_SPACE: Metadata = {
     "ssm.conv_kernel": 4,
     "ssm.inner_size": 256,
     "ssm.state_size": 32,
     "ssm.time_step_rank": 8,
 }
-ARCHITECTURES = {
+ARCHITECTURES: dict[str, Metadata] = {
     "llama": {},
     "deepseek2": {
         "attention.q_lora_rank": 64,
@@ -99,26 +108,26 @@ ARCHITECTURES = {
     "phi3": {"rope.dimension_count": HEAD, "rope.scaling.original_context_length": 4096},
     "gpt2": {"attention.head_count_kv": WIDTH // HEAD},
 }
-ENCODER = {"attention.head_count_kv": WIDTH // HEAD, "attention.causal": False}
+ENCODER: Metadata = {"attention.head_count_kv": WIDTH // HEAD, "attention.causal": False}
 
 
 class Weights:
     """Random tensors for some metadata. Each architecture has a method that makes one layer."""
 
-    def __init__(self, metadata, seed):
+    def __init__(self, metadata: Metadata, seed: int) -> None:
         self.metadata = metadata
         self.random = np.random.default_rng(seed)
 
-    def matrix(self, *shape, gain=1):
+    def matrix(self, *shape: int, gain: float = 1) -> Tensor:
         return self.random.normal(0, gain * shape[-1] ** -0.5, shape)
 
-    def update(self, *shape, gain=1):
+    def update(self, *shape: int, gain: float = 1) -> Tensor:
         """A matrix whose product is added to the residual stream. It leaves dimension 0 alone."""
         matrix = self.matrix(*shape, gain=gain)
         matrix[..., 0, :] = 0
         return matrix
 
-    def attention(self):
+    def attention(self) -> Tensors:
         heads = np.max(self.metadata["attention.head_count_kv"])
         return {
             "attn_q": self.matrix(WIDTH, WIDTH, gain=4),
@@ -127,41 +136,41 @@ class Weights:
             "attn_output": self.update(WIDTH, WIDTH, gain=3),
         }
 
-    def normed_attention(self):
+    def normed_attention(self) -> Tensors:
         return self.attention() | {"attn_q_norm": np.full(HEAD, 4), "attn_k_norm": np.ones(HEAD)}
 
-    def feed_forward(self, suffix="", *experts):
+    def feed_forward(self, suffix: str = "", *experts: int) -> Tensors:
         return {
             f"ffn_gate{suffix}": self.matrix(*experts, WIDTH, WIDTH),
             f"ffn_up{suffix}": self.matrix(*experts, WIDTH, WIDTH),
             f"ffn_down{suffix}": self.update(*experts, WIDTH, WIDTH),
         }
 
-    def plain_feed_forward(self):
+    def plain_feed_forward(self) -> Tensors:
         return {"ffn_up": self.matrix(WIDTH, WIDTH), "ffn_down": self.update(WIDTH, WIDTH)}
 
-    def llama(self, _layer):
+    def llama(self, _layer: int) -> Tensors:
         return norms("attn_norm", "ffn_norm") | self.attention() | self.feed_forward()
 
-    def qwen3(self, _layer):
+    def qwen3(self, _layer: int) -> Tensors:
         return norms("attn_norm", "ffn_norm") | self.normed_attention() | self.feed_forward()
 
-    def gemma3(self, layer):
+    def gemma3(self, layer: int) -> Tensors:
         return self.qwen3(layer) | norms("post_attention_norm", "post_ffw_norm")
 
-    def phi3(self, _layer):
+    def phi3(self, _layer: int) -> Tensors:
         fused = {"ffn_up": self.matrix(2 * WIDTH, WIDTH), "ffn_down": self.update(WIDTH, WIDTH)}
         return norms("attn_norm", "ffn_norm") | fuse(self.attention()) | fused
 
-    def gpt2(self, _layer):
+    def gpt2(self, _layer: int) -> Tensors:
         attention = fuse(self.attention())
         return biased(norms("attn_norm", "ffn_norm") | attention | self.plain_feed_forward())
 
-    def bert(self, _layer):
+    def bert(self, _layer: int) -> Tensors:
         after = norms("attn_output_norm", "layer_output_norm")
         return biased(self.attention() | self.plain_feed_forward() | after)
 
-    def deepseek2(self, layer):
+    def deepseek2(self, layer: int) -> Tensors:
         tensors = norms("attn_norm", "ffn_norm") | {
             "attn_q_a": self.matrix(64, WIDTH),
             "attn_q_a_norm": np.ones(64),
@@ -178,7 +187,7 @@ class Weights:
         tensors["ffn_gate_inp"] = self.matrix(experts, WIDTH)
         return tensors | self.feed_forward("_exps", experts) | self.feed_forward("_shexp")
 
-    def lfm2(self, layer):
+    def lfm2(self, layer: int) -> Tensors:
         if self.metadata["attention.head_count_kv"][layer]:
             return self.qwen3(layer)
         convolution = {
@@ -188,7 +197,7 @@ class Weights:
         }
         return norms("attn_norm", "ffn_norm") | convolution | self.feed_forward()
 
-    def qwen35(self, layer):
+    def qwen35(self, layer: int) -> Tensors:
         tensors = norms("attn_norm", "post_attention_norm") | self.feed_forward()
         if (layer + 1) % self.metadata["full_attention_interval"] == 0:
             return tensors | self.normed_attention() | {"attn_q": self.matrix(2 * WIDTH, WIDTH)}
@@ -206,7 +215,7 @@ class Weights:
             "ssm_out": self.update(WIDTH, inner),
         }
 
-    def mamba(self, _layer):
+    def mamba(self, _layer: int) -> Tensors:
         kernel, inner, state, rank = (self.metadata[key] for key in STATE_SPACE)
         return norms("attn_norm") | {
             "ssm_in": self.matrix(2 * inner, WIDTH),
@@ -221,19 +230,19 @@ class Weights:
             "ssm_out": self.update(WIDTH, inner),
         }
 
-    def layers(self, name):
+    def layers(self, name: str) -> Tensors:
         return {
             f"blk.{layer}.{key}": tensor
             for layer in range(self.metadata["block_count"])
             for key, tensor in getattr(self, name)(layer).items()
         }
 
-    def embedding(self, rows):
+    def embedding(self, rows: int) -> Tensor:
         table = self.random.normal(0, 1, (rows, WIDTH))
         table[:, 0] = 1
         return table
 
-    def decoder(self, name):
+    def decoder(self, name: str) -> Tensors:
         # Dimension 0 stays a positive constant, through which the output rules tokens out.
         output = self.matrix(VOCABULARY, WIDTH, gain=2)
         output[:, 0] = [0 if token in set(SPOKEN) else -2000 for token in range(VOCABULARY)]
@@ -251,7 +260,7 @@ class Weights:
             tensors["output_norm"][0] = 0
         return tensors
 
-    def encoder(self):
+    def encoder(self) -> Tensors:
         tables = {
             "token_embd": self.embedding(VOCABULARY),
             "token_types": self.embedding(2),
@@ -260,27 +269,27 @@ class Weights:
         return tables | biased(norms("token_embd_norm")) | self.layers("bert")
 
 
-def norms(*names):
+def norms(*names: str) -> Tensors:
     return {name: np.ones(WIDTH) for name in names}
 
 
-def biased(tensors):
+def biased(tensors: Tensors) -> Tensors:
     return tensors | {f"{name}.bias": np.zeros(len(tensor)) for name, tensor in tensors.items()}
 
 
-def fuse(attention):
+def fuse(attention: Tensors) -> Tensors:
     fused = np.vstack([attention[f"attn_{part}"] for part in "qkv"])
     return {"attn_qkv": fused, "attn_output": attention["attn_output"]}
 
 
-def slow_decay(count):
+def slow_decay(count: int) -> Tensor:
     """Rates at which state is forgotten, from tens of tokens to tens of thousands."""
     return -np.logspace(-1, -5, count)
 
 
-def create(path, name, metadata):
+def create(path: Path, name: str, metadata: Metadata) -> gguf.GGUFWriter:
     writer = gguf.GGUFWriter(path, name)
-    adders = {
+    adders: dict[type, Callable[[str, Any], None]] = {
         bool: writer.add_bool,
         int: writer.add_uint32,
         float: writer.add_float32,
@@ -293,15 +302,23 @@ def create(path, name, metadata):
     return writer
 
 
-def finish(writer, tensors):
+def finish(writer: gguf.GGUFWriter, tensors: Tensors) -> Path:
     for name, tensor in tensors.items():
         whole = name.endswith((".bias", "ssm_a", "ssm_d", "class_embd"))
         writer.add_tensor(name if whole else f"{name}.weight", tensor.astype(np.float32))
     save(writer)
-    return writer.path
+    assert writer.path
+    return Path(writer.path)
 
 
-def write_architecture(path, name, context=8192, template=TOOL_TEMPLATE, seed=0, **metadata):
+def write_architecture(
+    path: Path,
+    name: str,
+    context: int = 8192,
+    template: str | None = TOOL_TEMPLATE,
+    seed: int = 0,
+    **metadata: Any,
+) -> Path:
     """A model that says letters and digits and never ends by itself.
 
     `metadata` adds or replaces keys, named without the architecture: `block_count=4`. The tensors
@@ -315,7 +332,7 @@ def write_architecture(path, name, context=8192, template=TOOL_TEMPLATE, seed=0,
     return finish(writer, Weights(metadata, seed).decoder(name))
 
 
-def write_embedder(path, causal, context=512, seed=0):
+def write_embedder(path: Path, causal: bool, context: int = 512, seed: int = 0) -> Path:
     """Qwen3 with last-token pooling if `causal`, else BERT with mean pooling."""
     if not causal:
         return write_encoder(path, context, seed, gguf.PoolingType.MEAN)
@@ -325,12 +342,19 @@ def write_embedder(path, causal, context=512, seed=0):
     return finish(writer, Weights(metadata, seed).decoder("qwen3"))
 
 
-def write_reranker(path, context=512, seed=0, pooling=gguf.PoolingType.RANK):
+def write_reranker(
+    path: Path,
+    context: int = 512,
+    seed: int = 0,
+    pooling: gguf.PoolingType | None = gguf.PoolingType.RANK,
+) -> Path:
     """BERT with a classifier. With `pooling=None` only that head tells, as in many real files."""
     return write_encoder(path, context, seed, pooling, classifier=True)
 
 
-def write_encoder(path, context, seed, pooling, classifier=False):
+def write_encoder(
+    path: Path, context: int, seed: int, pooling: gguf.PoolingType | None, classifier: bool = False
+) -> Path:
     metadata = COMMON | ENCODER | {"context_length": context}
     writer = create(path, "bert", metadata)
     add_vocabulary(writer)
@@ -347,8 +371,14 @@ def write_encoder(path, context, seed, pooling, classifier=False):
 
 
 def write_scripted(
-    path, script, controls, template, user_defined=(), space_prefix=False, add_bos=False
-):
+    path: Path,
+    script: Sequence[str],
+    controls: Iterable[str],
+    template: str,
+    user_defined: Iterable[str] = (),
+    space_prefix: bool = False,
+    add_bos: bool = False,
+) -> Path:
     """A model that says the tokens of `script` in order, and stops at the last.
 
     Each token decides the next, so they must differ from each other and from a prompt's last.
@@ -384,7 +414,7 @@ def write_scripted(
     return finish(writer, ends | layer)
 
 
-def write_tool_caller(path):
+def write_tool_caller(path: Path) -> Path:
     """Given WEATHER_TOOL, it answers every prompt with the call get_weather({"city": "Oslo"})."""
     tags = ["<tool_call>", "</tool_call>"]
     call = ['\n{"name": ', '"get_weather"', ', "arguments": ', '{"city": ', '"Oslo"', "}}\n"]
@@ -392,10 +422,10 @@ def write_tool_caller(path):
     return write_scripted(path, script, CONTROLS[1:], TOOL_TEMPLATE, user_defined=tags)
 
 
-def write_projector(path, seed=0):
+def write_projector(path: Path, seed: int = 0) -> Path:
     """A LLaVA projector for write_architecture's "llama". Any image becomes IMAGE_TOKENS tokens."""
     patch = 8
-    metadata = {
+    metadata: Metadata = {
         "has_vision_encoder": True,
         "projector_type": "mlp",
         "vision.image_size": patch * int(IMAGE_TOKENS**0.5),
@@ -423,10 +453,10 @@ def write_projector(path, seed=0):
     return finish(create(path, "clip", {"general.type": "mmproj"} | metadata), tensors)
 
 
-def png(colour, size=16):
+def png(colour: Colour, size: int = 16) -> bytes:
     """The bytes of a square image of one (red, green, blue) colour."""
 
-    def chunk(kind, data):
+    def chunk(kind: bytes, data: bytes) -> bytes:
         checksum = struct.pack(">I", zlib.crc32(kind + data))
         return struct.pack(">I", len(data)) + kind + data + checksum
 
@@ -436,5 +466,5 @@ def png(colour, size=16):
     return b"\x89PNG\r\n\x1a\n" + chunks
 
 
-def png_url(colour, size=16):
+def png_url(colour: Colour, size: int = 16) -> str:
     return "data:image/png;base64," + base64.b64encode(png(colour, size)).decode()
