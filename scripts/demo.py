@@ -1,4 +1,4 @@
-"""Shows one worker reusing the KV blocks of another, and a second tenant getting none."""
+"""Shows KV blocks reused across workers but not tenants, and a reply that follows a JSON schema."""
 
 import json
 import os
@@ -20,6 +20,16 @@ SHIPS = ["Heron", "Marigold", "North Star", "Petrel", "Juniper", "Alba", "Two Si
 CARGOES = ["timber", "salt", "apples", "wool", "roof tiles"]
 WEATHER = ["calm", "foggy", "windy", "rainy"]
 FACTS = "The harbour master of Skerry Bay is Ingrid Holm. The lighthouse is painted red and white."
+ARRIVAL_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "ship": {"type": "string", "enum": SHIPS},
+        "cargo": {"type": "string", "enum": CARGOES},
+        "weather": {"type": "string", "enum": WEATHER},
+    },
+    "required": ["ship", "cargo", "weather"],
+    "additionalProperties": False,
+}
 
 
 class Answer(NamedTuple):
@@ -63,7 +73,7 @@ def ask(cluster: Cluster, node: str, text: str, key: str | None = None, **fields
         first = next(stream)
         seconds = time.monotonic() - start
         *chunks, last = first, *stream
-    reply = "".join(chunk["choices"][0]["delta"]["content"] for chunk in chunks)
+    reply = "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)
     usage = last["usage"]
     cached = usage["prompt_tokens_details"]["cached_tokens"]
     return Answer(reply.strip(), usage["prompt_tokens"], cached, seconds)
@@ -84,13 +94,42 @@ def show_command(cluster: Cluster, *arguments: str) -> None:
 
 
 def show_request(
-    cluster: Cluster, title: str, node: str, book: str, question: str, key: str | None = None
-) -> None:
+    cluster: Cluster,
+    title: str,
+    node: str,
+    book: str,
+    question: str,
+    key: str | None = None,
+    **fields: Any,
+) -> Answer:
     print(f"\n{title}\n  question:            {question}", flush=True)
-    answer = ask(cluster, node, f"{book}\n\n{question}", key)
-    print(f"  answer:              {answer.text}")
+    answer = ask(cluster, node, f"{book}\n\n{question}", key, **fields)
+    print(f"  answer:              {' '.join(answer.text.split())}")
     print(f"  cached tokens:       {answer.cached_tokens} of {answer.prompt_tokens}")
     print(f"  time to first token: {answer.first_token_seconds:.2f} s")
+    return answer
+
+
+def parse_arrival(text: str) -> Any:
+    """Raises RuntimeError unless the text follows ARRIVAL_SCHEMA."""
+    try:
+        match arrival := json.loads(text):
+            case {"ship": ship, "cargo": cargo, "weather": weather, **others} if not others:
+                if ship in SHIPS and cargo in CARGOES and weather in WEATHER:
+                    return arrival
+    except json.JSONDecodeError as error:
+        raise RuntimeError(f"the reply is not JSON ({error}): {text}") from None
+    raise RuntimeError(f"the reply does not follow the schema: {text}")
+
+
+def show_schema_request(cluster: Cluster, title: str, node: str, book: str) -> None:
+    question = "Give the ship, cargo and weather of day 1 as JSON."
+    wanted = {"type": "json_schema", "json_schema": {"name": "arrival", "schema": ARRIVAL_SCHEMA}}
+    answer = show_request(
+        cluster, title, node, book, question, response_format=wanted, max_tokens=256, stop=[]
+    )
+    fields = ", ".join(f"{name} = {value}" for name, value in parse_arrival(answer.text).items())
+    print(f"  parsed and checked:  {fields}")
 
 
 def demonstrate(cluster: Cluster, model: Path) -> None:
@@ -106,6 +145,7 @@ def demonstrate(cluster: Cluster, model: Path) -> None:
     show_request(cluster, "1. Worker 1 reads a long logbook.", "w1", book, who)
     show_request(cluster, "2. Worker 2 pulls the logbook's blocks from it.", "w2", book, colour)
     show_request(cluster, "3. Another tenant shares none of them.", "w2", book, colour, other)
+    show_schema_request(cluster, "4. A reply follows a JSON schema.", "w1", book)
 
 
 def main() -> None:
