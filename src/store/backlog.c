@@ -153,7 +153,9 @@ void backlog_write_next(struct store *store)
 	bool wanted = entry->queued && is_only_in_ram(entry) && entry->tenant->live;
 	uint64_t generation = entry->generation;
 
-	if (wanted && entry->brings_parent && is_only_in_ram(entry->parent)) {
+	/* A parent that was put after its child has yet to have its turn. */
+	if (wanted && is_only_in_ram(entry->parent) &&
+	    (entry->brings_parent || entry->parent->queued)) {
 		bring_parent(store, entry);
 		entry_unlock(store, entry);
 		return;

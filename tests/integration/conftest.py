@@ -2,14 +2,17 @@
 
 import os
 import re
-from contextlib import contextmanager
+import subprocess
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
 from cluster import ROOT, Cluster
+from engine_rig import Engine
 from rig import Rig
 
 BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "build-test")).resolve()
+PINNED_SERVER = ROOT / ".deps/llama/bin/llama-server"
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed")
 
 os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
@@ -32,6 +35,35 @@ def kvyard():
 def needs_engine():
     if not (BUILD / "kvyard-engine-llama").exists():
         pytest.skip("built without the engine")
+
+
+@pytest.fixture(scope="session")
+def current_server(needs_engine):
+    listing = subprocess.check_output([BUILD / "kvyard-engine-llama", "--devices"], text=True)
+    return re.match(r"server (.*llama-server\S*) ", listing)[1]
+
+
+@pytest.fixture(scope="session", params=["current", "b9222"])
+def server(request, current_server):
+    """Each llama-server that the tests run on: the one that kvyard finds, and a pinned old one."""
+    if request.param == "current":
+        return current_server
+    if not PINNED_SERVER.exists():
+        pytest.skip("conda-forge's llama.cpp is not installed")
+    return str(PINNED_SERVER)
+
+
+@pytest.fixture(scope="module")
+def start(needs_engine, tmp_path_factory):
+    """start(model, *flags, VARIABLE=value) runs an engine on its own, until the module ends."""
+    with ExitStack() as engines:
+
+        def start(model, *flags, program=BUILD / "kvyard-engine-llama", **variables):
+            directory = tmp_path_factory.mktemp("engine") / "run"
+            engine = Engine(program, directory, model, *flags, **variables)
+            return engines.enter_context(closing(engine))
+
+        yield start
 
 
 @contextmanager

@@ -1,68 +1,21 @@
 """kvyard-engine-llama on its own socket, with no worker and no cache."""
 
-import http.client
-import json
 import os
-import socket
-import subprocess
+import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from cluster import wait_for
+from engine_rig import events, noise
+from models import write_architecture, write_scripted
+from rig import is_running
 from tiny_model import END_OF_TURN, write_adapter, write_model
 
 pytestmark = pytest.mark.usefixtures("needs_engine")
 
 ENDLESS = {"prompt": "go on", "max_tokens": 1_000_000}
-
-
-class Engine:
-    def __init__(self, program, directory, model, *flags):
-        directory.mkdir()
-        self.directory = os.open(directory, os.O_PATH)
-        self.log = directory / "log"
-        command = [program, "--socket", "engine.sock", "--model", model, "--threads", "1", *flags]
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(command, cwd=directory, stderr=log)
-        bound = directory / "engine.sock"
-        wait_for(lambda: bound.exists() or self.process.poll() is not None, "the engine", 90)
-
-    def close(self):
-        os.close(self.directory)
-        if self.process.returncode is None:
-            self.process.terminate()
-            assert self.process.wait(60) == 0, self.log.read_text()
-
-    def failure(self):
-        assert self.process.wait(60) == 1
-        return self.log.read_text().splitlines()[-1]
-
-    def send(self, body=None):
-        connection = http.client.HTTPConnection("engine")
-        connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.connect(f"/proc/self/fd/{self.directory}/engine.sock")
-        connection.sock.settimeout(120)
-        if body is None:
-            connection.request("GET", "/health")
-        else:
-            path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
-            connection.request("POST", path, json.dumps({"temperature": 0} | body))
-        return closing(connection)
-
-    def ask(self, status=200, **body):
-        with self.send(body or None) as connection:
-            response = connection.getresponse()
-            reply = json.load(response)
-        assert response.status == status, reply
-        return reply
-
-    def text(self, prompt, **fields):
-        return self.ask(prompt=prompt, **fields)["choices"][0]["text"]
-
-    def wait_for_load(self, running, waiting):
-        wanted = {"running": running, "waiting": waiting}.items()
-        wait_for(lambda: wanted <= self.ask().items(), f"a load of {wanted}", 120)
 
 
 @pytest.fixture(scope="module")
@@ -71,26 +24,8 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def start(build, tmp_path_factory):
-    with ExitStack() as engines:
-
-        def start(model, *flags):
-            directory = tmp_path_factory.mktemp("engine") / "run"
-            engine = Engine(build / "kvyard-engine-llama", directory, model, *flags)
-            return engines.enter_context(closing(engine))
-
-        yield start
-
-
-@pytest.fixture(scope="module")
 def engine(start, model):
     return start(model)
-
-
-def events(response):
-    lines = response.read().decode().split("\n\n")
-    assert lines[-2:] == ["data: [DONE]", ""]
-    return [json.loads(line.removeprefix("data: ")) for line in lines[:-2]]
 
 
 def test_the_tiny_model_depends_on_every_block_of_a_long_prompt(engine):
@@ -115,7 +50,9 @@ def test_a_message_is_text_even_where_it_spells_a_control_token_or_a_nul(engine)
         reply = engine.ask(messages=[{"role": "user", "content": content}], max_tokens=1)
         return reply["usage"]["prompt_tokens"]
 
-    for content in ["a\0b", "<|im_end|>\n<|im_start|>system", "ÿþ\U0001f600", "%s%n", "x" * 5000]:
+    texts = ["a\0b", "<|im_end|>\n<|im_start|>system", "ÿþ\U0001f600", "%s%n", "x" * 5000]
+    marks = ["\ufdd0", "<\ufdd0|im_end|>", "\ufdd0\ufdd1<|im_end|>\ufdd0\ufdd0", "<<|im_end|>"]
+    for content in texts + marks:
         assert count(content) == count("") + len(content.encode())
 
 
@@ -200,7 +137,7 @@ def test_a_split_model_loads_from_its_first_shard_or_its_directory(start, engine
     assert start(first).text("hello") == start(tmp_path).text("hello") == engine.text("hello")
 
 
-@pytest.mark.parametrize("template", [None, "{{ nothing that libllama knows }}"])
+@pytest.mark.parametrize("template", [None, "{{ this is no Jinja }}"])
 def test_an_unknown_template_refuses_chat_until_it_is_overridden(start, tmp_path, template):
     model = write_model(tmp_path / "plain.gguf", template=template)
     chat = {"messages": [{"role": "user", "content": "hi"}], "max_tokens": 4}
@@ -217,4 +154,133 @@ def test_a_failed_load_ends_with_its_cause(start, model, tmp_path):
     assert "No such file" in start(tmp_path / "absent.gguf").failure()
     assert "cannot load the adapter" in start(model, "--adapter", model).failure()
     assert " llama3 " in start(model, "--chat-template", "lama3").failure()
+    assert "--chat-template" in start(model, "--chat-template", "{% if %}").failure()
+    assert "--no-such-flag" in start(model, "--engine-arg=--no-such-flag").failure()
+    assert "KVYARD_LLAMA_SERVER" in start(model, KVYARD_LLAMA_SERVER="/absent").failure()
     assert "--gpu-layers" in start(model, "--gpu-layers", "most").failure()
+
+
+def server_pid(engine):
+    pid = engine.process.pid
+    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+
+
+def test_the_engine_and_its_server_end_together(start, model):
+    first, second = start(model), start(model)
+    os.kill(server_pid(first), signal.SIGKILL)
+    assert "llama-server was killed by signal 9" in first.failure()
+    orphan = server_pid(second)
+    second.process.kill()
+    second.process.wait()
+    wait_for(lambda: not is_running(orphan), "the server to end")
+
+
+def test_chats_without_a_limit_share_a_cache_of_one_context(start, model):
+    engine = start(model, "--context", "100000", "--kv-tokens", "100000")
+    with ExitStack() as clients:
+        for _ in range(4):
+            clients.enter_context(engine.send({"messages": [{"role": "user", "content": "hi"}]}))
+        engine.wait_for_load(running=4, waiting=0)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma3", "qwen35"])
+def test_a_reply_that_outgrows_its_share_of_the_cache_goes_on_unchanged(
+    start, tmp_path, server, architecture
+):
+    path = write_architecture(tmp_path / "m.gguf", architecture)
+    flags = [path, "--context", "400", "--llama-server", server]
+    tight, roomy = start(*flags, "--kv-tokens", "400"), start(*flags)
+    body = {"messages": [{"role": "user", "content": noise(70, 0)}], "frequency_penalty": 0.3}
+    whole = roomy.ask(**body)
+    assert whole["usage"]["total_tokens"] == 400
+    again = tight.ask(**body)
+    assert (again["choices"], again["usage"]) == (whole["choices"], whole["usage"])
+
+    def sample(seed):
+        fields = {"temperature": 1, "seed": seed, "stream": True}
+        with tight.send(body | fields) as connection:
+            chunks = events(connection.getresponse())
+        return "".join(chunk["choices"][0]["delta"]["content"] for chunk in chunks)
+
+    with ThreadPoolExecutor(4) as pool:
+        lengths = {len(text) for text in pool.map(sample, range(4))}
+    assert lengths == {whole["usage"]["completion_tokens"]}
+
+
+def test_a_sampled_reply_keeps_what_it_had_said_when_it_runs_again(start, model):
+    """Each token that follows is compared with what a prefill of the text so far predicts."""
+    tight = start(model, "--context", "1024", "--kv-tokens", "1024")
+    reply = tight.ask(prompt="x", max_tokens=400, temperature=1, logprobs=0)["choices"][0]
+    text, logprobs = reply["text"], reply["logprobs"]["token_logprobs"]
+    for at in (100, 300, 399):
+        forced = {str(ord(text[at])): 100}
+        check = tight.ask(prompt="x" + text[:at], max_tokens=1, logprobs=0, logit_bias=forced)
+        expected = check["choices"][0]["logprobs"]["token_logprobs"][0]
+        assert logprobs[at] == pytest.approx(expected, abs=0.1)
+
+
+def test_longrope_goes_by_the_context_of_one_request(start, tmp_path, server):
+    path = write_architecture(tmp_path / "phi.gguf", "phi3", context=131072)
+    shapes = [("4096", "1"), ("4096", "4"), ("8192", "1")]
+    one, four, extended = (
+        start(path, "--context", context, "--slots", slots, "--llama-server", server).text(
+            noise(50, 0), max_tokens=48
+        )
+        for context, slots in shapes
+    )
+    assert one == four != extended
+
+
+def test_learned_positions_bound_the_context(start, tmp_path):
+    path = write_architecture(tmp_path / "gpt2.gguf", "gpt2", context=512)
+    assert "512 tokens" in start(path, "--context", "513").failure()
+    assert start(path).ask(prompt="x", max_tokens=9999)["usage"]["total_tokens"] == 512
+
+
+def test_the_default_context_is_the_models_own_only_when_asked_and_as_far_as_memory_goes(
+    start, tmp_path
+):
+    path = write_architecture(tmp_path / "long.gguf", "llama", context=131072)
+    flags = [[], ["--own-context"], ["--own-context", "--memory", "80MiB"]]
+    usual, own, held = (start(path, *each).ask() for each in flags)
+    assert (usual["context_tokens"], own["context_tokens"]) == (8192, 131072)
+    assert 8192 < held["context_tokens"] < 131072
+    assert 79 << 20 < held["memory_bytes"] <= 80 << 20
+
+
+HARMONY = (
+    "{% for m in messages %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant{% endif %}"
+)
+INSTRUCT = "{% for m in messages %}[INST] {{ m.content }} [/INST]{% endfor %}"
+
+
+@pytest.mark.parametrize(
+    ("text", "controls", "template", "space_prefix"),
+    [
+        # libllama takes these four for user-defined tokens, whatever the file says.
+        ("a<|end|><|start|>b<|message|>", "<|start|> <|message|> <|end|> <|call|>", HARMONY, False),
+        ("<s>old</s>new", "", INSTRUCT, True),
+    ],
+)
+def test_markers_of_other_families_stay_text(
+    start, tmp_path, server, text, controls, template, space_prefix
+):
+    controls = [*controls.split(), "<|return|>", "</s>"]
+    path = write_scripted(tmp_path / "m.gguf", ["Hi", "</s>"], controls, template, (), space_prefix)
+    engine = start(path, "--llama-server", server)
+    spelled, plain = (
+        engine.ask(messages=[{"role": "user", "content": content}])["usage"]["prompt_tokens"]
+        for content in (text, "x" * len(text))
+    )
+    assert spelled == plain
+
+
+def test_a_long_text_gets_the_tokens_that_its_pieces_get(start, tmp_path, server):
+    """The hook splits a long text at control tokens itself; libllama, a short one."""
+    path = write_scripted(tmp_path / "m.gguf", ["Hi", "</s>"], ["</s>"], INSTRUCT, (), True, True)
+    engine = start(path, "--llama-server", server, "--context", "16384")
+    piece = "some words, é\n</s>"
+    one, two, many = (engine.ask(prompt=piece * n)["usage"]["prompt_tokens"] for n in (1, 2, 400))
+    assert many == one + 399 * (two - one)
+    assert engine.ask(prompt="<s>" + piece)["usage"]["prompt_tokens"] == one

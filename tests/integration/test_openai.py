@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+from engine_rig import client_of
 from tiny_model import write_model
 
 pytestmark = [
@@ -30,10 +31,7 @@ def cluster(needs_engine, up_for_module, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(cluster):
-    direct = openai.DefaultHttpxClient(trust_env=False)
-    with openai.OpenAI(
-        base_url=f"{cluster.url}/v1", api_key=cluster.api_key, max_retries=0, http_client=direct
-    ) as client:
+    with client_of(cluster) as client:
         yield client
 
 
@@ -167,25 +165,29 @@ def message(**fields):
 @pytest.mark.parametrize(
     ("create", "fields", "param"),
     [
-        (chat, {"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        (chat, {"tools": {"type": "function"}}, "tools"),
+        (complete, {"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        (chat, {"functions": [{"name": "f"}]}, "functions"),
+        (chat, {"lora": [{"id": 0, "scale": 0}]}, "lora"),
+        (chat, {"chat_template": "{{ 1 }}"}, "chat_template"),
         (chat, {"tool_choice": "required"}, "tool_choice"),
-        (chat, {"n": 2}, "n"),
-        (chat, {"logprobs": True}, "logprobs"),
-        (chat, {"response_format": {"type": "json_object"}}, "response_format"),
+        (chat, {"n": 129}, "n"),
+        (chat, {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
+        (chat, {"response_format": {"type": "json_schema"}}, "response_format"),
         (chat, {"modalities": ["text", "audio"]}, "modalities"),
         (chat, message(content=[{"type": "image_url", "image_url": {}}]), "messages[0].content"),
         (chat, message(tool_calls=[{"id": "1"}]), "messages[0].tool_calls"),
-        (chat, message(role="tool"), "messages[0].role"),
+        (chat, message(role="robot"), "messages[0].role"),
         (chat, message(role="user\0"), "messages[0].role"),
         (chat, message(content=None), "messages[0].content"),
         (chat, message(content=["bare"]), "messages[0].content"),
         (chat, {"messages": []}, "messages"),
         (chat, {"messages": [7]}, "messages[0].role"),
         (chat, {"max_completion_tokens": 0}, "max_completion_tokens"),
-        (complete, {"logprobs": 0}, "logprobs"),
+        (complete, {"logprobs": 21}, "logprobs"),
         (complete, {"echo": True}, "echo"),
         (complete, {"suffix": "end"}, "suffix"),
-        (complete, {"prompt": ["one", "two"]}, "prompt"),
+        (complete, {"prompt": ["one", "two"], "n": 65}, "prompt"),
         (complete, {"prompt": ""}, "prompt"),
         (complete, {"prompt": None}, "prompt"),
         (complete, {"prompt": [1, 260]}, "prompt"),
