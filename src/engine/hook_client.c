@@ -147,9 +147,15 @@ bool hook_export(struct hook *hook, unsigned slot, struct block_run *blocks)
 	return done;
 }
 
-bool hook_import(struct hook *hook, unsigned slot, const struct block_run *blocks)
+bool hook_import(struct hook *hook, unsigned slot, const struct block_run *blocks,
+                 const kvy_block *stored)
 {
 	struct hook_command command = command_for(hook, HOOK_IMPORT, blocks);
+	size_t count =
+		stored ? (MAX(blocks->end, blocks->first) - blocks->first) / BLOCK_TOKENS : 0;
+
+	for (size_t i = 0; i < MIN(count, HOOK_NAMED_BLOCKS); i++)
+		command.generations[i] = stored[i].generation;
 
 	return !has_attention(hook, blocks) || run(hook, slot, &command);
 }

@@ -5,6 +5,7 @@
 #include "engine/hook/protocol.h"
 #include "llama/memory_plan.h"
 
+#include <kvyard/kvyard.h>
 #include <pthread.h>
 
 #define SNAPSHOT_MAX_BYTES (8 * GIB)
@@ -51,8 +52,9 @@ struct block_run {
 /* Only the slot's leaseholder may call these. Exports may run beside its request. */
 bool hook_measure(struct hook *hook, unsigned slot);
 bool hook_export(struct hook *hook, unsigned slot, struct block_run *run); /* sets last_size */
-/* libllama trusts the bytes: verify them first. */
-bool hook_import(struct hook *hook, unsigned slot, const struct block_run *run);
+/* libllama trusts the bytes: verify them first. `stored` has their generations, or is NULL. */
+bool hook_import(struct hook *hook, unsigned slot, const struct block_run *run,
+                 const kvy_block *stored);
 /* Returns its size, or 0. `data` lies in the snapshot area. */
 size_t hook_save_snapshot(struct hook *hook, unsigned slot, size_t position, char *data);
 bool hook_load_snapshot(struct hook *hook, unsigned slot, const char *data, size_t size);

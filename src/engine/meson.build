@@ -9,5 +9,6 @@ engine_dep = declare_dependency(dependencies: engine_needs,
     'server_call.c', 'server_command.c', 'slots.c', 'snapshot_list.c', 'snapshots.c', 'transfer.c',
     dependencies: engine_needs))
 
-hook_sources = files('hook/libllama.c', 'hook/padding.c', 'hook/sampling.c', 'hook/state.c',
+hook_sources = files('hook/libllama.c', 'hook/padding.c', 'hook/sampling.c', 'hook/sharing.c',
+                     'hook/state.c',
                      'hook/tokenize.c')

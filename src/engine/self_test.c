@@ -158,7 +158,7 @@ static bool restore(struct trial *trial, size_t count)
 {
 	struct hook *hook = trial->hook;
 
-	return (slot_erase(hook->socket, SLOT) && hook_import(hook, SLOT, &trial->blocks) &&
+	return (slot_erase(hook->socket, SLOT) && hook_import(hook, SLOT, &trial->blocks, NULL) &&
 	        (!trial->snapshot_size ||
 	         hook_load_snapshot(hook, SLOT, trial->snapshot, trial->snapshot_size)) &&
 	        hook_write_tokens(hook, SLOT, trial->tokens, count)) ||

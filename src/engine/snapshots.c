@@ -113,7 +113,7 @@ static bool load(struct transfer *transfer, size_t position, kvy_block *parts)
 	pthread_mutex_lock(&hook->snapshot_lock);
 	bool loaded = get_parts(transfer, position, parts);
 	struct block_run tail = tail_of(hook, position, header->tail_size);
-	loaded = loaded && hook_import(hook, transfer->slot, &tail) &&
+	loaded = loaded && hook_import(hook, transfer->slot, &tail, NULL) &&
 	         hook_load_snapshot(hook, transfer->slot, tail.data + header->tail_size,
 	                            header->state_size);
 	pthread_mutex_unlock(&hook->snapshot_lock);

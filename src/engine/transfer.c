@@ -149,7 +149,7 @@ size_t transfer_import(struct transfer *transfer, size_t end)
 		if (got > 0)
 			run.last_size =
 				transfer->chain[done + got - 1].size - sizeof(struct block_header);
-		if (!hook_import(cache->hook, transfer->slot, &run))
+		if (!hook_import(cache->hook, transfer->slot, &run, transfer->chain + done))
 			got = 0;
 		hook_return_buffer(cache->hook, buffer);
 		done += got;

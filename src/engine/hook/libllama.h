@@ -110,6 +110,8 @@ INTERPOSED size_t llama_state_seq_save_file(struct llama_context *context, const
 INTERPOSED size_t llama_state_seq_load_file(struct llama_context *context, const char *path,
                                             int32_t sequence, int32_t *tokens, size_t capacity,
                                             size_t *count);
+INTERPOSED bool llama_memory_seq_rm(struct llama_memory *memory, int32_t sequence, int32_t first,
+                                    int32_t end);
 INTERPOSED int32_t llama_memory_seq_pos_min(struct llama_memory *memory, int32_t sequence);
 INTERPOSED int32_t llama_tokenize(const struct llama_vocab *vocabulary, const char *text,
                                   int32_t size, int32_t *tokens, int32_t capacity, bool add_special,

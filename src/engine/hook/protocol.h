@@ -16,6 +16,7 @@
 #define SCRATCH_SLOT 0 /* never leased: blocks pass through its sequence */
 #define HOOK_SLOTS 129
 #define HOOK_MAX_CONTROLS 65536
+#define HOOK_NAMED_BLOCKS 8
 
 /*
  * After the first character of a special token's text, the mark keeps that text from becoming the
@@ -41,6 +42,7 @@ struct hook_command {
 	uint32_t first, end;
 	uint64_t offset, stride; /* from the start of the shared memory */
 	uint64_t size;           /* for a save: the room, and then the bytes of its last piece */
+	uint64_t generations[HOOK_NAMED_BLOCKS]; /* of an import's first blocks; 0 for unknown */
 	bool succeeded;
 };
 

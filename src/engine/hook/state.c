@@ -1,5 +1,5 @@
 /* Copies ranges of a slot's state to and from the adapter, in the place of a slot's file. */
-#include "engine/hook/libllama.h"
+#include "engine/hook/sharing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -155,21 +155,45 @@ static bool export_blocks(const struct call *call)
 }
 
 /* Setting a sequence's state replaces what it had, so the scratch needs no clearing in between. */
+static bool load_block(const struct call *call, const char *data, size_t size, uint32_t first,
+                       uint32_t end)
+{
+	if (!set_state(call, data, size, SCRATCH_SLOT, STATE_WHOLE) ||
+	    (!needs_snapshots(&call->shared->layout) && !scratch_spans(call, first, end)))
+		return false;
+	llama.memory_seq_cp(call->memory, SCRATCH_SLOT, call->slot, ALL, ALL);
+	return true;
+}
+
+/* A window's cells are reused only while they have one owner, so such a model shares none. */
+static bool share_block(const struct call *call, uint64_t generation, uint32_t first, uint32_t end)
+{
+	int32_t holder = sharing_find(first / BLOCK_TOKENS, generation);
+
+	if (holder == SCRATCH_SLOT || holder == call->slot || call->shared->layout.window ||
+	    (!call->shared->layout.recurrent &&
+	     llama.memory_seq_pos_max(call->memory, holder) < (int32_t)end - 1))
+		return false;
+	llama.memory_seq_cp(call->memory, holder, call->slot, (int32_t)first, (int32_t)end);
+	return true;
+}
+
 static bool import_blocks(const struct call *call)
 {
 	const struct hook_command *command = call->command;
-	const struct hook_layout *layout = &call->shared->layout;
-	const char *data = data_of(call);
 
-	for (uint32_t first = command->first; first < command->end; first += BLOCK_TOKENS) {
+	for (uint32_t i = 0, first = command->first; first < command->end;
+	     i++, first += BLOCK_TOKENS) {
 		uint32_t end = MIN(first + BLOCK_TOKENS, command->end);
-		size_t size = end == command->end ? command->size : layout->block_bytes;
+		size_t size =
+			end == command->end ? command->size : call->shared->layout.block_bytes;
+		bool is_named = i < HOOK_NAMED_BLOCKS && end - first == BLOCK_TOKENS;
+		uint64_t generation = is_named ? command->generations[i] : 0;
 
-		if (!set_state(call, data, size, SCRATCH_SLOT, STATE_WHOLE) ||
-		    (!needs_snapshots(layout) && !scratch_spans(call, first, end)))
+		if (!share_block(call, generation, first, end) &&
+		    !load_block(call, data_of(call) + i * command->stride, size, first, end))
 			return false;
-		llama.memory_seq_cp(call->memory, SCRATCH_SLOT, call->slot, ALL, ALL);
-		data += command->stride;
+		sharing_note(call->shared, call->slot, first / BLOCK_TOKENS, generation);
 	}
 	return true;
 }
@@ -269,6 +293,7 @@ size_t llama_state_seq_load_file(struct llama_context *context, const char *path
 	*count = end;
 	if (!tokens)
 		return 1; /* it asks only how many there are */
+	sharing_forget(sequence, (int32_t)end);
 	if (!needs_snapshots(&call.shared->layout))
 		llama.memory_seq_rm(call.memory, sequence, (int32_t)end, ALL);
 	if (capacity < end || slot_length(&call) != end)
