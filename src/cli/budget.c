@@ -1,4 +1,4 @@
-#include "checkpoint/budget.h"
+#include "model/budget.h"
 #include "base/units.h"
 #include "checkpoint/scan.h"
 #include "cli/command.h"

@@ -1,4 +1,4 @@
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "frontend/admin.h"
 #include "frontend/model_report.h"
 

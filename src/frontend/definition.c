@@ -3,7 +3,7 @@
 #include "base/message.h"
 #include "base/text.h"
 #include "base/words.h"
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "frontend/connector.h"
 #include "frontend/engine_options.h"
 #include "frontend/fleet.h"

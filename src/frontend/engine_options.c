@@ -1,6 +1,6 @@
 #include "frontend/engine_options.h"
 #include "base/text.h"
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "frontend/chat_template.h"
 #include "frontend/input.h"
 #include "frontend/model_report.h"

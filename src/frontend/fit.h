@@ -1,7 +1,7 @@
 /* Whether a model fits a node, and what would have to make way. */
 #pragma once
 
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "frontend/fleet.h"
 
 enum fit {

@@ -2,7 +2,7 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "base/words.h"
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "frontend/block_feed.h"
 #include "frontend/monitor.h"
 #include "frontend/roster.h"

@@ -2,7 +2,7 @@
 #include "base/message.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "checkpoint/budget.h"
+#include "model/budget.h"
 #include "frontend/access.h"
 #include "frontend/api.h"
 #include "frontend/connector.h"

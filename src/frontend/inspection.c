@@ -1,6 +1,6 @@
 #include "frontend/inspection.h"
 #include "checkpoint/listing.h"
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "frontend/engine_options.h"
 #include "frontend/sources.h"
 #include "llama/memory_plan.h"

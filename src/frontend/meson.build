@@ -2,7 +2,7 @@ page_source = custom_target('page', output: 'page.c',
   input: ['page/page.html', 'page/page.css', 'page/parts.js', 'page/page.js'],
   command: [find_program('page/embed.py'), '@INPUT@', '@OUTPUT@'])
 
-frontend_needs = [metrics_dep, bus_dep, trust_dep, checkpoint_dep, http_server_dep, llama_dep]
+frontend_needs = [metrics_dep, model_dep, bus_dep, trust_dep, checkpoint_dep, http_server_dep, llama_dep]
 frontend_dep = declare_dependency(dependencies: frontend_needs,
   link_with: static_library('frontend',
     'admin_members.c', 'admission.c', 'certifier.c', 'revocations.c',

@@ -1,7 +1,7 @@
 subdir('blocks')
 subdir('resp')
 
-worker_needs = [metrics_dep, http_server_dep, resp_dep, gpu_dep, store_dep, bus_dep, trust_dep, checkpoint_dep, http_client_dep,
+worker_needs = [metrics_dep, model_dep, http_server_dep, resp_dep, gpu_dep, store_dep, bus_dep, trust_dep, checkpoint_dep, http_client_dep,
   llama_dep, jansson]
 worker_dep = declare_dependency(dependencies: worker_needs,
   link_with: static_library('worker',

@@ -1,7 +1,7 @@
 #include "worker/meter.h"
 #include "base/message.h"
 #include "base/text.h"
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "worker/blocks/keyring.h"
 #include "worker/engines/replicas.h"
 #include "worker/engines/supplier.h"

@@ -9,6 +9,7 @@ variants = {}
 subdir('base')
 subdir('llama')
 subdir('metrics')
+subdir('model')
 subdir('block')
 subdir('link')
 subdir('client')

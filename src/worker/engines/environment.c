@@ -1,5 +1,5 @@
 #include "worker/engines/environment.h"
-#include "checkpoint/room.h"
+#include "model/room.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>

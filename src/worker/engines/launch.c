@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "base/net.h"
 #include "base/text.h"
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "worker/engines/environment.h"
 #include "worker/engines/resources.h"
 

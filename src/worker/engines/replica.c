@@ -2,7 +2,7 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "base/units.h"
-#include "checkpoint/budget.h"
+#include "model/budget.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The models on this worker: takes orders and requests for them, and reports on them. */
 #pragma once
 
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "worker/engines/host.h"
 
 struct replicas *replicas_create(const struct replica_host *host, struct error *error);

@@ -4,7 +4,7 @@
 #include "base/host.h"
 #include "base/settings.h"
 #include "base/words.h"
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "gpu/device.h"
 
 /* What integrated memory keeps for the system, the worker and the CUDA contexts. */

@@ -1,4 +1,4 @@
-#include "checkpoint/room.h"
+#include "model/room.h"
 #include "base/units.h"
 #include "base/words.h"
 

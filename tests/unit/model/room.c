@@ -1,4 +1,4 @@
-#include "checkpoint/room.h"
+#include "model/room.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

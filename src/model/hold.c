@@ -1,4 +1,4 @@
-#include "checkpoint/hold.h"
+#include "model/hold.h"
 
 #define FIRST_HOLD (25 * MINUTE)
 #define JOB_BOUND (24 * HOUR)

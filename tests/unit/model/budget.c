@@ -1,4 +1,4 @@
-#include "checkpoint/budget.h"
+#include "model/budget.h"
 #include "files.h"
 
 #include <string.h>

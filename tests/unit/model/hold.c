@@ -1,5 +1,5 @@
-#include "checkpoint/hold.h"
-#include "checkpoint/budget.h"
+#include "model/hold.h"
+#include "model/budget.h"
 #include "files.h"
 
 #define START (1000 * HOUR)

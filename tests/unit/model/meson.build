@@ -1,0 +1,1 @@
+suites += {'model': [files('budget.c', 'hold.c', 'room.c'), [model_dep]]}
