@@ -1,7 +1,7 @@
-/* The JetStream KV bucket, through calls that block. Only records.c uses it. */
+/* The JetStream KV bucket, through calls that block. Only mirror.c uses it. */
 #pragma once
 
-#include "bus/records.h"
+#include "bus/mirror.h"
 
 #include <nats/nats.h>
 

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/message.h"
 #include "base/text.h"
-#include "bus/records.h"
+#include "bus/mirror.h"
 #include "bus/stream.h"
 #include "trust/document.h"
 
@@ -35,7 +35,8 @@ static const struct section {
 struct session {
 	struct loop *loop;
 	struct bus *bus;
-	struct records *records;
+	struct mirror *mirror;
+	const struct records *records;
 	bool heard_frontend;
 	enum write_result result;
 };
@@ -64,14 +65,16 @@ static bool session_open(struct session *session, const struct bus_login *login,
 	session->loop = loop_create();
 	session->bus = bus_connect(session->loop, login, MEMBER_FRONTEND, name, &handlers, error);
 	if (session->bus)
-		session->records = records_open(session->bus, NULL, NULL, error);
-	return session->records != NULL;
+		session->mirror = mirror_open(session->bus, NULL, NULL, error);
+	if (session->mirror)
+		session->records = mirror_records(session->mirror);
+	return session->mirror != NULL;
 }
 
 static void session_close(struct session *session)
 {
 	bus_stop(session->bus);
-	records_close(session->records);
+	mirror_close(session->mirror);
 	bus_destroy(session->bus);
 	if (session->loop)
 		loop_destroy(session->loop);
@@ -238,7 +241,7 @@ static bool put(struct session *session, enum record_kind kind, const char *name
                 struct error *error)
 {
 	session->result = WRITE_FAILED;
-	records_write(session->records, kind, name, NULL, value, on_written, session);
+	mirror_write(session->mirror, kind, name, NULL, value, on_written, session);
 	loop_run(session->loop);
 	return session->result == WRITE_DONE ||
 	       fail(error, "JetStream did not confirm a write; run the restore again");

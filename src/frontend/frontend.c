@@ -107,9 +107,10 @@ static void on_beacon_due(void *frontend)
 	send_beacon(frontend, false);
 }
 
-static void on_record(void *context, enum record_kind kind)
+static void on_record(void *context, const struct record *record, UNUSED const void *earlier)
 {
 	struct frontend *frontend = context;
+	enum record_kind kind = record->kind;
 
 	frontend->keys_stale |= kind == RECORD_TENANT;
 	frontend->keys_changed |= kind == RECORD_TENANT || kind == RECORD_ADMIN;
@@ -216,7 +217,9 @@ bool frontend_run(struct settings *settings, const struct join *join, struct err
 		frontend.bus = bus_connect(frontend.loop, &join->login, MEMBER_FRONTEND,
 		                           frontend.name, &handlers, error);
 	if (frontend.bus)
-		frontend.records = records_open(frontend.bus, on_record, &frontend, error);
+		frontend.mirror = mirror_open(frontend.bus, on_record, &frontend, error);
+	if (frontend.mirror)
+		frontend.records = mirror_records(frontend.mirror);
 	bool served = frontend.records && sources_listen(frontend.sources, error) &&
 	              serve(&frontend, error);
 
@@ -224,7 +227,7 @@ bool frontend_run(struct settings *settings, const struct join *join, struct err
 	pool_destroy(frontend.parsers);
 	pool_destroy(frontend.lookouts);
 	sources_destroy(frontend.sources);
-	records_close(frontend.records);
+	mirror_close(frontend.mirror);
 	jobs_finish(&frontend);
 	admission_finish(&frontend);
 	monitor_destroy(&frontend);

@@ -4,7 +4,7 @@
 #include "base/digest.h"
 #include "base/message.h"
 #include "base/settings.h"
-#include "bus/records.h"
+#include "bus/mirror.h"
 #include "bus/stream.h"
 #include "trust/join.h"
 
@@ -28,7 +28,8 @@ struct frontend {
 	struct digest admin_key; /* of the join file */
 	struct loop *loop;
 	struct bus *bus;
-	struct records *records;
+	struct mirror *mirror;
+	const struct records *records;
 	struct pool *parsers;
 	struct pool *lookouts; /* look for files, which may hang on a network mount */
 

@@ -60,12 +60,12 @@ enum job_state jobs_state(const struct node *node, const char *model, const stru
 
 static void save(struct frontend *frontend, const Kvy__Job *job)
 {
-	records_write(frontend->records, RECORD_JOB, job->model, job->node, job, NULL, NULL);
+	mirror_write(frontend->mirror, RECORD_JOB, job->model, job->node, job, NULL, NULL);
 }
 
 static void remove_job(struct frontend *frontend, const Kvy__Job *job)
 {
-	records_write(frontend->records, RECORD_JOB, job->model, job->node, NULL, NULL, NULL);
+	mirror_write(frontend->mirror, RECORD_JOB, job->model, job->node, NULL, NULL, NULL);
 }
 
 void jobs_request(const struct node *node, const char *model, Kvy__Job__Goal goal)

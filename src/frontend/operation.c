@@ -132,7 +132,7 @@ void operation_write(struct operation *operation, enum record_kind kind, const v
 	operation->next = next;
 	operation_hold(operation);
 	frontend_unwait(operation->frontend, &operation->waiter);
-	records_write(operation->frontend->records, kind, operation->name, NULL, value, on_written,
+	mirror_write(operation->frontend->mirror, kind, operation->name, NULL, value, on_written,
 	              operation);
 }
 

@@ -30,7 +30,7 @@ static void roll_over(struct frontend *frontend, const Kvy__Model *model)
 	}
 	switched.previous = NULL;
 	switched.previous_digest.len = 0;
-	records_write(frontend->records, RECORD_MODEL, model->spec->name, NULL, &switched, NULL,
+	mirror_write(frontend->mirror, RECORD_MODEL, model->spec->name, NULL, &switched, NULL,
 	              NULL);
 }
 

@@ -1,8 +1,9 @@
-/* The cluster's durable state in JetStream KV, mirrored in memory. For frontends only. */
+/* The cluster's durable state, as tables in memory. No I/O: bus/mirror.h keeps it current. */
 #pragma once
 
+#include "base/clock.h"
+#include "base/error.h"
 #include "base/table.h"
-#include "bus/bus.h"
 
 #include "state.pb-c.h"
 
@@ -20,9 +21,15 @@ enum record_kind {
 #define ADMIN_RECORD "admin"
 #define ORIGIN_RECORD "origin"
 
-/* A record lives as long as the mirror; its value, only until the next turn of the loop. */
+#define RECORD_KEY_SIZE 512 /* holds the key of any name that can be registered */
+
+/*
+ * A value is valid until the next turn of the loop. The record itself stays in place while it has
+ * a value, and for at least a minute after it has lost it.
+ */
 struct record {
 	char *key;
+	enum record_kind kind;
 	void *value;       /* NULL when there is none */
 	uint64_t revision; /* rises with every write to any record */
 	kvy_time changed;  /* when this process saw it change; 0 if it was there at the start */
@@ -30,17 +37,15 @@ struct record {
 	UT_hash_handle hh;
 };
 
-enum write_result {
-	WRITE_DONE,
-	WRITE_CONFLICT, /* someone else wrote first */
-	WRITE_FAILED,   /* JetStream did not answer */
+/* Empty when zeroed. */
+struct records {
+	struct record *tables[RECORD_KINDS];
+	uint64_t revisions[RECORD_KINDS]; /* the highest of each kind, removed records included */
 };
 
-/* Blocks until the mirror is whole. `changed` runs on the loop after each later change. */
-struct records *records_open(struct bus *bus, void (*changed)(void *context, enum record_kind kind),
-                             void *context, struct error *error);
-/* Finishes the writes under way, with their callbacks. Safe on NULL. */
-void records_close(struct records *records);
+struct record_key {
+	char text[RECORD_KEY_SIZE];
+};
 
 /*
  * Records are named by any text, without regard to ASCII case. A job's name is its model's, and
@@ -51,7 +56,6 @@ const struct record *records_find(const struct records *records, enum record_kin
 void *records_value(const struct records *records, enum record_kind kind, const char *name,
                     const char *node);
 size_t records_count(const struct records *records, enum record_kind kind);
-/* The highest revision among the records of a kind, removed ones included. */
 uint64_t records_revision(const struct records *records, enum record_kind kind);
 
 /* The first record with a value after this one, or from the start for NULL. */
@@ -60,10 +64,19 @@ const struct record *records_next(const struct records *records, enum record_kin
 #define RECORDS_EACH(each, records, kind)                                                          \
 	for (const struct record *(each) = NULL; ((each) = records_next(records, kind, each));)
 
-/*
- * Writes value, or removes the record for NULL, unless it differs from what the mirror holds now.
- * done may be NULL; it runs later, after the mirror has the outcome.
- */
-void records_write(struct records *records, enum record_kind kind, const char *name,
-                   const char *node, const void *value,
-                   void (*done)(void *context, enum write_result result), void *context);
+/* The rest is for whoever keeps the tables. */
+
+/* Empty for a name that is too long to be any record's. */
+struct record_key record_key_of(enum record_kind kind, const char *name, const char *node);
+/* Adds a record with no value if need be. NULL for a key of a kind that this version lacks. */
+struct record *records_at(struct records *records, const char *key);
+/* Takes over value, and returns the earlier one for the caller to free. */
+void *records_set(struct records *records, struct record *record, void *value, uint64_t revision,
+                  kvy_time now);
+void records_finish(struct records *records);
+
+/* The stored form of a value, or of a removal for NULL; for the caller to free. */
+uint8_t *record_encode(const void *value, size_t *size);
+/* *value becomes NULL for a removal. False for bytes that this version cannot read. */
+bool record_decode(const struct record *record, const uint8_t *data, size_t size, void **value,
+                   struct error *error);

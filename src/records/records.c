@@ -1,0 +1,153 @@
+#include "records/records.h"
+#include "base/message.h"
+
+#include <string.h>
+
+/* A value's first byte. Alone, it marks a removed record: a KV delete cannot compare and set. */
+#define FORMAT_VERSION 1
+
+static const struct {
+	const char *prefix;
+	const ProtobufCMessageDescriptor *type;
+} kinds[RECORD_KINDS] = {
+	[RECORD_TENANT] = {"tenant.", &kvy__tenant__descriptor},
+	[RECORD_MODEL] = {"model.", &kvy__model__descriptor},
+	[RECORD_JOB] = {"job.", &kvy__job__descriptor},
+	[RECORD_NODE] = {"node.", &kvy__node__descriptor},
+	[RECORD_ADMIN] = {"admin.", &kvy__admin_key__descriptor},
+	[RECORD_ORIGIN] = {"origin.", &kvy__origin__descriptor},
+};
+
+/* Written out, since routing and placement look up several records for each node. */
+struct record_key record_key_of(enum record_kind kind, const char *name, const char *node)
+{
+	static const char digits[] = "0123456789abcdef";
+	size_t node_size = node ? 1 + strlen(node) : 0;
+	struct record_key key;
+
+	key.text[0] = '\0';
+	if (strlen(kinds[kind].prefix) + 2 * strlen(name) + node_size >= sizeof(key.text))
+		return key;
+	char *end = stpcpy(key.text, kinds[kind].prefix);
+	for (const uint8_t *at = (const uint8_t *)name; *at; at++) {
+		unsigned byte = *at >= 'A' && *at <= 'Z' ? *at + ('a' - 'A') : *at;
+
+		*end++ = digits[byte >> 4];
+		*end++ = digits[byte & 15];
+	}
+	if (node) {
+		*end++ = '.';
+		end = stpcpy(end, node);
+	}
+	*end = '\0';
+	return key;
+}
+
+const struct record *records_find(const struct records *records, enum record_kind kind,
+                                  const char *name, const char *node)
+{
+	struct record *record;
+
+	if (!records->tables[kind])
+		return NULL;
+	const struct record_key key = record_key_of(kind, name, node);
+	HASH_FIND_STR(records->tables[kind], key.text, record);
+	return record;
+}
+
+void *records_value(const struct records *records, enum record_kind kind, const char *name,
+                    const char *node)
+{
+	const struct record *record = records_find(records, kind, name, node);
+
+	return record ? record->value : NULL;
+}
+
+size_t records_count(const struct records *records, enum record_kind kind)
+{
+	size_t count = 0;
+
+	RECORDS_EACH (record, records, kind)
+		count++;
+	return count;
+}
+
+uint64_t records_revision(const struct records *records, enum record_kind kind)
+{
+	return records->revisions[kind];
+}
+
+const struct record *records_next(const struct records *records, enum record_kind kind,
+                                  const struct record *after)
+{
+	const struct record *record = after ? after->hh.next : records->tables[kind];
+
+	while (record && !record->value)
+		record = record->hh.next;
+	return record;
+}
+
+struct record *records_at(struct records *records, const char *key)
+{
+	enum record_kind kind = 0;
+	struct record *record;
+
+	while (strncmp(key, kinds[kind].prefix, strlen(kinds[kind].prefix)) != 0)
+		if (++kind == RECORD_KINDS)
+			return NULL;
+	HASH_FIND_STR(records->tables[kind], key, record);
+	if (!record) {
+		record = xcalloc(1, sizeof(*record));
+		record->key = xstrdup(key);
+		record->kind = kind;
+		HASH_ADD_STR(records->tables[kind], key, record);
+	}
+	return record;
+}
+
+void *records_set(struct records *records, struct record *record, void *value, uint64_t revision,
+                  kvy_time now)
+{
+	void *earlier = record->value;
+
+	record->value = value;
+	record->revision = revision;
+	record->changed = now;
+	if (revision > records->revisions[record->kind])
+		records->revisions[record->kind] = revision;
+	return earlier;
+}
+
+void records_finish(struct records *records)
+{
+	for (enum record_kind kind = 0; kind < RECORD_KINDS; kind++) {
+		struct record *record, *next;
+
+		TABLE_DRAIN (records->tables[kind], record, next) {
+			message_free(record->value);
+			free(record->key);
+			free(record);
+		}
+	}
+}
+
+uint8_t *record_encode(const void *value, size_t *size)
+{
+	*size = 1 + (value ? protobuf_c_message_get_packed_size(value) : 0);
+	uint8_t *data = xmalloc(*size);
+	data[0] = FORMAT_VERSION;
+	if (value)
+		protobuf_c_message_pack(value, data + 1);
+	return data;
+}
+
+bool record_decode(const struct record *record, const uint8_t *data, size_t size, void **value,
+                   struct error *error)
+{
+	*value = NULL;
+	if ((size > 0 && data[0] != FORMAT_VERSION) ||
+	    (size > 1 && !(*value = message_unpack(kinds[record->kind].type, data + 1, size - 1))))
+		return fail(error, "the JetStream record %s is damaged, or from a newer kvyard",
+		            record->key);
+	return true;
+}
