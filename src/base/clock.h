@@ -11,6 +11,8 @@ typedef int64_t kvy_duration; /* nanoseconds */
 #define HOUR (60 * MINUTE)
 
 kvy_time clock_now(void);
+/* The wall clock, in milliseconds of Unix time. It may jump. */
+int64_t clock_unix_ms(void);
 
 /* start + duration, or the end of time where that would overflow. duration is not negative. */
 static inline kvy_time clock_after(kvy_time start, kvy_duration duration)

@@ -194,6 +194,11 @@ void bus_destroy(struct bus *bus)
 	free(bus);
 }
 
+void bus_set_boot(struct bus *bus, uint64_t boot)
+{
+	streams_set_boot(bus->streams, boot);
+}
+
 bool bus_is_connected(struct bus *bus)
 {
 	return bus->connected;

@@ -36,6 +36,8 @@ struct bus *bus_connect(struct loop *loop, const struct bus_login *login, enum m
 void bus_stop(struct bus *bus);
 void bus_destroy(struct bus *bus); /* safe on NULL */
 
+/* A worker's: it ignores calls that are addressed to another boot. */
+void bus_set_boot(struct bus *bus, uint64_t boot);
 bool bus_is_connected(struct bus *bus);
 /* False, with the reason, once it has given up. */
 bool bus_check(struct bus *bus, struct error *error);

@@ -39,6 +39,7 @@ void tls_guard_install(void);
 void bus_send_frame(struct bus *bus, const char *peer, const void *data, size_t size);
 
 struct streams *streams_create(struct bus *bus);
+void streams_set_boot(struct streams *streams, uint64_t boot);
 void streams_destroy(struct streams *streams);
 void streams_receive(struct streams *streams, const char *peer, const uint8_t *data, size_t size);
 size_t streams_count_calls(const struct streams *streams, unsigned method);

@@ -30,6 +30,7 @@ struct stream {
 	struct streams *streams;
 	char peer[MEMBER_NAME_SIZE];
 	unsigned method; /* until the first frame is sent, or the first message handed over */
+	uint64_t boot;   /* of the worker that is called, or 0 */
 	unsigned called; /* the method, for as long as an incoming stream lasts */
 	const struct stream_handlers *handlers;
 	void *context;
@@ -52,6 +53,8 @@ struct streams {
 	struct bus *bus;
 	struct stream *table;
 	struct stream *dead; /* freed on a later turn, so that handlers may end any stream */
+	uint64_t boot;       /* a worker's own */
+	bool awaits_call;    /* so far, any frame may be meant for another worker of its name */
 	struct timer *ping;
 	struct timer *burial;
 	uint8_t frame[FRAME_DATA + 2 * MAX_ERROR];
@@ -142,8 +145,10 @@ static void pump(struct stream *stream)
 		Kvy__Frame frame = next_frame(stream, KVY__FRAME__KIND__DATA);
 
 		frame.size = message->size;
-		if (!stream->incoming && stream->frames_sent == 0)
+		if (!stream->incoming && stream->frames_sent == 0) {
 			frame.method = stream->method;
+			frame.boot = stream->boot;
+		}
 		publish(stream->streams, stream->peer, &frame, message->data + message->sent, size);
 		stream->frames_sent++;
 		stream->cost_sent += size + FRAME_COST;
@@ -269,6 +274,9 @@ static struct stream *stream_of(struct streams *streams, const char *peer, const
 	HASH_FIND(hh, streams->table, &frame->stream, sizeof(frame->stream), stream);
 	if (stream)
 		return !stream->dead && strcmp(stream->peer, peer) == 0 ? stream : NULL;
+	if (frame->method ? frame->boot && frame->boot != streams->boot : streams->awaits_call)
+		return NULL;
+	streams->awaits_call = false;
 	if (frame->method && HASH_COUNT(streams->table) < MAX_STREAMS) {
 		stream = add_stream(streams, frame->stream, peer, frame->method);
 		stream->incoming = true;
@@ -309,6 +317,12 @@ struct streams *streams_create(struct bus *bus)
 	return streams;
 }
 
+void streams_set_boot(struct streams *streams, uint64_t boot)
+{
+	streams->boot = boot;
+	streams->awaits_call = true;
+}
+
 size_t streams_count_calls(const struct streams *streams, unsigned method)
 {
 	size_t count = 0;
@@ -343,6 +357,11 @@ struct stream *stream_open(struct bus *bus, const char *peer, unsigned method,
 
 	stream_accept(stream, handlers, context);
 	return stream;
+}
+
+void stream_address(struct stream *stream, uint64_t boot)
+{
+	stream->boot = boot;
 }
 
 void stream_accept(struct stream *stream, const struct stream_handlers *handlers, void *context)
