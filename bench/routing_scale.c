@@ -1,6 +1,6 @@
 /* The router and the directory alone, with 1,000 replicas of one model and 10 million blocks. */
 #include "base/memory.h"
-#include "frontend/router.h"
+#include "frontend/policy/route.h"
 
 #include <malloc.h>
 #include <stdio.h>

@@ -5,7 +5,7 @@
  * Usage: bench-routing-trace REQUESTS POLICY WORKERS BLOCKS_IN_ALL
  * REQUESTS is a JSON list of [milliseconds, output tokens, [block ids]].
  */
-#include "frontend/router.h"
+#include "frontend/policy/route.h"
 #include "worker/ties.h"
 
 #include <stdio.h>

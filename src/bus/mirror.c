@@ -20,7 +20,7 @@ struct mirror {
 	struct bus *bus;
 	struct bucket bucket;
 	struct records records;
-	uint64_t origin; /* a revision is this plus a sequence number */
+	uint64_t origin;         /* a revision is this plus a sequence number */
 	mirror_watcher *watcher; /* NULL while opening and closing */
 	void *context;
 	struct pool *thread; /* one, so that writes and reads keep their order */
@@ -127,7 +127,8 @@ static bool fill(void *context, const struct bucket_entry *entry, struct error *
 
 static void adopt_origin(struct mirror *mirror)
 {
-	const Kvy__Origin *origin = records_value(&mirror->records, RECORD_ORIGIN, ORIGIN_RECORD, NULL);
+	const Kvy__Origin *origin =
+		records_value(&mirror->records, RECORD_ORIGIN, ORIGIN_RECORD, NULL);
 
 	mirror->origin = origin ? origin->revision : 0;
 	for (enum record_kind kind = 0; kind < RECORD_KINDS; kind++) {
@@ -137,8 +138,8 @@ static void adopt_origin(struct mirror *mirror)
 	}
 }
 
-struct mirror *mirror_open(struct bus *bus, mirror_watcher *watcher,
-                             void *context, struct error *error)
+struct mirror *mirror_open(struct bus *bus, mirror_watcher *watcher, void *context,
+                           struct error *error)
 {
 	struct mirror *mirror = xcalloc(1, sizeof(*mirror));
 
@@ -180,7 +181,8 @@ const struct records *mirror_records(const struct mirror *mirror)
 
 const char *mirror_trouble(const struct mirror *mirror)
 {
-	return bus_is_connected(mirror->bus) ? NULL : "the frontend has lost its connection to NATS";
+	return bus_is_connected(mirror->bus) ? NULL
+	                                     : "the frontend has lost its connection to NATS";
 }
 
 static void on_stored(void *context)
@@ -203,28 +205,29 @@ static void store(void *context)
 	                                   write->size};
 	uint64_t held = 0;
 	/* Frontends that see the same need make the same job. */
-	enum write_result result =
-		bucket_write(&write->mirror->bucket, &entry, write->record->kind == RECORD_JOB, &held);
+	enum write_result result = bucket_write(&write->mirror->bucket, &entry,
+	                                        write->record->kind == RECORD_JOB, &held);
 
 	if (catch_up(write->mirror, held))
 		write->result = result;
 	mailbox_post(write->mirror->news, on_stored, write);
 }
 
-void mirror_write(struct mirror *mirror, enum record_kind kind, const char *name,
-                   const char *node, const void *value,
-                   void (*done)(void *context, enum write_result result), void *context)
+void mirror_write(struct mirror *mirror, enum record_kind kind, const char *name, const char *node,
+                  const void *value, void (*done)(void *context, enum write_result result),
+                  void *context)
 {
 	struct write *write = xmalloc(sizeof(*write));
 	struct record *record = records_at(&mirror->records, record_key_of(kind, name, node).text);
 
 	assert(record);
-	*write = (struct write){.mirror = mirror,
-	                        .record = record,
-	                        .expected = record->revision ? record->revision - mirror->origin : 0,
-	                        .result = WRITE_FAILED,
-	                        .done = done,
-	                        .context = context};
+	*write =
+		(struct write){.mirror = mirror,
+	                       .record = record,
+	                       .expected = record->revision ? record->revision - mirror->origin : 0,
+	                       .result = WRITE_FAILED,
+	                       .done = done,
+	                       .context = context};
 	write->data = record_encode(value, &write->size);
 	record->writing++;
 	if (!pool_submit(mirror->thread, store, NULL, write))

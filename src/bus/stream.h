@@ -27,7 +27,8 @@ struct stream_handlers {
 /* handlers must outlive the stream. The peer hears of the call with its first message. */
 struct stream *stream_open(struct bus *bus, const char *peer, unsigned method,
                            const struct stream_handlers *handlers, void *context);
-/* Before the first message: of the workers that run under the peer's name, only this one answers. */
+/* Before the first message: of the workers that run under the peer's name, only this one answers.
+ */
 void stream_address(struct stream *stream, uint64_t boot);
 void stream_accept(struct stream *stream, const struct stream_handlers *handlers, void *context);
 const char *stream_peer(const struct stream *stream);

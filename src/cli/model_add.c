@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "cli/admin.h"
-#include "frontend/chat_template.h"
+#include "frontend/admin/chat_template.h"
 #include "http/json.h"
 
 #include <math.h>

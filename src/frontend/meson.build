@@ -1,15 +1,15 @@
 page_source = custom_target('page', output: 'page.c',
-  input: ['page/page.html', 'page/page.css', 'page/parts.js', 'page/page.js'],
-  command: [find_program('page/embed.py'), '@INPUT@', '@OUTPUT@'])
+  input: ['observe/page/page.html', 'observe/page/page.css', 'observe/page/parts.js', 'observe/page/page.js'],
+  command: [find_program('observe/page/embed.py'), '@INPUT@', '@OUTPUT@'])
 
 frontend_needs = [metrics_dep, model_dep, bus_dep, trust_dep, checkpoint_dep, http_server_dep, llama_dep]
 frontend_dep = declare_dependency(dependencies: frontend_needs,
   link_with: static_library('frontend',
-    'admin_members.c', 'admission.c', 'certifier.c', 'revocations.c',
-    'access.c', 'admin_logs.c', 'admin_models.c', 'admin_nodes.c', 'admin_tenants.c', 'api.c', 'block_feed.c',
-    'chat_template.c', 'connector.c', 'engine_options.c', 'inspection.c', 'sampling.c',
-    'definition.c', 'directory.c', 'fit.c', 'fleet.c', 'frontend.c', 'infer.c', 'input.c', 'jobs.c',
-    'model_report.c', 'operation.c', 'placement.c', 'registration.c', 'marks.c', 'relay.c', 'roster.c', 'router.c', 'request_body.c', 'scaling.c',
-    'serving.c', 'sources.c', 'swarm.c', 'tenants.c',
-    'census.c', 'history.c', 'monitor.c', 'status.c', 'visit.c', page_source,
+    'admin/members.c', 'api/admission.c', 'control/certifier.c', 'control/revocations.c',
+    'policy/access.c', 'admin/logs.c', 'admin/models.c', 'admin/nodes.c', 'admin/tenants.c', 'routes.c', 'control/directory_sync.c',
+    'admin/chat_template.c', 'api/connector.c', 'admin/engine_options.c', 'admin/inspection.c', 'admin/sampling.c',
+    'admin/definition.c', 'state/directory.c', 'policy/fit.c', 'state/nodes.c', 'frontend.c', 'api/infer.c', 'admin/input.c', 'control/job_run.c',
+    'admin/model_report.c', 'admin/operation.c', 'policy/place.c', 'admin/model_add.c', 'policy/prefix_hash.c', 'control/relay.c', 'state/replica_set.c', 'policy/route.c', 'api/request_body.c', 'policy/scale.c',
+    'policy/dispatch.c', 'control/sources.c', 'control/chunk_tracker.c', 'control/config_push.c',
+    'control/worker_scrape.c', 'observe/history.c', 'observe/monitor.c', 'admin/status.c', 'observe/request_log.c', page_source,
     dependencies: frontend_needs))

@@ -1,7 +1,7 @@
 /* What users type or send as text: commands, labels, durations, sizes, and request bodies. */
 #include "base/units.h"
 #include "base/words.h"
-#include "frontend/request_body.h"
+#include "frontend/api/request_body.h"
 #include "http/json.h"
 
 #include <assert.h>

@@ -4,8 +4,8 @@
 #include "base/host.h"
 #include "base/settings.h"
 #include "base/words.h"
-#include "model/room.h"
 #include "gpu/device.h"
+#include "model/room.h"
 
 /* What integrated memory keeps for the system, the worker and the CUDA contexts. */
 #define INTEGRATED_RESERVE GIB

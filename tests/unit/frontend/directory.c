@@ -1,4 +1,4 @@
-#include "frontend/directory.h"
+#include "frontend/state/directory.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>

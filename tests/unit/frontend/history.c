@@ -1,4 +1,4 @@
-#include "frontend/history.h"
+#include "frontend/observe/history.h"
 
 #include <criterion/criterion.h>
 #include <math.h>

@@ -1,1 +1,1 @@
-suites += {'frontend': [files('directory.c', 'history.c', 'marks.c', 'router.c'), [frontend_dep]]}
+suites += {'frontend': [files('directory.c', 'history.c', 'prefix_hash.c', 'route.c'), [frontend_dep]]}

@@ -1,6 +1,6 @@
 #include "model/hold.h"
-#include "model/budget.h"
 #include "files.h"
+#include "model/budget.h"
 
 #define START (1000 * HOUR)
 

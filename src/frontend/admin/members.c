@@ -1,0 +1,283 @@
+/* The calls that change who is in the cluster, and who runs it. */
+#include "base/net.h"
+#include "base/text.h"
+#include "base/words.h"
+#include "bus/accounts.h"
+#include "frontend/admin/admin.h"
+#include "frontend/admin/input.h"
+#include "frontend/api/admission.h"
+#include "frontend/control/revocations.h"
+#include "frontend/state/nodes.h"
+#include "trust/issuer.h"
+
+#define REVOCATION_PATIENCE (10 * SECOND)
+/* Until every frontend has seen a drain, and a heartbeat has counted their last requests. */
+#define DRAIN_SETTLING (500 * MILLISECOND)
+#define DRAIN_MARGIN (5 * SECOND)
+
+/* A node that is being added. */
+struct recruit {
+	Kvy__Node record;
+	struct join join;
+	struct words labels;
+	struct host_port address;
+	struct nats_user user;
+	char *label_list, *listen, *key, *certificate;
+};
+
+static bool read_name(struct operation *operation)
+{
+	if (!operation_read_name(operation, "node"))
+		return false;
+	const char *name = text_lower(operation->name);
+	if (member_name_is_valid(name) && strcmp(name, JOIN_FRONTEND) != 0 &&
+	    strcmp(name, "nats") != 0)
+		return true;
+	operation_fail(operation, 400,
+	               "'%s' cannot name a node: use up to %d letters, digits, '-' and '_', other "
+	               "than 'frontend' and 'nats'",
+	               name, MEMBER_NAME_SIZE - 1);
+	return false;
+}
+
+static const Kvy__Node *find(struct operation *operation)
+{
+	if (!read_name(operation))
+		return NULL;
+	const Kvy__Node *found = fleet_member(operation->frontend, operation->name);
+	if (found)
+		json_object_set_new(operation->result, "name", json_string(found->name));
+	else
+		operation_fail(operation, 404, "there is no node named '%s'; see `kvyard node ls`",
+		               operation->name);
+	return found;
+}
+
+static void await_revocation(struct operation *operation)
+{
+	const struct revocations *revocations = revocations_of(operation->frontend);
+	bool enforced = revocations->enforced >= revocations->count;
+
+	if (!enforced && operation->frontend->join->nats_secret &&
+	    clock_now() - operation->started < REVOCATION_PATIENCE)
+		return;
+	json_object_set_new(operation->result, "revoked_in_nats", json_boolean(enforced));
+	operation_succeed(operation);
+}
+
+/* Writes the record, with the credentials of the one before it among its revocations. */
+static void supersede(struct operation *operation, Kvy__Node record)
+{
+	const Kvy__Node *old =
+		records_value(operation->frontend->records, RECORD_NODE, operation->name, NULL);
+	bool revokes = old && !old->removed;
+
+	if (revokes && revocations_of(operation->frontend)->count >= MAX_REVOKED) {
+		operation_fail(operation, 409,
+		               "the cluster has its limit of %d revoked credentials", MAX_REVOKED);
+		return;
+	}
+	record.name = operation->name;
+	record.revoked = xcalloc(old ? old->n_revoked + 1 : 1, sizeof(*record.revoked));
+	for (size_t i = 0; old && i < old->n_revoked; i++)
+		record.revoked[record.n_revoked++] = old->revoked[i];
+	if (revokes) {
+		record.revoked[record.n_revoked++] = old->nats_user;
+		json_object_set_new(operation->result, "revoked", json_string(old->nats_user));
+	}
+	operation_write(operation, RECORD_NODE, &record,
+	                revokes ? await_revocation : operation_succeed);
+	free(record.revoked);
+}
+
+/* The host goes into the node's certificates, where a member's name would let it pose as that. */
+static bool check_advertised(const char *host, struct error *error)
+{
+	if (net_is_wildcard(host))
+		return fail(error, "--advertise takes the host that others dial, not %s", host);
+	return !strstr(host, TLS_MEMBER_SUFFIX) ||
+	       fail(error,
+	            "names under " TLS_MEMBER_SUFFIX " are the cluster's own, so --advertise "
+	            "needs another");
+}
+
+/* A node needs a reachable port only where the cluster spans hosts. Any free one will do. */
+static bool read_address(struct recruit *recruit, const struct operation *operation,
+                         struct error *error)
+{
+	struct join *join = &recruit->join;
+	const char *listen = NULL;
+	bool secure;
+
+	if (!input_text(operation->input, "advertise", &join->advertise, error) ||
+	    !input_text(operation->input, "listen", &listen, error))
+		return false;
+	if (!(join->advertise
+	              ? net_parse(join->advertise, "0", &recruit->address, error) &&
+	                        check_advertised(recruit->address.host, error)
+	              : join_nats_address(join->login.url, &recruit->address, &secure, error)))
+		return false;
+	if (listen && strcmp(listen, "none") != 0 &&
+	    !net_parse(listen, NULL, &(struct host_port){0}, error))
+		return false;
+	if (join->advertise)
+		recruit->record.host = recruit->address.host;
+	join->listen = recruit->listen =
+		listen ? xstrdup(listen)
+		       : issuer_listen_address(recruit->address.host,
+	                                       join->advertise ? recruit->address.port : "0");
+	return true;
+}
+
+static bool enlist(struct recruit *recruit, const struct operation *operation, struct error *error)
+{
+	const struct frontend *frontend = operation->frontend;
+	const struct join *own = frontend->join;
+	struct join *join = &recruit->join;
+	const char *labels = NULL;
+
+	*join = (struct join){
+		.name = operation->name, .login = own->login, .encryption = own->encryption};
+	join->login.url = json_string_value(json_object_get(own->document, "nats_url"));
+	if (!input_text(operation->input, "labels", &labels, error) ||
+	    !words_add_labels(&recruit->labels, labels, error) ||
+	    !read_address(recruit, operation, error))
+		return false;
+	recruit->user = nats_user_new(own->nats_secret, operation->name);
+	recruit->key = key_new();
+	recruit->label_list = words_join(recruit->labels.items, recruit->labels.count, ",");
+	recruit->record.name = operation->name;
+	recruit->record.labels = recruit->labels.items;
+	recruit->record.n_labels = recruit->labels.count;
+	recruit->record.nats_user = recruit->user.public_key;
+	recruit->record.public_key = key_public(recruit->key);
+	recruit->certificate = issuer_certify(own, &recruit->record,
+	                                      frontend->settings->certificate_lifetime, error);
+	join->labels = recruit->labels.count ? recruit->label_list : NULL;
+	join->login.seed = recruit->user.seed;
+	join->login.jwt = recruit->user.jwt;
+	join->identity =
+		(struct tls_identity){own->identity.authority, recruit->certificate, recruit->key};
+	return recruit->certificate != NULL;
+}
+
+void admin_add_node(struct operation *operation)
+{
+	const struct frontend *frontend = operation->frontend;
+	struct recruit recruit = {.record = KVY__NODE__INIT};
+	struct error error;
+
+	if (!read_name(operation))
+		return;
+	if (fleet_member(frontend, operation->name) &&
+	    !json_is_true(json_object_get(operation->input, "replace"))) {
+		operation_fail(operation, 409,
+		               "there is already a node named '%s'; --replace gives it a new join "
+		               "file and revokes the old one",
+		               operation->name);
+	} else if (!records_value(frontend->records, RECORD_NODE, operation->name, NULL) &&
+	           records_count(frontend->records, RECORD_NODE) >= MAX_NODES) {
+		operation_fail(operation, 409, "the cluster has its limit of %d node names",
+		               MAX_NODES);
+	} else if (!enlist(&recruit, operation, &error)) {
+		operation_fail(operation, 400, "%s", error.message);
+	} else {
+		json_object_update_new(
+			operation->result,
+			json_pack("{s:s,s:o,s:o*}", "name", operation->name, "join",
+		                  join_document(&recruit.join), "nats_user",
+		                  recruit.user.jwt
+		                          ? NULL
+		                          : nats_user_entry(&recruit.user, operation->name)));
+		supersede(operation, recruit.record);
+	}
+	words_finish(&recruit.labels);
+	nats_user_finish(&recruit.user);
+	free(recruit.record.public_key.data);
+	free(recruit.label_list);
+	free(recruit.listen);
+	free(recruit.key);
+	free(recruit.certificate);
+}
+
+void admin_remove_node(struct operation *operation)
+{
+	Kvy__Node tombstone = KVY__NODE__INIT;
+
+	tombstone.removed = true;
+	if (find(operation))
+		supersede(operation, tombstone);
+}
+
+static void await_idleness(struct operation *operation)
+{
+	const struct node *node = fleet_node(operation->frontend, operation->name);
+	const Kvy__Node *member = fleet_member(operation->frontend, operation->name);
+	kvy_time *drained = operation->state;
+
+	if (!*drained)
+		*drained = clock_now();
+	if (!member || !member->draining)
+		operation_fail(operation, 409, "node %s was resumed or removed meanwhile",
+		               operation->name);
+	else if (node && node->online
+	                 ? node->heard > *drained + DRAIN_SETTLING && !node->heartbeat->requests
+	                 : fleet_is_known(operation->frontend))
+		operation_succeed(operation);
+	else if (clock_now() - *drained - DRAIN_MARGIN >
+	         operation->frontend->settings->drain_timeout)
+		operation_fail(
+			operation, 504,
+			"node %s still has %u requests, and goes on draining; run this again "
+			"to wait longer",
+			operation->name, node ? node->heartbeat->requests : 0);
+	else
+		operation_report(operation, json_pack("{s:s,s:s}", "node", operation->name, "phase",
+		                                      "draining"));
+}
+
+static void set_draining(struct operation *operation, bool draining, operation_step *next)
+{
+	const Kvy__Node *found = find(operation);
+
+	if (!found)
+		return;
+	Kvy__Node node = *found;
+	node.draining = draining;
+	operation_write(operation, RECORD_NODE, &node, next);
+}
+
+void admin_drain_node(struct operation *operation)
+{
+	operation->state = xcalloc(1, sizeof(kvy_time));
+	set_draining(operation, true, await_idleness);
+}
+
+void admin_resume_node(struct operation *operation)
+{
+	set_draining(operation, false, operation_succeed);
+}
+
+void admin_rotate_key(struct operation *operation)
+{
+	struct frontend *frontend = operation->frontend;
+	const Kvy__AdminKey *old =
+		records_value(frontend->records, RECORD_ADMIN, ADMIN_RECORD, NULL);
+	char *key = random_secret("kvy-admin-");
+	struct digest digest = digest_of(key, strlen(key));
+	Kvy__AdminKey record = KVY__ADMIN_KEY__INIT;
+
+	json_object_set_new(operation->result, "admin_key", json_string(key));
+	free(key);
+	record.digest = (ProtobufCBinaryData){DIGEST_SIZE, digest.bytes};
+	record.replaces = xcalloc(old ? old->n_replaces + 1 : 1, sizeof(*record.replaces));
+	for (size_t i = 0; old && i < old->n_replaces; i++)
+		record.replaces[record.n_replaces++] = old->replaces[i];
+	if (!admission_rotation(frontend))
+		record.replaces[record.n_replaces++] =
+			(ProtobufCBinaryData){DIGEST_SIZE, frontend->admin_key.bytes};
+	operation->name = xstrdup(ADMIN_RECORD);
+	admission_spare(operation->request);
+	operation_write(operation, RECORD_ADMIN, &record, operation_succeed);
+	free(record.replaces);
+}

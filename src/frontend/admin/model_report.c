@@ -1,0 +1,141 @@
+#include "frontend/admin/model_report.h"
+#include "base/text.h"
+#include "frontend/admin/engine_options.h"
+#include "frontend/policy/fit.h"
+#include "frontend/policy/place.h"
+#include "http/json.h"
+#include "model/budget.h"
+#include "model/room.h"
+
+json_t *words_json(char *const *words, size_t count)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < count; i++)
+		json_array_append_new(list, json_lossy_text(words[i]));
+	return list;
+}
+
+static json_t *budget_json(const Kvy__Budget *budget)
+{
+	char *description = budget_describe(budget);
+	json_t *json = json_pack("{s:I,s:I,s:s,s:s}", "bytes", (json_int_t)budget->bytes,
+	                         "budget_ms", (json_int_t)budget->ms, "budget_source",
+	                         budget_source_name(budget), "budget", description);
+
+	free(description);
+	return json;
+}
+
+static json_t *load_json(const Kvy__Load *load)
+{
+	return json_pack("{s:I,s:o*}", "requests", (json_int_t)load->requests,
+	                 "prefill_tokens_per_second",
+	                 load->tokens_per_second > 0 ? json_real(load->tokens_per_second) : NULL);
+}
+
+/* What the built-in engine chose and found when it loaded. */
+static json_t *engine_json(const Kvy__Replica *replica)
+{
+	return json_pack("{s:o*,s:o*,s:o*}", "context",
+	                 replica->context ? json_integer(replica->context) : NULL, "snapshots",
+	                 replica->load && replica->load->snapshots ? json_true() : NULL, "no_reuse",
+	                 *replica->no_reuse ? json_lossy_text(replica->no_reuse) : NULL);
+}
+
+json_t *replica_json(const char *node, const Kvy__Replica *replica)
+{
+	json_t *gpus;
+
+	if (!replica)
+		return json_pack("{s:s,s:s}", "node", node, "phase", replica_phase_name(NULL));
+	json_t *json = json_pack("{s:s,s:s,s:I,s:I,s:I,s:o,s:o*}", "node", node, "phase",
+	                         replica_phase_name(replica), "staged_bytes",
+	                         (json_int_t)replica->staged_bytes, "loading_ms",
+	                         (json_int_t)replica->loading_ms, "pid", (json_int_t)replica->pid,
+	                         "gpus", gpus = json_array(), "error",
+	                         *replica->error ? json_lossy_text(replica->error) : NULL);
+	for (int gpu = 0; gpu < MAX_GPUS; gpu++)
+		if (replica->devices >> gpu & 1)
+			json_array_append_new(gpus, json_integer(gpu));
+	json_object_set_new(json, "memory", json_integer((json_int_t)replica->memory));
+	json_object_update_new(json, engine_json(replica));
+	json_object_update_new(json, budget_json(replica->budget));
+	if (replica->phase == KVY__REPLICA__PHASE__STAGING)
+		json_object_set_new(json, "staging_bytes_per_second",
+		                    json_integer((json_int_t)replica->staging_rate));
+	if (replica->load)
+		json_object_update_new(json, load_json(replica->load));
+	return json;
+}
+
+static json_t *replicas_json(const struct frontend *frontend, const Kvy__Model *model)
+{
+	json_t *list = json_array();
+
+	NODES_EACH (node, frontend) {
+		for (size_t i = 0; node->online && i < node->heartbeat->n_replicas; i++) {
+			const Kvy__Replica *replica = node->heartbeat->replicas[i];
+
+			if (!replica_is_of(replica, model->spec->name))
+				continue;
+			json_t *json = replica_json(node->name, replica);
+			json_object_set_new(json, "current",
+			                    json_boolean(bytes_equal(replica->spec_digest,
+			                                             model->spec_digest)));
+			json_array_append_new(list, json);
+		}
+	}
+	return list;
+}
+
+/* Why there are fewer replicas than the policy asks for, or NULL. */
+static json_t *trouble_json(const struct frontend *frontend, const Kvy__Model *model)
+{
+	const struct wish wish = {.model = model, .another = true};
+	struct error error;
+
+	if (fit_count_hosts(frontend, model) >= model->policy->min_replicas ||
+	    placement_choose(frontend, &wish).standing < STANDING_JUST_FAILED)
+		return NULL;
+	placement_explain(frontend, &wish, &error);
+	return json_lossy_text(error.message);
+}
+
+static json_int_t count_jobs(const struct frontend *frontend, const Kvy__Model *model)
+{
+	json_int_t count = 0;
+
+	RECORDS_EACH (record, frontend->records, RECORD_JOB) {
+		const Kvy__Job *job = record->value;
+
+		count += !*job->error && strcasecmp(job->model, model->spec->name) == 0;
+	}
+	return count;
+}
+
+json_t *model_json(const struct frontend *frontend, const Kvy__Model *model)
+{
+	const Kvy__ModelSpec *spec = model->spec;
+	const Kvy__Policy *policy = model->policy;
+	Kvy__Budget budget = budget_of_model(model, frontend->settings->model_load_timeout);
+	char *revision = text_hex(spec->revision.data, spec->revision.len);
+	const char *engine = !spec->server ? "builtin" : *spec->server->url ? "url" : "exec";
+	json_t *json = json_pack(
+		"{s:s,s:s,s:s,s:s,s:I,s:I,s:I,s:I,s:I,s:o,s:o,s:o*}", "name", spec->name, "path",
+		spec->path, "engine", engine, "revision", revision, "memory",
+		(json_int_t)spec->memory, "gpus", (json_int_t)spec->gpus, "min_replicas",
+		(json_int_t)policy->min_replicas, "max_replicas", (json_int_t)policy->max_replicas,
+		"idle_timeout_ms", (json_int_t)policy->idle_ms, "selector",
+		words_json(policy->selector, policy->n_selector), "replicas",
+		replicas_json(frontend, model), "trouble", trouble_json(frontend, model));
+
+	if (spec->memory_wanted)
+		json_object_set_new(json, "memory_wanted",
+		                    json_integer((json_int_t)spec->memory_wanted));
+	json_object_update_new(json, engine_options_json(spec));
+	json_object_update_new(json, budget_json(&budget));
+	json_object_set_new(json, "jobs", json_integer(count_jobs(frontend, model)));
+	free(revision);
+	return json;
+}

@@ -1,0 +1,184 @@
+#include "frontend/admin/admin.h"
+#include "frontend/admin/definition.h"
+#include "frontend/admin/input.h"
+#include "frontend/admin/model_report.h"
+#include "frontend/control/job_run.h"
+#include "frontend/policy/dispatch.h"
+#include "model/room.h"
+
+#define UNLOAD_PATIENCE (3 * MINUTE)
+
+struct unloading {
+	struct search search;
+	bool only_loads;
+	bool asked[MAX_NODES]; /* a load that comes after that is somebody else's wish */
+};
+
+void admin_list_models(struct operation *operation)
+{
+	json_decref(operation->result);
+	operation->result = json_array();
+	RECORDS_EACH (record, operation->frontend->records, RECORD_MODEL)
+		json_array_append_new(operation->result,
+		                      model_json(operation->frontend, record->value));
+	operation_succeed(operation);
+}
+
+const Kvy__Model *admin_find_model(struct operation *operation, struct search *search)
+{
+	const Kvy__Model *model = operation_find(operation, RECORD_MODEL, "model");
+	const char *node = "";
+	struct error error;
+
+	if (!model)
+		return NULL;
+	json_object_set_new(operation->result, "name", json_string(model->spec->name));
+	if (input_text(operation->input, "node", &node, &error) &&
+	    search_pin(operation->frontend, search, node, &error))
+		return model;
+	operation_fail(operation, 400, "%s", error.message);
+	return NULL;
+}
+
+bool admin_check_selector(const struct frontend *frontend, const Kvy__Model *model,
+                          struct error *error)
+{
+	const Kvy__Policy *policy = model->policy;
+
+	NODES_EACH (node, frontend)
+		if (node->online && !missing_label(node->heartbeat->resources, policy->selector,
+		                                   policy->n_selector))
+			return true;
+	return !fleet_serves(frontend, serving_digest(model)) ||
+	       fail(error, "no node that is online has all of those labels, so nothing was "
+	                   "changed; see `kvyard node ls --json`");
+}
+
+void admin_set_model(struct operation *operation)
+{
+	const Kvy__Model *found = operation_find(operation, RECORD_MODEL, "model");
+	struct error error;
+
+	if (!found)
+		return;
+	Kvy__Model model = *found;
+	model.policy = definition_read_policy(operation->input, found->policy, &error);
+	if (!model.policy || !admin_check_selector(operation->frontend, &model, &error)) {
+		operation_fail(operation, 400, "%s", error.message);
+		message_free(model.policy);
+		return;
+	}
+	json_object_update_new(operation->result, model_json(operation->frontend, &model));
+	operation_write(operation, RECORD_MODEL, &model, operation_succeed);
+	message_free(model.policy);
+}
+
+static void await_load(struct operation *operation)
+{
+	struct search *search = operation->state;
+	const Kvy__Model *model =
+		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
+	struct error error = {"the model was removed"};
+	enum search_result result =
+		model ? search_poll(operation->frontend, search, model, &error) : SEARCH_FAILED;
+	const struct node *node = search->node;
+
+	if (!model || (result != SEARCH_READY && result != SEARCH_PENDING)) {
+		operation_fail(operation, 503, "%s", error.message);
+		return;
+	}
+	const Kvy__Replica *replica =
+		node && node->online ? node_replica(node, model->spec_digest) : NULL;
+	/* What is left of an earlier load is not this one's progress. */
+	json_t *status = replica_json(node ? node->name : search->pinned,
+	                              replica && replica_is_live(replica) ? replica : NULL);
+	if (result == SEARCH_PENDING || model->previous) {
+		operation_report(operation, status);
+		return;
+	}
+	json_object_update_new(operation->result, status);
+	operation_succeed(operation);
+}
+
+void admin_load_model(struct operation *operation)
+{
+	struct search *search = operation->state = xcalloc(1, sizeof(*search));
+
+	search->insist = true;
+	if (admin_find_model(operation, search))
+		operation_poll(operation, await_load);
+}
+
+/* False while the node has yet to let go of the model. */
+static bool unload_from(struct operation *operation, const struct node *node)
+{
+	struct unloading *unloading = operation->state;
+	const Kvy__Model *model =
+		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
+	enum job_state job = jobs_state(node, operation->name, NULL);
+
+	unloading->asked[node->number] |= job == JOB_UNLOADING;
+	if (job == JOB_UNLOADING || job == JOB_WRITING)
+		return false;
+	if (unloading->asked[node->number] ||
+	    (job == JOB_NONE && !node_has_model(node, operation->name)))
+		return true;
+	if (unloading->only_loads && model && node_serves(node, serving_digest(model)))
+		return true;
+	jobs_request(node, operation->name, GOAL_UNLOAD);
+	return false;
+}
+
+static void await_unload(struct operation *operation)
+{
+	const char *pinned = ((struct unloading *)operation->state)->search.pinned;
+	json_t *unconfirmed = json_array();
+	const struct node *awaited = NULL;
+
+	NODES_EACH (node, operation->frontend) {
+		if ((*pinned && strcmp(pinned, node->name) != 0) || unload_from(operation, node))
+			continue;
+		json_array_append_new(unconfirmed, json_string(node->name));
+		if (node->online || jobs_state(node, operation->name, NULL) != JOB_UNLOADING)
+			awaited = node;
+	}
+	json_object_set_new(operation->result, "unconfirmed", unconfirmed);
+	if (!awaited)
+		operation_succeed(operation);
+	else if (!bus_is_connected(operation->frontend->bus))
+		operation_fail(operation, 503, "the frontend has lost its connection to NATS");
+	else if (clock_now() - operation->started > UNLOAD_PATIENCE)
+		operation_fail(operation, 504, "node %s is still unloading model %s", awaited->name,
+		               operation->name);
+	else
+		operation_report(operation, json_pack("{s:s,s:s}", "node", awaited->name, "phase",
+		                                      "stopping"));
+}
+
+void admin_unload_model(struct operation *operation)
+{
+	struct unloading *unloading = operation->state = xcalloc(1, sizeof(*unloading));
+	const Kvy__Model *model = admin_find_model(operation, &unloading->search);
+
+	if (!model)
+		return;
+	unloading->only_loads = json_is_true(json_object_get(operation->input, "only_loads"));
+	if (unloading->only_loads && model->previous)
+		operation_fail(operation, 409,
+		               "the model is rolling over; `kvyard model add` with its earlier "
+		               "files and options takes that back");
+	else if (model->policy->min_replicas && !*unloading->search.pinned)
+		operation_fail(operation, 409,
+		               "it would be loaded again at once; first run `kvyard model set NAME "
+		               "--min-replicas 0`");
+	else
+		operation_poll(operation, await_unload);
+}
+
+void admin_remove_model(struct operation *operation)
+{
+	struct unloading *unloading = operation->state = xcalloc(1, sizeof(*unloading));
+
+	if (admin_find_model(operation, &unloading->search))
+		operation_write(operation, RECORD_MODEL, NULL, await_unload);
+}

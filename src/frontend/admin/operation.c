@@ -1,0 +1,188 @@
+#include "frontend/admin/operation.h"
+#include "base/text.h"
+#include "frontend/admin/input.h"
+
+#include <ctype.h>
+
+#define MAX_BODY MIB
+#define QUIET_PERIOD SECOND /* so that the client can tell a long wait from a dead frontend */
+
+static void destroy(struct operation *operation)
+{
+	frontend_unwait(operation->frontend, &operation->waiter);
+	if (operation->release)
+		operation->release(operation);
+	json_decref(operation->input);
+	json_decref(operation->result);
+	json_decref(operation->progress);
+	free(operation->state);
+	free(operation->name);
+	free(operation);
+}
+
+static void finish(struct operation *operation, unsigned status, json_t *line)
+{
+	if (!operation->progress && status == 503)
+		http_set_header(operation->request, "Retry-After", "5");
+	if (!operation->progress)
+		http_stream_begin(operation->request, status, HTTP_JSON);
+	http_stream_line(operation->request, line);
+	http_stream_end(operation->request);
+	destroy(operation);
+}
+
+void operation_succeed(struct operation *operation)
+{
+	finish(operation, 200, json_pack("{s:O}", "result", operation->result));
+}
+
+void operation_fail(struct operation *operation, unsigned status, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	char *message = xvformat(format, arguments);
+	va_end(arguments);
+	finish(operation, status, http_error_json(status, NULL, NULL, message));
+	free(message);
+}
+
+void operation_send(struct operation *operation, json_t *progress)
+{
+	if (!operation->progress)
+		http_stream_begin(operation->request, 200, "application/x-ndjson");
+	json_decref(operation->progress);
+	operation->progress = progress;
+	operation->progress_sent = clock_now();
+	http_stream_line(operation->request, json_pack("{s:O}", "progress", progress));
+}
+
+void operation_report(struct operation *operation, json_t *progress)
+{
+	bool repeats = json_equal(progress, operation->progress) &&
+	               clock_now() - operation->progress_sent < QUIET_PERIOD;
+
+	if (repeats || http_stream_backlog(operation->request) > HTTP_BACKLOG_HIGH)
+		json_decref(progress);
+	else
+		operation_send(operation, progress);
+}
+
+static void on_change(void *context)
+{
+	struct operation *operation = context;
+
+	operation->next(operation);
+}
+
+void operation_poll(struct operation *operation, operation_step *next)
+{
+	operation->next = next;
+	frontend_wait(operation->frontend, &operation->waiter);
+	next(operation);
+}
+
+static void on_gone(void *context)
+{
+	struct operation *operation = context;
+
+	operation->request = NULL;
+	frontend_unwait(operation->frontend, &operation->waiter);
+	if (!operation->held)
+		destroy(operation);
+	else if (operation->cancel)
+		operation->cancel(operation);
+}
+
+void operation_hold(struct operation *operation)
+{
+	operation->held = true;
+}
+
+bool operation_resume(struct operation *operation)
+{
+	operation->held = false;
+	frontend_unwait(operation->frontend, &operation->waiter);
+	if (operation->request)
+		return true;
+	destroy(operation);
+	return false;
+}
+
+static void on_written(void *context, enum write_result result)
+{
+	struct operation *operation = context;
+
+	if (!operation_resume(operation))
+		return;
+	if (result == WRITE_DONE)
+		operation_poll(operation, operation->next);
+	else if (result == WRITE_CONFLICT)
+		operation_fail(operation, 409,
+		               "'%s' was changed by someone else at the same time; try again",
+		               operation->name);
+	else
+		operation_fail(operation, 503,
+		               "JetStream did not confirm the change; check that NATS is running");
+}
+
+void operation_write(struct operation *operation, enum record_kind kind, const void *value,
+                     operation_step *next)
+{
+	operation->next = next;
+	operation_hold(operation);
+	frontend_unwait(operation->frontend, &operation->waiter);
+	mirror_write(operation->frontend->mirror, kind, operation->name, NULL, value, on_written,
+	             operation);
+}
+
+void operation_start(struct frontend *frontend, struct http_request *request, operation_step *first)
+{
+	struct operation *operation = xcalloc(1, sizeof(*operation));
+	struct error error = {"the body is larger than 1 MiB"};
+	size_t size;
+	char *body = http_take_body(request, &size);
+
+	operation->frontend = frontend;
+	operation->request = request;
+	operation->result = json_object();
+	operation->started = clock_now();
+	operation->waiter = (struct waiter){.poll = on_change, .context = operation};
+	if (size <= MAX_BODY)
+		operation->input = size ? json_parse_body(body, size, &error) : json_object();
+	free(body);
+	http_watch(request, &(struct http_watcher){.gone = on_gone, .context = operation});
+	if (operation->input)
+		first(operation);
+	else
+		operation_fail(operation, 400, "%s", error.message);
+}
+
+bool operation_read_name(struct operation *operation, const char *what)
+{
+	const char *given = "";
+	struct error ignored;
+
+	input_text(operation->input, "name", &given, &ignored);
+	const char *name = operation->name = text_trimmed_copy(given);
+	size_t length = 0;
+	while (name[length] && !iscntrl((unsigned char)name[length]))
+		length++;
+	if (length > 0 && length <= MAX_NAME_BYTES && !name[length])
+		return true;
+	operation_fail(operation, 400,
+	               "a %s's name must have 1 to %d bytes and no control characters", what,
+	               MAX_NAME_BYTES);
+	return false;
+}
+
+void *operation_find(struct operation *operation, enum record_kind kind, const char *what)
+{
+	if (!operation_read_name(operation, what))
+		return NULL;
+	void *value = records_value(operation->frontend->records, kind, operation->name, NULL);
+	if (!value)
+		operation_fail(operation, 404, "there is no %s named '%s'; see `kvyard %s ls`",
+		               what, operation->name, what);
+	return value;
+}

@@ -1,0 +1,237 @@
+#include "base/message.h"
+#include "base/text.h"
+#include "base/words.h"
+#include "frontend/admin/admin.h"
+#include "frontend/admin/input.h"
+#include "frontend/admin/model_report.h"
+#include "frontend/control/config_push.h"
+#include "frontend/policy/access.h"
+
+#define CONFIRM_PATIENCE (10 * SECOND)
+#define MAX_LISTED_MODELS 1024
+
+/* A tenant that is being added or changed. */
+struct draft {
+	Kvy__Tenant tenant;
+	struct words models, selector;
+};
+
+static json_t *describe(const Kvy__Tenant *tenant)
+{
+	return json_pack("{s:s,s:I,s:I,s:I,s:I,s:I,s:o,s:o}", "name", tenant->name, "max_bytes",
+	                 (json_int_t)tenant->max_bytes, "max_pins", (json_int_t)tenant->max_pins,
+	                 "max_writers", (json_int_t)tenant->max_writers, "max_requests",
+	                 (json_int_t)tenant->max_requests, "requests_per_minute",
+	                 (json_int_t)tenant->requests_per_minute, "models",
+	                 words_json(tenant->models, tenant->n_models), "selector",
+	                 words_json(tenant->selector, tenant->n_selector));
+}
+
+void admin_list_tenants(struct operation *operation)
+{
+	json_decref(operation->result);
+	operation->result = json_array();
+	RECORDS_EACH (record, operation->frontend->records, RECORD_TENANT)
+		json_array_append_new(operation->result, describe(record->value));
+	operation_succeed(operation);
+}
+
+/* Waits for the workers that are online, and lists all those that have yet to confirm. */
+static void await_workers(struct operation *operation, bool removal)
+{
+	struct frontend *frontend = operation->frontend;
+	uint64_t revision =
+		records_find(frontend->records, RECORD_TENANT, operation->name, NULL)->revision;
+	json_t *unconfirmed = json_array();
+	bool awaited = false;
+
+	RECORDS_EACH (record, frontend->records, RECORD_NODE) {
+		const Kvy__Node *member = record->value;
+		const struct node *node = fleet_node(frontend, member->name);
+
+		if (member->removed || (node && (removal ? node->heartbeat->tenants_revision
+		                                         : node->tenants_revision) >= revision))
+			continue;
+		json_array_append_new(unconfirmed, json_string(member->name));
+		awaited |= node && node->online;
+	}
+	json_object_set_new(operation->result, "unconfirmed", unconfirmed);
+	if (!awaited || clock_now() - operation->started > CONFIRM_PATIENCE)
+		operation_succeed(operation);
+}
+
+static void await_table(struct operation *operation)
+{
+	await_workers(operation, false);
+}
+
+static void await_removal(struct operation *operation)
+{
+	await_workers(operation, true);
+}
+
+static void save(struct operation *operation, const Kvy__Tenant *tenant, operation_step *next)
+{
+	json_object_update_new(operation->result, describe(tenant));
+	operation_write(operation, RECORD_TENANT, tenant, next);
+}
+
+static void save_with_new_key(struct operation *operation, Kvy__Tenant tenant)
+{
+	char *key = random_secret("kvy-");
+	struct digest digest = digest_of(key, strlen(key));
+
+	json_object_set_new(operation->result, "api_key", json_string(key));
+	free(key);
+	tenant.key_digest = (ProtobufCBinaryData){DIGEST_SIZE, digest.bytes};
+	save(operation, &tenant, await_table);
+}
+
+static bool read_limit(const json_t *input, const char *field, uint32_t *limit, struct error *error)
+{
+	uint64_t value = *limit;
+	bool read = input_count(input, field, UINT32_MAX, &value, error);
+
+	*limit = (uint32_t)value;
+	return read;
+}
+
+static bool read_models(const json_t *input, struct draft *draft, struct error *error)
+{
+	json_t *list, *item;
+	size_t i;
+
+	if (!input_list(input, "models", MAX_LISTED_MODELS, &list, error))
+		return false;
+	json_array_foreach (list, i, item) {
+		if (json_is_string(item))
+			words_add(&draft->models, text_trimmed_copy(json_string_value(item)));
+		if (draft->models.count == i || !*draft->models.items[i] ||
+		    strlen(draft->models.items[i]) > MAX_NAME_BYTES)
+			return fail(error, "'models' must be names of 1 to %d bytes",
+			            MAX_NAME_BYTES);
+	}
+	if (list) {
+		draft->tenant.models = draft->models.items;
+		draft->tenant.n_models = draft->models.count;
+	}
+	return true;
+}
+
+static bool read_selector(const json_t *input, struct draft *draft, struct error *error)
+{
+	const char *text = NULL;
+
+	if (!input_text(input, "selector", &text, error) ||
+	    !words_add_labels(&draft->selector, text, error))
+		return false;
+	if (text) {
+		draft->tenant.selector = draft->selector.items;
+		draft->tenant.n_selector = draft->selector.count;
+	}
+	return true;
+}
+
+/* A node that a selector leaves out drops the tenant's blocks, so a typo must not leave out all. */
+static bool check_selector(const struct frontend *frontend, const struct draft *draft,
+                           struct error *error)
+{
+	RECORDS_EACH (record, frontend->records, RECORD_NODE)
+		if (access_allows_member(&draft->tenant, record->value))
+			return true;
+	return draft->selector.count == 0 ||
+	       fail(error,
+	            "no node has all of the selector's labels; only those of `kvyard node add "
+	            "--label` count, which `kvyard node ls --json` shows as admin_labels");
+}
+
+/* Applies the input to the tenant, and saves the result. */
+static void revise(struct operation *operation, Kvy__Tenant tenant, bool new_key)
+{
+	const json_t *input = operation->input;
+	struct draft draft = {.tenant = tenant};
+	Kvy__Tenant *next = &draft.tenant;
+	struct error error;
+
+	if (!input_count(input, "max_bytes", INT64_MAX, &next->max_bytes, &error) ||
+	    !read_limit(input, "max_pins", &next->max_pins, &error) ||
+	    !read_limit(input, "max_writers", &next->max_writers, &error) ||
+	    !read_limit(input, "max_requests", &next->max_requests, &error) ||
+	    !read_limit(input, "requests_per_minute", &next->requests_per_minute, &error) ||
+	    !read_models(input, &draft, &error) || !read_selector(input, &draft, &error) ||
+	    !check_selector(operation->frontend, &draft, &error))
+		operation_fail(operation, 400, "%s", error.message);
+	else if (new_key)
+		save_with_new_key(operation, *next);
+	else
+		save(operation, next, draft.selector.count ? await_removal : await_table);
+	words_finish(&draft.models);
+	words_finish(&draft.selector);
+}
+
+void admin_add_tenant(struct operation *operation)
+{
+	const struct records *records = operation->frontend->records;
+	Kvy__Tenant tenant = KVY__TENANT__INIT;
+	uint8_t id[16];
+	uint8_t peer_key[32];
+
+	if (!operation_read_name(operation, "tenant"))
+		return;
+	if (records_value(records, RECORD_TENANT, operation->name, NULL)) {
+		operation_fail(operation, 409,
+		               "there is already a tenant named '%s'; `kvyard tenant rotate` gives "
+		               "it a new key",
+		               operation->name);
+		return;
+	}
+	if (records_count(records, RECORD_TENANT) >= MAX_TENANTS) {
+		operation_fail(operation, 409, "the cluster has its limit of %d tenants",
+		               MAX_TENANTS);
+		return;
+	}
+	random_fill(id, sizeof(id));
+	random_fill(peer_key, sizeof(peer_key));
+	tenant.name = operation->name;
+	tenant.id = (ProtobufCBinaryData){sizeof(id), id};
+	tenant.peer_key = (ProtobufCBinaryData){sizeof(peer_key), peer_key};
+	tenant.epoch = 1;
+	revise(operation, tenant, true);
+}
+
+void admin_set_tenant(struct operation *operation)
+{
+	const Kvy__Tenant *found = operation_find(operation, RECORD_TENANT, "tenant");
+
+	if (found)
+		revise(operation, *found, false);
+}
+
+void admin_rotate_tenant(struct operation *operation)
+{
+	const Kvy__Tenant *found = operation_find(operation, RECORD_TENANT, "tenant");
+
+	if (found)
+		save_with_new_key(operation, *found);
+}
+
+void admin_purge_tenant(struct operation *operation)
+{
+	const Kvy__Tenant *found = operation_find(operation, RECORD_TENANT, "tenant");
+
+	if (!found)
+		return;
+	Kvy__Tenant tenant = *found;
+	tenant.epoch++;
+	save(operation, &tenant, await_removal);
+}
+
+void admin_remove_tenant(struct operation *operation)
+{
+	const Kvy__Tenant *found = operation_find(operation, RECORD_TENANT, "tenant");
+
+	if (!found)
+		return;
+	json_object_set_new(operation->result, "name", json_string(found->name));
+	operation_write(operation, RECORD_TENANT, NULL, await_removal);
+}

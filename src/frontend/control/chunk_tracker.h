@@ -1,0 +1,17 @@
+/* Which worker should send a chunk to which, so that the frontend sends each about once. */
+#pragma once
+
+#include "frontend/state/nodes.h"
+
+/* How far the workers that stage one revision have come. An empty swarm is NULL. */
+struct swarm;
+
+/*
+ * Notes that the node is about to get the chunk, and picks at random another that has it or is
+ * ahead in getting it. NULL when the frontend must send it.
+ */
+const struct node *swarm_refer(struct swarm **swarm, const struct node *asker,
+                               const Kvy__Fetch *fetch);
+void swarm_free(struct swarm *swarm);
+
+bool fetch_avoids(const Kvy__Fetch *fetch, const char *url);

@@ -1,0 +1,12 @@
+/* Keeps the directory in step with the workers' events, and answers from it. */
+#pragma once
+
+#include "frontend/state/nodes.h"
+
+void block_feed_hear(struct frontend *frontend, const char *sender, const void *data, size_t size);
+/* After a heartbeat: asks for a dump if events were missed. */
+void block_feed_check(struct node *node);
+void block_feed_forget(struct node *node);
+/* Answers METHOD_LOCATE. */
+void block_feed_locate(struct frontend *frontend, struct stream *stream, const void *data,
+                       size_t size);

@@ -1,0 +1,368 @@
+#include "frontend/control/sources.h"
+#include "base/message.h"
+#include "checkpoint/lender.h"
+#include "frontend/control/chunk_tracker.h"
+#include "link/member.h"
+#include "loop/pool.h"
+
+#include <utlist.h>
+
+#define HASHING_THREADS 8 /* checkpoints at once; each has threads of its own */
+#define READING_THREADS 4
+#define MAX_QUEUED 4096
+#define MAX_READS 20 /* chunks in memory at once; later fetches wait */
+#define IDLE_LIFE MINUTE
+
+struct entry {
+	struct hashing hashing;
+	bool opening;
+	bool stale; /* serves no new fetch */
+	unsigned users;
+	kvy_time used;
+	struct swarm *swarm;
+	struct entry *prev, *next;
+};
+
+struct send {
+	struct sources *sources;
+	struct entry *entry;
+	struct stream *stream; /* NULL once the worker has given up */
+	struct node *node;
+	unsigned method;
+	Kvy__Fetch *fetch;
+	enum {
+		WAITING,
+		READING,
+		SENDING
+	} stage;
+	bool reopened;
+	void *data;
+	size_t size;
+	struct error error;
+	struct send *prev, *next;
+};
+
+struct sources {
+	struct frontend *frontend;
+	char *cache;
+	struct pool *hashers, *readers;
+	struct entry *entries;
+	struct send *sends;
+	unsigned reads;
+	struct lender *lender;
+	char *url; /* of the lender */
+};
+
+static void advance(struct sources *sources);
+
+static void hash(void *context)
+{
+	struct hashing *hashing = context;
+	const Kvy__ModelSpec *spec = hashing->spec;
+	const char *list[1 + MAX_ADAPTERS] = {spec->path};
+	struct checkpoint_paths paths = {list, 1,
+	                                 hashing->sources->frontend->settings->model_roots};
+
+	for (size_t i = 0; i < spec->n_adapters && i < MAX_ADAPTERS; i++)
+		list[paths.count++] = spec->adapters[i]->path;
+	hashing->source =
+		source_open(&paths, hashing->sources->cache, &hashing->progress, &hashing->error);
+}
+
+static void on_hashed(void *context)
+{
+	struct hashing *hashing = context;
+
+	hashing->done(hashing->context);
+}
+
+bool sources_hash(struct sources *sources, struct hashing *hashing)
+{
+	hashing->sources = sources;
+	return pool_submit(sources->hashers, hash, on_hashed, hashing) ||
+	       fail(&hashing->error, "too many checkpoints are waiting to be hashed");
+}
+
+static void on_opened(void *context)
+{
+	struct entry *entry = context;
+	struct hashing *hashing = &entry->hashing;
+	const Kvy__ModelSpec *spec = hashing->spec;
+
+	if (hashing->source && !digest_matches(source_revision(hashing->source),
+	                                       spec->revision.data, spec->revision.len)) {
+		error_format(&hashing->error,
+		             "the files of %s have changed since the model was added; run `kvyard "
+		             "model add` again to serve them",
+		             spec->path);
+		source_close(hashing->source);
+		hashing->source = NULL;
+	}
+	entry->opening = false;
+	entry->stale = !hashing->source;
+	advance(hashing->sources);
+}
+
+static struct entry *find_entry(const struct sources *sources, const Kvy__ModelSpec *spec)
+{
+	struct entry *entry;
+
+	DL_FOREACH (sources->entries, entry)
+		if (!entry->stale && bytes_equal(entry->hashing.spec->revision, spec->revision) &&
+		    strcmp(entry->hashing.spec->path, spec->path) == 0)
+			break;
+	return entry;
+}
+
+static void attach(struct send *send, const Kvy__ModelSpec *spec)
+{
+	struct entry *entry = find_entry(send->sources, spec);
+
+	if (!entry) {
+		entry = xcalloc(1, sizeof(*entry));
+		entry->hashing.spec = message_clone(spec);
+		entry->hashing.done = on_opened;
+		entry->hashing.context = entry;
+		entry->opening = sources_hash(send->sources, &entry->hashing);
+		entry->stale = !entry->opening;
+		DL_APPEND(send->sources->entries, entry);
+	}
+	entry->users++;
+	send->entry = entry;
+}
+
+static void detach(struct send *send)
+{
+	send->entry->users--;
+	send->entry->used = clock_now();
+}
+
+static void finish(struct send *send, const char *error)
+{
+	stream_end(send->stream, error);
+	send->sources->reads -= send->stage != WAITING;
+	detach(send);
+	DL_DELETE(send->sources->sends, send);
+	message_free(send->fetch);
+	free(send->data);
+	free(send);
+}
+
+static void on_drained(void *context)
+{
+	struct send *send = context;
+	struct sources *sources = send->sources;
+
+	finish(send, NULL);
+	advance(sources);
+}
+
+static void on_ended(void *context, UNUSED enum stream_result result, UNUSED const char *error)
+{
+	struct send *send = context;
+
+	send->stream = NULL;
+	if (send->stage != READING)
+		on_drained(send);
+}
+
+static void read_piece(void *context)
+{
+	struct send *send = context;
+	struct source *source = send->entry->hashing.source;
+
+	if (send->method == KVY__METHOD__METHOD_CHUNK) {
+		send->data =
+			source_read_chunk(source, send->fetch->chunk, &send->size, &send->error);
+		return;
+	}
+	const void *manifest = source_manifest(source, &send->size);
+	send->data = memcpy(xmalloc(send->size), manifest, send->size);
+}
+
+static void on_read(void *context)
+{
+	struct send *send = context;
+	struct sources *sources = send->sources;
+
+	if (send->stream && send->data) {
+		send->stage = SENDING;
+		if (send->method == KVY__METHOD__METHOD_CHUNK)
+			send->node->bytes_sent += send->size;
+		stream_give(send->stream, send->data, send->size);
+		send->data = NULL;
+		if (stream_backlog(send->stream) == 0)
+			finish(send, NULL);
+	} else if (send->stream && !send->reopened) {
+		/* A file that was only touched, or copied over itself, still has the revision. */
+		send->reopened = true;
+		send->entry->stale = true;
+		send->stage = WAITING;
+		sources->reads--;
+		detach(send);
+		attach(send, send->entry->hashing.spec);
+	} else {
+		finish(send, send->error.message);
+	}
+	advance(sources);
+}
+
+static void refer(struct send *send)
+{
+	struct sources *sources = send->sources;
+	const struct node *peer = swarm_refer(&send->entry->swarm, send->node, send->fetch);
+	struct chunk_ticket ticket = {*source_revision(send->entry->hashing.source),
+	                              send->fetch->chunk, .bearer = send->node->number};
+	Kvy__Referral referral = KVY__REFERRAL__INIT;
+
+	if (peer || !fetch_avoids(send->fetch, sources->url)) {
+		ticket_sign(&ticket, peer ? (const struct digest *)peer->heartbeat->stock->key.data
+		                          : lender_key(sources->lender));
+		referral.url = peer ? peer->heartbeat->data_url : sources->url;
+		referral.ticket = (ProtobufCBinaryData){sizeof(ticket), (uint8_t *)&ticket};
+		referral.peer = peer != NULL;
+		stream_send_message(send->stream, &referral);
+	}
+	finish(send, NULL);
+}
+
+static void advance(struct sources *sources)
+{
+	struct send *send, *next;
+
+	DL_FOREACH_SAFE (sources->sends, send, next) {
+		if (send->stage != WAITING || send->entry->opening)
+			continue;
+		if (!send->entry->hashing.source) {
+			finish(send, send->entry->hashing.error.message);
+		} else if (send->method == KVY__METHOD__METHOD_REFER) {
+			refer(send);
+		} else if (sources->reads < MAX_READS &&
+		           pool_submit(sources->readers, read_piece, on_read, send)) {
+			send->stage = READING;
+			sources->reads++;
+		}
+	}
+}
+
+/* A worker gets only what it has been told to load. */
+static const Kvy__ModelSpec *ordered_spec(const struct node *node, const Kvy__Fetch *fetch)
+{
+	const struct records *records = node->frontend->records;
+	const Kvy__Job *job = records_value(records, RECORD_JOB, fetch->model, node->name);
+	const Kvy__Model *model = records_value(records, RECORD_MODEL, fetch->model, NULL);
+
+	return job && model && bytes_equal(model->spec->revision, fetch->revision) ? model->spec
+	                                                                           : NULL;
+}
+
+void sources_serve(struct sources *sources, struct stream *stream, unsigned method,
+                   const void *data, size_t size)
+{
+	static const struct stream_handlers handlers = {.drained = on_drained, .ended = on_ended};
+	Kvy__Fetch *fetch = message_unpack(&kvy__fetch__descriptor, data, size);
+	struct node *node = fleet_node(sources->frontend, stream_peer(stream));
+	const Kvy__ModelSpec *spec = fetch && node ? ordered_spec(node, fetch) : NULL;
+
+	if (spec) {
+		struct send *send = xmalloc(sizeof(*send));
+
+		*send = (struct send){.sources = sources,
+		                      .stream = stream,
+		                      .node = node,
+		                      .method = method,
+		                      .fetch = fetch};
+		DL_APPEND(sources->sends, send);
+		attach(send, spec);
+		stream_accept(stream, &handlers, send);
+		advance(sources);
+	} else {
+		stream_end(stream, "the node has no order to load that revision");
+		message_free(fetch);
+	}
+}
+
+static enum presence find_chunk(void *context, const struct chunk_ticket *ticket,
+                                struct extent *extent)
+{
+	struct sources *sources = context;
+	struct entry *entry;
+
+	DL_FOREACH (sources->entries, entry)
+		if (!entry->stale && !entry->opening &&
+		    digest_matches(source_revision(entry->hashing.source), &ticket->revision,
+		                   DIGEST_SIZE))
+			break;
+	if (!entry || !source_find(entry->hashing.source, ticket->chunk, extent))
+		return PRESENCE_NONE;
+	NODES_EACH (node, sources->frontend)
+		if (node->number == ticket->bearer)
+			node->bytes_sent += extent->size;
+	return PRESENCE_HERE;
+}
+
+bool sources_listen(struct sources *sources, struct error *error)
+{
+	const struct settings *settings = sources->frontend->settings;
+	struct endpoint endpoint;
+
+	sources->url = member_listen(&endpoint, settings, settings->staging_listen, NULL, error);
+	if (!sources->url)
+		return fail_within(error, "--staging-listen (KVYARD_STAGING_LISTEN)");
+	lender_listen(sources->lender, endpoint.fd, endpoint.tls);
+	return true;
+}
+
+uint64_t sources_hashed(const struct sources *sources, const Kvy__ModelSpec *spec)
+{
+	const struct entry *entry = find_entry(sources, spec);
+
+	return entry && entry->opening ? entry->hashing.progress.hashed : 0;
+}
+
+static void close_entry(struct sources *sources, struct entry *entry)
+{
+	DL_DELETE(sources->entries, entry);
+	swarm_free(entry->swarm);
+	source_close(entry->hashing.source);
+	message_free(entry->hashing.spec);
+	free(entry);
+}
+
+void sources_review(struct sources *sources)
+{
+	struct entry *entry, *next;
+
+	DL_FOREACH_SAFE (sources->entries, entry, next)
+		if (!entry->users && !entry->opening &&
+		    (entry->stale || clock_now() - entry->used > IDLE_LIFE))
+			close_entry(sources, entry);
+}
+
+struct sources *sources_create(struct frontend *frontend)
+{
+	struct sources *sources = xcalloc(1, sizeof(*sources));
+
+	sources->frontend = frontend;
+	sources->cache = xformat("%s/hashes", frontend->settings->dir);
+	sources->hashers = pool_create(frontend->loop, HASHING_THREADS, MAX_QUEUED);
+	sources->readers = pool_create(frontend->loop, READING_THREADS, MAX_READS);
+	sources->lender = lender_create(frontend->loop, &(struct shelf){find_chunk, sources});
+	return sources;
+}
+
+void sources_destroy(struct sources *sources)
+{
+	struct entry *entry, *next;
+
+	DL_FOREACH (sources->entries, entry)
+		entry->hashing.progress.cancel = true;
+	lender_destroy(sources->lender);
+	pool_destroy(sources->readers);
+	pool_destroy(sources->hashers);
+	DL_FOREACH_SAFE (sources->entries, entry, next)
+		close_entry(sources, entry);
+	free(sources->url);
+	free(sources->cache);
+	free(sources);
+}

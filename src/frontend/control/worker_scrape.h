@@ -1,0 +1,19 @@
+/* Asks the workers for their numbers, over NATS, when someone wants them. */
+#pragma once
+
+#include "frontend/state/nodes.h"
+#include "metrics/wire.h"
+
+struct readings {
+	struct samples samples;
+	Kvy__Metrics *message;
+};
+
+/*
+ * For a waiter that began at `started`. True once each worker that is online has answered a call
+ * made at most max_age before that, or has had its time.
+ */
+bool census_poll(struct frontend *frontend, kvy_time started, kvy_duration max_age);
+/* NULL for a node that is offline, or has not answered of late. */
+const struct readings *census_readings(const struct node *node);
+void census_finish(struct frontend *frontend);

@@ -1,0 +1,134 @@
+#include "frontend/policy/prefix_hash.h"
+
+#include <endian.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MOST_STEPS 32 /* of one length, counted from the start of the text */
+
+static uint64_t head_of(const uint8_t *bytes)
+{
+	uint64_t head;
+
+	memcpy(&head, bytes, sizeof(head));
+	return le64toh(head);
+}
+
+static uint64_t extend(struct digest *chain, const char *text, size_t size)
+{
+	const struct digest pair[] = {*chain, digest_of(text, size)};
+
+	*chain = digest_of(pair, sizeof(pair));
+	return head_of(chain->bytes);
+}
+
+void marks_of_text(struct marks *marks, const struct digest *seed, const char *text, size_t size)
+{
+	struct digest chain = *seed;
+	size_t end = 0;
+
+	*marks = (struct marks){.size = size};
+	for (size_t step = MARK_STEP; size - end >= step && marks->count < MAX_MARKS;) {
+		marks->hashes[marks->count] = extend(&chain, text + end, step);
+		end += step;
+		marks->ends[marks->count++] = (uint32_t)end;
+		if (end == step * MOST_STEPS)
+			step *= 2;
+	}
+	marks->whole = extend(&chain, text + end, size - end);
+}
+
+/*
+ * Anything but text, such as an image, must tell prompts apart but is no measure of their length.
+ */
+static void write_part(FILE *text, const json_t *part)
+{
+	const json_t *string = json_is_string(part) ? part : json_object_get(part, "text");
+	uint32_t id = htole32((uint32_t)json_integer_value(part));
+
+	if (json_is_string(string)) {
+		fwrite(json_string_value(string), 1, json_string_length(string), text);
+	} else if (json_is_integer(part)) {
+		fwrite(&id, sizeof(id), 1, text);
+	} else if (json_is_object(part)) {
+		char *dump = json_dumps(part, JSON_COMPACT);
+
+		fwrite(digest_of(dump, dump ? strlen(dump) : 0).bytes, DIGEST_SIZE, 1, text);
+		free(dump);
+	}
+}
+
+static void write_content(FILE *text, const json_t *content)
+{
+	write_part(text, content);
+	for (size_t i = 0; i < json_array_size(content); i++)
+		write_part(text, json_array_get(content, i));
+}
+
+/* Clients echo a message with null or [] for what it lacks, which leaves the prompt as it was. */
+static void write_structure(FILE *text, const json_t *value)
+{
+	if (json_array_size(value) || json_object_size(value))
+		json_dumpf(value, text, JSON_COMPACT);
+}
+
+static void write_message(FILE *text, const json_t *message)
+{
+	write_part(text, json_object_get(message, "role"));
+	fputc('\0', text);
+	write_part(text, json_object_get(message, "tool_call_id"));
+	write_part(text, json_object_get(message, "reasoning_content"));
+	write_content(text, json_object_get(message, "content"));
+	write_structure(text, json_object_get(message, "tool_calls"));
+	fputc('\0', text);
+}
+
+/* A template may show its options anywhere in the prompt, so they change every mark. */
+static struct digest seed_with_options(const struct digest *seed, const json_t *request)
+{
+	const json_t *arguments = json_object_get(request, "chat_template_kwargs");
+	const json_t *effort = json_object_get(request, "reasoning_effort");
+	char *dump = json_object_size(arguments)
+	                     ? json_dumps(arguments, JSON_COMPACT | JSON_SORT_KEYS)
+	                     : NULL;
+	struct digest chain = *seed;
+
+	if (dump)
+		extend(&chain, dump, strlen(dump));
+	if (json_is_string(effort))
+		extend(&chain, json_string_value(effort), json_string_length(effort));
+	free(dump);
+	return chain;
+}
+
+void marks_of_request(struct marks *marks, const struct digest *seed, const json_t *request)
+{
+	const struct digest start = seed_with_options(seed, request);
+	const json_t *messages = json_object_get(request, "messages");
+	const json_t *prompt = messages ? NULL : json_object_get(request, "prompt");
+	const json_t *first = json_array_get(prompt, 0);
+	char *bytes;
+	size_t size;
+	FILE *text = open_memstream(&bytes, &size);
+
+	if (!text)
+		abort();
+	write_structure(text, json_object_get(request, "tools"));
+	write_content(text, json_is_array(first) ? first : prompt);
+	for (size_t i = 0; i < json_array_size(messages); i++)
+		write_message(text, json_array_get(messages, i));
+	if (fclose(text) != 0)
+		abort();
+	marks_of_text(marks, &start, bytes, size);
+	free(bytes);
+}
+
+void marks_set_model(struct marks *marks, const uint8_t spec_digest[DIGEST_SIZE])
+{
+	uint64_t change = marks->model ^ head_of(spec_digest);
+
+	for (size_t i = 0; i < marks->count; i++)
+		marks->hashes[i] ^= change;
+	marks->model ^= change;
+}

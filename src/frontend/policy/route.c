@@ -1,0 +1,290 @@
+#include "frontend/policy/route.h"
+#include "base/mark.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+#define DISK_TIER 3 /* as BlockEvents numbers them */
+/* Bytes a second into an engine. */
+#define MEMORY_RATE 8e9
+#define DISK_RATE 1e9
+/* For a replica that has yet to report its own. */
+#define USUAL_TOKENS_PER_SECOND 1000
+#define USUAL_TOKENS_PER_BYTE 0.25F
+#define USUAL_REQUEST_MS 1000
+#define LAST_STEP_TOKENS 64
+/* Estimates this close are a tie. Otherwise a slight edge would draw every new prompt. */
+#define SLACK 0.1
+/*
+ * A second copy of a prefix also delays later requests and evicts other prefixes. Its time counts
+ * this many times over, so that a conversation leaves its blocks only for a clear gain.
+ */
+#define COPY_PENALTY 3
+#define MAX_VAIN_WALKS 32
+#define GUARD_REQUESTS 2 /* more than the least busy replica has, plus a quarter of those */
+
+struct decision {
+	const struct routing *routing;
+	struct directory_chain chain;
+	size_t longest; /* run of marks on any node */
+	size_t holder;  /* a candidate that has it */
+	bool closed;    /* every node that has that run is */
+	uint64_t affinity;
+};
+
+/* Bytes of the text whose blocks a node holds. */
+struct holding {
+	double all, on_disk;
+};
+
+struct estimate {
+	double work, cost; /* seconds; cost is until the first token, with slack and penalty */
+};
+
+void candidate_hear(struct candidate *candidate, const Kvy__Load *load, kvy_time now)
+{
+	float rate = load->tokens_per_second;
+	float tokens = isnormal(load->tokens_per_byte) && load->tokens_per_byte > 0
+	                       ? load->tokens_per_byte
+	                       : USUAL_TOKENS_PER_BYTE;
+
+	candidate->others = load->requests - MIN(load->requests, candidate->own);
+	candidate->slots = MAX(load->slots, 1);
+	candidate->busy_until = now + duration_of_ms(load->backlog_ms);
+	candidate->request_time =
+		(float)(load->request_ms ? load->request_ms : USUAL_REQUEST_MS) / 1000;
+	candidate->token_time = 1 / (isnormal(rate) && rate > 0 ? rate : USUAL_TOKENS_PER_SECOND);
+	candidate->byte_time = tokens * candidate->token_time;
+	candidate->kv_bytes = tokens * (float)load->token_bytes;
+	candidate->snapshots = load->snapshots;
+}
+
+void candidate_begin_request(struct candidate *candidate, kvy_duration prefill, kvy_time now)
+{
+	candidate->own++;
+	candidate->busy_until = MAX(candidate->busy_until, now) + prefill;
+}
+
+static double requests_of(const struct candidate *candidate)
+{
+	return (double)candidate->own + candidate->others;
+}
+
+void candidate_end_request(struct candidate *candidate)
+{
+	candidate->own--;
+	if (requests_of(candidate) == 0)
+		candidate->busy_until = 0;
+}
+
+/* From 0 to 1, by rendezvous hashing. */
+static double lot_of(uint64_t affinity, const struct candidate *candidate)
+{
+	uint64_t mixed = (affinity ^ candidate->name) * 0x9e3779b97f4a7c15U;
+
+	mixed = (mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15U;
+	return (double)(uint32_t)(mixed >> 32) / UINT32_MAX;
+}
+
+static double bytes_before(const struct decision *decision, size_t marks)
+{
+	return marks ? decision->routing->marks->ends[marks - 1] : 0;
+}
+
+static bool resumes_at(const struct decision *decision, const struct candidate *candidate,
+                       size_t index)
+{
+	const uint64_t mark = resume_mark(decision->chain.hints[index]);
+
+	return !candidate->snapshots ||
+	       directory_tier(decision->routing->directory, candidate->node,
+	                      &(struct directory_chain){&mark, 1, 0}, 0);
+}
+
+/*
+ * The leading marks that a replica holds and can resume from. 0 when they are fewer than `least`,
+ * which one probe shows for most replicas.
+ */
+static size_t run_from(const struct decision *decision, const struct candidate *candidate,
+                       size_t least)
+{
+	const struct directory *directory = decision->routing->directory;
+
+	if (least > decision->chain.length ||
+	    !directory_tier(directory, candidate->node, &decision->chain, least - 1))
+		return 0;
+	size_t run = directory_run(directory, candidate->node, &decision->chain);
+	while (run >= least && !resumes_at(decision, candidate, run - 1))
+		run--;
+	return run >= least ? run : 0;
+}
+
+/* Prompts that go on alike after what is held draw the same lots. */
+static uint64_t affinity_after(const struct marks *marks, size_t held)
+{
+	return held < marks->count ? marks->hashes[held] : marks->whole;
+}
+
+static struct decision survey(const struct routing *routing)
+{
+	const struct marks *marks = routing->marks;
+	struct decision decision = {.routing = routing, .chain = {marks->hashes, marks->count, 0}};
+	size_t open = 0;
+
+	for (size_t i = 0; i < routing->count; i++) {
+		const struct candidate *candidate = routing->candidates[i];
+		size_t known = candidate->closed ? decision.longest : open;
+		size_t run = run_from(&decision, candidate, known + 1);
+
+		if (run > decision.longest) {
+			decision.longest = run;
+			decision.holder = i;
+		}
+		if (!candidate->closed)
+			open = MAX(open, run);
+	}
+	decision.closed = open < decision.longest;
+	decision.affinity = affinity_after(marks, decision.longest);
+	return decision;
+}
+
+static struct holding holding_of(const struct decision *decision, const struct candidate *candidate)
+{
+	struct holding holding = {0}, resumable = {0};
+
+	for (size_t i = 0; i < decision->longest; i++) {
+		uint8_t tier = directory_tier(decision->routing->directory, candidate->node,
+		                              &decision->chain, i);
+		double end = bytes_before(decision, i + 1);
+
+		if (!tier)
+			break;
+		if (tier == DISK_TIER)
+			holding.on_disk += end - holding.all;
+		holding.all = end;
+		if (resumes_at(decision, candidate, i))
+			resumable = holding;
+	}
+	return resumable;
+}
+
+static struct estimate estimate(const struct decision *decision, const struct candidate *candidate,
+                                struct holding holding)
+{
+	const struct routing *routing = decision->routing;
+	double link = decision->closed ? candidate->relay_rate : candidate->pull_rate;
+	double computing = candidate->byte_time;
+	double importing = MIN(candidate->kv_bytes / MEMORY_RATE, computing);
+	double fetching =
+		link > 0 ? MIN(candidate->kv_bytes / link + importing, computing) : computing;
+	double anywhere = bytes_before(decision, decision->longest);
+	double copying = (anywhere - holding.all) * fetching;
+	double work = holding.all * importing + holding.on_disk * candidate->kv_bytes / DISK_RATE +
+	              copying + ((double)routing->marks->size - anywhere) * computing +
+	              LAST_STEP_TOKENS * candidate->token_time;
+
+	double slots = candidate->slots, requests = requests_of(candidate);
+	double backlog = (double)MAX(candidate->busy_until - routing->now, 0) / SECOND;
+	double no_slot = MAX(requests + 1 - slots, 0) / slots * candidate->request_time;
+	/* Running requests share every batch. */
+	double sharing = 1 + MIN(requests / slots, 1);
+	double slack = 1 + SLACK * lot_of(decision->affinity, candidate);
+	double first_token = MAX(backlog, no_slot) + work * sharing;
+
+	return (struct estimate){work, (first_token + copying * COPY_PENALTY) * slack};
+}
+
+static bool would_beat(const struct decision *decision, const struct candidate *candidate,
+                       size_t marks, double best)
+{
+	const struct holding in_memory = {bytes_before(decision, marks), 0};
+
+	return estimate(decision, candidate, in_memory).cost < best;
+}
+
+/* The fewest marks that it must hold to beat the best; more than the longest if none will do. */
+static size_t marks_needed(const struct decision *decision, const struct candidate *candidate,
+                           double best)
+{
+	size_t low = 0, high = decision->longest;
+
+	if (!would_beat(decision, candidate, high, best))
+		return high + 1;
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (would_beat(decision, candidate, middle, best))
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return low;
+}
+
+static kvy_duration duration_of(double seconds)
+{
+	return (kvy_duration)(seconds * SECOND < (double)HOUR ? seconds * SECOND : (double)HOUR);
+}
+
+/*
+ * A replica costs one probe, and a walk along its marks only when it may be the best so far. The
+ * likeliest comes first.
+ */
+struct verdict route_by_time(const struct routing *routing)
+{
+	const struct decision decision = survey(routing);
+	struct estimate best = {0, INFINITY};
+	size_t chosen = 0, vain_walks = 0;
+
+	for (size_t turn = 0; turn < routing->serving; turn++) {
+		size_t i = (decision.holder + turn) % routing->serving;
+		const struct candidate *candidate = routing->candidates[i];
+		size_t needed = marks_needed(&decision, candidate, best.cost);
+
+		if (needed > decision.longest)
+			continue;
+		uint8_t tier = needed ? directory_tier(routing->directory, candidate->node,
+		                                       &decision.chain, needed - 1)
+		                      : 0;
+		if (needed && (!tier || (tier == DISK_TIER && vain_walks >= MAX_VAIN_WALKS)))
+			continue;
+		struct estimate next =
+			estimate(&decision, candidate, holding_of(&decision, candidate));
+		if (next.cost < best.cost) {
+			best = next;
+			chosen = i;
+		} else {
+			vain_walks++;
+		}
+	}
+	return (struct verdict){chosen, duration_of(best.work)};
+}
+
+struct verdict route_by_affinity(const struct routing *routing)
+{
+	const struct marks *marks = routing->marks;
+	const struct decision decision = {.routing = routing,
+	                                  .chain = {marks->hashes, marks->count, 0}};
+	double fewest = INFINITY, lightest = INFINITY;
+	size_t chosen = 0, longest = 0;
+
+	for (size_t i = 0; i < routing->serving; i++)
+		fewest = MIN(fewest, requests_of(routing->candidates[i]));
+	for (size_t i = 0; i < routing->serving; i++) {
+		const struct candidate *candidate = routing->candidates[i];
+		double requests = requests_of(candidate);
+		double burden = requests + lot_of(affinity_after(marks, longest), candidate) / 2;
+
+		if (requests >= fewest * 1.25 + GUARD_REQUESTS)
+			continue;
+		/* To win it must match the longest run if it is lighter, and else pass it. */
+		bool lighter = burden < lightest;
+		size_t run = run_from(&decision, candidate, MAX(longest + !lighter, 1));
+		if (run > longest || (run == longest && lighter)) {
+			chosen = i;
+			longest = run;
+			lightest = requests + lot_of(affinity_after(marks, run), candidate) / 2;
+		}
+	}
+	return (struct verdict){.index = chosen};
+}
