@@ -42,8 +42,10 @@ static bool is_model(void *records, const char *name)
 
 void monitor_forget_removed(struct frontend *frontend)
 {
-	samples_retain(&frontend->monitor->samples, LABEL_TENANT, is_tenant, frontend->records);
-	samples_retain(&frontend->monitor->samples, LABEL_MODEL, is_model, frontend->records);
+	samples_retain(&frontend->monitor->samples, LABEL_TENANT, is_tenant,
+	               (void *)frontend->records);
+	samples_retain(&frontend->monitor->samples, LABEL_MODEL, is_model,
+	               (void *)frontend->records);
 }
 
 void monitor_hear(struct frontend *frontend, const Kvy__Heartbeat *before,

@@ -1,6 +1,7 @@
 /* Files for a test, in a scratch directory that is also its working directory. */
 #pragma once
 
+#include "../mentions.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/source.h"
 
@@ -9,7 +10,6 @@
 #define PATHS(...)                                                                                 \
 	(&(struct checkpoint_paths){(const char *const[]){__VA_ARGS__},                            \
 	                            COUNT_OF(((const char *const[]){__VA_ARGS__})), NULL})
-#define assert_mentions(text, part) cr_assert(strstr(text, part), "'%s' lacks '%s'", text, part)
 #define SCRATCH_SUITE(name) TestSuite(name, .init = scratch_enter, .fini = scratch_leave)
 
 void scratch_enter(void);

@@ -1,5 +1,6 @@
 #include "model/budget.h"
-#include "files.h"
+#include "../mentions.h"
+#include "base/memory.h"
 
 #include <string.h>
 

@@ -1,5 +1,6 @@
 #include "model/hold.h"
-#include "files.h"
+#include "../mentions.h"
+#include "base/memory.h"
 #include "model/budget.h"
 
 #define START (1000 * HOUR)
