@@ -52,7 +52,7 @@ static double waited;
 static const char *policy;
 static bool pulls;
 
-static void announce(void *context, const struct store_note *note)
+static void announce(void *context, const struct store_event *note)
 {
 	const struct worker *worker = context;
 
@@ -60,7 +60,7 @@ static void announce(void *context, const struct store_note *note)
 	                                                    worker->candidate.node, note->tier});
 }
 
-static void on_changed(void *context, const struct store_note *note)
+static void on_changed(void *context, const struct store_event *note)
 {
 	struct worker *worker = context;
 
@@ -103,7 +103,7 @@ static void put(struct worker *worker, const struct request *request, size_t fro
 	}
 }
 
-static void pull(struct worker *worker, struct request *request, const struct store_note *chain)
+static void pull(struct worker *worker, struct request *request, const struct store_event *chain)
 {
 	struct directory_holder holders[DIRECTORY_MAX_HOLDERS];
 	uint64_t hints[MAX_BLOCKS];
@@ -124,14 +124,14 @@ static void pull(struct worker *worker, struct request *request, const struct st
 static void begin_prefill(struct worker *worker, struct request *request, kvy_time now)
 {
 	const struct marks *marks = &request->marks;
-	struct store_note chain[MAX_BLOCKS] = {0};
+	struct store_event chain[MAX_BLOCKS] = {0};
 
 	for (size_t i = 0; i < request->blocks; i++) {
 		const struct block_name name = name_at(request, i);
 
-		chain[i] = (struct store_note){block_hint(tenant.owner.tenant_id, &name.key),
-		                               block_layout_tag(&name.layout),
-		                               store_peek(worker->store, &tenant.owner, &name)};
+		chain[i] = (struct store_event){block_hint(tenant.owner.tenant_id, &name.key),
+		                                block_layout_tag(&name.layout),
+		                                store_peek(worker->store, &tenant.owner, &name)};
 	}
 	ties_bind(worker->ties,
 	          &(struct prompt_marks){marks->hashes, marks->ends, marks->count, marks->size},

@@ -1,4 +1,4 @@
-/* Where other revisions in the depot say that they have the chunks that a tree lacks. */
+/* Where other revisions in the cache say that they have the chunks that a tree lacks. */
 #pragma once
 
 #include "checkpoint/inventory.h"

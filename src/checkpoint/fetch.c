@@ -1,4 +1,4 @@
-#include "checkpoint/depot.h"
+#include "checkpoint/cache.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -58,8 +58,8 @@ static void vacate(struct fetch *fetch)
 
 	DL_DELETE(transfer->fetches, fetch);
 	transfer->fetch_count--;
-	transfer->depot->slots--;
-	depot_wake(transfer->depot);
+	transfer->cache->slots--;
+	checkpoint_cache_wake(transfer->cache);
 	timer_free(fetch->retry);
 	free(fetch);
 }
@@ -82,7 +82,7 @@ static void ask_again(void *context)
 	struct fetch *fetch = context;
 
 	fetch->state = FETCH_UNASKED;
-	depot_wake(fetch->transfer->depot);
+	checkpoint_cache_wake(fetch->transfer->cache);
 }
 
 static const char *file_name(const struct fetch *fetch)
@@ -195,7 +195,7 @@ static void verify_manifest(void *context)
 static void work_on(struct fetch *fetch, loop_task *work)
 {
 	fetch->state = FETCH_ON_POOL;
-	depot_submit(fetch->transfer->depot, work, on_worked, fetch);
+	checkpoint_cache_submit(fetch->transfer->cache, work, on_worked, fetch);
 }
 
 void fetch_deliver(struct fetch *fetch, void *data, size_t size)
@@ -248,10 +248,10 @@ void fetch_start(struct transfer *transfer, uint64_t chunk)
 	uint64_t offset;
 
 	*fetch = (struct fetch){transfer, chunk, .pause = FIRST_PAUSE,
-	                        .retry = timer_new(transfer->depot->loop, ask_again, fetch)};
+	                        .retry = timer_new(transfer->cache->loop, ask_again, fetch)};
 	DL_APPEND(transfer->fetches, fetch);
 	transfer->fetch_count++;
-	transfer->depot->slots++;
+	transfer->cache->slots++;
 	if (chunk == FETCH_MANIFEST)
 		return;
 	fetch->chunk = manifest_chunk(transfer->tree->manifest, chunk);

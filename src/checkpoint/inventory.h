@@ -1,4 +1,4 @@
-/* The revisions that lie in a depot's directory, and the room that they take. Blocks. */
+/* The revisions that lie in a cache's directory, and the room that they take. Blocks. */
 #pragma once
 
 #include "checkpoint/tree.h"

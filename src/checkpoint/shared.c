@@ -1,6 +1,6 @@
 /* A revision on storage that the worker shares with the frontend, used where it lies. */
 #include "base/log.h"
-#include "checkpoint/depot.h"
+#include "checkpoint/cache.h"
 #include "checkpoint/source.h"
 #include "loop/pool.h"
 
@@ -8,7 +8,7 @@
 #define MAX_QUEUED 1024
 
 struct inspection {
-	struct depot *depot;
+	struct checkpoint_cache *cache;
 	struct staging *staging; /* NULL once it has been released */
 	struct digest revision;
 	char **paths;
@@ -19,12 +19,12 @@ struct inspection {
 	struct error error;
 };
 
-void depot_share(struct depot *depot, const char *roots)
+void checkpoint_cache_share(struct checkpoint_cache *cache, const char *roots)
 {
 	if (!roots || !*roots)
 		return;
-	depot->shared_roots = roots;
-	depot->inspectors = pool_create(depot->loop, THREADS, MAX_QUEUED);
+	cache->shared_roots = roots;
+	cache->inspectors = pool_create(cache->loop, THREADS, MAX_QUEUED);
 }
 
 static void destroy(struct inspection *inspection)
@@ -40,8 +40,8 @@ static void inspect(void *context)
 {
 	struct inspection *inspection = context;
 	const struct checkpoint_paths paths = {(const char *const *)inspection->paths,
-	                                       inspection->count, inspection->depot->shared_roots};
-	char *cache = xformat("%s/hashes", inspection->depot->directory);
+	                                       inspection->count, inspection->cache->shared_roots};
+	char *cache = xformat("%s/hashes", inspection->cache->directory);
 	struct source *source =
 		source_open(&paths, cache, &inspection->progress, &inspection->error);
 
@@ -71,23 +71,23 @@ static void on_inspected(void *context)
 		log_info("staging a copy of %s: %s", inspection->paths[0],
 		         inspection->error.message);
 		staging->inspection = NULL;
-		depot_enlist(inspection->depot, staging, &inspection->revision);
+		checkpoint_cache_enlist(inspection->cache, staging, &inspection->revision);
 	}
 	destroy(inspection);
 }
 
-bool inspection_start(struct depot *depot, struct staging *staging, const struct digest *revision,
-                      const struct checkpoint_paths *origin)
+bool inspection_start(struct checkpoint_cache *cache, struct staging *staging,
+                      const struct digest *revision, const struct checkpoint_paths *origin)
 {
-	if (!depot->inspectors || !origin)
+	if (!cache->inspectors || !origin)
 		return false;
 	struct inspection *inspection = xmalloc(sizeof(*inspection));
-	*inspection = (struct inspection){depot,         staging,
+	*inspection = (struct inspection){cache,         staging,
 	                                  *revision,     xcalloc(origin->count, sizeof(char *)),
 	                                  origin->count, .working = true};
 	for (size_t i = 0; i < origin->count; i++)
 		inspection->paths[i] = xstrdup(origin->paths[i]);
-	if (!pool_submit(depot->inspectors, inspect, on_inspected, inspection)) {
+	if (!pool_submit(cache->inspectors, inspect, on_inspected, inspection)) {
 		destroy(inspection);
 		return false;
 	}

@@ -32,14 +32,15 @@ const struct chunk *fetch_chunk(const struct fetch *fetch);
 void fetch_fail(struct fetch *fetch, const char *cause, bool final);
 
 /* budget is in bytes; 0 for none. */
-struct depot *depot_open(struct loop *loop, const char *directory, uint64_t budget,
-                         struct error *error);
+struct checkpoint_cache *checkpoint_cache_open(struct loop *loop, const char *directory,
+                                               uint64_t budget, struct error *error);
 /* Every staging must have been released. Safe on NULL. */
-void depot_close(struct depot *depot);
+void checkpoint_cache_close(struct checkpoint_cache *cache);
 /* The first 8 bytes, big-endian, of each revision that is on the disk, whole or in part. */
-size_t depot_list(const struct depot *depot, uint64_t *revisions, size_t capacity);
+size_t checkpoint_cache_list(const struct checkpoint_cache *cache, uint64_t *revisions,
+                             size_t capacity);
 /* Lets revisions under these directories be used in place. roots outlives it, and may be NULL. */
-void depot_share(struct depot *depot, const char *roots);
+void checkpoint_cache_share(struct checkpoint_cache *cache, const char *roots);
 
 /* A revision that is staged, or on its way. Valid until the next turn of the loop. */
 struct holding {
@@ -48,10 +49,12 @@ struct holding {
 	bool whole;
 };
 
-size_t depot_holdings(const struct depot *depot, struct holding *holdings, size_t capacity);
+size_t checkpoint_cache_holdings(const struct checkpoint_cache *cache, struct holding *holdings,
+                                 size_t capacity);
 /* Fills in *extent only for PRESENCE_HERE, a chunk of a holding that has been verified. */
-enum presence depot_find(const struct depot *depot, const struct digest *revision, uint64_t chunk,
-                         struct extent *extent);
+enum presence checkpoint_cache_find(const struct checkpoint_cache *cache,
+                                    const struct digest *revision, uint64_t chunk,
+                                    struct extent *extent);
 
 struct staging_watcher {
 	/* Once, never before staging_start() returns. failure is NULL when the files are whole. */
@@ -64,7 +67,7 @@ struct staging_watcher {
  * collected until it is released. Several stagings may want the same revision at once. If
  * origin, which may be NULL, lies under the shared roots and is that revision, nothing is copied.
  */
-struct staging *staging_start(struct depot *depot, const struct digest *revision,
+struct staging *staging_start(struct checkpoint_cache *cache, const struct digest *revision,
                               const struct checkpoint_paths *origin,
                               const struct chunk_supplier *supplier,
                               const struct staging_watcher *watcher);

@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "checkpoint/depot.h"
+#include "checkpoint/cache.h"
 
 #include <utlist.h>
 
@@ -39,7 +39,7 @@ struct staging *transfer_leader(const struct transfer *transfer)
 static void enter(struct transfer *transfer, enum transfer_phase phase)
 {
 	transfer->phase = phase;
-	depot_wake(transfer->depot);
+	checkpoint_cache_wake(transfer->cache);
 }
 
 void transfer_end(struct transfer *transfer, const char *failure)
@@ -82,12 +82,12 @@ static bool prepare_tree(struct admission *admission)
 	struct inventory inventory;
 
 	/* An operator may have emptied the disk by hand. */
-	if (!directory_create(transfer->depot->directory, error))
+	if (!directory_create(transfer->cache->directory, error))
 		return false;
-	inventory_take(&inventory, transfer->depot->directory, &transfer->revision,
+	inventory_take(&inventory, transfer->cache->directory, &transfer->revision,
 	               admission->claims, admission->claim_count);
 	bool prepared =
-		inventory_make_room(&inventory, transfer->tree, transfer->depot->budget, error) &&
+		inventory_make_room(&inventory, transfer->tree, transfer->cache->budget, error) &&
 		(!transfer->manifest || tree_save_manifest(transfer->directory, transfer->manifest,
 	                                                   transfer->manifest_size, error)) &&
 		tree_lay_out(transfer->tree, error);
@@ -123,7 +123,7 @@ static void on_admitted(void *context)
 	struct transfer *transfer = admission->transfer;
 
 	transfer->working = false;
-	transfer->depot->admitting = false;
+	transfer->cache->admitting = false;
 	free(transfer->manifest);
 	transfer->manifest = NULL;
 	if (admission->lacks_manifest) {
@@ -145,21 +145,21 @@ static void on_admitted(void *context)
 
 static void start_admission(struct transfer *transfer)
 {
-	struct depot *depot = transfer->depot;
+	struct checkpoint_cache *cache = transfer->cache;
 	struct admission *admission = xcalloc(1, sizeof(*admission));
 	const struct transfer *other;
 	size_t count;
 
-	DL_COUNT(depot->transfers, other, count);
+	DL_COUNT(cache->transfers, other, count);
 	admission->transfer = transfer;
 	admission->claims = xcalloc(count, sizeof(struct claim));
-	DL_FOREACH (depot->transfers, other)
+	DL_FOREACH (cache->transfers, other)
 		if (other->stagings || other->working || other->syncing || other->fetch_count)
 			admission->claims[admission->claim_count++] = (struct claim){
 				other->revision, other->stored_bytes, other->absent_bytes};
 	transfer->working = true;
-	depot->admitting = true;
-	depot_submit(depot, admit, on_admitted, admission);
+	cache->admitting = true;
+	checkpoint_cache_submit(cache, admit, on_admitted, admission);
 }
 
 static void seal(void *context)
@@ -174,7 +174,7 @@ static void on_sealed(void *context)
 	struct sealing *sealing = context;
 
 	sealing->transfer->working = false;
-	sealing->transfer->depot->slots--;
+	sealing->transfer->cache->slots--;
 	transfer_end(sealing->transfer, sealing->sealed ? NULL : sealing->error.message);
 	free(sealing);
 }
@@ -186,8 +186,8 @@ static void start_sealing(struct transfer *transfer)
 	sealing->transfer = transfer;
 	transfer->phase = TRANSFER_SEALING;
 	transfer->working = true;
-	transfer->depot->slots++;
-	depot_submit(transfer->depot, seal, on_sealed, sealing);
+	transfer->cache->slots++;
+	checkpoint_cache_submit(transfer->cache, seal, on_sealed, sealing);
 }
 
 static void sync_file(void *context)
@@ -202,10 +202,10 @@ static void on_synced(void *context)
 	struct syncing *syncing = context;
 
 	syncing->transfer->syncing = false;
-	syncing->transfer->depot->syncing = false;
+	syncing->transfer->cache->syncing = false;
 	if (!syncing->synced)
 		transfer_end(syncing->transfer, syncing->error.message);
-	depot_wake(syncing->transfer->depot);
+	checkpoint_cache_wake(syncing->transfer->cache);
 	free(syncing);
 }
 
@@ -218,8 +218,8 @@ static void start_syncing(struct transfer *transfer)
 	syncing->file = manifest_chunk(transfer->tree->manifest, transfer->next_chunk - 1).file;
 	transfer->synced_bytes = transfer->held_bytes;
 	transfer->syncing = true;
-	transfer->depot->syncing = true;
-	depot_submit(transfer->depot, sync_file, on_synced, syncing);
+	transfer->cache->syncing = true;
+	checkpoint_cache_submit(transfer->cache, sync_file, on_synced, syncing);
 }
 
 static void fill(struct transfer *transfer, size_t share, size_t vacant)
@@ -239,7 +239,7 @@ static void fill(struct transfer *transfer, size_t share, size_t vacant)
 		if (share > 0 && vacant > 0 && !transfer->syncing)
 			start_sealing(transfer);
 	} else if (transfer->held_bytes - transfer->synced_bytes >= SYNC_BYTES &&
-	           transfer->next_chunk > 0 && !transfer->depot->syncing) {
+	           transfer->next_chunk > 0 && !transfer->cache->syncing) {
 		start_syncing(transfer);
 	}
 }
@@ -251,7 +251,7 @@ static void run(struct transfer *transfer, size_t share, size_t vacant)
 		enter(transfer, TRANSFER_ADMITTING);
 		break;
 	case TRANSFER_ADMITTING:
-		if (!transfer->depot->admitting)
+		if (!transfer->cache->admitting)
 			start_admission(transfer);
 		break;
 	case TRANSFER_FETCHING_MANIFEST:

@@ -11,12 +11,12 @@
 #define MANIFEST_FILE "%s/manifest"
 #define SEAL_FILE "%s/seal"
 
-char *tree_directory(const char *depot_directory, const struct digest *revision)
+char *tree_directory(const char *checkpoint_cache_directory, const struct digest *revision)
 {
 	char hex[2 * DIGEST_SIZE + 1];
 
 	text_write_hex(hex, revision->bytes, DIGEST_SIZE);
-	return xformat("%s/%s", depot_directory, hex);
+	return xformat("%s/%s", checkpoint_cache_directory, hex);
 }
 
 char *tree_path(const char *directory, const char *name)

@@ -1,5 +1,5 @@
 /*
- * One revision's directory in a depot. Every function blocks. No progress is recorded while it
+ * One revision's directory in a cache. Every function blocks. No progress is recorded while it
  * fills: after an interruption, whatever is not a hole is verified again.
  */
 #pragma once
@@ -27,7 +27,7 @@ struct tree {
 };
 
 /* For the caller to free. */
-char *tree_directory(const char *depot_directory, const struct digest *revision);
+char *tree_directory(const char *checkpoint_cache_directory, const struct digest *revision);
 char *tree_path(const char *directory, const char *name);
 
 /* NULL unless a manifest with that digest is stored there. */

@@ -97,7 +97,7 @@ int store_find_gpu(const struct store *store, const struct gpu_id *id)
 	return STORE_NO_GPU;
 }
 
-void store_lend_vram(struct store *store, uint64_t devices)
+void store_release_vram(struct store *store, uint64_t devices)
 {
 	pthread_mutex_lock(&store->vram->lock);
 	CARDS_EACH (card, store->vram)

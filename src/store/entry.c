@@ -138,10 +138,10 @@ static enum store_tier tier_of(const struct entry *entry)
 	return entry_tier(entry);
 }
 
-struct store_note entry_note(const struct entry *entry)
+struct store_event entry_note(const struct entry *entry)
 {
-	return (struct store_note){block_hint(entry->tenant->owner.tenant_id, &entry->name.key),
-	                           block_layout_tag(&entry->name.layout), tier_of(entry)};
+	return (struct store_event){block_hint(entry->tenant->owner.tenant_id, &entry->name.key),
+	                            block_layout_tag(&entry->name.layout), tier_of(entry)};
 }
 
 void entry_update(struct store *store, struct entry *entry)
@@ -150,7 +150,7 @@ void entry_update(struct store *store, struct entry *entry)
 	update_candidacy(entry);
 	update_parent(store, entry);
 	if (store->config.changed && entry->announced != tier_of(entry)) {
-		struct store_note note = entry_note(entry);
+		struct store_event note = entry_note(entry);
 
 		entry->announced = note.tier;
 		store->config.changed(store->config.context, &note);

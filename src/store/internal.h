@@ -209,7 +209,7 @@ void entry_quarantine(struct store *store, struct entry *entry);
 void entry_end_quarantine(struct store *store, struct entry *entry);
 /* These two need only its shard. */
 struct record entry_record(const struct entry *entry);
-struct store_note entry_note(const struct entry *entry);
+struct store_event entry_note(const struct entry *entry);
 
 /* chain.c */
 

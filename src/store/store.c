@@ -188,7 +188,7 @@ struct store_share store_share(struct store *store, const struct store_owner *ow
 	return share;
 }
 
-size_t store_dump(struct store *store, uint64_t *cursor, struct store_note *notes, size_t capacity)
+size_t store_dump(struct store *store, uint64_t *cursor, struct store_event *notes, size_t capacity)
 {
 	size_t count = 0;
 

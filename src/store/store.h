@@ -40,7 +40,7 @@ struct store_tenant {
 };
 
 /* What the directory learns of a block. */
-struct store_note {
+struct store_event {
 	uint64_t hint;
 	uint32_t layout;
 	enum store_tier tier; /* TIER_NONE when it is no longer served */
@@ -51,7 +51,7 @@ struct store_config {
 	uint64_t disk_budget; /* 0 for no disk tier */
 	const char *directory;
 	/* Optional. From any thread, perhaps under a lock, so it must not call the store. */
-	void (*changed)(void *context, const struct store_note *note);
+	void (*changed)(void *context, const struct store_event *note);
 	void *context;
 	struct gpu_budget vram_budget; /* on each discrete GPU; zeros for no VRAM tier */
 };
@@ -208,7 +208,7 @@ const char *store_copy_from_gpu(struct store *store, const struct gpu_window *wi
                                 struct store_write *write, const struct iovec *source,
                                 uint32_t *checksum);
 /* While a GPU is lent, no block enters it. devices has a bit for each ordinal. */
-void store_lend_vram(struct store *store, uint64_t devices);
+void store_release_vram(struct store *store, uint64_t devices);
 /* Demotes the blocks of lent GPUs, and returns their memory to the driver. Waits for that. */
 void store_vacate_vram(struct store *store);
 /* Whether the driver has it all, which may also take the end of the copies under way. */
@@ -217,4 +217,5 @@ bool store_vram_is_vacant(struct store *store);
 struct store_usage store_usage(struct store *store);
 struct store_share store_share(struct store *store, const struct store_owner *owner);
 /* Lists served blocks from *cursor (0 at first) on, and returns 0 after the last. */
-size_t store_dump(struct store *store, uint64_t *cursor, struct store_note *notes, size_t capacity);
+size_t store_dump(struct store *store, uint64_t *cursor, struct store_event *notes,
+                  size_t capacity);

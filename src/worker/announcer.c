@@ -19,7 +19,7 @@
 struct page {
 	Kvy__BlockEvents events;
 	size_t count;
-	struct store_note notes[PAGE_NOTES];
+	struct store_event notes[PAGE_NOTES];
 	uint64_t hints[PAGE_NOTES];
 	uint32_t layouts[PAGE_NOTES];
 	uint32_t tiers[PAGE_NOTES];
@@ -68,7 +68,7 @@ static void publish(struct announcer *announcer)
 	announcer->page->count = 0;
 }
 
-static void announce(void *context, const struct store_note *note)
+static void announce(void *context, const struct store_event *note)
 {
 	struct announcer *announcer = context;
 	struct page *page = announcer->page;
@@ -80,14 +80,14 @@ static void announce(void *context, const struct store_note *note)
 
 void announcer_flush(struct announcer *announcer)
 {
-	struct store_note notes[PAGE_NOTES];
+	struct store_event notes[PAGE_NOTES];
 	size_t count;
 
 	announcer->batching = false;
 	do {
 		bool lost = false;
 
-		count = block_service_take_notes(announcer->blocks, notes, PAGE_NOTES, &lost);
+		count = block_service_take_events(announcer->blocks, notes, PAGE_NOTES, &lost);
 		/* A skipped number makes the frontends ask for a dump. */
 		announcer->last_number += lost;
 		if (lost)
@@ -119,7 +119,7 @@ static void on_noted(void *context)
 	timer_once(announcer->batch, MAX(announcer->due - now, BATCH_DELAY));
 }
 
-static size_t fill_page(struct dump *dump, struct store_note *notes)
+static size_t fill_page(struct dump *dump, struct store_event *notes)
 {
 	struct store *store = block_service_store(dump->announcer->blocks);
 	size_t count = dump->past_blocks ? 0 : store_dump(store, &dump->cursor, notes, PAGE_NOTES);
@@ -289,20 +289,20 @@ static uint64_t hint_of(const struct engine_lookup *lookup, size_t index)
 	return block_hint(lookup->owner.tenant_id, &lookup->names[index].key);
 }
 
-static struct store_note peek(const struct announcer *announcer, const struct engine_lookup *lookup,
-                              size_t index)
+static struct store_event peek(const struct announcer *announcer,
+                               const struct engine_lookup *lookup, size_t index)
 {
 	struct store *store = block_service_store(announcer->blocks);
 	const struct block_name *name = &lookup->names[index];
 
-	return (struct store_note){hint_of(lookup, index), block_layout_tag(&name->layout),
-	                           store_peek(store, &lookup->owner, name)};
+	return (struct store_event){hint_of(lookup, index), block_layout_tag(&name->layout),
+	                            store_peek(store, &lookup->owner, name)};
 }
 
 static void bind_prompt(struct announcer *announcer, struct prompt *prompt,
                         const struct engine_lookup *lookup)
 {
-	struct store_note *chain = xreallocarray(NULL, lookup->count, sizeof(*chain));
+	struct store_event *chain = xreallocarray(NULL, lookup->count, sizeof(*chain));
 
 	prompt->chain = xreallocarray(NULL, lookup->count, sizeof(*prompt->chain));
 	prompt->length = lookup->count;
@@ -325,7 +325,7 @@ static void bind_snapshot(struct announcer *announcer, const struct prompt *prom
 		shared++;
 	if (shared == lookup->count)
 		return;
-	const struct store_note last = peek(announcer, lookup, lookup->count - 1);
+	const struct store_event last = peek(announcer, lookup, lookup->count - 1);
 	ties_bind_snapshot(announcer->ties, &prompt->marks, shared, prompt->length, &last);
 }
 
@@ -353,7 +353,7 @@ struct block_hooks announcer_init(struct announcer *announcer, struct loop *loop
 	announcer->page = xcalloc(1, sizeof(*announcer->page));
 	announcer->ties = ties_create(announce, announcer);
 	return (struct block_hooks){.locate = on_locate,
-	                            .noted = on_noted,
+	                            .events_ready = on_noted,
 	                            .context = announcer,
 	                            .looked_up = on_looked_up,
 	                            .recompute = on_recompute,

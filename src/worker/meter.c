@@ -12,7 +12,7 @@ struct known_tenant {
 	UT_hash_handle by_id, by_name;
 };
 
-static const char *const protocols[TALLY_PROTOCOLS] = {"link", "resp"};
+static const char *const protocols[STATS_PROTOCOLS] = {"link", "resp"};
 static const char *const places[FOUND_PLACES] = {"ram", "disk", "peer"};
 
 void meter_start(struct meter *meter)
@@ -77,9 +77,9 @@ static void add(struct meter *meter, enum metric_id metric, const char *const *l
 }
 
 static void add_by_status(struct meter *meter, enum metric_id metric, const char *tenant,
-                          const char *protocol, const uint64_t amounts[TALLY_STATUSES])
+                          const char *protocol, const uint64_t amounts[STATS_STATUSES])
 {
-	for (kvy_status status = 0; status < TALLY_STATUSES; status++) {
+	for (kvy_status status = 0; status < STATS_STATUSES; status++) {
 		const char *name = kvy_status_name(status);
 		char reason[32];
 
@@ -91,20 +91,20 @@ static void add_by_status(struct meter *meter, enum metric_id metric, const char
 	}
 }
 
-static void take_tally(void *context, const struct tally *tally)
+static void take_tally(void *context, const struct block_stats *tally)
 {
 	struct meter *meter = context;
 	struct known_tenant *known;
 
 	HASH_FIND(by_id, meter->by_id, tally->tenant_id, TENANT_ID_SIZE, known);
 	const char *tenant = known ? known->tenant->name : "";
-	for (size_t i = 0; i < TALLY_PROTOCOLS; i++) {
+	for (size_t i = 0; i < STATS_PROTOCOLS; i++) {
 		for (size_t place = 0; place < FOUND_PLACES; place++) {
 			add(meter, METRIC_block_hits_total,
 			    LABELS(tenant, protocols[i], places[place]), tally->hits[i][place]);
 			meter->hits += tally->hits[i][place];
 		}
-		for (size_t status = 0; status < TALLY_STATUSES; status++)
+		for (size_t status = 0; status < STATS_STATUSES; status++)
 			meter->misses += tally->misses[i][status];
 		add_by_status(meter, METRIC_block_misses_total, tenant, protocols[i],
 		              tally->misses[i]);
@@ -117,7 +117,7 @@ static void take_tally(void *context, const struct tally *tally)
 
 void meter_report(struct meter *meter, Kvy__Heartbeat *heartbeat)
 {
-	block_service_drain_tallies(meter->blocks, take_tally, meter);
+	block_service_drain_stats(meter->blocks, take_tally, meter);
 	heartbeat->block_hits = meter->hits;
 	heartbeat->block_misses = meter->misses;
 }
@@ -205,7 +205,7 @@ static void read_models(struct meter *meter)
 
 void meter_read(struct meter *meter)
 {
-	block_service_drain_tallies(meter->blocks, take_tally, meter);
+	block_service_drain_stats(meter->blocks, take_tally, meter);
 	samples_renew(&meter->samples, bus_is_connected(meter->bus));
 	read_store(meter);
 	read_tenants(meter);

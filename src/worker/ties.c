@@ -18,7 +18,7 @@ struct tie {
 
 /* A block with marks. A loose one has yet to be stored or is only remembered, and ages out. */
 struct anchor {
-	struct store_note block;
+	struct store_event block;
 	size_t index; /* in its chain */
 	struct tie *ties;
 	struct anchor *prev, *next; /* among the loose, oldest first */
@@ -26,7 +26,7 @@ struct anchor {
 };
 
 struct ties {
-	void (*announce)(void *context, const struct store_note *note);
+	void (*announce)(void *context, const struct store_event *note);
 	void *context;
 	struct tie *table;
 	struct anchor *anchors, *loose;
@@ -34,7 +34,7 @@ struct ties {
 	uint64_t serial;
 };
 
-struct ties *ties_create(void (*announce)(void *context, const struct store_note *note),
+struct ties *ties_create(void (*announce)(void *context, const struct store_event *note),
                          void *context)
 {
 	struct ties *ties = xmalloc(sizeof(*ties));
@@ -86,7 +86,7 @@ static struct anchor *find_anchor(const struct ties *ties, uint64_t hint)
 
 static void announce(const struct ties *ties, const struct tie *tie, enum store_tier tier)
 {
-	ties->announce(ties->context, &(struct store_note){.hint = tie->mark, .tier = tier});
+	ties->announce(ties->context, &(struct store_event){.hint = tie->mark, .tier = tier});
 }
 
 static void fasten(struct ties *ties, struct anchor *anchor)
@@ -125,7 +125,7 @@ static void trim(struct ties *ties)
 		drop(ties, ties->loose);
 }
 
-static struct anchor *anchor_at(struct ties *ties, const struct store_note *block, size_t index)
+static struct anchor *anchor_at(struct ties *ties, const struct store_event *block, size_t index)
 {
 	struct anchor *anchor = find_anchor(ties, block->hint);
 
@@ -161,8 +161,8 @@ static void attach(struct ties *ties, uint64_t mark, struct anchor *anchor)
  * A mark's block is guessed by proportion. If a later prompt shares the mark and not the block,
  * the guess reached past what they share, and the mark falls back to the block of the one before.
  */
-void ties_bind(struct ties *ties, const struct prompt_marks *prompt, const struct store_note *chain,
-               size_t length)
+void ties_bind(struct ties *ties, const struct prompt_marks *prompt,
+               const struct store_event *chain, size_t length)
 {
 	size_t index = 0;
 
@@ -181,7 +181,7 @@ void ties_bind(struct ties *ties, const struct prompt_marks *prompt, const struc
 }
 
 void ties_bind_snapshot(struct ties *ties, const struct prompt_marks *prompt, size_t shared,
-                        size_t length, const struct store_note *snapshot)
+                        size_t length, const struct store_event *snapshot)
 {
 	size_t before = 0;
 
@@ -198,7 +198,7 @@ void ties_bind_snapshot(struct ties *ties, const struct prompt_marks *prompt, si
 void ties_remember(struct ties *ties, const struct prompt_marks *prompt)
 {
 	for (size_t i = prompt->count; i-- > 0;) {
-		const struct store_note block = {.hint = prompt->marks[i], .tier = TIER_RAM};
+		const struct store_event block = {.hint = prompt->marks[i], .tier = TIER_RAM};
 		struct anchor *anchor = anchor_at(ties, &block, i);
 
 		loosen(ties, anchor);
@@ -207,7 +207,7 @@ void ties_remember(struct ties *ties, const struct prompt_marks *prompt)
 	trim(ties);
 }
 
-void ties_follow(struct ties *ties, const struct store_note *note)
+void ties_follow(struct ties *ties, const struct store_event *note)
 {
 	struct anchor *anchor = find_anchor(ties, note->hint);
 	const struct tie *tie;
@@ -224,7 +224,7 @@ void ties_follow(struct ties *ties, const struct store_note *note)
 		announce(ties, tie, note->tier);
 }
 
-size_t ties_dump(const struct ties *ties, struct ties_cursor *cursor, struct store_note *notes,
+size_t ties_dump(const struct ties *ties, struct ties_cursor *cursor, struct store_event *notes,
                  size_t capacity)
 {
 	const struct tie *tie = find_tie(ties, cursor->mark);
@@ -237,8 +237,8 @@ size_t ties_dump(const struct ties *ties, struct ties_cursor *cursor, struct sto
 			continue;
 		*cursor = (struct ties_cursor){tie->mark, tie->serial};
 		if (tie->anchor->block.tier)
-			notes[count++] = (struct store_note){.hint = tie->mark,
-			                                     .tier = tie->anchor->block.tier};
+			notes[count++] = (struct store_event){.hint = tie->mark,
+			                                      .tier = tie->anchor->block.tier};
 	}
 	return count;
 }

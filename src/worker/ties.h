@@ -21,27 +21,27 @@ struct ties_cursor {
 };
 
 /* announce gets a note for each change of a mark, with layout 0. It must not call back. */
-struct ties *ties_create(void (*announce)(void *context, const struct store_note *note),
+struct ties *ties_create(void (*announce)(void *context, const struct store_event *note),
                          void *context);
 void ties_destroy(struct ties *ties); /* safe on NULL */
 size_t ties_count(const struct ties *ties);
 
 /* chain has the prompt's blocks as the store holds them now; at least one. */
-void ties_bind(struct ties *ties, const struct prompt_marks *prompt, const struct store_note *chain,
-               size_t length);
+void ties_bind(struct ties *ties, const struct prompt_marks *prompt,
+               const struct store_event *chain, size_t length);
 /*
  * snapshot is the last block of one that lies `shared` blocks into the prompt's `length`. If the
  * store holds it, the resume marks of the last marks before that point are tied to it.
  */
 void ties_bind_snapshot(struct ties *ties, const struct prompt_marks *prompt, size_t shared,
-                        size_t length, const struct store_note *snapshot);
+                        size_t length, const struct store_event *snapshot);
 /* For an engine with a cache of its own, which is taken to hold what it was asked last. */
 void ties_remember(struct ties *ties, const struct prompt_marks *prompt);
 /* Every change in the store, in order. */
-void ties_follow(struct ties *ties, const struct store_note *note);
+void ties_follow(struct ties *ties, const struct store_event *note);
 /* For when a change was missed. It announces nothing. */
 void ties_clear(struct ties *ties);
 
 /* Lists the marks that are held from the cursor (zero at first) on; 0 after the last. */
-size_t ties_dump(const struct ties *ties, struct ties_cursor *cursor, struct store_note *notes,
+size_t ties_dump(const struct ties *ties, struct ties_cursor *cursor, struct store_event *notes,
                  size_t capacity);

@@ -25,7 +25,7 @@ static void require(bool condition, const char *otherwise)
 	abort();
 }
 
-static void count_note(UNUSED void *context, UNUSED const struct store_note *note)
+static void count_note(UNUSED void *context, UNUSED const struct store_event *note)
 {
 	atomic_fetch_add_explicit(&notes, 1, memory_order_relaxed);
 }

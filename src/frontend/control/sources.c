@@ -1,6 +1,6 @@
 #include "frontend/control/sources.h"
 #include "base/message.h"
-#include "checkpoint/lender.h"
+#include "checkpoint/chunk_server.h"
 #include "frontend/control/chunk_tracker.h"
 #include "link/member.h"
 #include "loop/pool.h"
@@ -49,8 +49,8 @@ struct sources {
 	struct entry *entries;
 	struct send *sends;
 	unsigned reads;
-	struct lender *lender;
-	char *url; /* of the lender */
+	struct chunk_server *chunk_server;
+	char *url; /* of the chunk server */
 };
 
 static void advance(struct sources *sources);
@@ -217,7 +217,7 @@ static void refer(struct send *send)
 
 	if (peer || !fetch_avoids(send->fetch, sources->url)) {
 		ticket_sign(&ticket, peer ? (const struct digest *)peer->heartbeat->stock->key.data
-		                          : lender_key(sources->lender));
+		                          : chunk_server_key(sources->chunk_server));
 		referral.url = peer ? peer->heartbeat->data_url : sources->url;
 		referral.ticket = (ProtobufCBinaryData){sizeof(ticket), (uint8_t *)&ticket};
 		referral.peer = peer != NULL;
@@ -309,7 +309,7 @@ bool sources_listen(struct sources *sources, struct error *error)
 	sources->url = member_listen(&endpoint, settings, settings->staging_listen, NULL, error);
 	if (!sources->url)
 		return fail_within(error, "--staging-listen (KVYARD_STAGING_LISTEN)");
-	lender_listen(sources->lender, endpoint.fd, endpoint.tls);
+	chunk_server_listen(sources->chunk_server, endpoint.fd, endpoint.tls);
 	return true;
 }
 
@@ -347,7 +347,8 @@ struct sources *sources_create(struct frontend *frontend)
 	sources->cache = xformat("%s/hashes", frontend->settings->dir);
 	sources->hashers = pool_create(frontend->loop, HASHING_THREADS, MAX_QUEUED);
 	sources->readers = pool_create(frontend->loop, READING_THREADS, MAX_READS);
-	sources->lender = lender_create(frontend->loop, &(struct shelf){find_chunk, sources});
+	sources->chunk_server =
+		chunk_server_create(frontend->loop, &(struct chunk_finder){find_chunk, sources});
 	return sources;
 }
 
@@ -357,7 +358,7 @@ void sources_destroy(struct sources *sources)
 
 	DL_FOREACH (sources->entries, entry)
 		entry->hashing.progress.cancel = true;
-	lender_destroy(sources->lender);
+	chunk_server_destroy(sources->chunk_server);
 	pool_destroy(sources->readers);
 	pool_destroy(sources->hashers);
 	DL_FOREACH_SAFE (sources->entries, entry, next)

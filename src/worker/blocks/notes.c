@@ -18,7 +18,7 @@ struct notes {
 	atomic_size_t added, taken;
 	struct slot {
 		atomic_bool filled;
-		struct store_note note;
+		struct store_event note;
 	} ring[MAX_NOTES];
 };
 
@@ -35,7 +35,7 @@ void notes_destroy(struct notes *notes)
 {
 	if (!notes)
 		return;
-	notes->hooks.noted = NULL;
+	notes->hooks.events_ready = NULL;
 	mailbox_destroy(notes->control);
 	free(notes);
 }
@@ -44,8 +44,8 @@ static void tell(void *context)
 {
 	struct notes *notes = context;
 
-	if (notes->hooks.noted)
-		notes->hooks.noted(notes->hooks.context);
+	if (notes->hooks.events_ready)
+		notes->hooks.events_ready(notes->hooks.context);
 }
 
 static void announce(struct notes *notes)
@@ -64,7 +64,7 @@ static bool draw_number(struct notes *notes, size_t *number)
 	return true;
 }
 
-void notes_add(void *context, const struct store_note *note)
+void notes_add(void *context, const struct store_event *note)
 {
 	struct notes *notes = context;
 	size_t number;
@@ -78,7 +78,7 @@ void notes_add(void *context, const struct store_note *note)
 	announce(notes);
 }
 
-size_t notes_take(struct notes *notes, struct store_note *taken, size_t capacity, bool *lost)
+size_t notes_take(struct notes *notes, struct store_event *taken, size_t capacity, bool *lost)
 {
 	notes->announced = false;
 	size_t first = notes->taken;

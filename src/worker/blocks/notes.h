@@ -7,5 +7,5 @@ struct notes *notes_create(struct loop *control, const struct block_hooks *hooks
 /* Safe on NULL. */
 void notes_destroy(struct notes *notes);
 /* The store's `changed`. */
-void notes_add(void *context, const struct store_note *note);
-size_t notes_take(struct notes *notes, struct store_note *taken, size_t capacity, bool *lost);
+void notes_add(void *context, const struct store_event *note);
+size_t notes_take(struct notes *notes, struct store_event *taken, size_t capacity, bool *lost);

@@ -205,7 +205,8 @@ void block_service_report(const struct block_service *service, Kvy__Heartbeat *h
 	puller_report(service->plane.puller, heartbeat);
 }
 
-void block_service_drain_tallies(struct block_service *service, tally_visitor *visit, void *context)
+void block_service_drain_stats(struct block_service *service, block_stats_visitor *visit,
+                               void *context)
 {
 	for (size_t i = 0; i < service->loop_count; i++)
 		tallies_drain(&service->loops[i].tallies, visit, context);
@@ -244,7 +245,7 @@ static void vacate_vram(void *store)
 	store_vacate_vram(store);
 }
 
-bool block_service_lend_vram(struct block_service *service, uint64_t devices)
+bool block_service_release_vram(struct block_service *service, uint64_t devices)
 {
 	struct data_plane *plane = &service->plane;
 	bool more = devices & ~service->lent_devices;
@@ -252,7 +253,7 @@ bool block_service_lend_vram(struct block_service *service, uint64_t devices)
 	if (!plane->gpu_threads)
 		return true;
 	service->lent_devices = devices;
-	store_lend_vram(plane->store, devices);
+	store_release_vram(plane->store, devices);
 	if (more && !pool_submit(plane->gpu_threads, vacate_vram, NULL, plane->store))
 		vacate_vram(plane->store);
 	return store_vram_is_vacant(plane->store);
@@ -263,8 +264,8 @@ void block_service_trust_until(struct block_service *service, kvy_time end)
 	keyring_trust_until(service->plane.keyring, end);
 }
 
-size_t block_service_take_notes(struct block_service *service, struct store_note *notes,
-                                size_t capacity, bool *lost)
+size_t block_service_take_events(struct block_service *service, struct store_event *notes,
+                                 size_t capacity, bool *lost)
 {
 	return notes_take(service->notes, notes, capacity, lost);
 }

@@ -8,7 +8,7 @@
 #include "loop/loop.h"
 #include "store/store.h"
 #include "worker/blocks/gauge.h"
-#include "worker/blocks/tally.h"
+#include "worker/blocks/stats.h"
 
 #include "control.pb-c.h"
 
@@ -31,7 +31,7 @@ struct block_hooks {
 	/* Who holds this chain? Must be answered once, now or later, by block_service_located(). */
 	void (*locate)(void *context, struct locate *locate, const Kvy__Locate *question);
 	/* There are notes to take. */
-	void (*noted)(void *context);
+	void (*events_ready)(void *context);
 	void *context;
 
 	/* The rest are optional. */
@@ -67,15 +67,15 @@ void block_service_trust_until(struct block_service *service, kvy_time end);
  * Empties the VRAM tier of the GPUs in the mask, and keeps it so until a call without them. True
  * once their memory is free, and where there is no tier.
  */
-bool block_service_lend_vram(struct block_service *service, uint64_t devices);
+bool block_service_release_vram(struct block_service *service, uint64_t devices);
 
 /* Takes over a connection that a frontend relays from a peer. */
 void block_service_adopt(struct block_service *service, int fd);
 /* Fills in the rates of its pulls. */
 void block_service_report(const struct block_service *service, Kvy__Heartbeat *heartbeat);
 /* Visits what has been served since the last call. */
-void block_service_drain_tallies(struct block_service *service, tally_visitor *visit,
-                                 void *context);
+void block_service_drain_stats(struct block_service *service, block_stats_visitor *visit,
+                               void *context);
 
 /* holders is NULL when no frontend answered. */
 void block_service_located(struct locate *locate, const Kvy__Holders *holders);
@@ -84,8 +84,8 @@ void block_service_located(struct locate *locate, const Kvy__Holders *holders);
  * Takes changes in the order in which they happened. Sets *lost when some were dropped because
  * too many were waiting.
  */
-size_t block_service_take_notes(struct block_service *service, struct store_note *notes,
-                                size_t capacity, bool *lost);
+size_t block_service_take_events(struct block_service *service, struct store_event *notes,
+                                 size_t capacity, bool *lost);
 
 /*
  * A socket for a built-in engine to inherit and open as "fd://N", or -1. Only connections made

@@ -227,7 +227,7 @@ bool replicas_borrow_vram(struct replicas *replicas)
 	DL_FOREACH (replicas->list, replica)
 		if (replica->staged && replica_is_starting(&replica->status))
 			devices |= replica->status.devices | replica->status.shared_devices;
-	return block_service_lend_vram(replicas->host.blocks, devices);
+	return block_service_release_vram(replicas->host.blocks, devices);
 }
 
 /* An engine sizes itself by the memory that is free when it starts. */

@@ -163,9 +163,9 @@ bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
 	bool starting = false;
 
 	if (replicas->checkpoints_stale)
-		replicas->checkpoint_count =
-			depot_list(supply_depot(replicas->host.supply), replicas->checkpoints,
-		                   COUNT_OF(replicas->checkpoints));
+		replicas->checkpoint_count = checkpoint_cache_list(
+			supply_depot(replicas->host.supply), replicas->checkpoints,
+			COUNT_OF(replicas->checkpoints));
 	replicas->checkpoints_stale = false;
 	replicas->resources.message.has_builtin = has_builtin(replicas);
 	heartbeat->resources = &replicas->resources.message;

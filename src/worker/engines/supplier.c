@@ -1,8 +1,8 @@
 #include "worker/engines/supplier.h"
 #include "base/message.h"
 #include "bus/stream.h"
-#include "checkpoint/borrower.h"
-#include "checkpoint/lender.h"
+#include "checkpoint/chunk_client.h"
+#include "checkpoint/chunk_server.h"
 #include "checkpoint/pace.h"
 
 #include <string.h>
@@ -15,9 +15,9 @@
 struct supply {
 	struct bus *bus;
 	struct block_service *blocks;
-	struct depot *depot;
-	struct borrower *borrower; /* NULL when staging is restricted to NATS */
-	struct lender *lender;     /* NULL then too, and without an inbound port */
+	struct checkpoint_cache *cache;
+	struct chunk_client *chunk_client; /* NULL when staging is restricted to NATS */
+	struct chunk_server *chunk_server; /* NULL then too, and without an inbound port */
 
 	struct pace pace;
 	struct errand *errands;
@@ -40,7 +40,7 @@ struct errand {
 	kvy_time started;
 	void *answer;
 	size_t size;
-	struct borrowing *borrowing;
+	struct chunk_pull *borrowing;
 	bool from_peer;
 	unsigned failed_peers;
 	struct errand *prev, *next;
@@ -68,14 +68,14 @@ static void on_answer(void *context, void *data, size_t size)
 static void call(struct errand *errand, Kvy__Method method, const struct stream_handlers *handlers)
 {
 	Kvy__Fetch request = KVY__FETCH__INIT;
-	char *avoided[BORROWER_MAX_AVOIDED];
+	char *avoided[CHUNK_CLIENT_MAX_AVOIDED];
 
 	request.model = (char *)errand->supplier->model;
 	request.revision = (ProtobufCBinaryData){DIGEST_SIZE, errand->revision.bytes};
 	request.chunk = errand->chunk == FETCH_MANIFEST ? 0 : errand->chunk;
 	if (method == KVY__METHOD__METHOD_REFER) {
 		request.avoid = avoided;
-		request.n_avoid = borrower_avoided(errand->supply->borrower, avoided);
+		request.n_avoid = chunk_client_avoided(errand->supply->chunk_client, avoided);
 	}
 	errand->started = clock_now();
 	errand->stream = stream_open(errand->supply->bus, errand->supplier->frontend, method,
@@ -132,9 +132,9 @@ static bool follow(struct errand *errand, const Kvy__Referral *referral)
 	if (!referral || !*referral->url || referral->ticket.len != sizeof(struct chunk_ticket))
 		return false;
 	errand->from_peer = referral->peer;
-	errand->borrowing = borrowing_start(errand->supply->borrower, referral->url,
-	                                    (const struct chunk_ticket *)referral->ticket.data,
-	                                    fetch_chunk(errand->fetch), on_borrowed, errand);
+	errand->borrowing = chunk_pull_start(errand->supply->chunk_client, referral->url,
+	                                     (const struct chunk_ticket *)referral->ticket.data,
+	                                     fetch_chunk(errand->fetch), on_borrowed, errand);
 	return errand->borrowing != NULL;
 }
 
@@ -185,7 +185,7 @@ static void *start(void *context, struct fetch *fetch, const struct digest *revi
 	DL_APPEND(errand->supply->errands, errand);
 	if (chunk == FETCH_MANIFEST)
 		call(errand, KVY__METHOD__METHOD_MANIFEST, &streamed);
-	else if (errand->supply->borrower)
+	else if (errand->supply->chunk_client)
 		call(errand, KVY__METHOD__METHOD_REFER, &referred);
 	else
 		go_over_nats(errand);
@@ -197,7 +197,7 @@ static void cancel(UNUSED void *context, void *handle)
 	struct errand *errand = handle;
 
 	if (errand->borrowing)
-		borrowing_cancel(errand->borrowing);
+		chunk_pull_cancel(errand->borrowing);
 	stream_end(errand->stream, "cancelled");
 	free(errand->answer);
 	finish(errand);
@@ -231,7 +231,7 @@ struct staging *supplier_stage(struct supplier *supplier, const Kvy__ModelSpec *
 	for (size_t i = 0; i < model->n_adapters; i++)
 		paths[1 + i] = model->adapters[i]->path;
 	struct staging *staging =
-		staging_start(supplier->supply->depot, &revision, &origin,
+		staging_start(supplier->supply->cache, &revision, &origin,
 	                      &(struct chunk_supplier){start, cancel, supplier}, watcher);
 	free(paths);
 	return staging;
@@ -242,7 +242,8 @@ Kvy__Stock *supply_stock(struct supply *supply)
 	struct holding held[MAX_HOLDINGS];
 
 	supply->stock.n_holdings =
-		supply->lender ? depot_holdings(supply->depot, held, MAX_HOLDINGS) : 0;
+		supply->chunk_server ? checkpoint_cache_holdings(supply->cache, held, MAX_HOLDINGS)
+				     : 0;
 	for (size_t i = 0; i < supply->stock.n_holdings; i++) {
 		Kvy__Holding *holding = supply->holding_list[i] = &supply->holdings[i];
 
@@ -254,26 +255,27 @@ Kvy__Stock *supply_stock(struct supply *supply)
 	return &supply->stock;
 }
 
-static enum presence find(void *depot, const struct chunk_ticket *ticket, struct extent *extent)
+static enum presence find(void *cache, const struct chunk_ticket *ticket, struct extent *extent)
 {
-	return depot_find(depot, &ticket->revision, ticket->chunk, extent);
+	return checkpoint_cache_find(cache, &ticket->revision, ticket->chunk, extent);
 }
 
-static void adopt(void *lender, struct link *link)
+static void adopt(void *chunk_server, struct link *link)
 {
-	lender_adopt(lender, link);
+	chunk_server_adopt(chunk_server, link);
 }
 
 static void open_direct_link(struct supply *supply, struct loop *loop,
                              const struct settings *settings)
 {
-	supply->borrower = borrower_create(loop, settings);
+	supply->chunk_client = chunk_client_create(loop, settings);
 	if (!*block_service_data_url(supply->blocks))
 		return;
-	supply->lender = lender_create(loop, &(struct shelf){find, supply->depot});
-	supply->stock.key =
-		(ProtobufCBinaryData){DIGEST_SIZE, (uint8_t *)lender_key(supply->lender)};
-	block_service_divert(supply->blocks, adopt, supply->lender);
+	supply->chunk_server =
+		chunk_server_create(loop, &(struct chunk_finder){find, supply->cache});
+	supply->stock.key = (ProtobufCBinaryData){
+		DIGEST_SIZE, (uint8_t *)chunk_server_key(supply->chunk_server)};
+	block_service_divert(supply->blocks, adopt, supply->chunk_server);
 }
 
 struct supply *supply_create(struct loop *loop, struct bus *bus, struct block_service *blocks,
@@ -287,15 +289,16 @@ struct supply *supply_create(struct loop *loop, struct bus *bus, struct block_se
 		return NULL;
 	}
 	char *directory = xformat("%s/checkpoints", settings->dir);
-	struct depot *depot = depot_open(loop, directory, settings->checkpoint_budget, error);
+	struct checkpoint_cache *cache =
+		checkpoint_cache_open(loop, directory, settings->checkpoint_budget, error);
 	free(directory);
-	if (!depot)
+	if (!cache)
 		return NULL;
-	depot_share(depot, settings->shared_roots);
+	checkpoint_cache_share(cache, settings->shared_roots);
 	struct supply *supply = xmalloc(sizeof(*supply));
 	*supply = (struct supply){bus,
 	                          blocks,
-	                          depot,
+	                          cache,
 	                          .pace = PACE_START,
 	                          .turn = timer_new(loop, fill_lanes, supply),
 	                          .stock = KVY__STOCK__INIT};
@@ -305,9 +308,9 @@ struct supply *supply_create(struct loop *loop, struct bus *bus, struct block_se
 	return supply;
 }
 
-const struct depot *supply_depot(const struct supply *supply)
+const struct checkpoint_cache *supply_depot(const struct supply *supply)
 {
-	return supply->depot;
+	return supply->cache;
 }
 
 void supply_destroy(struct supply *supply)
@@ -315,9 +318,9 @@ void supply_destroy(struct supply *supply)
 	if (!supply)
 		return;
 	block_service_divert(supply->blocks, NULL, NULL);
-	lender_destroy(supply->lender);
-	borrower_destroy(supply->borrower);
-	depot_close(supply->depot);
+	chunk_server_destroy(supply->chunk_server);
+	chunk_client_destroy(supply->chunk_client);
+	checkpoint_cache_close(supply->cache);
 	timer_free(supply->turn);
 	free(supply);
 }

@@ -1,5 +1,5 @@
 /*
- * A worker's checkpoints: the depot, and the ways in and out of it. The frontend says where to get
+ * A worker's checkpoints: the cache, and the ways in and out of it. The frontend says where to get
  * each chunk over the direct link, and sends it over NATS when that fails.
  */
 #pragma once
@@ -12,7 +12,7 @@ struct supply *supply_create(struct loop *loop, struct bus *bus, struct block_se
                              const struct settings *settings, struct error *error);
 /* Every staging must have been released. Safe on NULL. */
 void supply_destroy(struct supply *supply);
-const struct depot *supply_depot(const struct supply *supply);
+const struct checkpoint_cache *supply_depot(const struct supply *supply);
 /* For the heartbeat. Valid until the next call. */
 Kvy__Stock *supply_stock(struct supply *supply);
 

@@ -50,7 +50,7 @@ static enum flow missed(struct session *session, kvy_status status)
 		return FLOW_DONE;
 	}
 	session->ledger->misses++;
-	session_open_tally(session)->misses[TALLY_RESP][status]++;
+	session_open_tally(session)->misses[STATS_RESP][status]++;
 	session_close_tally(session);
 	if (!session->task.counts)
 		reply_nil(session);
@@ -77,10 +77,10 @@ static void count_hit(struct session *session)
 {
 	const struct task *task = &session->task;
 	enum found_in place = task->found.later ? FOUND_ON_DISK : FOUND_IN_RAM;
-	struct tally *tally = session_open_tally(session);
+	struct block_stats *tally = session_open_tally(session);
 
 	/* The EXISTS that promised the value has counted it. */
-	tally->hits[TALLY_RESP][task->pulled ? FOUND_ON_PEER : place] += !task->found.promised;
+	tally->hits[STATS_RESP][task->pulled ? FOUND_ON_PEER : place] += !task->found.promised;
 	if (!task->counts)
 		tally->read_bytes +=
 			store_pin_payload(task->found.value->pin).size - VALUE_OVERHEAD;

@@ -226,7 +226,7 @@ enum flow session_done(struct session *session)
 	return session_go(session, serve_command);
 }
 
-struct tally *session_open_tally(struct session *session)
+struct block_stats *session_open_tally(struct session *session)
 {
 	return tallies_open(&session->connection->loop->tallies, session->ledger->tenant_id);
 }

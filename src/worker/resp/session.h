@@ -82,7 +82,7 @@ enum flow session_done(struct session *session);
 enum flow session_dismiss(struct session *session);
 void session_set_ledger(struct session *session, struct ledger *ledger);
 /* Both are for its tenant's metrics, and lock them between the two calls. */
-struct tally *session_open_tally(struct session *session);
+struct block_stats *session_open_tally(struct session *session);
 void session_close_tally(struct session *session);
 /* Points the task's key at an argument. */
 void session_name_key(struct session *session, size_t index);

@@ -72,9 +72,9 @@ static void count_set(struct session *session, bool stored)
 	const struct task *task = &session->task;
 	/* One that had its room was overtaken by a purge. */
 	kvy_status refusal = task->refusal ? task->refusal : KVY_STALE_HANDLE;
-	struct tally *tally = session_open_tally(session);
+	struct block_stats *tally = session_open_tally(session);
 
-	tally->puts[TALLY_RESP][stored ? KVY_OK : refusal]++;
+	tally->puts[STATS_RESP][stored ? KVY_OK : refusal]++;
 	tally->written_bytes += stored ? task->value_size : 0;
 	session_close_tally(session);
 	if (stored)

@@ -40,8 +40,8 @@ Test(resume, after_a_kill_at_most_the_window_is_sent_again)
 
 	write_noise("model", 20 * CHUNK_BYTES, 1);
 	*order = (struct order){must_open(MODEL), .stalls = true, .stall_after = 18};
-	depot_close(rig.depot);
-	rig.depot = NULL;
+	checkpoint_cache_close(rig.cache);
+	rig.cache = NULL;
 	pid_t child = fork();
 	if (child == 0)
 		stage_until_killed(order);
@@ -114,7 +114,7 @@ Test(resume, damage_to_a_finished_revision_is_mended_with_only_what_was_lost)
 	assert_mended(0);
 	overwrite(staged_path(MODEL, "../manifest"), 4, "junk");
 	assert_mended(0);
-	directory_remove("depot");
+	directory_remove("cache");
 	assert_mended(4);
 }
 

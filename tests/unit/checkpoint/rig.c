@@ -137,9 +137,9 @@ void rig_reopen(uint64_t budget)
 {
 	struct error error;
 
-	depot_close(rig.depot);
-	rig.depot = depot_open(rig.loop, "depot", budget, &error);
-	cr_assert(rig.depot, "%s", error.message);
+	checkpoint_cache_close(rig.cache);
+	rig.cache = checkpoint_cache_open(rig.loop, "cache", budget, &error);
+	cr_assert(rig.cache, "%s", error.message);
 }
 
 void rig_start(void)
@@ -151,7 +151,7 @@ void rig_start(void)
 
 void rig_stop(void)
 {
-	depot_close(rig.depot);
+	checkpoint_cache_close(rig.cache);
 	loop_destroy(rig.loop);
 	scratch_leave();
 }
@@ -176,7 +176,7 @@ void order_start(struct order *order)
 	struct digest revision = order->manifest ? digest_of(order->manifest, order->manifest_size)
 	                                         : *source_revision(order->source);
 
-	order->staging = staging_start(rig.depot, &revision, NULL,
+	order->staging = staging_start(rig.cache, &revision, NULL,
 	                               &(struct chunk_supplier){ask, cancel, order},
 	                               &(struct staging_watcher){on_done, order});
 	cr_assert_eq(order->reports, 0);
@@ -212,7 +212,7 @@ const char *staged_path(const struct checkpoint_paths *paths, const char *name)
 {
 	static char path[1024];
 	struct source *source = must_open(paths);
-	char *directory = tree_directory("depot", source_revision(source));
+	char *directory = tree_directory("cache", source_revision(source));
 
 	snprintf(path, sizeof(path), "%s/files/%s", directory, name);
 	free(directory);

@@ -1,4 +1,4 @@
-/* A depot in "depot", and suppliers that answer from real sources, in a shuffled order. */
+/* A cache in "cache", and suppliers that answer from real sources, in a shuffled order. */
 #pragma once
 
 #include "checkpoint/staging.h"
@@ -32,7 +32,7 @@ struct order {
 
 extern struct rig {
 	struct loop *loop;
-	struct depot *depot;
+	struct checkpoint_cache *cache;
 	unsigned waiting, most_waiting; /* questions, over all suppliers */
 	uint64_t free_bytes;            /* what the disk claims to have, unless 0 */
 	bool syncs_fail;
@@ -49,5 +49,5 @@ void order_finish(struct order *order);
 void order_release(struct order *order);
 /* Stages the paths and releases them. Returns how many chunks were sent. */
 unsigned stage(const struct checkpoint_paths *paths);
-/* Where a name of their manifest lies in the depot, until the next call. */
+/* Where a name of their manifest lies in the cache, until the next call. */
 const char *staged_path(const struct checkpoint_paths *paths, const char *name);

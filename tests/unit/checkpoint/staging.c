@@ -122,7 +122,7 @@ Test(staging, a_manifest_cannot_write_outside_the_depot)
 
 	assert_mentions(order.failure, "../../../escaped");
 	cr_assert_neq(access("escaped", F_OK), 0);
-	cr_assert_eq(rmdir("depot"), 0, "something was written");
+	cr_assert_eq(rmdir("cache"), 0, "something was written");
 	order_release(&order);
 	free(encoding);
 }

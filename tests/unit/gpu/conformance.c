@@ -145,8 +145,8 @@ static void a_damaged_block_is_quarantined_until_it_is_put_again(void)
 	if (tier == TIER_GPU) {
 		/* The copy in VRAM is still good. Its successor will not be. */
 		sample_expect(&large, MEMORY_DEVICE);
-		worker_lend_vram(true);
-		worker_lend_vram(false);
+		worker_release_vram(true);
+		worker_release_vram(false);
 	}
 	check(kv_get(kv, alice, &patient, &test_id) != KVY_OK && kv->done == 0);
 	check(look_up(kv, 0) == KVY_MISS_QUARANTINED);

@@ -60,9 +60,9 @@ static void a_bit_flipped_in_vram_is_healed_from_ram(void)
 
 	worker_start(with_vram);
 	sample_put(&sample, MEMORY_HOST, 0);
-	worker_lend_vram(true);
+	worker_release_vram(true);
 	sample_expect(&sample, MEMORY_DEVICE);
-	worker_lend_vram(false);
+	worker_release_vram(false);
 	worker_double->flips = 1;
 	sample_expect(&sample, MEMORY_DEVICE);
 	check(worker_double->flips == 0 && worker_usage().vram_bytes == 0);
@@ -80,7 +80,7 @@ static void a_bit_flipped_in_the_window_is_caught_and_condemns_no_block(void)
 	struct kv *kv = kv_blank(MEMORY_DEVICE, &sample);
 
 	worker_start(with_vram);
-	worker_lend_vram(true);
+	worker_release_vram(true);
 	sample_put(&sample, MEMORY_DEVICE, 0);
 	worker_double->flips = 1;
 	check(kv_get(kv, alice, &patient, &test_id) == KVY_CHECKSUM_MISMATCH && kv->done == 0);
@@ -121,7 +121,7 @@ static void a_gpu_that_dies_with_the_only_copy_costs_a_miss(void)
 	worker_double->successes = 0;
 	worker_double->failures = INT_MAX;
 	check(kv_get(kv, alice, &patient, &test_id) == KVY_MISS_ABSENT && kv->done == 0);
-	worker_lend_vram(true);
+	worker_release_vram(true);
 	check(worker_usage().blocks == 0);
 	sample_put(&sample, MEMORY_PAGED, 0);
 	sample_expect(&sample, MEMORY_PAGED);

@@ -80,11 +80,11 @@ static void measure_blocks_of(size_t size, bool has_vram)
 	if (has_vram) {
 		race("get from VRAM; device to device", 32 * MIB, get, plain_device_copy, 0.4);
 		race("get from VRAM; device to device", 256 * MIB, get, plain_device_copy, 0);
-		worker_lend_vram(true);
+		worker_release_vram(true);
 	}
 	race("get from RAM; host to device", 32 * MIB, get, plain_upload, 0);
 	check(kv_holds(bench.kv, &bench.sample, bench.sample.count));
-	worker_lend_vram(false);
+	worker_release_vram(false);
 	race("put; device to host", 32 * MIB, put, plain_download, 0);
 	worker_stop();
 	kv_free(bench.kv);

@@ -87,10 +87,10 @@ static void lent_memory_goes_back_to_the_driver_and_no_block_is_lost(void)
 
 	worker_start(small_pool);
 	sample_put(&sample, MEMORY_PAGED, 0);
-	worker_lend_vram(true);
+	worker_release_vram(true);
 	check(worker_usage().vram_reserved == 0);
 	check(hits_in_a_read_of(&sample) == 0 && worker_usage().vram_reserved == 0);
-	worker_lend_vram(false);
+	worker_release_vram(false);
 	check(hits_in_a_read_of(&sample) == 0);
 	check(hits_in_a_read_of(&sample) == 4);
 	worker_stop();
@@ -140,7 +140,7 @@ static void a_model_has_the_hottest_blocks_demoted_and_the_rest_miss(void)
 	empty_ram(MIB);
 	worker_lend_gpus(2); /* another GPU */
 	check(worker_usage().vram_bytes == (cold.count + hot.count) * BLOCK);
-	worker_lend_vram(true);
+	worker_release_vram(true);
 	check(worker_usage().vram_reserved == 0 && worker_usage().blocks == hot.count);
 	sample_expect(&hot, MEMORY_PAGED);
 	check(kv_get(kv, alice, &patient, &test_id) == KVY_MISS_ABSENT);
@@ -218,7 +218,7 @@ static void clients_that_overflow_both_tiers_get_no_wrong_byte_and_leak_nothing(
 		      0);
 	for (size_t i = 0; i < 20; i++) {
 		usleep(20000);
-		worker_lend_vram(i % 4 == 2);
+		worker_release_vram(i % 4 == 2);
 	}
 	for (size_t i = 0; i < CLIENTS; i++)
 		pthread_join(threads[i], NULL);
@@ -396,7 +396,7 @@ static void readers_that_share_a_small_pool_get_their_own_bytes(void)
 	for (size_t i = 0; i < READERS; i++)
 		check(pthread_create(&threads[i], NULL, read_again_and_again, kvs[i]) == 0);
 	for (size_t i = 0; i < READERS; i++) {
-		worker_lend_vram(i % 2 == 0);
+		worker_release_vram(i % 2 == 0);
 		pthread_join(threads[i], NULL);
 		check(kv_holds(kvs[i], &samples[i % 2], 6));
 		kv_free(kvs[i]);

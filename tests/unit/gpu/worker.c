@@ -206,18 +206,18 @@ void worker_purge(void)
 	worker_run(push_tenants);
 }
 
-static void lend_vram(void)
+static void release_vram(void)
 {
-	shared->vacant = block_service_lend_vram(service, shared->lent);
+	shared->vacant = block_service_release_vram(service, shared->lent);
 }
 
 void worker_lend_gpus(uint64_t devices)
 {
 	shared->lent = devices;
-	eventually((worker_run(lend_vram), shared->vacant));
+	eventually((worker_run(release_vram), shared->vacant));
 }
 
-void worker_lend_vram(bool lent)
+void worker_release_vram(bool lent)
 {
 	worker_lend_gpus(lent ? UINT64_MAX : 0);
 }

@@ -66,7 +66,7 @@ Test(disk, keeps_its_budget_and_shrinks_to_a_smaller_one)
 	AWAIT(rig_count_files(&rig) == 4);
 }
 
-static void count_note(void *context, const struct store_note *note)
+static void count_note(void *context, const struct store_event *note)
 {
 	((atomic_int *)context)[note->tier]++;
 }

@@ -46,7 +46,7 @@ static uint32_t roll(uint32_t bound)
 	return rig_random(&seed, bound);
 }
 
-static void note_change(UNUSED void *context, const struct store_note *note)
+static void note_change(UNUSED void *context, const struct store_event *note)
 {
 	for (size_t i = 0; i < SLOTS; i++)
 		if (slots[i].hint == note->hint && i % LAYOUTS == (note->layout >> 8 & 0xff))

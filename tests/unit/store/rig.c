@@ -274,7 +274,7 @@ enum store_tier rig_tier(struct rig *rig, struct block block)
 {
 	struct block_name name = rig_name(block);
 	uint64_t hint = block_hint(rig_owner(block.tenant, 0).tenant_id, &name.key);
-	struct store_note note;
+	struct store_event note;
 
 	for (uint64_t cursor = 0; store_dump(rig->store, &cursor, &note, 1);)
 		if (note.hint == hint && note.layout == block_layout_tag(&name.layout))

@@ -213,7 +213,7 @@ Test(states, a_dump_lists_each_block_once_while_the_index_grows)
 	uint64_t hints[OLD];
 	unsigned seen[OLD] = {0};
 	uint64_t cursor = 0;
-	struct store_note notes[3];
+	struct store_event notes[3];
 	uint32_t id = 0;
 
 	start(64 * MIB, 0);

@@ -14,7 +14,7 @@ static const uint64_t marks[MARKS] = {1, 2, 3, 4};
 static const uint32_t ends[MARKS] = {256, 512, 768, 1024};
 static const struct prompt_marks prompt = {marks, ends, MARKS, 1024};
 
-static void on_announced(void *context, const struct store_note *note)
+static void on_announced(void *context, const struct store_event *note)
 {
 	(void)context;
 	announced += note->tier ? 1 : -1;
@@ -38,12 +38,12 @@ TestSuite(ties, .init = create, .fini = destroy);
 
 static void move(uint64_t block, enum store_tier tier)
 {
-	ties_follow(ties, &(struct store_note){block, LAYOUT, tier});
+	ties_follow(ties, &(struct store_event){block, LAYOUT, tier});
 }
 
 Test(ties, a_mark_follows_its_block_through_the_tiers_and_goes_with_it)
 {
-	const struct store_note chain[] = {{101, LAYOUT, TIER_RAM}, {102, LAYOUT, TIER_NONE}};
+	const struct store_event chain[] = {{101, LAYOUT, TIER_RAM}, {102, LAYOUT, TIER_NONE}};
 
 	ties_bind(ties, &prompt, chain, 2);
 	cr_assert(tiers[2] == TIER_RAM && tiers[4] == TIER_NONE);
@@ -58,7 +58,7 @@ Test(ties, a_mark_follows_its_block_through_the_tiers_and_goes_with_it)
 
 Test(ties, the_last_three_marks_before_a_snapshot_resume_while_it_is_held)
 {
-	ties_bind_snapshot(ties, &prompt, 16, 16, &(struct store_note){201, LAYOUT, TIER_RAM});
+	ties_bind_snapshot(ties, &prompt, 16, 16, &(struct store_event){201, LAYOUT, TIER_RAM});
 	cr_assert(!resumes[1] && resumes[2] && resumes[3] && resumes[4] == TIER_RAM);
 	cr_assert_eq(tiers[4], TIER_NONE);
 	move(201, TIER_DISK);
@@ -69,24 +69,24 @@ Test(ties, the_last_three_marks_before_a_snapshot_resume_while_it_is_held)
 
 Test(ties, no_mark_past_a_snapshot_resumes)
 {
-	ties_bind_snapshot(ties, &prompt, 0, 16, &(struct store_note){201, LAYOUT, TIER_RAM});
-	ties_bind_snapshot(ties, &prompt, 3, 16, &(struct store_note){202, LAYOUT, TIER_RAM});
+	ties_bind_snapshot(ties, &prompt, 0, 16, &(struct store_event){201, LAYOUT, TIER_RAM});
+	ties_bind_snapshot(ties, &prompt, 3, 16, &(struct store_event){202, LAYOUT, TIER_RAM});
 	cr_assert_eq(ties_count(ties), 0);
-	ties_bind_snapshot(ties, &prompt, 11, 16, &(struct store_note){203, LAYOUT, TIER_RAM});
+	ties_bind_snapshot(ties, &prompt, 11, 16, &(struct store_event){203, LAYOUT, TIER_RAM});
 	cr_assert(resumes[1] && resumes[2] && !resumes[3]);
 }
 
 Test(ties, a_snapshot_that_was_only_tried_takes_no_mark_from_one_that_is_held)
 {
-	ties_bind_snapshot(ties, &prompt, 8, 16, &(struct store_note){201, LAYOUT, TIER_RAM});
-	ties_bind_snapshot(ties, &prompt, 16, 16, &(struct store_note){202, LAYOUT, TIER_NONE});
+	ties_bind_snapshot(ties, &prompt, 8, 16, &(struct store_event){201, LAYOUT, TIER_RAM});
+	ties_bind_snapshot(ties, &prompt, 16, 16, &(struct store_event){202, LAYOUT, TIER_NONE});
 	cr_assert(resumes[2] == TIER_RAM && !resumes[3] && ties_count(ties) == 2);
 }
 
 Test(ties, a_dump_in_pages_lists_each_held_mark_once)
 {
 	struct ties_cursor cursor = {0};
-	struct store_note notes[3];
+	struct store_event notes[3];
 	uint64_t sum = 0;
 
 	ties_remember(ties, &prompt);
@@ -105,7 +105,7 @@ Test(ties, endless_new_prompts_announce_a_bounded_number_of_marks)
 		if (mark % 2)
 			ties_remember(ties, &one);
 		else
-			ties_bind(ties, &one, &(struct store_note){~mark, LAYOUT, TIER_NONE}, 1);
+			ties_bind(ties, &one, &(struct store_event){~mark, LAYOUT, TIER_NONE}, 1);
 	}
 	cr_assert_eq(ties_count(ties), TIES_MAX_LOOSE);
 	cr_assert_eq(announced, (long)TIES_MAX_LOOSE / 2);

@@ -11,7 +11,7 @@ static void start_with_models(void)
 	write_noise("big", 3 * MIB, 4);
 }
 
-TestSuite(depot, .init = start_with_models, .fini = rig_stop);
+TestSuite(cache, .init = start_with_models, .fini = rig_stop);
 
 static bool is_here(const char *model)
 {
@@ -30,7 +30,7 @@ static void assert_refused(const char *model, const char *needed, const char *av
 	cr_assert_not(is_here(model));
 }
 
-Test(depot, the_least_recently_used_goes_first_across_a_restart)
+Test(cache, the_least_recently_used_goes_first_across_a_restart)
 {
 	stage(PATHS("a"));
 	stage(PATHS("b"));
@@ -41,7 +41,7 @@ Test(depot, the_least_recently_used_goes_first_across_a_restart)
 	cr_assert(is_here("a") && !is_here("b") && is_here("c"));
 }
 
-Test(depot, a_revision_in_use_is_never_collected)
+Test(cache, a_revision_in_use_is_never_collected)
 {
 	struct order held = {.source = must_open(PATHS("a"))};
 
@@ -58,13 +58,13 @@ Test(depot, a_revision_in_use_is_never_collected)
 	cr_assert(!is_here("a") && !is_here("b"));
 }
 
-Test(depot, a_short_disk_is_found_before_the_first_chunk)
+Test(cache, a_short_disk_is_found_before_the_first_chunk)
 {
 	rig.free_bytes = 2 * MIB;
 	assert_refused("big", "disk: the checkpoint needs 3 MiB", "2 MiB (2097152 bytes) is free");
 }
 
-Test(depot, a_short_disk_collects_no_more_than_it_must)
+Test(cache, a_short_disk_collects_no_more_than_it_must)
 {
 	stage(PATHS("a"));
 	stage(PATHS("b"));
@@ -76,7 +76,7 @@ Test(depot, a_short_disk_collects_no_more_than_it_must)
 	cr_assert(!is_here("a") && !is_here("b") && is_here("c"));
 }
 
-Test(depot, room_promised_to_a_running_transfer_is_not_given_twice)
+Test(cache, room_promised_to_a_running_transfer_is_not_given_twice)
 {
 	struct order running = {must_open(PATHS("a")), .stalls = true};
 
@@ -87,21 +87,21 @@ Test(depot, room_promised_to_a_running_transfer_is_not_given_twice)
 	order_release(&running);
 }
 
-Test(depot, what_is_not_a_revision_is_left_alone)
+Test(cache, what_is_not_a_revision_is_left_alone)
 {
-	write_noise("depot/notes/files/big", 2 * MIB, 5);
+	write_noise("cache/notes/files/big", 2 * MIB, 5);
 	rig_reopen(MIB);
 	stage(PATHS("a"));
 	stage(PATHS("b"));
 
 	cr_assert_not(is_here("a"));
-	cr_assert_eq(access("depot/notes/files/big", F_OK), 0);
+	cr_assert_eq(access("cache/notes/files/big", F_OK), 0);
 }
 
-Test(depot, a_directory_takes_one_depot_at_a_time)
+Test(cache, a_directory_takes_one_depot_at_a_time)
 {
 	struct error error;
 
-	cr_assert_null(depot_open(rig.loop, "depot", 0, &error));
+	cr_assert_null(checkpoint_cache_open(rig.loop, "cache", 0, &error));
 	assert_mentions(error.message, "in use");
 }

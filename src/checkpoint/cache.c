@@ -1,4 +1,4 @@
-#include "checkpoint/depot.h"
+#include "checkpoint/cache.h"
 #include "base/file.h"
 #include "loop/pool.h"
 
@@ -12,25 +12,26 @@
 #define MAX_RUNNING_TRANSFERS 16
 #define POOL_THREADS 6
 
-void depot_wake(struct depot *depot)
+void checkpoint_cache_wake(struct checkpoint_cache *cache)
 {
-	timer_once(depot->turn, 0);
+	timer_once(cache->turn, 0);
 }
 
-void depot_submit(struct depot *depot, loop_task *work, loop_task *done, void *context)
+void checkpoint_cache_submit(struct checkpoint_cache *cache, loop_task *work, loop_task *done,
+                             void *context)
 {
 	/*
 	 * Every job but one admission and one sync holds a slot, and the queue has room for them
 	 * all.
 	 */
-	if (!pool_submit(depot->pool, work, done, context))
+	if (!pool_submit(cache->pool, work, done, context))
 		abort();
 }
 
 static void remove_transfer(struct transfer *transfer)
 {
 	transfer_reset(transfer);
-	DL_DELETE(transfer->depot->transfers, transfer);
+	DL_DELETE(transfer->cache->transfers, transfer);
 	manifest_free(transfer->sealed);
 	free(transfer->directory);
 	free(transfer);
@@ -44,28 +45,28 @@ static bool needs_slots(const struct transfer *transfer)
 
 static void take_turn(void *context)
 {
-	struct depot *depot = context;
+	struct checkpoint_cache *cache = context;
 	struct transfer *transfer, *following;
 	size_t running = 0;
 	size_t rank = 0;
 
-	DL_FOREACH (depot->transfers, transfer)
+	DL_FOREACH (cache->transfers, transfer)
 		running += needs_slots(transfer) && running < MAX_RUNNING_TRANSFERS;
 	size_t window = running > WINDOW_SLOTS ? running : WINDOW_SLOTS;
-	DL_FOREACH_SAFE (depot->transfers, transfer, following) {
+	DL_FOREACH_SAFE (cache->transfers, transfer, following) {
 		size_t share = 0;
 
 		if (needs_slots(transfer) && rank < running)
 			share = (window + rank++) / running;
 		transfer_advance(transfer, share,
-		                 window > depot->slots ? window - depot->slots : 0);
+		                 window > cache->slots ? window - cache->slots : 0);
 		if (!transfer->stagings && transfer->phase == TRANSFER_IDLE)
 			remove_transfer(transfer);
 	}
 }
 
-struct depot *depot_open(struct loop *loop, const char *directory, uint64_t budget,
-                         struct error *error)
+struct checkpoint_cache *checkpoint_cache_open(struct loop *loop, const char *directory,
+                                               uint64_t budget, struct error *error)
 {
 	int lock = directory_lock(directory, error);
 
@@ -77,19 +78,21 @@ struct depot *depot_open(struct loop *loop, const char *directory, uint64_t budg
 		close(lock);
 		return NULL;
 	}
-	struct depot *depot = xmalloc(sizeof(*depot));
-	*depot = (struct depot){loop,
-	                        absolute,
-	                        lock,
-	                        budget,
-	                        .pool = pool_create(loop, POOL_THREADS, MAX_RUNNING_TRANSFERS + 2),
-	                        .turn = timer_new(loop, take_turn, depot)};
-	return depot;
+	struct checkpoint_cache *cache = xmalloc(sizeof(*cache));
+	*cache = (struct checkpoint_cache){
+		loop,
+		absolute,
+		lock,
+		budget,
+		.pool = pool_create(loop, POOL_THREADS, MAX_RUNNING_TRANSFERS + 2),
+		.turn = timer_new(loop, take_turn, cache)};
+	return cache;
 }
 
-size_t depot_list(const struct depot *depot, uint64_t *revisions, size_t capacity)
+size_t checkpoint_cache_list(const struct checkpoint_cache *cache, uint64_t *revisions,
+                             size_t capacity)
 {
-	DIR *directory = opendir(depot->directory);
+	DIR *directory = opendir(cache->directory);
 	size_t count = 0;
 
 	if (!directory)
@@ -104,54 +107,57 @@ size_t depot_list(const struct depot *depot, uint64_t *revisions, size_t capacit
 	return count;
 }
 
-void depot_close(struct depot *depot)
+void checkpoint_cache_close(struct checkpoint_cache *cache)
 {
 	struct transfer *transfer, *following;
 
-	if (!depot)
+	if (!cache)
 		return;
-	pool_destroy(depot->inspectors);
-	pool_destroy(depot->pool);
-	DL_FOREACH_SAFE (depot->transfers, transfer, following)
+	pool_destroy(cache->inspectors);
+	pool_destroy(cache->pool);
+	DL_FOREACH_SAFE (cache->transfers, transfer, following)
 		remove_transfer(transfer);
-	timer_free(depot->turn);
-	close(depot->lock);
-	free(depot->directory);
-	free(depot);
+	timer_free(cache->turn);
+	close(cache->lock);
+	free(cache->directory);
+	free(cache);
 }
 
-static struct transfer *find_transfer(const struct depot *depot, const struct digest *revision)
+static struct transfer *find_transfer(const struct checkpoint_cache *cache,
+                                      const struct digest *revision)
 {
 	struct transfer *transfer;
 
-	DL_FOREACH (depot->transfers, transfer)
+	DL_FOREACH (cache->transfers, transfer)
 		if (digest_matches(revision, transfer->revision.bytes, DIGEST_SIZE))
 			break;
 	return transfer;
 }
 
-void depot_enlist(struct depot *depot, struct staging *staging, const struct digest *revision)
+void checkpoint_cache_enlist(struct checkpoint_cache *cache, struct staging *staging,
+                             const struct digest *revision)
 {
-	struct transfer *transfer = find_transfer(depot, revision);
+	struct transfer *transfer = find_transfer(cache, revision);
 
 	if (!transfer) {
 		transfer = xmalloc(sizeof(*transfer));
-		*transfer = (struct transfer){depot, *revision,
-		                              tree_directory(depot->directory, revision),
+		*transfer = (struct transfer){cache, *revision,
+		                              tree_directory(cache->directory, revision),
 		                              .id = random_u64()};
-		DL_APPEND(depot->transfers, transfer);
+		DL_APPEND(cache->transfers, transfer);
 	}
 	staging->transfer = transfer;
 	DL_APPEND(transfer->stagings, staging);
-	depot_wake(depot);
+	checkpoint_cache_wake(cache);
 }
 
-size_t depot_holdings(const struct depot *depot, struct holding *holdings, size_t capacity)
+size_t checkpoint_cache_holdings(const struct checkpoint_cache *cache, struct holding *holdings,
+                                 size_t capacity)
 {
 	const struct transfer *transfer;
 	size_t count = 0;
 
-	DL_FOREACH (depot->transfers, transfer)
+	DL_FOREACH (cache->transfers, transfer)
 		if (transfer->stagings && count < capacity)
 			holdings[count++] =
 				(struct holding){&transfer->revision, transfer->id,
@@ -159,10 +165,11 @@ size_t depot_holdings(const struct depot *depot, struct holding *holdings, size_
 	return count;
 }
 
-enum presence depot_find(const struct depot *depot, const struct digest *revision, uint64_t chunk,
-                         struct extent *extent)
+enum presence checkpoint_cache_find(const struct checkpoint_cache *cache,
+                                    const struct digest *revision, uint64_t chunk,
+                                    struct extent *extent)
 {
-	const struct transfer *transfer = find_transfer(depot, revision);
+	const struct transfer *transfer = find_transfer(cache, revision);
 
 	if (!transfer)
 		return PRESENCE_NONE;
@@ -190,7 +197,7 @@ static void report(void *context)
 	free(failure);
 }
 
-struct staging *staging_start(struct depot *depot, const struct digest *revision,
+struct staging *staging_start(struct checkpoint_cache *cache, const struct digest *revision,
                               const struct checkpoint_paths *origin,
                               const struct chunk_supplier *supplier,
                               const struct staging_watcher *watcher)
@@ -199,9 +206,9 @@ struct staging *staging_start(struct depot *depot, const struct digest *revision
 
 	*staging = (struct staging){.supplier = *supplier,
 	                            .watcher = *watcher,
-	                            .report = timer_new(depot->loop, report, staging)};
-	if (!inspection_start(depot, staging, revision, origin))
-		depot_enlist(depot, staging, revision);
+	                            .report = timer_new(cache->loop, report, staging)};
+	if (!inspection_start(cache, staging, revision, origin))
+		checkpoint_cache_enlist(cache, staging, revision);
 	return staging;
 }
 
@@ -228,7 +235,7 @@ void staging_end(struct staging *staging, const char *failure)
 	else
 		record_success(staging);
 	timer_once(staging->report, 0);
-	depot_wake(staging->transfer->depot);
+	checkpoint_cache_wake(staging->transfer->cache);
 }
 
 void staging_release(struct staging *staging)
@@ -241,7 +248,7 @@ void staging_release(struct staging *staging)
 		fetches_withdraw(staging);
 		DL_DELETE(staging->transfer->stagings, staging);
 		tree_mark_used(staging->transfer->directory);
-		depot_wake(staging->transfer->depot);
+		checkpoint_cache_wake(staging->transfer->cache);
 	}
 	timer_free(staging->report);
 	for (size_t i = 0; i < staging->entry_count; i++)

@@ -1,7 +1,7 @@
-#include "checkpoint/borrower.h"
+#include "checkpoint/chunk_client.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "checkpoint/lender.h"
+#include "checkpoint/chunk_server.h"
 #include "link/channel.h"
 #include "link/member.h"
 #include "loop/pool.h"
@@ -13,7 +13,7 @@
 #define THREADS 16
 #define MAX_QUEUED 64
 #define CHUNK_TIME (5 * SECOND)
-#define STALL_TIME (LENDER_WAIT + SECOND)
+#define STALL_TIME (CHUNK_SERVER_WAIT + SECOND)
 #define MAX_SPARES 32
 #define SPARE_TIME (5 * SECOND)
 #define FIRST_REST (2 * SECOND)
@@ -26,7 +26,7 @@ struct spare {
 	struct spare *prev, *next;
 };
 
-/* A lender that has not delivered since it last failed. */
+/* A chunk server that has not delivered since it last failed. */
 struct grudge {
 	char *url;
 	kvy_time failed, until;
@@ -34,7 +34,7 @@ struct grudge {
 	struct grudge *prev, *next;
 };
 
-struct borrower {
+struct chunk_client {
 	const struct settings *settings;
 	struct pool *pool;
 	struct spare *spares; /* oldest first, as are the grudges */
@@ -44,13 +44,13 @@ struct borrower {
 	size_t grudge_count;
 };
 
-struct borrowing {
-	struct borrower *borrower;
+struct chunk_pull {
+	struct chunk_client *chunk_client;
 	char *url;
 	struct chunk_ticket ticket;
 	struct digest digest;
 	size_t size;
-	borrowed *done; /* NULL once cancelled */
+	chunk_pulled *done; /* NULL once cancelled */
 	void *context;
 	kvy_time started;
 	kvy_cancel *cancel;
@@ -60,10 +60,10 @@ struct borrowing {
 	struct error unreached;
 };
 
-static void drop_spare(struct borrower *borrower, struct spare *spare)
+static void drop_spare(struct chunk_client *chunk_client, struct spare *spare)
 {
-	DL_DELETE(borrower->spares, spare);
-	borrower->spare_count--;
+	DL_DELETE(chunk_client->spares, spare);
+	chunk_client->spare_count--;
 	link_finish(&spare->link);
 	free(spare->url);
 	free(spare);
@@ -71,84 +71,84 @@ static void drop_spare(struct borrower *borrower, struct spare *spare)
 
 static void drop_spares(void *context)
 {
-	struct borrower *borrower = context;
+	struct chunk_client *chunk_client = context;
 
-	while (borrower->spares)
-		drop_spare(borrower, borrower->spares);
+	while (chunk_client->spares)
+		drop_spare(chunk_client, chunk_client->spares);
 }
 
-static void take_spare(struct borrower *borrower, struct borrowing *borrowing)
+static void take_spare(struct chunk_client *chunk_client, struct chunk_pull *borrowing)
 {
 	struct spare *spare;
 
 	link_init(&borrowing->link, -1);
-	DL_FOREACH (borrower->spares, spare) {
+	DL_FOREACH (chunk_client->spares, spare) {
 		if (strcmp(spare->url, borrowing->url) == 0) {
 			borrowing->link = spare->link;
 			link_init(&spare->link, -1);
-			drop_spare(borrower, spare);
+			drop_spare(chunk_client, spare);
 			return;
 		}
 	}
 }
 
-static void keep_spare(struct borrower *borrower, struct borrowing *borrowing)
+static void keep_spare(struct chunk_client *chunk_client, struct chunk_pull *borrowing)
 {
 	struct spare *spare = xmalloc(sizeof(*spare));
 
-	if (borrower->spare_count == MAX_SPARES)
-		drop_spare(borrower, borrower->spares);
+	if (chunk_client->spare_count == MAX_SPARES)
+		drop_spare(chunk_client, chunk_client->spares);
 	*spare = (struct spare){xstrdup(borrowing->url), .link = borrowing->link};
 	link_init(&borrowing->link, -1);
-	DL_APPEND(borrower->spares, spare);
-	borrower->spare_count++;
-	timer_once(borrower->sweep, SPARE_TIME);
+	DL_APPEND(chunk_client->spares, spare);
+	chunk_client->spare_count++;
+	timer_once(chunk_client->sweep, SPARE_TIME);
 }
 
-static struct grudge *find_grudge(const struct borrower *borrower, const char *url)
+static struct grudge *find_grudge(const struct chunk_client *chunk_client, const char *url)
 {
 	struct grudge *grudge;
 
-	DL_FOREACH (borrower->grudges, grudge)
+	DL_FOREACH (chunk_client->grudges, grudge)
 		if (strcmp(grudge->url, url) == 0)
 			break;
 	return grudge;
 }
 
-static void drop_grudge(struct borrower *borrower, struct grudge *grudge)
+static void drop_grudge(struct chunk_client *chunk_client, struct grudge *grudge)
 {
-	DL_DELETE(borrower->grudges, grudge);
-	borrower->grudge_count--;
+	DL_DELETE(chunk_client->grudges, grudge);
+	chunk_client->grudge_count--;
 	free(grudge->url);
 	free(grudge);
 }
 
-static struct grudge *add_grudge(struct borrower *borrower, const char *url)
+static struct grudge *add_grudge(struct chunk_client *chunk_client, const char *url)
 {
 	struct grudge *grudge = xcalloc(1, sizeof(*grudge));
 
-	if (borrower->grudge_count == BORROWER_MAX_AVOIDED)
-		drop_grudge(borrower, borrower->grudges);
+	if (chunk_client->grudge_count == CHUNK_CLIENT_MAX_AVOIDED)
+		drop_grudge(chunk_client, chunk_client->grudges);
 	grudge->url = xstrdup(url);
-	DL_APPEND(borrower->grudges, grudge);
-	borrower->grudge_count++;
+	DL_APPEND(chunk_client->grudges, grudge);
+	chunk_client->grudge_count++;
 	return grudge;
 }
 
-static void judge(struct borrower *borrower, const struct borrowing *borrowing)
+static void judge(struct chunk_client *chunk_client, const struct chunk_pull *borrowing)
 {
-	struct grudge *grudge = find_grudge(borrower, borrowing->url);
+	struct grudge *grudge = find_grudge(chunk_client, borrowing->url);
 
 	/* Those that were under way together count as one try. */
 	if (grudge && borrowing->started < grudge->failed)
 		return;
 	if (!borrowing->fault) {
 		if (grudge)
-			drop_grudge(borrower, grudge);
+			drop_grudge(chunk_client, grudge);
 		return;
 	}
 	if (!grudge)
-		grudge = add_grudge(borrower, borrowing->url);
+		grudge = add_grudge(chunk_client, borrowing->url);
 	grudge->rest = MIN(MAX(FIRST_REST, 2 * grudge->rest), LONGEST_REST);
 	grudge->failed = clock_now();
 	grudge->until = grudge->failed + grudge->rest;
@@ -156,19 +156,20 @@ static void judge(struct borrower *borrower, const struct borrowing *borrowing)
 	         format_duration(grudge->rest).text, borrowing->fault);
 }
 
-size_t borrower_avoided(const struct borrower *borrower, char *urls[BORROWER_MAX_AVOIDED])
+size_t chunk_client_avoided(const struct chunk_client *chunk_client,
+                            char *urls[CHUNK_CLIENT_MAX_AVOIDED])
 {
 	const struct grudge *grudge;
 	kvy_time now = clock_now();
 	size_t count = 0;
 
-	DL_FOREACH (borrower->grudges, grudge)
+	DL_FOREACH (chunk_client->grudges, grudge)
 		if (now < grudge->until)
 			urls[count++] = grudge->url;
 	return count;
 }
 
-static bool reach(struct borrowing *borrowing, const struct patience *patience)
+static bool reach(struct chunk_pull *borrowing, const struct patience *patience)
 {
 	struct error *error = &borrowing->unreached;
 	struct address address;
@@ -176,7 +177,7 @@ static bool reach(struct borrowing *borrowing, const struct patience *patience)
 	if (channel_is_idle(&borrowing->link))
 		return true;
 	link_finish(&borrowing->link);
-	if (!member_address(borrowing->url, borrowing->borrower->settings, &address, error) ||
+	if (!member_address(borrowing->url, borrowing->chunk_client->settings, &address, error) ||
 	    channel_open(&borrowing->link, &address, patience, error) != KVY_OK)
 		return fail_within(error, "it cannot be reached");
 	borrowing->link.frame_limit = sizeof(struct data_head);
@@ -190,7 +191,7 @@ static const char *fault_of(kvy_status status)
 }
 
 /* What went wrong, or NULL. */
-static const char *exchange(struct borrowing *borrowing, const struct patience *patience)
+static const char *exchange(struct chunk_pull *borrowing, const struct patience *patience)
 {
 	const struct chunk chunk = {.size = borrowing->size, .digest = &borrowing->digest};
 	const struct iovec run = {borrowing->data, chunk.size};
@@ -216,13 +217,13 @@ static const char *exchange(struct borrowing *borrowing, const struct patience *
 
 static void borrow(void *context)
 {
-	struct borrowing *borrowing = context;
+	struct chunk_pull *borrowing = context;
 	const struct patience patience = {clock_now() + CHUNK_TIME, STALL_TIME, borrowing->cancel};
 
 	borrowing->fault = exchange(borrowing, &patience);
 }
 
-static void destroy(struct borrowing *borrowing)
+static void destroy(struct chunk_pull *borrowing)
 {
 	link_finish(&borrowing->link);
 	kvy_cancel_destroy(borrowing->cancel);
@@ -233,13 +234,13 @@ static void destroy(struct borrowing *borrowing)
 
 static void on_borrowed(void *context)
 {
-	struct borrowing *borrowing = context;
+	struct chunk_pull *borrowing = context;
 	void *data = NULL;
 
 	if (borrowing->done) {
-		judge(borrowing->borrower, borrowing);
+		judge(borrowing->chunk_client, borrowing);
 		if (!borrowing->fault) {
-			keep_spare(borrowing->borrower, borrowing);
+			keep_spare(borrowing->chunk_client, borrowing);
 			data = borrowing->data;
 			borrowing->data = NULL;
 		}
@@ -248,57 +249,57 @@ static void on_borrowed(void *context)
 	destroy(borrowing);
 }
 
-struct borrowing *borrowing_start(struct borrower *borrower, const char *url,
-                                  const struct chunk_ticket *ticket, const struct chunk *chunk,
-                                  borrowed *done, void *context)
+struct chunk_pull *chunk_pull_start(struct chunk_client *chunk_client, const char *url,
+                                    const struct chunk_ticket *ticket, const struct chunk *chunk,
+                                    chunk_pulled *done, void *context)
 {
-	struct borrowing *borrowing = xmalloc(sizeof(*borrowing));
-	struct grudge *grudge = find_grudge(borrower, url);
+	struct chunk_pull *borrowing = xmalloc(sizeof(*borrowing));
+	struct grudge *grudge = find_grudge(chunk_client, url);
 
-	*borrowing = (struct borrowing){borrower,
-	                                xstrdup(url),
-	                                *ticket,
-	                                *chunk->digest,
-	                                chunk->size,
-	                                done,
-	                                context,
-	                                clock_now(),
-	                                kvy_cancel_create(),
-	                                .data = xmalloc(chunk->size)};
-	take_spare(borrower, borrowing);
+	*borrowing = (struct chunk_pull){chunk_client,
+	                                 xstrdup(url),
+	                                 *ticket,
+	                                 *chunk->digest,
+	                                 chunk->size,
+	                                 done,
+	                                 context,
+	                                 clock_now(),
+	                                 kvy_cancel_create(),
+	                                 .data = xmalloc(chunk->size)};
+	take_spare(chunk_client, borrowing);
 	/* While this one finds out whether it has recovered, the others go on without it. */
 	if (grudge)
 		grudge->until = MAX(grudge->until, borrowing->started + CHUNK_TIME);
-	if (pool_submit(borrower->pool, borrow, on_borrowed, borrowing))
+	if (pool_submit(chunk_client->pool, borrow, on_borrowed, borrowing))
 		return borrowing;
 	destroy(borrowing);
 	return NULL;
 }
 
-void borrowing_cancel(struct borrowing *borrowing)
+void chunk_pull_cancel(struct chunk_pull *borrowing)
 {
 	borrowing->done = NULL;
 	kvy_cancel_trigger(borrowing->cancel);
 }
 
-struct borrower *borrower_create(struct loop *loop, const struct settings *settings)
+struct chunk_client *chunk_client_create(struct loop *loop, const struct settings *settings)
 {
-	struct borrower *borrower = xcalloc(1, sizeof(*borrower));
+	struct chunk_client *chunk_client = xcalloc(1, sizeof(*chunk_client));
 
-	borrower->settings = settings;
-	borrower->pool = pool_create(loop, THREADS, MAX_QUEUED);
-	borrower->sweep = timer_new(loop, drop_spares, borrower);
-	return borrower;
+	chunk_client->settings = settings;
+	chunk_client->pool = pool_create(loop, THREADS, MAX_QUEUED);
+	chunk_client->sweep = timer_new(loop, drop_spares, chunk_client);
+	return chunk_client;
 }
 
-void borrower_destroy(struct borrower *borrower)
+void chunk_client_destroy(struct chunk_client *chunk_client)
 {
-	if (!borrower)
+	if (!chunk_client)
 		return;
-	pool_destroy(borrower->pool);
-	drop_spares(borrower);
-	while (borrower->grudges)
-		drop_grudge(borrower, borrower->grudges);
-	timer_free(borrower->sweep);
-	free(borrower);
+	pool_destroy(chunk_client->pool);
+	drop_spares(chunk_client);
+	while (chunk_client->grudges)
+		drop_grudge(chunk_client, chunk_client->grudges);
+	timer_free(chunk_client->sweep);
+	free(chunk_client);
 }

@@ -1,4 +1,4 @@
-#include "checkpoint/lender.h"
+#include "checkpoint/chunk_server.h"
 #include "base/tls.h"
 #include "link/channel.h"
 #include "loop/pool.h"
@@ -20,7 +20,7 @@
 
 /* One connection, which asks for one chunk at a time. */
 struct loan {
-	struct lender *lender;
+	struct chunk_server *chunk_server;
 	struct link link;
 	struct event *readable;
 	struct timer *timer;
@@ -35,9 +35,9 @@ struct loan {
 	struct loan *prev, *next;
 };
 
-struct lender {
+struct chunk_server {
 	struct loop *loop;
-	struct shelf shelf;
+	struct chunk_finder finder;
 	struct digest key;
 	struct pool *pool;
 	kvy_cancel *closing;
@@ -55,18 +55,18 @@ void ticket_sign(struct chunk_ticket *ticket, const struct digest *key)
 		abort();
 }
 
-static bool is_genuine(const struct lender *lender, const struct chunk_ticket *ticket)
+static bool is_genuine(const struct chunk_server *chunk_server, const struct chunk_ticket *ticket)
 {
 	struct chunk_ticket own = *ticket;
 
-	ticket_sign(&own, &lender->key);
+	ticket_sign(&own, &chunk_server->key);
 	return digest_matches(&own.proof, ticket->proof.bytes, DIGEST_SIZE);
 }
 
-static void close_loan(struct lender *lender, struct loan *loan)
+static void close_loan(struct chunk_server *chunk_server, struct loan *loan)
 {
-	DL_DELETE(lender->loans, loan);
-	lender->loan_count--;
+	DL_DELETE(chunk_server->loans, loan);
+	chunk_server->loan_count--;
 	event_free(loan->readable);
 	timer_free(loan->timer);
 	link_finish(&loan->link);
@@ -77,7 +77,7 @@ static void close_loan(struct lender *lender, struct loan *loan)
 static void send_chunk(void *context)
 {
 	struct loan *loan = context;
-	const struct patience patience = {clock_now() + SEND_TIME, 0, loan->lender->closing};
+	const struct patience patience = {clock_now() + SEND_TIME, 0, loan->chunk_server->closing};
 	int file = loan->extent.path ? extent_open(&loan->extent) : -1;
 	const struct data_head head = {file < 0 ? 0 : (uint32_t)loan->extent.size};
 
@@ -109,19 +109,19 @@ static void on_sent(void *context)
 	if (channel_is_open(&loan->link))
 		await_ticket(loan, IDLE_TIME);
 	else
-		close_loan(loan->lender, loan);
+		close_loan(loan->chunk_server, loan);
 }
 
 static void look(struct loan *loan)
 {
-	struct lender *lender = loan->lender;
-	enum presence presence =
-		lender->shelf.find(lender->shelf.context, &loan->ticket, &loan->extent);
+	struct chunk_server *chunk_server = loan->chunk_server;
+	enum presence presence = chunk_server->finder.find(chunk_server->finder.context,
+	                                                   &loan->ticket, &loan->extent);
 
 	if (presence == PRESENCE_COMING && clock_now() < loan->wait_until)
 		timer_once(loan->timer, LOOK_PERIOD);
-	else if (!pool_submit(lender->pool, send_chunk, on_sent, loan))
-		close_loan(lender, loan);
+	else if (!pool_submit(chunk_server->pool, send_chunk, on_sent, loan))
+		close_loan(chunk_server, loan);
 }
 
 static void on_time(void *context)
@@ -131,7 +131,7 @@ static void on_time(void *context)
 	if (loan->stage == LOAN_AWAITS_CHUNK)
 		look(loan);
 	else
-		close_loan(loan->lender, loan);
+		close_loan(loan->chunk_server, loan);
 }
 
 static enum flow answer_hello(struct loan *loan)
@@ -159,7 +159,7 @@ static enum flow receive_ticket(struct loan *loan)
 	if (flow != FLOW_DONE)
 		return flow;
 	if (frame.type != FRAME_FETCH || !transport_may_be_member(&loan->link.transport) ||
-	    !is_genuine(loan->lender, frame.body))
+	    !is_genuine(loan->chunk_server, frame.body))
 		return FLOW_BROKEN;
 	loan->ticket = *(const struct chunk_ticket *)frame.body;
 	return FLOW_DONE;
@@ -173,104 +173,106 @@ static void on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void *cont
 	if (flow == FLOW_DONE)
 		flow = receive_ticket(loan);
 	if (flow == FLOW_BROKEN) {
-		close_loan(loan->lender, loan);
+		close_loan(loan->chunk_server, loan);
 	} else if (flow == FLOW_DONE) {
 		event_del(loan->readable);
 		timer_stop(loan->timer);
 		loan->stage = LOAN_AWAITS_CHUNK;
-		loan->wait_until = clock_now() + LENDER_WAIT;
+		loan->wait_until = clock_now() + CHUNK_SERVER_WAIT;
 		look(loan);
 	}
 }
 
-static void open_loan(struct lender *lender, struct link *link, bool after_hello)
+static void open_loan(struct chunk_server *chunk_server, struct link *link, bool after_hello)
 {
-	if (lender->loan_count == MAX_LOANS) {
+	if (chunk_server->loan_count == MAX_LOANS) {
 		link_finish(link);
 		return;
 	}
 	struct loan *loan = xmalloc(sizeof(*loan));
-	*loan = (struct loan){lender, *link,
-	                      event_new(loop_base(lender->loop), link->transport.fd,
+	*loan = (struct loan){chunk_server, *link,
+	                      event_new(loop_base(chunk_server->loop), link->transport.fd,
 	                                EV_READ | EV_PERSIST, on_readable, loan),
-	                      timer_new(lender->loop, on_time, loan),
+	                      timer_new(chunk_server->loop, on_time, loan),
 	                      .stage = after_hello ? LOAN_AWAITS_TICKET : LOAN_AWAITS_HELLO};
 	loan->link.frame_limit = sizeof(struct chunk_ticket);
-	DL_APPEND(lender->loans, loan);
-	lender->loan_count++;
+	DL_APPEND(chunk_server->loans, loan);
+	chunk_server->loan_count++;
 	await_ticket(loan, ANONYMOUS_TIME);
 }
 
-void lender_adopt(struct lender *lender, struct link *link)
+void chunk_server_adopt(struct chunk_server *chunk_server, struct link *link)
 {
-	open_loan(lender, link, true);
+	open_loan(chunk_server, link, true);
 }
 
 static void on_knocked(evutil_socket_t listener, UNUSED short what, void *context)
 {
-	struct lender *lender = context;
+	struct chunk_server *chunk_server = context;
 	int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	struct link link;
 
 	if (fd >= 0) {
 		link_init(&link, fd);
-		if (lender->tls && !transport_encrypt(&link.transport, tls_accept(lender->tls)))
+		if (chunk_server->tls &&
+		    !transport_encrypt(&link.transport, tls_accept(chunk_server->tls)))
 			link_finish(&link);
 		else
-			open_loan(lender, &link, false);
+			open_loan(chunk_server, &link, false);
 	} else if (errno == EMFILE || errno == ENFILE) {
 		/* The listener stays ready, and would spin the loop. */
-		event_del(lender->knocked);
-		timer_once(lender->rest, ACCEPT_REST);
+		event_del(chunk_server->knocked);
+		timer_once(chunk_server->rest, ACCEPT_REST);
 	}
 }
 
 static void accept_again(void *context)
 {
-	struct lender *lender = context;
+	struct chunk_server *chunk_server = context;
 
-	event_add(lender->knocked, NULL);
+	event_add(chunk_server->knocked, NULL);
 }
 
-void lender_listen(struct lender *lender, int fd, struct tls *tls)
+void chunk_server_listen(struct chunk_server *chunk_server, int fd, struct tls *tls)
 {
-	lender->tls = tls;
-	lender->knocked =
-		event_new(loop_base(lender->loop), fd, EV_READ | EV_PERSIST, on_knocked, lender);
-	accept_again(lender);
+	chunk_server->tls = tls;
+	chunk_server->knocked = event_new(loop_base(chunk_server->loop), fd, EV_READ | EV_PERSIST,
+	                                  on_knocked, chunk_server);
+	accept_again(chunk_server);
 }
 
-const struct digest *lender_key(const struct lender *lender)
+const struct digest *chunk_server_key(const struct chunk_server *chunk_server)
 {
-	return &lender->key;
+	return &chunk_server->key;
 }
 
-struct lender *lender_create(struct loop *loop, const struct shelf *shelf)
+struct chunk_server *chunk_server_create(struct loop *loop, const struct chunk_finder *finder)
 {
-	struct lender *lender = xmalloc(sizeof(*lender));
+	struct chunk_server *chunk_server = xmalloc(sizeof(*chunk_server));
 
-	*lender = (struct lender){
-		loop, *shelf, .pool = pool_create(loop, SENDING_THREADS, MAX_LOANS),
-		.closing = kvy_cancel_create(), .rest = timer_new(loop, accept_again, lender)};
-	random_fill(&lender->key, sizeof(lender->key));
-	return lender;
+	*chunk_server = (struct chunk_server){loop, *finder,
+	                                      .pool = pool_create(loop, SENDING_THREADS, MAX_LOANS),
+	                                      .closing = kvy_cancel_create(),
+	                                      .rest = timer_new(loop, accept_again, chunk_server)};
+	random_fill(&chunk_server->key, sizeof(chunk_server->key));
+	return chunk_server;
 }
 
-void lender_destroy(struct lender *lender)
+void chunk_server_destroy(struct chunk_server *chunk_server)
 {
-	if (!lender)
+	if (!chunk_server)
 		return;
-	kvy_cancel_trigger(lender->closing);
-	pool_destroy(lender->pool);
-	while (lender->loans)
-		close_loan(lender, lender->loans);
-	if (lender->knocked) {
-		int fd = event_get_fd(lender->knocked);
+	kvy_cancel_trigger(chunk_server->closing);
+	pool_destroy(chunk_server->pool);
+	while (chunk_server->loans)
+		close_loan(chunk_server, chunk_server->loans);
+	if (chunk_server->knocked) {
+		int fd = event_get_fd(chunk_server->knocked);
 
-		event_free(lender->knocked);
+		event_free(chunk_server->knocked);
 		close(fd);
 	}
-	timer_free(lender->rest);
-	kvy_cancel_destroy(lender->closing);
-	free(lender);
+	timer_free(chunk_server->rest);
+	kvy_cancel_destroy(chunk_server->closing);
+	free(chunk_server);
 }

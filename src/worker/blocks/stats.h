@@ -9,12 +9,12 @@
 
 #include <pthread.h>
 
-#define TALLY_STATUSES (KVY_UNKNOWN + 1)
+#define STATS_STATUSES (KVY_UNKNOWN + 1)
 
-enum tally_protocol {
-	TALLY_LINK,
-	TALLY_RESP,
-	TALLY_PROTOCOLS
+enum stats_protocol {
+	STATS_LINK,
+	STATS_RESP,
+	STATS_PROTOCOLS
 };
 
 enum found_in {
@@ -24,27 +24,27 @@ enum found_in {
 	FOUND_PLACES
 };
 
-struct tally {
+struct block_stats {
 	uint8_t tenant_id[TENANT_ID_SIZE];
-	uint64_t hits[TALLY_PROTOCOLS][FOUND_PLACES];
-	uint64_t misses[TALLY_PROTOCOLS][TALLY_STATUSES];
-	uint64_t puts[TALLY_PROTOCOLS][TALLY_STATUSES];
+	uint64_t hits[STATS_PROTOCOLS][FOUND_PLACES];
+	uint64_t misses[STATS_PROTOCOLS][STATS_STATUSES];
+	uint64_t puts[STATS_PROTOCOLS][STATS_STATUSES];
 	uint64_t read_bytes, written_bytes, lent_bytes;
 	UT_hash_handle hh;
 };
 
 struct tallies {
 	pthread_mutex_t lock;
-	struct tally *table;
+	struct block_stats *table;
 };
 
-typedef void tally_visitor(void *context, const struct tally *tally);
+typedef void block_stats_visitor(void *context, const struct block_stats *tally);
 
 /* Locks them until tallies_close(). */
-struct tally *tallies_open(struct tallies *tallies, const uint8_t tenant_id[TENANT_ID_SIZE]);
+struct block_stats *tallies_open(struct tallies *tallies, const uint8_t tenant_id[TENANT_ID_SIZE]);
 void tallies_close(struct tallies *tallies);
 /* Empties them. visit may be NULL. */
-void tallies_drain(struct tallies *tallies, tally_visitor *visit, void *context);
+void tallies_drain(struct tallies *tallies, block_stats_visitor *visit, void *context);
 
 struct connection;
 /* Counts the connection's job, if it has one that is not yet counted. */

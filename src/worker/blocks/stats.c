@@ -1,11 +1,11 @@
-#include "worker/blocks/tally.h"
+#include "worker/blocks/stats.h"
 #include "worker/blocks/connection.h"
 
 #include <sys/param.h>
 
-struct tally *tallies_open(struct tallies *tallies, const uint8_t tenant_id[TENANT_ID_SIZE])
+struct block_stats *tallies_open(struct tallies *tallies, const uint8_t tenant_id[TENANT_ID_SIZE])
 {
-	struct tally *tally;
+	struct block_stats *tally;
 
 	pthread_mutex_lock(&tallies->lock);
 	HASH_FIND(hh, tallies->table, tenant_id, TENANT_ID_SIZE, tally);
@@ -22,12 +22,12 @@ void tallies_close(struct tallies *tallies)
 	pthread_mutex_unlock(&tallies->lock);
 }
 
-void tallies_drain(struct tallies *tallies, tally_visitor *visit, void *context)
+void tallies_drain(struct tallies *tallies, block_stats_visitor *visit, void *context)
 {
-	struct tally *tally, *next;
+	struct block_stats *tally, *next;
 
 	pthread_mutex_lock(&tallies->lock);
-	struct tally *table = tallies->table;
+	struct block_stats *table = tallies->table;
 	tallies->table = NULL;
 	pthread_mutex_unlock(&tallies->lock);
 	TABLE_DRAIN (table, tally, next) {
@@ -37,27 +37,27 @@ void tallies_drain(struct tallies *tallies, tally_visitor *visit, void *context)
 	}
 }
 
-static void count_read(struct tally *tally, const struct job *job)
+static void count_read(struct block_stats *tally, const struct job *job)
 {
 	size_t pulled = job->has_pulled ? job->done - MIN(job->done_before_pull, job->done) : 0;
 	size_t on_disk = MIN(job->on_disk, job->done - pulled);
 
 	tally->read_bytes += job->sent_bytes;
 	if (job->status != KVY_OK)
-		tally->misses[TALLY_LINK][job->status] += job->count - job->done;
+		tally->misses[STATS_LINK][job->status] += job->count - job->done;
 	/* A generation comes from a lookup, which has counted the hit. */
 	if (job->type != FRAME_LOOKUP && job->request->blocks[0].generation)
 		return;
-	tally->hits[TALLY_LINK][FOUND_ON_PEER] += pulled;
-	tally->hits[TALLY_LINK][FOUND_ON_DISK] += on_disk;
-	tally->hits[TALLY_LINK][FOUND_IN_RAM] += job->done - pulled - on_disk;
+	tally->hits[STATS_LINK][FOUND_ON_PEER] += pulled;
+	tally->hits[STATS_LINK][FOUND_ON_DISK] += on_disk;
+	tally->hits[STATS_LINK][FOUND_IN_RAM] += job->done - pulled - on_disk;
 }
 
-static void count_write(struct tally *tally, const struct job *job)
+static void count_write(struct block_stats *tally, const struct job *job)
 {
-	tally->puts[TALLY_LINK][KVY_OK] += job->done;
+	tally->puts[STATS_LINK][KVY_OK] += job->done;
 	if (job->status != KVY_OK)
-		tally->puts[TALLY_LINK][job->status] += job->count - job->done;
+		tally->puts[STATS_LINK][job->status] += job->count - job->done;
 	for (size_t i = 0; i < job->done; i++)
 		tally->written_bytes += job->hits[i].size;
 }
@@ -69,7 +69,7 @@ void tally_job(struct connection *connection)
 	if (!job->request || !job->count || job->tallied)
 		return;
 	job->tallied = true;
-	struct tally *tally = tallies_open(&connection->loop->tallies, job->owner.tenant_id);
+	struct block_stats *tally = tallies_open(&connection->loop->tallies, job->owner.tenant_id);
 	if (connection->access.kind == ACCESS_PEER)
 		tally->lent_bytes += job->sent_bytes;
 	else if (job->type == FRAME_PUT || job->type == FRAME_RESERVE)

@@ -1,14 +1,14 @@
-#include "checkpoint/lender.h"
+#include "checkpoint/chunk_server.h"
 #include "../link/authority.h"
-#include "checkpoint/borrower.h"
+#include "checkpoint/chunk_client.h"
 #include "link/member.h"
 #include "rig.h"
 
 #include <signal.h>
 
 static struct {
-	struct lender *lender;
-	struct borrower *borrower;
+	struct chunk_server *chunk_server;
+	struct chunk_client *chunk_client;
 	struct order order; /* whose chunks are lent */
 	struct settings settings;
 	char *url;
@@ -23,7 +23,7 @@ static enum presence find(UNUSED void *context, const struct chunk_ticket *ticke
                           struct extent *extent)
 {
 	desk.looks++;
-	return depot_find(rig.depot, &ticket->revision, ticket->chunk, extent);
+	return checkpoint_cache_find(rig.cache, &ticket->revision, ticket->chunk, extent);
 }
 
 static void open_desk(void)
@@ -35,28 +35,28 @@ static void open_desk(void)
 	rig_start();
 	write_noise("m", 2 * CHUNK_BYTES, 1);
 	desk.order.source = must_open(PATHS("m"));
-	desk.lender = lender_create(rig.loop, &(struct shelf){.find = find});
-	desk.borrower = borrower_create(rig.loop, &desk.settings);
+	desk.chunk_server = chunk_server_create(rig.loop, &(struct chunk_finder){.find = find});
+	desk.chunk_client = chunk_client_create(rig.loop, &desk.settings);
 	desk.url = member_listen(&endpoint, &desk.settings, "127.0.0.1:0", NULL, &error);
-	lender_listen(desk.lender, endpoint.fd, endpoint.tls);
+	chunk_server_listen(desk.chunk_server, endpoint.fd, endpoint.tls);
 }
 
 static void close_desk(void)
 {
-	borrower_destroy(desk.borrower);
-	lender_destroy(desk.lender);
+	chunk_client_destroy(desk.chunk_client);
+	chunk_server_destroy(desk.chunk_server);
 	order_release(&desk.order);
 	free(desk.url);
 	rig_stop();
 }
 
-TestSuite(lender, .init = open_desk, .fini = close_desk);
+TestSuite(chunk_server, .init = open_desk, .fini = close_desk);
 
 static struct chunk_ticket ticket_for(uint64_t chunk)
 {
 	struct chunk_ticket ticket = {*source_revision(desk.order.source), .chunk = chunk};
 
-	ticket_sign(&ticket, lender_key(desk.lender));
+	ticket_sign(&ticket, chunk_server_key(desk.chunk_server));
 	return ticket;
 }
 
@@ -67,7 +67,7 @@ static void on_borrowed(void *context, void *data)
 }
 
 /* Whatever the ticket says, the second chunk is what is expected. */
-static struct borrowing *ask(struct chunk_ticket ticket, struct outcome *outcome)
+static struct chunk_pull *ask(struct chunk_ticket ticket, struct outcome *outcome)
 {
 	struct error error;
 	size_t size;
@@ -75,9 +75,9 @@ static struct borrowing *ask(struct chunk_ticket ticket, struct outcome *outcome
 	struct digest digest = chunk_digest(data, size);
 
 	free(data);
-	return borrowing_start(desk.borrower, desk.url, &ticket,
-	                       &(struct chunk){.size = size, .digest = &digest}, on_borrowed,
-	                       outcome);
+	return chunk_pull_start(desk.chunk_client, desk.url, &ticket,
+	                        &(struct chunk){.size = size, .digest = &digest}, on_borrowed,
+	                        outcome);
 }
 
 static bool delivers(struct chunk_ticket ticket)
@@ -91,12 +91,12 @@ static bool delivers(struct chunk_ticket ticket)
 
 static size_t avoided(void)
 {
-	char *urls[BORROWER_MAX_AVOIDED];
+	char *urls[CHUNK_CLIENT_MAX_AVOIDED];
 
-	return borrower_avoided(desk.borrower, urls);
+	return chunk_client_avoided(desk.chunk_client, urls);
 }
 
-Test(lender, honours_only_the_very_ticket_that_was_signed_with_its_key)
+Test(chunk_server, honours_only_the_very_ticket_that_was_signed_with_its_key)
 {
 	struct chunk_ticket altered[] = {ticket_for(0), ticket_for(1), ticket_for(1),
 	                                 ticket_for(1)};
@@ -113,7 +113,7 @@ Test(lender, honours_only_the_very_ticket_that_was_signed_with_its_key)
 	cr_assert(delivers(ticket_for(1)));
 }
 
-Test(lender, has_nothing_of_a_revision_that_is_not_staged_or_past_its_end)
+Test(chunk_server, has_nothing_of_a_revision_that_is_not_staged_or_past_its_end)
 {
 	cr_assert_not(delivers(ticket_for(1)));
 	order_start(&desk.order);
@@ -123,7 +123,7 @@ Test(lender, has_nothing_of_a_revision_that_is_not_staged_or_past_its_end)
 	cr_assert_eq(desk.looks, 3);
 }
 
-Test(lender, passes_a_chunk_on_once_it_has_arrived)
+Test(chunk_server, passes_a_chunk_on_once_it_has_arrived)
 {
 	struct outcome outcome = {0};
 
@@ -138,7 +138,7 @@ Test(lender, passes_a_chunk_on_once_it_has_arrived)
 	cr_assert(outcome.delivered);
 }
 
-Test(lender, is_avoided_after_a_wrong_chunk_until_it_delivers)
+Test(chunk_server, is_avoided_after_a_wrong_chunk_until_it_delivers)
 {
 	order_start(&desk.order);
 	order_finish(&desk.order);
@@ -148,15 +148,15 @@ Test(lender, is_avoided_after_a_wrong_chunk_until_it_delivers)
 	cr_assert_eq(avoided(), 0);
 }
 
-Test(lender, is_not_blamed_for_a_borrowing_that_was_cancelled)
+Test(chunk_server, is_not_blamed_for_a_borrowing_that_was_cancelled)
 {
 	struct outcome outcome = {0};
 
 	desk.order.stalls = true;
 	order_start(&desk.order);
-	struct borrowing *borrowing = ask(ticket_for(1), &outcome);
+	struct chunk_pull *borrowing = ask(ticket_for(1), &outcome);
 	RUN_UNTIL(desk.looks > 0);
-	borrowing_cancel(borrowing);
+	chunk_pull_cancel(borrowing);
 	desk.order.stalls = false;
 	order_finish(&desk.order);
 	cr_assert_not(outcome.ended);
@@ -169,11 +169,11 @@ static void open_desk_with_tls(void)
 {
 	authority_init(&authority);
 	desk.settings.encryption = "always";
-	desk.settings.tls = authority_admit(&authority, &authority, "lender", -1, 1);
+	desk.settings.tls = authority_admit(&authority, &authority, "chunk_server", -1, 1);
 	open_desk();
 }
 
-Test(lender_with_tls, lends_only_to_members, .init = open_desk_with_tls, .fini = close_desk)
+Test(chunk_server_with_tls, lends_only_to_members, .init = open_desk_with_tls, .fini = close_desk)
 {
 	struct tls *member = desk.settings.tls;
 	struct error error;

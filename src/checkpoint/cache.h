@@ -1,5 +1,5 @@
 /*
- * The inside of staging.h. Events only change state and wake the depot, whose next turn acts on
+ * The inside of staging.h. Events only change state and wake the cache, whose next turn acts on
  * it, so that neither a supplier nor a watcher is ever entered from inside its own call.
  */
 #pragma once
@@ -7,7 +7,7 @@
 #include "checkpoint/donors.h"
 #include "checkpoint/staging.h"
 
-struct depot {
+struct checkpoint_cache {
 	struct loop *loop;
 	char *directory;
 	int lock;
@@ -49,7 +49,7 @@ enum transfer_phase {
 
 /* The work on one revision, for all the stagings that want it. */
 struct transfer {
-	struct depot *depot;
+	struct checkpoint_cache *cache;
 	struct digest revision;
 	char *directory;
 	uint64_t id;
@@ -73,9 +73,11 @@ struct transfer {
 	struct transfer *prev, *next;
 };
 
-void depot_wake(struct depot *depot);
-void depot_submit(struct depot *depot, loop_task *work, loop_task *done, void *context);
-void depot_enlist(struct depot *depot, struct staging *staging, const struct digest *revision);
+void checkpoint_cache_wake(struct checkpoint_cache *cache);
+void checkpoint_cache_submit(struct checkpoint_cache *cache, loop_task *work, loop_task *done,
+                             void *context);
+void checkpoint_cache_enlist(struct checkpoint_cache *cache, struct staging *staging,
+                             const struct digest *revision);
 /* failure is NULL when the transfer's tree is whole. Does nothing to one that has ended. */
 void staging_end(struct staging *staging, const char *failure);
 
@@ -98,8 +100,8 @@ void fetches_trim(struct transfer *transfer, size_t keep);
 void fetches_withdraw(struct staging *staging);
 
 /* Looks for the revision at its origin, and enlists the staging if it is not there. */
-bool inspection_start(struct depot *depot, struct staging *staging, const struct digest *revision,
-                      const struct checkpoint_paths *origin);
+bool inspection_start(struct checkpoint_cache *cache, struct staging *staging,
+                      const struct digest *revision, const struct checkpoint_paths *origin);
 void inspection_release(struct inspection *inspection);
 uint64_t inspection_bytes(const struct inspection *inspection);
 const char *inspection_entry(const struct inspection *inspection, size_t index);
