@@ -1,12 +1,12 @@
 /*
- * Replays requests on a simulated fleet. The marks, router, directory, stores and ties are the real
- * ones; engines, links and the clock are not.
+ * Replays requests on a simulated fleet. The marks, router, directory, stores and indexes are the
+ * real ones; engines, links and the clock are not.
  *
  * Usage: bench-routing-trace REQUESTS POLICY WORKERS BLOCKS_IN_ALL
  * REQUESTS is a JSON list of [milliseconds, output tokens, [block ids]].
  */
 #include "frontend/policy/route.h"
-#include "worker/ties.h"
+#include "worker/directory/prefix_index.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -38,7 +38,7 @@ struct request {
 struct worker {
 	struct candidate candidate;
 	struct store *store;
-	struct ties *ties;
+	struct prefix_index *prefixes;
 	struct request *queue, *decoding;
 	size_t requests, prefilled_blocks;
 };
@@ -65,7 +65,7 @@ static void on_changed(void *context, const struct store_event *note)
 	struct worker *worker = context;
 
 	announce(worker, note);
-	ties_follow(worker->ties, note);
+	prefix_index_follow(worker->prefixes, note);
 }
 
 static struct block_name name_at(const struct request *request, size_t index)
@@ -133,9 +133,10 @@ static void begin_prefill(struct worker *worker, struct request *request, kvy_ti
 		                                block_layout_tag(&name.layout),
 		                                store_peek(worker->store, &tenant.owner, &name)};
 	}
-	ties_bind(worker->ties,
-	          &(struct prompt_marks){marks->hashes, marks->ends, marks->count, marks->size},
-	          chain, request->blocks);
+	prefix_index_bind(
+		worker->prefixes,
+		&(struct prompt_hashes){marks->hashes, marks->ends, marks->count, marks->size},
+		chain, request->blocks);
 	size_t local = request->held = look_up(worker, request, 0, request->blocks);
 	if (pulls)
 		pull(worker, request, chain);
@@ -265,7 +266,7 @@ static bool start_worker(uint16_t number, uint64_t blocks, struct error *error)
 	candidates[number] = &worker->candidate;
 	worker->candidate = (struct candidate){.node = number, .pull_rate = pulls ? LINK_RATE : 0};
 	memcpy(&worker->candidate.name, digest_of(&number, sizeof(number)).bytes, sizeof(uint64_t));
-	worker->ties = ties_create(announce, worker);
+	worker->prefixes = prefix_index_create(announce, worker);
 	worker->store = store_create(&config, error);
 	if (worker->store)
 		store_set_tenants(worker->store, 1, &tenant, 1);

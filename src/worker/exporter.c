@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 struct exporter {
-	struct meter *meter;
+	struct worker_metrics *metrics;
 	const struct join *join;
 	struct http_server *server;
 	bool secure;
@@ -21,7 +21,7 @@ static void admit(void *context, struct http_request *request)
 	struct digest key;
 
 	http_bearer(request, &key);
-	if (!metrics_key_matches(exporter->meter->settings, &key)) {
+	if (!metrics_key_matches(exporter->metrics->settings, &key)) {
 		http_set_header(request, "WWW-Authenticate", "Bearer");
 		http_reply_error(
 			request, 401, "invalid_api_key", NULL,
@@ -35,10 +35,10 @@ static void admit(void *context, struct http_request *request)
 static void handle(void *context, struct http_request *request)
 {
 	const struct exporter *exporter = context;
-	const struct exhibit exhibit = {&exporter->meter->samples, exporter->join->name};
+	const struct exhibit exhibit = {&exporter->metrics->samples, exporter->join->name};
 	size_t size;
 
-	meter_read(exporter->meter);
+	worker_metrics_read(exporter->metrics);
 	char *text = exposition_write(&exhibit, 1, &size);
 	http_reply(request, 200, EXPOSITION_TYPE, text, size);
 	free(text);
@@ -56,10 +56,10 @@ bool exporter_renew(struct exporter *exporter, const char *certificate, struct e
 	return https_use(certificate, exporter->join->identity.key, error);
 }
 
-struct exporter *exporter_create(struct loop *loop, struct meter *meter, const struct join *join,
-                                 struct error *error)
+struct exporter *exporter_create(struct loop *loop, struct worker_metrics *metrics,
+                                 const struct join *join, struct error *error)
 {
-	const struct settings *settings = meter->settings;
+	const struct settings *settings = metrics->settings;
 	struct endpoint endpoint;
 
 	if (!settings->metrics_key) {
@@ -72,7 +72,7 @@ struct exporter *exporter_create(struct loop *loop, struct meter *meter, const s
 		return NULL;
 	}
 	struct exporter *exporter = xmalloc(sizeof(*exporter));
-	*exporter = (struct exporter){meter, join, .secure = endpoint.tls != NULL};
+	*exporter = (struct exporter){metrics, join, .secure = endpoint.tls != NULL};
 	const struct http_handlers handlers = {admit, handle, exporter, .secure = exporter->secure};
 	if (exporter_renew(exporter, join->identity.certificate, error))
 		exporter->server = http_server_create(loop, endpoint.fd, &handlers, error);

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "trust/join.h"
-#include "worker/meter.h"
+#include "worker/metrics.h"
 
-/* Listens at the meter's settings' metrics_listen. */
-struct exporter *exporter_create(struct loop *loop, struct meter *meter, const struct join *join,
-                                 struct error *error);
+/* Listens at the metrics' settings' metrics_listen. */
+struct exporter *exporter_create(struct loop *loop, struct worker_metrics *metrics,
+                                 const struct join *join, struct error *error);
 /* Both are safe on NULL. */
 void exporter_destroy(struct exporter *exporter);
 bool exporter_renew(struct exporter *exporter, const char *certificate, struct error *error);

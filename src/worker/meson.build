@@ -5,11 +5,11 @@ worker_needs = [metrics_dep, model_dep, http_server_dep, resp_dep, gpu_dep, stor
   llama_dep, jansson]
 worker_dep = declare_dependency(dependencies: worker_needs,
   link_with: static_library('worker',
-    'announcer.c', 'exporter.c', 'meter.c', 'ties.c', 'tunnel.c', 'worker.c',
-    'engines/connector.c',
-    'engines/environment.c', 'engines/journal.c', 'engines/launch.c', 'engines/process.c',
-    'engines/proxy.c',
-    'engines/replica.c', 'engines/replicas.c', 'engines/resources.c',
-    'engines/run.c',
-    'engines/supplier.c', 'engines/vitals.c',
+    'exporter.c', 'metrics.c', 'worker.c',
+    'checkpoints/downloader.c',
+    'directory/block_events.c', 'directory/directory.c', 'directory/directory_client.c',
+    'directory/prefix_index.c', 'directory/tunnel.c',
+    'engines/connector.c', 'engines/engine_stats.c', 'engines/environment.c', 'engines/launch.c',
+    'engines/log_buffer.c', 'engines/process.c', 'engines/proxy.c', 'engines/replica.c',
+    'engines/replicas.c', 'engines/resources.c', 'engines/supervisor.c',
     dependencies: worker_needs))

@@ -7,9 +7,10 @@
 #include "bus/stream.h"
 #include "loop/drain.h"
 #include "trust/certificate.h"
-#include "worker/announcer.h"
+#include "worker/checkpoints/downloader.h"
+#include "worker/directory/directory.h"
+#include "worker/directory/tunnel.h"
 #include "worker/engines/replicas.h"
-#include "worker/engines/supplier.h"
 #include "worker/exporter.h"
 #include "worker/resp/service.h"
 
@@ -24,7 +25,7 @@
 #define BUSY_HEARTBEAT_PERIOD (200 * MILLISECOND)
 /* How long a worker that is cut off goes on honouring the keys it knows. */
 #define TENANTS_TRUST (15 * MINUTE)
-#define ADMISSION_PATIENCE (15 * SECOND)
+#define ADMISSION_TIMEOUT (15 * SECOND)
 #define MAX_SKEW_SECONDS 300
 
 struct worker {
@@ -35,12 +36,13 @@ struct worker {
 	struct bus *bus;
 	struct block_service *blocks;
 	struct resp_service *resp; /* optional */
-	struct announcer announcer;
-	struct supply *supply;
+	uint64_t boot;
+	struct worker_directory directory;
+	struct downloader *downloader;
 	struct replicas *replicas;
-	struct meter meter;
+	struct worker_metrics metrics;
 	struct exporter *exporter; /* optional */
-	struct timer *pulse;
+	struct timer *heartbeat_timer;
 	uint64_t tenants_revision;
 	bool has_tenants;
 	bool draining, leaving;
@@ -65,15 +67,15 @@ static void send_heartbeat(void *context)
 	Kvy__Replica *replicas[MAX_REPLICAS];
 	bool starting = replicas_report(worker->replicas, &heartbeat, replicas);
 
-	heartbeat.boot = worker->announcer.boot;
+	heartbeat.boot = worker->boot;
 	heartbeat.pid = (uint32_t)getpid();
 	heartbeat.local_url = (char *)block_service_local_url(worker->blocks);
 	heartbeat.data_url = (char *)block_service_data_url(worker->blocks);
 	resp_service_report(worker->resp, &heartbeat);
-	heartbeat.stock = supply_stock(worker->supply);
+	heartbeat.stock = downloader_report(worker->downloader);
 	block_service_report(worker->blocks, &heartbeat);
-	meter_report(&worker->meter, &heartbeat);
-	heartbeat.last_events = worker->announcer.last_number;
+	worker_metrics_report(&worker->metrics, &heartbeat);
+	heartbeat.last_events = block_events_last_number(worker->directory.events);
 	heartbeat.tenants_revision = store_tenants_settled(store);
 	heartbeat.blocks = usage.blocks;
 	heartbeat.ram_bytes = usage.ram_bytes;
@@ -86,7 +88,7 @@ static void send_heartbeat(void *context)
 	heartbeat.leaving = worker->leaving;
 	bus_broadcast(worker->bus, TOPIC_HEARTBEAT, &heartbeat);
 	bool busy = starting || heartbeat.tenants_revision < worker->tenants_revision;
-	timer_once(worker->pulse, busy ? BUSY_HEARTBEAT_PERIOD : HEARTBEAT_PERIOD);
+	timer_once(worker->heartbeat_timer, busy ? BUSY_HEARTBEAT_PERIOD : HEARTBEAT_PERIOD);
 }
 
 static void warn_of_faults(struct worker *worker, const Kvy__Beacon *beacon)
@@ -101,7 +103,7 @@ static void warn_of_faults(struct worker *worker, const Kvy__Beacon *beacon)
 			skew > 0 ? "ahead of" : "behind");
 	worker->warned_of_clock |= size > MAX_SKEW_SECONDS;
 	if (!worker->doubted_since || worker->warned_of_admission ||
-	    clock_now() - worker->doubted_since < ADMISSION_PATIENCE)
+	    clock_now() - worker->doubted_since < ADMISSION_TIMEOUT)
 		return;
 	worker->warned_of_admission = true;
 	log_warn("no frontend (kvyard %.20s) admits this node (kvyard " KVYARD_VERSION
@@ -137,7 +139,7 @@ static void on_heard(void *context, UNUSED enum topic topic, const char *sender,
 		return;
 	check_tenants(worker, beacon->tenants_revision);
 	warn_of_faults(worker, beacon);
-	announcer_hear(&worker->announcer, sender);
+	directory_client_hear(worker->directory.client, sender);
 	if (beacon->starting)
 		send_heartbeat(worker);
 	message_free(beacon);
@@ -171,11 +173,11 @@ static void take_tenants(struct worker *worker, struct stream *stream, const voi
 			show_readiness(worker, !worker->draining);
 		worker->has_tenants = true;
 		worker->tenants_revision = table->revision;
-		meter_set_tenants(&worker->meter, table);
+		worker_metrics_set_tenants(&worker->metrics, table);
 		block_service_set_tenants(worker->blocks, table);
 		trust_tenants(worker);
 		/* The first beacon may be a second away. */
-		announcer_hear(&worker->announcer, stream_peer(stream));
+		directory_client_hear(worker->directory.client, stream_peer(stream));
 		send_heartbeat(worker);
 	}
 	stream_end(stream, table ? NULL : "the table of tenants is malformed");
@@ -213,13 +215,13 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 		replicas_send_logs(worker->replicas, stream, data, size);
 		break;
 	case KVY__METHOD__METHOD_METRICS:
-		meter_send(&worker->meter, stream);
+		worker_metrics_send(&worker->metrics, stream);
 		break;
 	case KVY__METHOD__METHOD_DUMP:
-		announcer_dump(&worker->announcer, stream);
+		block_events_dump(worker->directory.events, stream);
 		break;
 	case KVY__METHOD__METHOD_RELAY:
-		announcer_relay(&worker->announcer, stream);
+		tunnel_accept(worker->loop, stream, worker->blocks);
 		break;
 	default:
 		stream_end(stream,
@@ -227,14 +229,14 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 	}
 }
 
-static bool start_meter(struct worker *worker, const struct settings *settings,
-                        const struct join *join, struct error *error)
+static bool start_metrics(struct worker *worker, const struct settings *settings,
+                          const struct join *join, struct error *error)
 {
-	worker->meter = (struct meter){settings, worker->bus, worker->blocks, worker->supply,
-	                               .replicas = worker->replicas};
-	meter_start(&worker->meter);
+	worker->metrics = (struct worker_metrics){settings, worker->bus, worker->blocks,
+	                                          worker->downloader, .replicas = worker->replicas};
+	worker_metrics_start(&worker->metrics);
 	return !settings->metrics_listen ||
-	       (worker->exporter = exporter_create(worker->loop, &worker->meter, join, error)) !=
+	       (worker->exporter = exporter_create(worker->loop, &worker->metrics, join, error)) !=
 	               NULL;
 }
 
@@ -242,7 +244,7 @@ static bool start(struct worker *worker, const struct settings *settings, const 
                   struct error *error)
 {
 	const struct bus_handlers handlers = {on_heard, on_called, worker};
-	const struct block_hooks hooks = announcer_init(&worker->announcer, worker->loop);
+	const struct block_hooks hooks = worker_directory_hooks(&worker->directory);
 
 	worker->blocks = block_service_create(worker->loop, settings, &hooks, error);
 	if (!worker->blocks)
@@ -254,33 +256,35 @@ static bool start(struct worker *worker, const struct settings *settings, const 
 	                          error);
 	if (!worker->bus)
 		return false;
-	worker->announcer.blocks = worker->blocks;
-	worker->announcer.bus = worker->bus;
-	worker->supply = supply_create(worker->loop, worker->bus, worker->blocks, settings, error);
-	if (!worker->supply)
+	worker->boot = random_u64();
+	worker_directory_start(&worker->directory, worker->loop, worker->bus, worker->blocks,
+	                       worker->boot);
+	worker->downloader =
+		downloader_create(worker->loop, worker->bus, worker->blocks, settings, error);
+	if (!worker->downloader)
 		return false;
 	const struct replica_host host = {
 		.loop = worker->loop,
 		.bus = worker->bus,
 		.blocks = worker->blocks,
-		.supply = worker->supply,
+		.downloader = worker->downloader,
 		.settings = settings,
 		.node = join->name,
 		.changed = send_heartbeat,
-		.announcer = &worker->announcer,
-		.samples = &worker->meter.samples,
+		.directory = &worker->directory,
+		.samples = &worker->metrics.samples,
 		.context = worker,
 	};
 	worker->replicas = replicas_create(&host, error);
-	return worker->replicas && start_meter(worker, settings, join, error);
+	return worker->replicas && start_metrics(worker, settings, join, error);
 }
 
 /* Frontends send it nothing new, and peers can pull its blocks to the end. */
-static void drain(struct worker *worker, kvy_duration patience)
+static void drain(struct worker *worker, kvy_duration timeout)
 {
 	worker->draining = true;
 	send_heartbeat(worker);
-	loop_drain(worker->loop, count_requests, worker, patience);
+	loop_drain(worker->loop, count_requests, worker, timeout);
 }
 
 bool worker_run(struct settings *settings, const struct join *join, struct error *error)
@@ -292,7 +296,7 @@ bool worker_run(struct settings *settings, const struct join *join, struct error
 	struct worker worker = {.loop = loop_create(),
 	                        .ready_path = xformat("%s/ready", settings->dir)};
 	show_readiness(&worker, false);
-	worker.pulse = timer_new(worker.loop, send_heartbeat, &worker);
+	worker.heartbeat_timer = timer_new(worker.loop, send_heartbeat, &worker);
 	worker.public_key = key_public(join->identity.key);
 	worker.tls = settings->tls = tls_create(&join->identity, error);
 	bool started = (worker.tls || fail_within(error, "%s", settings->join)) &&
@@ -312,12 +316,12 @@ bool worker_run(struct settings *settings, const struct join *join, struct error
 	exporter_destroy(worker.exporter);
 	bus_stop(worker.bus);
 	replicas_destroy(worker.replicas);
-	supply_destroy(worker.supply);
-	announcer_stop(&worker.announcer);
+	downloader_destroy(worker.downloader);
+	worker_directory_stop(&worker.directory);
 	block_service_destroy(worker.blocks);
-	meter_finish(&worker.meter);
+	worker_metrics_finish(&worker.metrics);
 	bus_destroy(worker.bus);
-	timer_free(worker.pulse);
+	timer_free(worker.heartbeat_timer);
 	loop_destroy(worker.loop);
 	tls_destroy(worker.tls);
 	free(worker.public_key.data);

@@ -12,7 +12,7 @@
 /* vLLM prefers the body's session_id to the header, and of two members the last. */
 #define SEAL ",\"session_id\":null}"
 
-void connector_offer(struct connector *connector, struct words *environment,
+void connector_offer(struct vllm_connector *connector, struct words *environment,
                      const struct launcher *launcher, const struct launch_order *order)
 {
 	const char *url = block_service_local_url(launcher->host->blocks);
@@ -34,7 +34,7 @@ void connector_offer(struct connector *connector, struct words *environment,
 		log_warn("cannot open %s to the engines' user: %m", url);
 }
 
-void connector_hear(struct connector *connector, char *line)
+void connector_hear(struct vllm_connector *connector, char *line)
 {
 	if (!connector->model)
 		return;
@@ -53,7 +53,7 @@ void connector_hear(struct connector *connector, char *line)
 	connector->accepted |= strstr(line, ACCEPTANCE) != NULL;
 }
 
-void connector_settle(struct connector *connector, struct journal *journal)
+void connector_settle(struct vllm_connector *connector, struct log_buffer *logs)
 {
 	connector->settled = true;
 	if (connector->accepted)
@@ -66,27 +66,27 @@ void connector_settle(struct connector *connector, struct journal *journal)
 	                                   : "its environment lacks the Python package kvyard, or "
 	                                     "VLLM_PLUGINS leaves that out");
 	log_warn("model %s: %s", connector->model, line + strlen("kvyard: "));
-	journal_add(journal, line);
+	log_buffer_add(logs, line);
 	free(line);
 }
 
-void connector_finish(struct connector *connector)
+void connector_finish(struct vllm_connector *connector)
 {
 	free(connector->model);
 	free(connector->refusal);
 }
 
-static bool takes_grants(const struct connector *connector, const Kvy__InferRequest *request)
+static bool takes_grants(const struct vllm_connector *connector, const Kvy__InferRequest *request)
 {
 	return connector->accepted && !*request->content_type;
 }
 
-bool connector_wants_grant(const struct connector *connector, const Kvy__InferRequest *request)
+bool connector_wants_grant(const struct vllm_connector *connector, const Kvy__InferRequest *request)
 {
 	return takes_grants(connector, request) && *request->connector_domain;
 }
 
-void *connector_seal_body(const struct connector *connector, const Kvy__InferRequest *request,
+void *connector_seal_body(const struct vllm_connector *connector, const Kvy__InferRequest *request,
                           void *body, size_t *size)
 {
 	/* The frontend has checked that it is an object with a member. */

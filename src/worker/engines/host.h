@@ -3,16 +3,16 @@
 
 #include "bus/stream.h"
 #include "metrics/samples.h"
-#include "worker/announcer.h"
+#include "worker/directory/directory.h"
 
 struct replica_host {
 	struct loop *loop;
 	struct bus *bus;
 	struct block_service *blocks;
-	struct supply *supply;
+	struct downloader *downloader;
 	const struct settings *settings;
 	const char *node;
-	struct announcer *announcer;
+	struct worker_directory *directory;
 	struct samples *samples;
 	loop_task *changed; /* a replica is in another phase, or has another load */
 	void *context;

@@ -38,7 +38,7 @@ struct launch {
 	char *authorization;         /* a header line, or NULL */
 	char *ready_path;
 	int port_lock; /* 0 for none */
-	struct connector connector;
+	struct vllm_connector connector;
 };
 
 /* Each fills a zeroed launch, which needs launch_finish() even when it fails. */

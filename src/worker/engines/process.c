@@ -9,36 +9,36 @@
 #include <unistd.h>
 
 /*
- * The kernel can kill only the direct child of a worker that dies, so each process has a keeper.
+ * The kernel can kill only the direct child of a worker that dies, so each process has a watchdog.
  * It reads a line from the worker once the process has ended, and an end of file if the worker
  * goes first. Its arguments are the group and the stop command, which the shell never parses.
  */
-static const char keeper_script[] =
+static const char watchdog_script[] =
 	"read -r _ <&3 || { exec >/dev/null 2>&1; kill -s KILL -- \"-$0\"; }\n"
 	"[ $# = 0 ] || exec timeout -s KILL 60 \"$@\" 3<&-";
 
-struct process {
+struct engine_process {
 	struct process_watcher watcher;
 	struct child *child;
-	struct child *keeper;
+	struct child *watchdog;
 	int lifeline;
-	struct timer *patience;
+	struct timer *timeout;
 	bool succeeded;
 	char how[96]; /* empty while it runs */
 };
 
 static void on_line(void *context, char *line)
 {
-	struct process *process = context;
+	struct engine_process *process = context;
 
 	process->watcher.line(process->watcher.context, line);
 }
 
-static void conclude(struct process *process)
+static void conclude(struct engine_process *process)
 {
-	struct process ended = *process;
+	struct engine_process ended = *process;
 
-	if (!*process->how || process->keeper)
+	if (!*process->how || process->watchdog)
 		return;
 	process_destroy(process);
 	ended.watcher.ended(ended.watcher.context, ended.succeeded, ended.how);
@@ -46,18 +46,18 @@ static void conclude(struct process *process)
 
 static void on_exited(void *context, bool succeeded, const char *how)
 {
-	struct process *process = context;
+	struct engine_process *process = context;
 
 	process->succeeded = succeeded;
 	snprintf(process->how, sizeof(process->how), "%s", how);
-	if (process->keeper && write(process->lifeline, "\n", 1) != 1)
-		child_signal(process->keeper, SIGKILL);
+	if (process->watchdog && write(process->lifeline, "\n", 1) != 1)
+		child_signal(process->watchdog, SIGKILL);
 	conclude(process);
 }
 
-static void on_keeper_exited(void *context, bool succeeded, const char *how)
+static void on_watchdog_exited(void *context, bool succeeded, const char *how)
 {
-	struct process *process = context;
+	struct engine_process *process = context;
 
 	if (!succeeded) {
 		char *line = xformat("kvyard: the stop command %s", how);
@@ -65,13 +65,13 @@ static void on_keeper_exited(void *context, bool succeeded, const char *how)
 		on_line(process, line);
 		free(line);
 	}
-	child_destroy(process->keeper);
-	process->keeper = NULL;
+	child_destroy(process->watchdog);
+	process->watchdog = NULL;
 	conclude(process);
 }
 
-static bool start_keeper(struct process *process, struct loop *loop,
-                         const struct command_line *command, struct error *error)
+static bool start_watchdog(struct engine_process *process, struct loop *loop,
+                           const struct command_line *command, struct error *error)
 {
 	struct words argv = {0};
 	int ends[2];
@@ -81,7 +81,7 @@ static bool start_keeper(struct process *process, struct loop *loop,
 	process->lifeline = ends[1];
 	words_add(&argv, xstrdup("/bin/sh"));
 	words_add(&argv, xstrdup("-c"));
-	words_add(&argv, xstrdup(keeper_script));
+	words_add(&argv, xstrdup(watchdog_script));
 	words_add(&argv, xformat("%d", child_pid(process->child)));
 	for (size_t i = 0; i < command->stop.count; i++)
 		words_add(&argv, xstrdup(command->stop.items[i]));
@@ -92,26 +92,26 @@ static bool start_keeper(struct process *process, struct loop *loop,
 		.directory = command->directory,
 		.link = ends[0],
 		.line = on_line,
-		.exited = on_keeper_exited,
+		.exited = on_watchdog_exited,
 		.context = process,
 	};
-	process->keeper = child_spawn(loop, &spec, error);
+	process->watchdog = child_spawn(loop, &spec, error);
 	close(ends[0]);
 	words_finish(&argv);
-	return process->keeper != NULL;
+	return process->watchdog != NULL;
 }
 
-static void on_patience_over(void *context)
+static void on_timeout(void *context)
 {
-	struct process *process = context;
+	struct engine_process *process = context;
 
 	child_signal(process->child, SIGKILL);
 }
 
-struct process *process_start(struct loop *loop, const struct command_line *command,
-                              const struct process_watcher *watcher, struct error *error)
+struct engine_process *process_start(struct loop *loop, const struct command_line *command,
+                                     const struct process_watcher *watcher, struct error *error)
 {
-	struct process *process = xcalloc(1, sizeof(*process));
+	struct engine_process *process = xcalloc(1, sizeof(*process));
 	const struct child_spec spec = {
 		.user = command->user,
 		.argv = command->argv.items,
@@ -126,38 +126,38 @@ struct process *process_start(struct loop *loop, const struct command_line *comm
 
 	process->watcher = *watcher;
 	process->lifeline = -1;
-	process->patience = timer_new(loop, on_patience_over, process);
+	process->timeout = timer_new(loop, on_timeout, process);
 	process->child = child_spawn(loop, &spec, error);
-	if (process->child && start_keeper(process, loop, command, error))
+	if (process->child && start_watchdog(process, loop, command, error))
 		return process;
 	process_destroy(process);
 	return NULL;
 }
 
-void process_stop(struct process *process, kvy_duration patience)
+void process_stop(struct engine_process *process, kvy_duration timeout)
 {
-	child_signal(process->child, patience ? SIGTERM : SIGKILL);
-	timer_once(process->patience, patience);
+	child_signal(process->child, timeout ? SIGTERM : SIGKILL);
+	timer_once(process->timeout, timeout);
 }
 
-void process_destroy(struct process *process)
+void process_destroy(struct engine_process *process)
 {
 	if (!process)
 		return;
-	child_destroy(process->keeper);
+	child_destroy(process->watchdog);
 	child_destroy(process->child);
 	if (process->lifeline >= 0)
 		close(process->lifeline);
-	timer_free(process->patience);
+	timer_free(process->timeout);
 	free(process);
 }
 
-pid_t process_pid(const struct process *process)
+pid_t process_pid(const struct engine_process *process)
 {
 	return child_pid(process->child);
 }
 
-bool process_is_running(const struct process *process)
+bool process_is_running(const struct engine_process *process)
 {
 	return child_is_running(process->child);
 }
@@ -186,7 +186,7 @@ static long long ticks_in_group(const char *stat_path, pid_t group)
 	return ticks;
 }
 
-kvy_duration process_cpu_time(const struct process *process)
+kvy_duration process_cpu_time(const struct engine_process *process)
 {
 	long long ticks = 0;
 	glob_t stats = {0};

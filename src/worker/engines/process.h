@@ -20,14 +20,14 @@ struct process_watcher {
 	void *context;
 };
 
-struct process *process_start(struct loop *loop, const struct command_line *command,
-                              const struct process_watcher *watcher, struct error *error);
-/* Asks it to exit, and kills it after patience. `ended` follows. */
-void process_stop(struct process *process, kvy_duration patience);
+struct engine_process *process_start(struct loop *loop, const struct command_line *command,
+                                     const struct process_watcher *watcher, struct error *error);
+/* Asks it to exit, and kills it after timeout. `ended` follows. */
+void process_stop(struct engine_process *process, kvy_duration timeout);
 /* Kills it, with no callback and no stop command. Safe on NULL. */
-void process_destroy(struct process *process);
+void process_destroy(struct engine_process *process);
 
-pid_t process_pid(const struct process *process);
-bool process_is_running(const struct process *process);
+pid_t process_pid(const struct engine_process *process);
+bool process_is_running(const struct engine_process *process);
 /* Of the processes that are now in its group. */
-kvy_duration process_cpu_time(const struct process *process);
+kvy_duration process_cpu_time(const struct engine_process *process);

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <utlist.h>
 
-struct proxy {
+struct proxy_request {
 	struct proxies *proxies;
 	const struct launch *engine;
 	Kvy__InferRequest *request;
@@ -16,18 +16,18 @@ struct proxy {
 	kvy_time started;
 	unsigned status; /* 0 until the engine answers */
 	char grant[GRANT_SIZE];
-	struct prompt prompt;
-	struct proxy *prev, *next;
+	struct active_prompt prompt;
+	struct proxy_request *prev, *next;
 };
 
-static void set_waiting(struct proxy *proxy, bool waiting)
+static void set_waiting(struct proxy_request *proxy, bool waiting)
 {
 	proxy->proxies->traffic.waiting += waiting - proxy->waiting;
 	proxy->waiting = waiting;
 }
 
 /* failure is NULL for a reply that was passed on whole. */
-static void report(const struct proxy *proxy, const char *failure)
+static void report(const struct proxy_request *proxy, const char *failure)
 {
 	const struct log_field fields[] = {
 		{"request_id", .text = proxy->request->request_id},
@@ -41,7 +41,7 @@ static void report(const struct proxy *proxy, const char *failure)
 	log_line(false, fields, failure ? "request cut short" : "request served");
 }
 
-static void destroy(struct proxy *proxy, const char *failure)
+static void destroy(struct proxy_request *proxy, const char *failure)
 {
 	struct proxies *proxies = proxy->proxies;
 
@@ -51,16 +51,16 @@ static void destroy(struct proxy *proxy, const char *failure)
 	if (*proxy->grant)
 		block_service_end_grant(proxies->host->blocks, proxy->grant);
 	if (proxy->prompt.recompute)
-		announcer_end_prompt(proxies->host->announcer, &proxy->prompt);
+		worker_directory_end_prompt(proxies->host->directory, &proxy->prompt);
 	set_waiting(proxy, false);
 	DL_DELETE(proxies->list, proxy);
 	proxies->count--;
-	vitals_count(&proxies->vitals, proxies->count, 0);
+	engine_stats_count(&proxies->stats, proxies->count, 0);
 	message_free(proxy->request);
 	free(proxy);
 }
 
-static void finish(struct proxy *proxy, const char *failure)
+static void finish(struct proxy_request *proxy, const char *failure)
 {
 	struct proxies *proxies = proxy->proxies;
 
@@ -70,7 +70,7 @@ static void finish(struct proxy *proxy, const char *failure)
 
 static void on_head(void *context, unsigned status, const char *type)
 {
-	struct proxy *proxy = context;
+	struct proxy_request *proxy = context;
 	char *told = proxy->engine->unix_socket
 	                     ? (char *)http_call_header(proxy->call, HEADER_PREFILL)
 	                     : NULL;
@@ -90,11 +90,11 @@ static void on_head(void *context, unsigned status, const char *type)
 
 static void on_data(void *context, const char *data, size_t size)
 {
-	struct proxy *proxy = context;
+	struct proxy_request *proxy = context;
 	const struct replica_host *host = proxy->proxies->host;
 
 	/* A client may ask again on reading this: let the directory know the new blocks first. */
-	announcer_flush(host->announcer);
+	block_events_flush(host->directory->events);
 	proxy->proxies->traffic.pieces++;
 	stream_send(proxy->stream, data, size);
 	if (stream_backlog(proxy->stream) > STREAM_BACKLOG_HIGH) {
@@ -105,7 +105,7 @@ static void on_data(void *context, const char *data, size_t size)
 
 static void on_end(void *context, UNUSED unsigned status, const char *failure)
 {
-	struct proxy *proxy = context;
+	struct proxy_request *proxy = context;
 	char *error = failure ? xformat("its engine stopped answering (%s)", failure) : NULL;
 
 	proxy->call = NULL;
@@ -114,25 +114,25 @@ static void on_end(void *context, UNUSED unsigned status, const char *failure)
 	free(error);
 }
 
-static void announce_prompt(struct proxy *proxy)
+static void announce_prompt(struct proxy_request *proxy)
 {
 	const Kvy__InferRequest *request = proxy->request;
-	struct announcer *announcer = proxy->proxies->host->announcer;
-	struct prompt *prompt = &proxy->prompt;
+	struct worker_directory *directory = proxy->proxies->host->directory;
+	struct active_prompt *prompt = &proxy->prompt;
 
-	prompt->marks = (struct prompt_marks){request->marks, request->mark_ends, request->n_marks,
-	                                      request->text_bytes};
+	prompt->hashes = (struct prompt_hashes){request->marks, request->mark_ends,
+	                                        request->n_marks, request->text_bytes};
 	if (!proxy->engine->unix_socket) {
-		announcer_remember(announcer, &prompt->marks);
+		worker_directory_remember(directory, &prompt->hashes);
 	} else if (*proxy->grant) {
 		prompt->grant = digest_of(proxy->grant, strlen(proxy->grant));
-		prompt->recompute = &proxy->proxies->vitals.recompute;
-		prompt->load = &proxy->proxies->vitals.load;
-		announcer_begin_prompt(announcer, prompt);
+		prompt->recompute = &proxy->proxies->stats.recompute;
+		prompt->load = &proxy->proxies->stats.load;
+		worker_directory_begin_prompt(directory, prompt);
 	}
 }
 
-static void call_engine(struct proxy *proxy, const void *body, size_t size)
+static void call_engine(struct proxy_request *proxy, const void *body, size_t size)
 {
 	const Kvy__InferRequest *request = proxy->request;
 	const struct launch *engine = proxy->engine;
@@ -174,7 +174,7 @@ static void call_engine(struct proxy *proxy, const void *body, size_t size)
 
 static void on_body(void *context, void *body, size_t size)
 {
-	struct proxy *proxy = context;
+	struct proxy_request *proxy = context;
 
 	body = connector_seal_body(&proxy->engine->connector, proxy->request, body, &size);
 	if (!proxy->call)
@@ -184,7 +184,7 @@ static void on_body(void *context, void *body, size_t size)
 
 static void on_drained(void *context)
 {
-	struct proxy *proxy = context;
+	struct proxy_request *proxy = context;
 
 	if (!proxy->call)
 		return;
@@ -208,22 +208,22 @@ void proxy_start(struct proxies *proxies, const struct launch *engine, struct st
 		stream_end(stream, "the request is malformed");
 		return;
 	}
-	struct proxy *proxy = xmalloc(sizeof(*proxy));
-	*proxy = (struct proxy){.proxies = proxies,
-	                        .engine = engine,
-	                        .request = message_clone(request),
-	                        .started = clock_now(),
-	                        .stream = stream};
+	struct proxy_request *proxy = xmalloc(sizeof(*proxy));
+	*proxy = (struct proxy_request){.proxies = proxies,
+	                                .engine = engine,
+	                                .request = message_clone(request),
+	                                .started = clock_now(),
+	                                .stream = stream};
 	DL_APPEND(proxies->list, proxy);
 	proxies->count++;
-	vitals_count(&proxies->vitals, proxies->count, duration_of_ms(request->prefill_ms));
+	engine_stats_count(&proxies->stats, proxies->count, duration_of_ms(request->prefill_ms));
 	stream_accept(stream, &handlers, proxy);
 	proxies->counted(proxies->context);
 }
 
 void proxies_abort(struct proxies *proxies, const char *why)
 {
-	struct proxy *proxy, *next;
+	struct proxy_request *proxy, *next;
 
 	DL_FOREACH_SAFE (proxies->list, proxy, next) {
 		stream_end(proxy->stream, why);

@@ -1,7 +1,7 @@
 /* Relays requests from NATS to an engine, and its replies back, at the pace of the reader. */
 #pragma once
 
-#include "worker/engines/vitals.h"
+#include "worker/engines/engine_stats.h"
 
 /* The requests of one replica. */
 struct proxies {
@@ -10,10 +10,10 @@ struct proxies {
 	const char *model;
 	loop_task *counted; /* one has begun or ended */
 	void *context;
-	struct proxy *list;
+	struct proxy_request *list;
 	unsigned count;
-	struct traffic traffic;
-	struct vitals vitals;
+	struct engine_traffic traffic;
+	struct engine_stats stats;
 };
 
 void proxy_start(struct proxies *proxies, const struct launch *engine, struct stream *stream,

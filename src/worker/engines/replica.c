@@ -12,8 +12,8 @@
 #define DEFAULT_SLOTS 4
 #define NOTABLE_IDLENESS (500 * MILLISECOND)
 #define RATE_WINDOW SECOND
-#define VRAM_PATIENCE (30 * SECOND)
-#define DEPARTURE_POLL (50 * MILLISECOND)
+#define VRAM_TIMEOUT (30 * SECOND)
+#define ROOM_POLL (50 * MILLISECOND)
 /* An engine that dies while it serves is started again after 0, 2 and 4 s, and then no more. */
 #define MAX_RESTARTS 3
 #define RESTART_STEP (2 * SECOND)
@@ -62,12 +62,12 @@ static void on_ready(void *context)
 	if (replica->status.phase == PHASE(STOPPING))
 		return;
 	log_info("model %s is ready after %s", replica->order->model,
-	         format_duration(run_loading_time(replica->run)).text);
+	         format_duration(supervisor_loading_time(replica->supervisor)).text);
 	samples_observe(replica->replicas->host.samples, METRIC_load_budget_used_ratio, NULL,
-	                (double)run_loading_time(replica->run) /
+	                (double)supervisor_loading_time(replica->supervisor) /
 	                        fmax((double)budget_duration(&replica->budget), 1));
 	replica->idle_since = clock_now();
-	vitals_watch(&replica->proxies.vitals, run_launch(replica->run));
+	engine_stats_watch(&replica->proxies.stats, supervisor_launch(replica->supervisor));
 	enter(replica, PHASE(READY));
 }
 
@@ -88,7 +88,8 @@ static void stage(struct replica *replica)
 	const struct staging_watcher watcher = {on_staged, replica};
 
 	if (spec_of(replica)->revision.len == DIGEST_SIZE)
-		replica->staging = supplier_stage(&replica->supplier, spec_of(replica), &watcher);
+		replica->staging =
+			download_source_stage(&replica->source, spec_of(replica), &watcher);
 	else
 		on_staged(replica, NULL);
 	enter(replica, PHASE(STAGING));
@@ -122,23 +123,23 @@ static void fail_for_budget(struct replica *replica, const char *how)
 	give_up(replica);
 }
 
-static void on_run_ended(void *context, enum run_end end, const char *how)
+static void on_process_ended(void *context, enum supervisor_end end, const char *how)
 {
 	struct replica *replica = context;
 	Kvy__Replica__Phase phase = replica->status.phase;
 
-	replica->run = NULL;
-	vitals_watch(&replica->proxies.vitals, NULL);
+	replica->supervisor = NULL;
+	engine_stats_watch(&replica->proxies.stats, NULL);
 	proxies_abort(&replica->proxies, "its engine has stopped");
 	if (phase == PHASE(STOPPING))
 		timer_once(replica->timer, 0);
-	else if (phase == PHASE(INSTALLING) && end == RUN_SUCCEEDED)
+	else if (phase == PHASE(INSTALLING) && end == SUPERVISOR_SUCCEEDED)
 		stage(replica);
 	else if (phase == PHASE(INSTALLING))
 		fail_to(replica, "install", "the install command ", how);
 	else if (phase == PHASE(READY))
 		restart_or_fail(replica, how);
-	else if (end == RUN_EXPIRED)
+	else if (end == SUPERVISOR_EXPIRED)
 		fail_for_budget(replica, how);
 	else
 		fail_to(replica, "load", "the engine ", how);
@@ -151,23 +152,23 @@ static struct launch_order launch_order_of(const struct replica *replica)
 	                             replica->allowance};
 }
 
-static bool start_run(struct replica *replica, struct launch *launch, kvy_duration deadline,
-                      struct error *error)
+static bool start_process(struct replica *replica, struct launch *launch, kvy_duration deadline,
+                          struct error *error)
 {
-	const struct run_spec spec = {
+	const struct supervisor_spec spec = {
 		.loop = replica->replicas->host.loop,
 		.http = replica->replicas->http,
-		.journal = replica->journal,
+		.logs = replica->logs,
 		.traffic = &replica->proxies.traffic,
 		.deadline = deadline,
 		.stall = duration_of_ms(spec_of(replica)->stall_ms),
 		.ready = on_ready,
-		.ended = on_run_ended,
+		.ended = on_process_ended,
 		.context = replica,
 	};
 
-	replica->run = run_start(&spec, launch, error);
-	return replica->run != NULL;
+	replica->supervisor = supervisor_start(&spec, launch, error);
+	return replica->supervisor != NULL;
 }
 
 static void install(struct replica *replica)
@@ -177,8 +178,8 @@ static void install(struct replica *replica)
 	struct error error;
 
 	launch_install(&launch, &replica->replicas->launcher, &order);
-	if (start_run(replica, &launch, duration_of_ms(order.spec->server->install_timeout_ms),
-	              &error))
+	if (start_process(replica, &launch, duration_of_ms(order.spec->server->install_timeout_ms),
+	                  &error))
 		enter(replica, PHASE(INSTALLING));
 	else
 		fail_to(replica, "install", "", error.message);
@@ -194,9 +195,9 @@ static void load(struct replica *replica)
 	if ((replica->restarts && !staging_is_intact(replica->staging, &error)) ||
 	    !launch_engine(&launch, &replica->replicas->launcher, &order, &error))
 		launch_finish(&launch);
-	else if (start_run(replica, &launch, budget_duration(&replica->budget), &error))
-		replica->needs_departures = false;
-	if (!replica->run) {
+	else if (start_process(replica, &launch, budget_duration(&replica->budget), &error))
+		replica->needs_freed_room = false;
+	if (!replica->supervisor) {
 		fail_to(replica, "load", "", error.message);
 		return;
 	}
@@ -206,13 +207,13 @@ static void load(struct replica *replica)
 	enter(replica, PHASE(LOADING));
 }
 
-static bool awaits_departures(const struct replica *replica)
+static bool awaits_freed_room(const struct replica *replica)
 {
 	const struct replica *other;
 
 	DL_FOREACH (replica->replicas->list, other)
-		if (other->status.phase == PHASE(STOPPING) && other->run &&
-		    (replica->needs_departures ||
+		if (other->status.phase == PHASE(STOPPING) && other->supervisor &&
+		    (replica->needs_freed_room ||
 		     (other->status.devices &
 		      (replica->status.devices | replica->status.shared_devices))))
 			return true;
@@ -234,7 +235,7 @@ bool replicas_borrow_vram(struct replicas *replicas)
 static bool awaits_vram(struct replica *replica)
 {
 	if (!replica->vram_due)
-		replica->vram_due = clock_now() + VRAM_PATIENCE;
+		replica->vram_due = clock_now() + VRAM_TIMEOUT;
 	if (!replicas_borrow_vram(replica->replicas) && clock_now() < replica->vram_due)
 		return true;
 	replica->vram_due = 0;
@@ -247,13 +248,13 @@ static void advance(void *context)
 	const struct replica_host *host = &replica->replicas->host;
 	const Kvy__Server *server = spec_of(replica)->server;
 
-	if (replica->status.phase == PHASE(STOPPING) && replica->run) {
-		run_stop(replica->run);
+	if (replica->status.phase == PHASE(STOPPING) && replica->supervisor) {
+		supervisor_stop(replica->supervisor);
 	} else if (replica->status.phase == PHASE(STOPPING)) {
 		replica_destroy(replica);
 		host->changed(host->context);
-	} else if (replica->staged && (awaits_departures(replica) || awaits_vram(replica))) {
-		timer_once(replica->timer, DEPARTURE_POLL);
+	} else if (replica->staged && (awaits_freed_room(replica) || awaits_vram(replica))) {
+		timer_once(replica->timer, ROOM_POLL);
 	} else if (replica->staged) {
 		load(replica);
 	} else if (server && server->n_install > 0) {
@@ -266,7 +267,7 @@ static void advance(void *context)
 static void on_counted(void *context)
 {
 	struct replica *replica = context;
-	unsigned slots = replica->proxies.vitals.load.slots;
+	unsigned slots = replica->proxies.stats.load.slots;
 	const struct replica_host *host = &replica->replicas->host;
 	bool wakes =
 		replica->proxies.count == 1 && clock_now() - replica->idle_since > NOTABLE_IDLENESS;
@@ -288,7 +289,7 @@ static void on_counted(void *context)
 static uint64_t memory_of(const struct replica *replica)
 {
 	const Kvy__ModelSpec *spec = spec_of(replica);
-	uint64_t reported = replica->proxies.vitals.memory;
+	uint64_t reported = replica->proxies.stats.memory;
 
 	if (spec->memory_declared)
 		return spec->memory;
@@ -301,35 +302,35 @@ static void on_reported(void *context)
 {
 	struct replica *replica = context;
 	const struct replica_host *host = &replica->replicas->host;
-	const struct vitals *vitals = &replica->proxies.vitals;
+	const struct engine_stats *stats = &replica->proxies.stats;
 
-	if (*vitals->no_reuse && !replica->warned_no_reuse)
+	if (*stats->no_reuse && !replica->warned_no_reuse)
 		log_warn("model %s serves without the block store: %s", replica->order->model,
-		         vitals->no_reuse);
-	replica->warned_no_reuse = *vitals->no_reuse;
+		         stats->no_reuse);
+	replica->warned_no_reuse = *stats->no_reuse;
 	replica->status.memory = memory_of(replica);
 	host->changed(host->context);
 }
 
-struct replica *replica_create(struct replicas *replicas, struct journal *journal,
-                               const struct berth *berth)
+struct replica *replica_create(struct replicas *replicas, struct log_buffer *logs,
+                               const struct replica_room *room)
 {
 	const struct replica_host *host = &replicas->host;
 	struct replica *replica = xcalloc(1, sizeof(*replica));
 
 	replica->replicas = replicas;
-	replica->journal = journal;
+	replica->logs = logs;
 	kvy__replica__init(&replica->status);
-	replica->status.devices = berth->devices;
-	replica->status.shared_devices = berth->shared_devices;
-	replica->allowance = berth->allowance;
-	replica->needs_departures = berth->needs_departures;
-	replica->supplier.supply = host->supply;
+	replica->status.devices = room->devices;
+	replica->status.shared_devices = room->shared_devices;
+	replica->allowance = room->allowance;
+	replica->needs_freed_room = room->needs_freed_room;
+	replica->source.downloader = host->downloader;
 	replica->proxies = (struct proxies){
 		.host = host, .http = replicas->http, .counted = on_counted, .context = replica};
-	vitals_init(&replica->proxies.vitals, host, replicas->http);
-	replica->proxies.vitals.reported = on_reported;
-	replica->proxies.vitals.context = replica;
+	engine_stats_init(&replica->proxies.stats, host, replicas->http);
+	replica->proxies.stats.reported = on_reported;
+	replica->proxies.stats.context = replica;
 	replica->timer = timer_new(host->loop, advance, replica);
 	timer_once(replica->timer, 0);
 	DL_APPEND(replicas->list, replica);
@@ -341,21 +342,21 @@ void replica_take_order(struct replica *replica, const Kvy__Order *order, const 
 	message_free(replica->order);
 	replica->order = message_clone(order);
 	replica->status.memory = memory_of(replica);
-	replica->proxies.vitals.load.slots =
+	replica->proxies.stats.load.slots =
 		spec_of(replica)->slots ? spec_of(replica)->slots : DEFAULT_SLOTS;
-	replica->supplier.model = replica->proxies.model = replica->order->model;
-	supplier_direct(&replica->supplier, frontend);
+	replica->source.model = replica->proxies.model = replica->order->model;
+	download_source_set_frontend(&replica->source, frontend);
 	if (!replica->staged)
 		replica->budget = *order->budget;
 }
 
-void replica_stop(struct replica *replica, kvy_duration patience)
+void replica_stop(struct replica *replica, kvy_duration timeout)
 {
-	if (!replica->run) {
+	if (!replica->supervisor) {
 		replica_destroy(replica);
 		return;
 	}
-	kvy_time end = clock_now() + (replica->proxies.count ? patience : 0);
+	kvy_time end = clock_now() + (replica->proxies.count ? timeout : 0);
 	if (replica->status.phase == PHASE(STOPPING) && end > replica->drain_end)
 		return;
 	replica->status.phase = PHASE(STOPPING);
@@ -366,8 +367,8 @@ void replica_stop(struct replica *replica, kvy_duration patience)
 void replica_destroy(struct replica *replica)
 {
 	proxies_abort(&replica->proxies, "its engine has stopped");
-	vitals_finish(&replica->proxies.vitals);
-	run_destroy(replica->run);
+	engine_stats_finish(&replica->proxies.stats);
+	supervisor_destroy(replica->supervisor);
 	staging_release(replica->staging);
 	DL_DELETE(replica->replicas->list, replica);
 	timer_free(replica->timer);
@@ -409,15 +410,17 @@ Kvy__Replica *replica_status(struct replica *replica)
 	measure_staging(replica);
 	status->trouble = (char *)(trouble ? trouble : "");
 	status->loading_ms =
-		replica->run ? (uint64_t)(run_loading_time(replica->run) / MILLISECOND) : 0;
-	status->pid = replica->run ? (uint32_t)run_pid(replica->run) : 0;
+		replica->supervisor
+			? (uint64_t)(supervisor_loading_time(replica->supervisor) / MILLISECOND)
+			: 0;
+	status->pid = replica->supervisor ? (uint32_t)supervisor_pid(replica->supervisor) : 0;
 	status->idle_ms = serving && !replica->proxies.count ? ms_since(replica->idle_since) : 0;
 	status->saturated_ms = serving && replica->proxies.count && replica->saturated_since
 	                               ? ms_since(replica->saturated_since)
 	                               : 0;
-	status->load = vitals_report(&replica->proxies.vitals);
-	status->context = replica->proxies.vitals.context_tokens;
-	status->no_reuse = replica->proxies.vitals.no_reuse;
+	status->load = engine_stats_report(&replica->proxies.stats);
+	status->context = replica->proxies.stats.context_tokens;
+	status->no_reuse = replica->proxies.stats.no_reuse;
 	status->error = replica->failure.message;
 	return status;
 }

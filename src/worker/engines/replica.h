@@ -1,9 +1,9 @@
 /* One spec of one model on this worker: installed, staged, loaded, served and stopped. */
 #pragma once
 
+#include "worker/checkpoints/downloader.h"
 #include "worker/engines/proxy.h"
 #include "worker/engines/resources.h"
-#include "worker/engines/supplier.h"
 
 #define PHASE(name) KVY__REPLICA__PHASE__##name
 
@@ -14,7 +14,7 @@ struct replicas {
 	struct launcher launcher;
 	struct http_client *http;
 	struct replica *list;
-	struct ledger *ledgers;
+	struct model_history *histories;
 	uint64_t checkpoints[1024];
 	size_t checkpoint_count;
 	bool checkpoints_stale;
@@ -26,15 +26,15 @@ struct replica {
 	Kvy__Replica status;   /* phase, memory and devices are always current */
 	Kvy__Budget budget;    /* of the load that was last started */
 	uint64_t allowance;    /* bytes that the built-in engine may take */
-	bool needs_departures; /* its room is still held by replicas that are stopping */
+	bool needs_freed_room; /* its room is still held by replicas that are stopping */
 	bool warned_no_reuse;
-	struct journal *journal;
-	struct supplier supplier;
+	struct log_buffer *logs;
+	struct download_source source;
 	struct staging *staging;
 	bool staged;
 	kvy_time rate_since; /* when it had staged rate_bytes */
 	uint64_t rate_bytes;
-	struct run *run;
+	struct supervisor *supervisor;
 	struct proxies proxies;
 	struct timer *timer;
 	struct error failure;
@@ -45,19 +45,19 @@ struct replica {
 };
 
 /* The room that was found for a replica. */
-struct berth {
+struct replica_room {
 	uint64_t devices, shared_devices;
 	uint64_t allowance;
-	bool needs_departures;
+	bool needs_freed_room;
 };
 
 /* Adds it to the list. Its first phase begins on the next turn of the loop. */
-struct replica *replica_create(struct replicas *replicas, struct journal *journal,
-                               const struct berth *berth);
+struct replica *replica_create(struct replicas *replicas, struct log_buffer *logs,
+                               const struct replica_room *room);
 /* Copies the order. A load that is running keeps its clock. */
 void replica_take_order(struct replica *replica, const Kvy__Order *order, const char *frontend);
-/* Lets its requests finish for at most patience; it then destroys itself. */
-void replica_stop(struct replica *replica, kvy_duration patience);
+/* Lets its requests finish for at most timeout; it then destroys itself. */
+void replica_stop(struct replica *replica, kvy_duration timeout);
 void replica_destroy(struct replica *replica);
 /* Valid until the next turn of the loop. */
 Kvy__Replica *replica_status(struct replica *replica);

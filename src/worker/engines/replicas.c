@@ -6,26 +6,26 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#define UNLOAD_PATIENCE (30 * SECOND)
-#define ROLLOVER_PATIENCE (10 * MINUTE)
-#define EXIT_PATIENCE (15 * SECOND)
+#define UNLOAD_TIMEOUT (30 * SECOND)
+#define ROLLOVER_TIMEOUT (10 * MINUTE)
+#define EXIT_TIMEOUT (15 * SECOND)
 
 /* What outlives a model's replicas. */
-struct ledger {
+struct model_history {
 	char *model;
 	uint64_t revision; /* of the latest order */
-	struct journal journal;
-	struct ledger *next;
+	struct log_buffer logs;
+	struct model_history *next;
 };
 
-static struct ledger *find_ledger(const struct replicas *replicas, const char *model)
+static struct model_history *find_history(const struct replicas *replicas, const char *model)
 {
-	struct ledger *ledger;
+	struct model_history *history;
 
-	LL_FOREACH (replicas->ledgers, ledger)
-		if (strcasecmp(ledger->model, model) == 0)
+	LL_FOREACH (replicas->histories, history)
+		if (strcasecmp(history->model, model) == 0)
 			break;
-	return ledger;
+	return history;
 }
 
 static struct replica *find_replica(const struct replicas *replicas,
@@ -55,8 +55,8 @@ static bool displaces(const Kvy__Order *order, const struct replica *replica)
 }
 
 /* Finds room for a new replica, before a byte is staged. */
-static bool admit(const struct replicas *replicas, const Kvy__Order *order, struct berth *berth,
-                  struct error *error)
+static bool admit(const struct replicas *replicas, const Kvy__Order *order,
+                  struct replica_room *room, struct error *error)
 {
 	const Kvy__Resources *resources = &replicas->resources.message;
 	const Kvy__ModelSpec *spec = order->load->spec;
@@ -76,24 +76,24 @@ static bool admit(const struct replicas *replicas, const Kvy__Order *order, stru
 		return fail(error, "has its limit of %d models; unload one", MAX_REPLICAS);
 	if (!resources_suit(resources, order->load, error))
 		return false;
-	berth->needs_departures = !room_fits(&now, spec, &berth->devices, error);
-	berth->shared_devices = room_shared_devices(&soon, spec);
-	if (berth->needs_departures && !room_fits(&soon, spec, &berth->devices, error))
+	room->needs_freed_room = !room_fits(&now, spec, &room->devices, error);
+	room->shared_devices = room_shared_devices(&soon, spec);
+	if (room->needs_freed_room && !room_fits(&soon, spec, &room->devices, error))
 		return false;
-	berth->allowance = room_allowance(berth->needs_departures ? &soon : &now, spec,
-	                                  berth->devices | berth->shared_devices);
+	room->allowance = room_allowance(room->needs_freed_room ? &soon : &now, spec,
+	                                 room->devices | room->shared_devices);
 	return true;
 }
 
 bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const char *frontend,
                     struct error *error)
 {
-	struct ledger *ledger = find_ledger(replicas, order->model);
+	struct model_history *history = find_history(replicas, order->model);
 	const Kvy__Model *model = order->load;
 	struct replica *replica, *next;
-	struct berth berth = {0};
+	struct replica_room room = {0};
 
-	if (ledger && order->revision < ledger->revision)
+	if (history && order->revision < history->revision)
 		return fail(error, "node %s has a newer order for model %s", replicas->host.node,
 		            order->model);
 	if (model && (!model->spec || !model->policy || !order->budget ||
@@ -105,20 +105,20 @@ bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const ch
 	struct replica *wanted = model ? find_replica(replicas, model->spec_digest) : NULL;
 	if (wanted && displaces(order, wanted))
 		wanted = NULL;
-	if (model && !wanted && !admit(replicas, order, &berth, error))
+	if (model && !wanted && !admit(replicas, order, &room, error))
 		return fail_within(error, "model %s cannot run on node %s", order->model,
 		                   replicas->host.node);
-	if (!ledger) {
-		ledger = xcalloc(1, sizeof(*ledger));
-		ledger->model = xstrdup(order->model);
-		LL_PREPEND(replicas->ledgers, ledger);
+	if (!history) {
+		history = xcalloc(1, sizeof(*history));
+		history->model = xstrdup(order->model);
+		LL_PREPEND(replicas->histories, history);
 	}
-	ledger->revision = order->revision;
+	history->revision = order->revision;
 	DL_FOREACH_SAFE (replicas->list, replica, next)
 		if (displaces(order, replica))
-			replica_stop(replica, model ? ROLLOVER_PATIENCE : UNLOAD_PATIENCE);
+			replica_stop(replica, model ? ROLLOVER_TIMEOUT : UNLOAD_TIMEOUT);
 	if (model && !wanted)
-		wanted = replica_create(replicas, &ledger->journal, &berth);
+		wanted = replica_create(replicas, &history->logs, &room);
 	if (wanted)
 		replica_take_order(wanted, order, frontend);
 	return true;
@@ -129,8 +129,10 @@ void replicas_serve(struct replicas *replicas, struct stream *stream, const void
 	Kvy__InferRequest *request = message_unpack(&kvy__infer_request__descriptor, data, size);
 	struct replica *replica = request ? find_replica(replicas, request->spec_digest) : NULL;
 
-	if (replica && replica->status.phase == PHASE(READY) && run_is_up(replica->run))
-		proxy_start(&replica->proxies, run_launch(replica->run), stream, request);
+	if (replica && replica->status.phase == PHASE(READY) &&
+	    supervisor_is_up(replica->supervisor))
+		proxy_start(&replica->proxies, supervisor_launch(replica->supervisor), stream,
+		            request);
 	else
 		stream_end(stream, NULL); /* no reply at all: it is not loaded here */
 	message_free(request);
@@ -140,9 +142,9 @@ void replicas_send_logs(struct replicas *replicas, struct stream *stream, const 
                         size_t size)
 {
 	Kvy__LogQuery *query = message_unpack(&kvy__log_query__descriptor, data, size);
-	const struct ledger *ledger = query ? find_ledger(replicas, query->model) : NULL;
+	const struct model_history *history = query ? find_history(replicas, query->model) : NULL;
 
-	journal_send(ledger ? &ledger->journal : NULL, query ? query->after : 0, stream);
+	log_buffer_send(history ? &history->logs : NULL, query ? query->after : 0, stream);
 	message_free(query);
 }
 
@@ -164,7 +166,7 @@ bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
 
 	if (replicas->checkpoints_stale)
 		replicas->checkpoint_count = checkpoint_cache_list(
-			supply_depot(replicas->host.supply), replicas->checkpoints,
+			downloader_cache(replicas->host.downloader), replicas->checkpoints,
 			COUNT_OF(replicas->checkpoints));
 	replicas->checkpoints_stale = false;
 	replicas->resources.message.has_builtin = has_builtin(replicas);
@@ -199,9 +201,9 @@ struct replicas *replicas_create(const struct replica_host *host, struct error *
 
 void replicas_destroy(struct replicas *replicas)
 {
-	kvy_time deadline = clock_now() + EXIT_PATIENCE;
+	kvy_time deadline = clock_now() + EXIT_TIMEOUT;
 	struct replica *replica, *next;
-	struct ledger *ledger, *following;
+	struct model_history *history, *following;
 
 	if (!replicas)
 		return;
@@ -211,10 +213,10 @@ void replicas_destroy(struct replicas *replicas)
 		loop_run_for(replicas->host.loop, 10 * MILLISECOND);
 	DL_FOREACH_SAFE (replicas->list, replica, next)
 		replica_destroy(replica);
-	LL_FOREACH_SAFE (replicas->ledgers, ledger, following) {
-		journal_finish(&ledger->journal);
-		free(ledger->model);
-		free(ledger);
+	LL_FOREACH_SAFE (replicas->histories, history, following) {
+		log_buffer_finish(&history->logs);
+		free(history->model);
+		free(history);
 	}
 	launcher_finish(&replicas->launcher);
 	resources_finish(&replicas->resources);

@@ -1,11 +1,11 @@
 /* A replica's queue and speed, kept fresh in the heartbeats while it has requests. */
 #pragma once
 
-#include "worker/engines/run.h"
+#include "worker/engines/supervisor.h"
 
 #define MAX_NO_REUSE 600 /* bytes */
 
-struct vitals {
+struct engine_stats {
 	const struct replica_host *host;
 	struct http_client *http;
 	Kvy__Load load;
@@ -27,10 +27,11 @@ struct vitals {
 	size_t reply_size;
 };
 
-void vitals_init(struct vitals *vitals, const struct replica_host *host, struct http_client *http);
-void vitals_finish(struct vitals *vitals);
+void engine_stats_init(struct engine_stats *stats, const struct replica_host *host,
+                       struct http_client *http);
+void engine_stats_finish(struct engine_stats *stats);
 /* The engine has begun to serve; NULL once it has ended. */
-void vitals_watch(struct vitals *vitals, const struct launch *engine);
+void engine_stats_watch(struct engine_stats *stats, const struct launch *engine);
 /* prefill is what the router expects of a request that has just come. */
-void vitals_count(struct vitals *vitals, unsigned requests, kvy_duration prefill);
-Kvy__Load *vitals_report(struct vitals *vitals);
+void engine_stats_count(struct engine_stats *stats, unsigned requests, kvy_duration prefill);
+Kvy__Load *engine_stats_report(struct engine_stats *stats);

@@ -1,19 +1,20 @@
-#include "worker/tunnel.h"
+#include "worker/directory/tunnel.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define PIECE (128 * KIB)
 
-struct tunnel {
+struct relay_tunnel {
 	struct stream *stream; /* NULL once it has ended, while its last bytes are written */
 	int fd;
 	struct event *readable, *writable;
 	struct evbuffer *unwritten;
 };
 
-static void destroy(struct tunnel *tunnel, const char *error)
+static void destroy(struct relay_tunnel *tunnel, const char *error)
 {
 	stream_end(tunnel->stream, error);
 	event_free(tunnel->readable);
@@ -25,7 +26,7 @@ static void destroy(struct tunnel *tunnel, const char *error)
 
 static void on_readable(int fd, UNUSED short what, void *context)
 {
-	struct tunnel *tunnel = context;
+	struct relay_tunnel *tunnel = context;
 	char piece[PIECE];
 	ssize_t size = read(fd, piece, sizeof(piece));
 
@@ -40,7 +41,7 @@ static void on_readable(int fd, UNUSED short what, void *context)
 
 static void on_writable(int fd, UNUSED short what, void *context)
 {
-	struct tunnel *tunnel = context;
+	struct relay_tunnel *tunnel = context;
 
 	if (evbuffer_write(tunnel->unwritten, fd) < 0 && errno != EAGAIN)
 		destroy(tunnel, "the link has closed");
@@ -54,7 +55,7 @@ static void on_writable(int fd, UNUSED short what, void *context)
 
 static void on_bytes(void *context, void *data, size_t size)
 {
-	struct tunnel *tunnel = context;
+	struct relay_tunnel *tunnel = context;
 
 	evbuffer_add(tunnel->unwritten, data, size);
 	free(data);
@@ -66,14 +67,14 @@ static void on_bytes(void *context, void *data, size_t size)
 
 static void on_drained(void *context)
 {
-	struct tunnel *tunnel = context;
+	struct relay_tunnel *tunnel = context;
 
 	event_add(tunnel->readable, NULL);
 }
 
 static void on_ended(void *context, enum stream_result result, UNUSED const char *error)
 {
-	struct tunnel *tunnel = context;
+	struct relay_tunnel *tunnel = context;
 
 	tunnel->stream = NULL;
 	event_del(tunnel->readable);
@@ -84,9 +85,9 @@ static void on_ended(void *context, enum stream_result result, UNUSED const char
 void tunnel_start(struct loop *loop, struct stream *stream, int fd)
 {
 	static const struct stream_handlers handlers = {on_bytes, on_drained, on_ended};
-	struct tunnel *tunnel = xmalloc(sizeof(*tunnel));
+	struct relay_tunnel *tunnel = xmalloc(sizeof(*tunnel));
 
-	*tunnel = (struct tunnel){
+	*tunnel = (struct relay_tunnel){
 		.stream = stream,
 		.fd = fd,
 		.readable =
@@ -96,4 +97,16 @@ void tunnel_start(struct loop *loop, struct stream *stream, int fd)
 	};
 	stream_accept(stream, &handlers, tunnel);
 	event_add(tunnel->readable, NULL);
+}
+
+void tunnel_accept(struct loop *loop, struct stream *stream, struct block_service *blocks)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0) {
+		stream_end(stream, "it has no descriptor left");
+		return;
+	}
+	block_service_adopt(blocks, pair[0]);
+	tunnel_start(loop, stream, pair[1]);
 }

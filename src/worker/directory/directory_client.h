@@ -1,0 +1,16 @@
+/* Asks the frontends' directory who holds a chain of blocks, and has a frontend relay a pull. */
+#pragma once
+
+#include "bus/bus.h"
+#include "worker/blocks/service.h"
+
+struct directory_client *directory_client_create(struct loop *loop, struct bus *bus);
+/* Call bus_stop() first. Safe on NULL. */
+void directory_client_destroy(struct directory_client *client);
+
+/* A sign of life of a frontend. */
+void directory_client_hear(struct directory_client *client, const char *frontend);
+/* These two are the block service's hooks of the same names. A NULL client finds nobody. */
+void directory_client_locate(struct directory_client *client, struct locate *locate,
+                             const Kvy__Locate *chain);
+void directory_client_relay(struct directory_client *client, const Kvy__Relay *request, int fd);
