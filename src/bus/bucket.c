@@ -1,4 +1,6 @@
 #include "bus/bucket.h"
+#include "base/digest.h"
+#include "base/log.h"
 #include "bus/internal.h"
 
 #include <string.h>
@@ -11,6 +13,13 @@
 #define ENTRY_PATIENCE_MS 10000
 #define REPLICAS 3
 #define RETRY_MS 100
+
+struct bucket {
+	struct bus_connection *connection;
+	jsCtx *jetstream;
+	kvStore *store;
+	struct digest last_refusal; /* of its text, so that the log has it once */
+};
 
 /* Only the wording tells a server that stands alone from a cluster that is still forming. */
 static natsStatus create_store(struct bucket *bucket, kvConfig *config)
@@ -32,7 +41,7 @@ static natsStatus open_store(struct bucket *bucket, kvy_time deadline)
 	jsOptions_Init(&options);
 	options.Wait = ANSWER_PATIENCE_MS;
 	natsStatus status =
-		natsConnection_JetStream(&bucket->jetstream, bucket->bus->connection, &options);
+		natsConnection_JetStream(&bucket->jetstream, bucket->connection->nats, &options);
 	kvConfig_Init(&config);
 	config.Replicas = REPLICAS;
 	config.Bucket = BUCKET;
@@ -51,23 +60,24 @@ static natsStatus open_store(struct bucket *bucket, kvy_time deadline)
 static natsStatus read_after(struct bucket *bucket, uint64_t sequence, bucket_reader *read,
                              void *context, struct error *error)
 {
-	uint64_t last = bucket_last_sequence(bucket);
-	natsStatus status = last < sequence ? NATS_TIMEOUT : NATS_OK;
+	struct bucket_state state;
 
-	while (status == NATS_OK && sequence < last) {
-		natsMsg *message = NULL;
+	if (bucket_inspect(bucket, &state) != BUCKET_OK || state.last_sequence < sequence)
+		return NATS_TIMEOUT;
+	while (sequence < state.last_sequence) {
+		struct bucket_entry *entry;
+		enum bucket_status status = bucket_fetch(bucket, ++sequence, &entry);
 
-		status = bucket_fetch(bucket, ++sequence, &message);
-		if (status == NATS_OK) {
-			const struct bucket_entry entry = bucket_entry_of(message);
-
-			status = read(context, &entry, error) ? NATS_OK : NATS_INVALID_ARG;
-		} else if (status == NATS_NOT_FOUND) {
-			status = NATS_OK;
-		}
-		natsMsg_Destroy(message);
+		if (status == BUCKET_NOT_FOUND)
+			continue;
+		if (status != BUCKET_OK)
+			return NATS_TIMEOUT;
+		bool taken = read(context, entry, error);
+		free(entry);
+		if (!taken)
+			return NATS_INVALID_ARG;
 	}
-	return status;
+	return NATS_OK;
 }
 
 /* NATS_INVALID_ARG when the reader refuses an entry. */
@@ -95,12 +105,9 @@ static natsStatus read_all(struct bucket *bucket, bucket_reader *read, void *con
 	return status == NATS_OK ? read_after(bucket, sequence, read, context, error) : status;
 }
 
-bool bucket_open(struct bucket *bucket, struct bus *bus, bucket_reader *read, void *context,
-                 struct error *error)
+static bool load(struct bucket *bucket, bucket_reader *read, void *context, struct error *error)
 {
 	kvy_time deadline = clock_now() + OPEN_PATIENCE;
-
-	*bucket = (struct bucket){.bus = bus};
 	natsStatus status = open_store(bucket, deadline);
 	while (bucket->store && (status = read_all(bucket, read, context, error)) != NATS_OK) {
 		if (status == NATS_INVALID_ARG)
@@ -110,95 +117,236 @@ bool bucket_open(struct bucket *bucket, struct bus *bus, bucket_reader *read, vo
 			break;
 		nats_Sleep(RETRY_MS);
 	}
-	return status == NATS_OK ||
-	       fail(error,
-	            "cannot open the JetStream bucket '" BUCKET
-	            "': %s; is JetStream enabled, and are enough of its servers running?",
-	            natsStatus_GetText(status));
+	return status == NATS_OK || fail(error,
+	                                 "cannot open the JetStream bucket '" BUCKET
+	                                 "': %s; is JetStream enabled, are enough of its servers "
+	                                 "running, and have their disks room?",
+	                                 natsStatus_GetText(status));
+}
+
+struct bucket *bucket_open(struct bus *bus, bucket_reader *read, void *context, struct error *error)
+{
+	struct bucket *bucket = xcalloc(1, sizeof(*bucket));
+
+	bucket->connection = &bus->jetstream;
+	if (!bus_dial(bus, bucket->connection, error))
+		error_prefix(error, "cannot join NATS at %s", bus->login->url);
+	else if (load(bucket, read, context, error))
+		return bucket;
+	bucket_close(bucket);
+	return NULL;
+}
+
+void bucket_interrupt(struct bucket *bucket)
+{
+	bus_hang_up(bucket->connection);
 }
 
 void bucket_close(struct bucket *bucket)
 {
+	if (!bucket)
+		return;
 	kvStore_Destroy(bucket->store);
 	jsCtx_Destroy(bucket->jetstream);
+	free(bucket);
 }
 
-uint64_t bucket_last_sequence(struct bucket *bucket)
+/* nats.c would keep a request while it reconnects, and send it long after we have given up. */
+static bool is_reachable(const struct bucket *bucket)
+{
+	return !bucket->connection->lost_at;
+}
+
+static bool means_full(jsErrCode code, const char *detail)
+{
+	return code == JSAccountResourcesExceededErr || code == JSInsufficientResourcesErr ||
+	       code == JSStorageResourcesExceededErr || strstr(detail, "no space left") ||
+	       strstr(detail, "quota exceeded") || strstr(detail, "maximum bytes exceeded") ||
+	       strstr(detail, "maximum messages exceeded");
+}
+
+/* For the outcome of this thread's last call of nats.c. */
+static enum bucket_status classify(struct bucket *bucket, natsStatus status, jsErrCode code)
+{
+	if (status == NATS_OK)
+		return BUCKET_OK;
+	if (code == JSStreamNotFoundErr)
+		return BUCKET_GONE;
+	if (status == NATS_NOT_FOUND)
+		return BUCKET_NOT_FOUND;
+	if (code == JSStreamWrongLastSequenceErr)
+		return BUCKET_CONFLICT;
+	if (!is_reachable(bucket))
+		return BUCKET_UNREACHABLE;
+	if (status == NATS_TIMEOUT || status == NATS_NO_RESPONDERS || code == JSClusterNotAvailErr)
+		return BUCKET_SILENT;
+
+	const char *detail = nats_GetLastError(NULL);
+	if (!detail)
+		detail = natsStatus_GetText(status);
+	const struct digest refusal = digest_of(detail, strlen(detail));
+	if (!digest_matches(&bucket->last_refusal, refusal.bytes, DIGEST_SIZE))
+		log_warn("JetStream answered: %s", detail);
+	bucket->last_refusal = refusal;
+	return means_full(code, detail) ? BUCKET_FULL : BUCKET_FAILING;
+}
+
+enum bucket_status bucket_inspect(struct bucket *bucket, struct bucket_state *state)
 {
 	jsStreamInfo *info = NULL;
-	uint64_t last = 0;
+	jsErrCode code = 0;
 
-	if (bus_is_connected(bucket->bus) &&
-	    js_GetStreamInfo(&info, bucket->jetstream, STREAM, NULL, NULL) == NATS_OK)
-		last = info->State.LastSeq;
+	if (!is_reachable(bucket))
+		return BUCKET_UNREACHABLE;
+	natsStatus status = js_GetStreamInfo(&info, bucket->jetstream, STREAM, NULL, &code);
+	if (status != NATS_OK)
+		return status == NATS_NOT_FOUND ? BUCKET_GONE : classify(bucket, status, code);
+	*state = (struct bucket_state){info->State.LastSeq, info->State.Msgs};
+	/* While the servers have no leader, any of them answers with what it has. */
+	bool leaderless = info->Config->Replicas > 1 && info->Cluster && !info->Cluster->Leader;
 	jsStreamInfo_Destroy(info);
-	return last;
+	return leaderless ? BUCKET_SILENT : BUCKET_OK;
 }
 
-natsStatus bucket_fetch(struct bucket *bucket, uint64_t sequence, natsMsg **message)
+/* Destroys the message. */
+static struct bucket_entry *entry_of(natsMsg *message)
 {
-	natsStatus status = js_GetMsg(message, bucket->jetstream, STREAM, sequence, NULL, NULL);
+	const char *key = natsMsg_GetSubject(message) + strlen(SUBJECT_PREFIX);
+	size_t key_size = strlen(key) + 1;
+	size_t size = (size_t)natsMsg_GetDataLength(message);
+	struct bucket_entry *entry = xmalloc(sizeof(*entry) + key_size + size);
+	char *key_copy = memcpy(entry + 1, key, key_size);
+	uint8_t *data = (uint8_t *)key_copy + key_size;
 
-	if (status != NATS_NOT_FOUND)
+	if (size)
+		memcpy(data, natsMsg_GetData(message), size);
+	*entry = (struct bucket_entry){key_copy, natsMsg_GetSequence(message), data, size};
+	natsMsg_Destroy(message);
+	return entry;
+}
+
+static enum bucket_status fetch_once(struct bucket *bucket, uint64_t sequence,
+                                     struct bucket_entry **entry)
+{
+	natsMsg *message = NULL;
+	jsErrCode code = 0;
+
+	if (!is_reachable(bucket))
+		return BUCKET_UNREACHABLE;
+	natsStatus status = js_GetMsg(&message, bucket->jetstream, STREAM, sequence, NULL, &code);
+	if (status == NATS_OK)
+		*entry = entry_of(message);
+	return classify(bucket, status, code);
+}
+
+enum bucket_status bucket_fetch(struct bucket *bucket, uint64_t sequence,
+                                struct bucket_entry **entry)
+{
+	enum bucket_status status = fetch_once(bucket, sequence, entry);
+	struct bucket_state state;
+
+	if (status != BUCKET_NOT_FOUND)
+		return status;
+	status = bucket_inspect(bucket, &state);
+	if (status != BUCKET_OK)
 		return status;
 	/* A new leader may have yet to apply it. */
-	if (bucket_last_sequence(bucket) < sequence)
-		return NATS_TIMEOUT;
-	return js_GetMsg(message, bucket->jetstream, STREAM, sequence, NULL, NULL);
-}
-
-struct bucket_entry bucket_entry_of(natsMsg *message)
-{
-	return (struct bucket_entry){
-		natsMsg_GetSubject(message) + strlen(SUBJECT_PREFIX), natsMsg_GetSequence(message),
-		(const uint8_t *)natsMsg_GetData(message), (size_t)natsMsg_GetDataLength(message)};
+	return state.last_sequence < sequence ? BUCKET_SILENT : fetch_once(bucket, sequence, entry);
 }
 
 /* From the leader: kvStore_Get() takes the word of any replica, however far behind. */
-static natsStatus fetch_key(struct bucket *bucket, const char *key, natsMsg **message)
-{
-	char *subject = xformat(SUBJECT_PREFIX "%s", key);
-	natsStatus status = js_GetLastMsg(message, bucket->jetstream, STREAM, subject, NULL, NULL);
-
-	free(subject);
-	return status;
-}
-
-/*
- * A cluster of nats-server 2.9 refuses a second creation of a key only after replicating it. A
- * server that then crashes forgets the refusal, and numbers all later entries wrongly. So we look
- * first, and set no condition where frontends race.
- */
-static natsStatus put(struct bucket *bucket, const struct bucket_entry *entry, bool either_will_do,
-                      uint64_t *held)
-{
-	natsMsg *found = NULL;
-
-	if (entry->sequence == 0 && fetch_key(bucket, entry->key, &found) != NATS_NOT_FOUND) {
-		natsMsg_Destroy(found);
-		return NATS_ERR;
-	}
-	if (entry->sequence == 0 && either_will_do)
-		return kvStore_Put(held, bucket->store, entry->key, entry->data, (int)entry->size);
-	return kvStore_Update(held, bucket->store, entry->key, entry->data, (int)entry->size,
-	                      entry->sequence);
-}
-
-enum write_result bucket_write(struct bucket *bucket, const struct bucket_entry *entry,
-                               bool either_will_do, uint64_t *held)
+enum bucket_status bucket_find(struct bucket *bucket, const char *key, struct bucket_entry **entry)
 {
 	natsMsg *message = NULL;
+	jsErrCode code = 0;
 
-	if (!bus_is_connected(bucket->bus))
-		return WRITE_FAILED;
-	if (put(bucket, entry, either_will_do, held) == NATS_OK)
-		return WRITE_DONE;
-	/* A conflict is a plain error in nats.c, and a lost reply may hide a success: look. */
-	if (fetch_key(bucket, entry->key, &message) != NATS_OK)
-		return WRITE_FAILED;
-	struct bucket_entry found = bucket_entry_of(message);
-	bool ours = found.size == entry->size && memcmp(found.data, entry->data, entry->size) == 0;
-	*held = found.sequence;
-	natsMsg_Destroy(message);
-	return *held == entry->sequence ? WRITE_FAILED : ours ? WRITE_DONE : WRITE_CONFLICT;
+	if (!is_reachable(bucket))
+		return BUCKET_UNREACHABLE;
+	char *subject = xformat(SUBJECT_PREFIX "%s", key);
+	natsStatus status =
+		js_GetLastMsg(&message, bucket->jetstream, STREAM, subject, NULL, &code);
+	free(subject);
+	if (status == NATS_OK)
+		*entry = entry_of(message);
+	return classify(bucket, status, code);
+}
+
+/* kvStore_Update() does the same, but does not give the server's error code. */
+static enum bucket_status publish(struct bucket *bucket, const struct bucket_entry *entry,
+                                  bool conditional, uint64_t *held)
+{
+	jsPubAck *acknowledgement = NULL;
+	jsPubOptions options;
+	jsErrCode code = 0;
+
+	if (!is_reachable(bucket))
+		return BUCKET_UNREACHABLE;
+	jsPubOptions_Init(&options);
+	options.ExpectLastSubjectSeq = entry->sequence;
+	options.ExpectNoMessage = conditional && entry->sequence == 0;
+	char *subject = xformat(SUBJECT_PREFIX "%s", entry->key);
+	natsStatus status = js_Publish(&acknowledgement, bucket->jetstream, subject, entry->data,
+	                               (int)entry->size, &options, &code);
+	free(subject);
+	if (status == NATS_OK)
+		*held = acknowledgement->Sequence;
+	jsPubAck_Destroy(acknowledgement);
+	return classify(bucket, status, code);
+}
+
+/* What became of a write, going by the key's entry; `untouched` if that is the one to replace. */
+static enum bucket_status look_up_outcome(struct bucket *bucket, const struct bucket_entry *entry,
+                                          enum bucket_status untouched, uint64_t *held)
+{
+	struct bucket_entry *found;
+	enum bucket_status status = bucket_find(bucket, entry->key, &found);
+
+	if (status != BUCKET_OK)
+		return status;
+	bool ours =
+		found->size == entry->size && memcmp(found->data, entry->data, entry->size) == 0;
+	*held = found->sequence;
+	free(found);
+	return *held <= entry->sequence ? untouched : ours ? BUCKET_OK : BUCKET_CONFLICT;
+}
+
+enum bucket_status bucket_write(struct bucket *bucket, const struct bucket_entry *entry,
+                                bool either_will_do, uint64_t *held)
+{
+	enum bucket_status status = BUCKET_NOT_FOUND;
+
+	/*
+	 * A cluster of nats-server 2.9 refuses a second creation of a key only after replicating
+	 * it. A server that then crashes forgets the refusal, and numbers all later entries
+	 * wrongly. So we look first, and set no condition where frontends race.
+	 */
+	if (entry->sequence == 0)
+		status = look_up_outcome(bucket, entry, BUCKET_SILENT, held);
+	if (status != BUCKET_NOT_FOUND)
+		return status;
+	status = publish(bucket, entry, !either_will_do, held);
+	if (status == BUCKET_CONFLICT)
+		return look_up_outcome(bucket, entry, BUCKET_SILENT, held);
+	if (status != BUCKET_SILENT)
+		return status;
+	/* A lost reply may hide a success. */
+	status = look_up_outcome(bucket, entry, BUCKET_SILENT, held);
+	return status == BUCKET_NOT_FOUND ? BUCKET_SILENT : status;
+}
+
+/* A KV purge would leave a marker, and could erase a later entry. */
+enum bucket_status bucket_erase(struct bucket *bucket, const char *key, uint64_t sequence)
+{
+	jsOptions options;
+	jsErrCode code = 0;
+
+	if (!is_reachable(bucket))
+		return BUCKET_UNREACHABLE;
+	char *subject = xformat(SUBJECT_PREFIX "%s", key);
+	jsOptions_Init(&options);
+	options.Stream.Purge.Subject = subject;
+	options.Stream.Purge.Sequence = sequence + 1;
+	natsStatus status = js_PurgeStream(bucket->jetstream, STREAM, &options, &code);
+	free(subject);
+	return classify(bucket, status, code);
 }

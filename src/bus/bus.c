@@ -74,43 +74,54 @@ static void on_error(natsConnection *connection, UNUSED natsSubscription *subscr
 	log_warn("NATS: %s", detail && *detail ? detail : natsStatus_GetText(status));
 }
 
-static void on_disconnected(UNUSED natsConnection *connection, void *context)
+static void note_loss(struct bus_connection *connection)
 {
-	struct bus *bus = context;
+	kvy_time connected = 0;
 
-	if (atomic_exchange(&bus->connected, false))
+	atomic_compare_exchange_strong(&connection->lost_at, &connected, clock_now());
+}
+
+static void on_disconnected(UNUSED natsConnection *nats, void *context)
+{
+	struct bus_connection *connection = context;
+
+	if (connection == &connection->bus->core && !connection->lost_at)
 		log_warn("lost the connection to NATS; reconnecting");
+	note_loss(connection);
 }
 
-static void on_reconnected(UNUSED natsConnection *connection, void *context)
+static void on_reconnected(UNUSED natsConnection *nats, void *context)
 {
-	struct bus *bus = context;
+	struct bus_connection *connection = context;
 
-	bus->connected = true;
-	log_info("reconnected to NATS");
+	connection->lost_at = 0;
+	if (connection == &connection->bus->core)
+		log_info("reconnected to NATS");
 }
 
-static void on_closed(UNUSED natsConnection *connection, void *context)
+static void on_closed(UNUSED natsConnection *nats, void *context)
 {
-	struct bus *bus = context;
+	struct bus_connection *connection = context;
+	struct bus *bus = connection->bus;
 
-	bus->connected = false;
+	note_loss(connection);
 	pthread_mutex_lock(&bus->stopping);
-	if (!bus->stopped && bus->joined) {
-		bus->given_up = true;
+	if (!bus->stopped && connection->wanted) {
+		bus->refused = connection;
 		loop_stop(bus->loop);
 	}
 	pthread_mutex_unlock(&bus->stopping);
 }
 
-static bool dial(struct bus *bus, const struct bus_login *login, struct error *error)
+bool bus_dial(struct bus *bus, struct bus_connection *connection, struct error *error)
 {
 	kvy_time deadline = clock_now() + START_PATIENCE;
-	natsOptions *options = login_options(login, error);
+	natsOptions *options = login_options(bus->login, error);
 	natsStatus status;
 
 	if (!options)
 		return false;
+	connection->bus = bus;
 	natsOptions_SetName(options, bus->name);
 	natsOptions_SetSendAsap(options, true);
 	/* One delivery thread keeps a sender's messages in order across subjects. */
@@ -119,15 +130,22 @@ static bool dial(struct bus *bus, const struct bus_login *login, struct error *e
 	natsOptions_SetReconnectWait(options, 250);
 	natsOptions_SetReconnectJitter(options, 100, 250);
 	natsOptions_SetErrorHandler(options, on_error, NULL);
-	natsOptions_SetDisconnectedCB(options, on_disconnected, bus);
-	natsOptions_SetReconnectedCB(options, on_reconnected, bus);
-	natsOptions_SetClosedCB(options, on_closed, bus);
-	bus->connected = true;
-	while ((status = login_connect(&bus->connection, options, error)) != NATS_OK &&
+	natsOptions_SetDisconnectedCB(options, on_disconnected, connection);
+	natsOptions_SetReconnectedCB(options, on_reconnected, connection);
+	natsOptions_SetClosedCB(options, on_closed, connection);
+	while ((status = login_connect(&connection->nats, options, error)) != NATS_OK &&
 	       status != NATS_CONNECTION_AUTH_FAILED && clock_now() < deadline)
 		nats_Sleep(START_RETRY_MS);
 	natsOptions_Destroy(options);
+	connection->wanted = status == NATS_OK;
 	return status == NATS_OK;
+}
+
+void bus_hang_up(struct bus_connection *connection)
+{
+	connection->wanted = false;
+	note_loss(connection);
+	natsConnection_Close(connection->nats);
 }
 
 /* These last as long as the connection: nats.c 3.4 can crash when a busy one is destroyed. */
@@ -138,10 +156,10 @@ static bool subscribe(struct bus *bus, struct error *error)
 	for (enum topic topic = 0; topic < TOPIC_COUNT && status == NATS_OK; topic++)
 		if (topic_is_heard_by(topic, bus->kind))
 			status = natsConnection_Subscribe(
-				&bus->subscriptions[topic], bus->connection,
+				&bus->subscriptions[topic], bus->core.nats,
 				subject_for(topic, bus->name, "*").text, on_message, bus);
 	if (status == NATS_OK)
-		status = natsConnection_FlushTimeout(bus->connection, 10000);
+		status = natsConnection_FlushTimeout(bus->core.nats, 10000);
 	return status == NATS_OK || fail(error, "%s", natsStatus_GetText(status));
 }
 
@@ -156,10 +174,9 @@ struct bus *bus_connect(struct loop *loop, const struct bus_login *login, enum m
 	snprintf(bus->name, sizeof(bus->name), "%s", name);
 	pthread_mutex_init(&bus->stopping, NULL);
 	bus->inbox = mailbox_create(loop);
-	bus->streams = streams_create(bus);
+	bus->streams = streams_create(bus, &bus->handlers);
 	bus->login = login;
-	bus->joined = dial(bus, login, error) && subscribe(bus, error);
-	if (bus->joined)
+	if (bus_dial(bus, &bus->core, error) && subscribe(bus, error))
 		return bus;
 	error_prefix(error, "cannot join NATS at %s", login->url);
 	bus_destroy(bus);
@@ -181,12 +198,13 @@ void bus_destroy(struct bus *bus)
 	if (!bus)
 		return;
 	bus_stop(bus);
-	bus->connected = false;
 	mailbox_destroy(bus->inbox);
-	natsConnection_Close(bus->connection);
+	bus_hang_up(&bus->jetstream);
+	bus_hang_up(&bus->core);
 	for (enum topic topic = 0; topic < TOPIC_COUNT; topic++)
 		natsSubscription_Destroy(bus->subscriptions[topic]);
-	natsConnection_Destroy(bus->connection);
+	natsConnection_Destroy(bus->jetstream.nats);
+	natsConnection_Destroy(bus->core.nats);
 	/* After this, no thread of nats.c is in a callback. */
 	nats_CloseAndWait(5000);
 	pthread_mutex_destroy(&bus->stopping);
@@ -201,16 +219,33 @@ void bus_set_boot(struct bus *bus, uint64_t boot)
 
 bool bus_is_connected(struct bus *bus)
 {
-	return bus->connected;
+	return !bus->core.lost_at;
+}
+
+kvy_duration bus_disconnected_for(struct bus *bus)
+{
+	kvy_time lost_at = bus->core.lost_at;
+
+	return lost_at ? clock_now() - lost_at : 0;
+}
+
+struct loop *bus_loop(struct bus *bus)
+{
+	return bus->loop;
+}
+
+struct streams *bus_streams(struct bus *bus)
+{
+	return bus->streams;
 }
 
 bool bus_check(struct bus *bus, struct error *error)
 {
 	const char *detail = "";
 
-	if (!bus->given_up)
+	if (!bus->refused)
 		return true;
-	natsStatus status = natsConnection_GetLastError(bus->connection, &detail);
+	natsStatus status = natsConnection_GetLastError(bus->refused->nats, &detail);
 	return fail(error, "NATS at %s has closed the connection for good: %s", bus->login->url,
 	            status == NATS_CONNECTION_AUTH_FAILED || strcasestr(detail, "revoked")
 	                    ? LOGIN_REFUSED
@@ -230,7 +265,7 @@ void bus_broadcast(struct bus *bus, enum topic topic, const void *message)
 	if (!bus_is_connected(bus))
 		return;
 	uint8_t *data = message_pack(message, &size);
-	natsConnection_Publish(bus->connection, subject_for(topic, NULL, bus->name).text, data,
+	natsConnection_Publish(bus->core.nats, subject_for(topic, NULL, bus->name).text, data,
 	                       (int)size);
 	free(data);
 }
@@ -240,12 +275,12 @@ void bus_send_frame(struct bus *bus, const char *peer, const void *data, size_t 
 	if (!bus_is_connected(bus))
 		return;
 	if (bus->kind == MEMBER_WORKER)
-		natsConnection_Publish(bus->connection,
+		natsConnection_Publish(bus->core.nats,
 		                       subject_for(TOPIC_TO_FRONTEND, peer, bus->name).text, data,
 		                       (int)size);
 	else
 		natsConnection_PublishRequest(
-			bus->connection, subject_for(TOPIC_TO_WORKER, peer, bus->name).text,
+			bus->core.nats, subject_for(TOPIC_TO_WORKER, peer, bus->name).text,
 			subject_for(TOPIC_BOUNCE, bus->name, peer).text, data, (int)size);
 }
 

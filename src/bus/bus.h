@@ -39,6 +39,8 @@ void bus_destroy(struct bus *bus); /* safe on NULL */
 /* A worker's: it ignores calls that are addressed to another boot. */
 void bus_set_boot(struct bus *bus, uint64_t boot);
 bool bus_is_connected(struct bus *bus);
+/* 0 while it is connected. */
+kvy_duration bus_disconnected_for(struct bus *bus);
 /* False, with the reason, once it has given up. */
 bool bus_check(struct bus *bus, struct error *error);
 /* How many calls of this method that others made are still open, or still being flushed. */

@@ -1,21 +1,28 @@
-/* What the files of this directory share. */
+/* What the files that call nats.c share. */
 #pragma once
 
-#include "bus/bus.h"
+#include "bus/transport.h"
 
 #include <nats/nats.h>
 #include <pthread.h>
 #include <stdatomic.h>
+
+struct bus_connection {
+	struct bus *bus;
+	natsConnection *nats;
+	/* nats.c's own status is behind a lock, which it holds for seconds while it reconnects. */
+	_Atomic kvy_time lost_at; /* 0 while connected */
+	atomic_bool wanted;       /* so the bus gives up if NATS closes it */
+};
 
 struct bus {
 	struct loop *loop;
 	struct bus_handlers handlers;
 	enum member_kind kind;
 	char name[MEMBER_NAME_SIZE];
-	natsConnection *connection;
-	/* nats.c's own status is behind a lock, which it holds for seconds while it reconnects. */
-	atomic_bool connected;
-	atomic_bool joined, given_up;
+	/* A server that is stuck in a JetStream call reads nothing more from that connection. */
+	struct bus_connection core, jetstream;
+	struct bus_connection *_Atomic refused; /* the one for which the bus has given up */
 	const struct bus_login *login;
 	natsSubscription *subscriptions[TOPIC_COUNT];
 	struct mailbox *inbox;
@@ -35,13 +42,7 @@ natsOptions *login_options(const struct bus_login *login, struct error *error);
 natsStatus login_connect(natsConnection **connection, natsOptions *options, struct error *error);
 void tls_guard_install(void);
 
-/* To a member of the other kind. */
-void bus_send_frame(struct bus *bus, const char *peer, const void *data, size_t size);
-
-struct streams *streams_create(struct bus *bus);
-void streams_set_boot(struct streams *streams, uint64_t boot);
-void streams_destroy(struct streams *streams);
-void streams_receive(struct streams *streams, const char *peer, const uint8_t *data, size_t size);
-size_t streams_count_calls(const struct streams *streams, unsigned method);
-/* peer is NULL for all. */
-void streams_fail(struct streams *streams, const char *peer, const char *why);
+/* Waits for a server that is starting. The connection lasts until bus_destroy(). */
+bool bus_dial(struct bus *bus, struct bus_connection *connection, struct error *error);
+/* From any thread. Ends the requests that are under way. */
+void bus_hang_up(struct bus_connection *connection);

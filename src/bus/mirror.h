@@ -7,7 +7,7 @@
 enum write_result {
 	WRITE_DONE,
 	WRITE_CONFLICT, /* someone else wrote first */
-	WRITE_FAILED,   /* JetStream did not answer */
+	WRITE_FAILED,   /* mirror_trouble() says why, unless too many writes were waiting */
 };
 
 /* Runs on the loop after each change. earlier is the value that was replaced, or NULL. */
@@ -18,6 +18,16 @@ struct mirror *mirror_open(struct bus *bus, mirror_watcher *watcher, void *conte
                            struct error *error);
 /* Finishes the writes under way, with their callbacks. Safe on NULL. */
 void mirror_close(struct mirror *mirror);
+
+/*
+ * Notes the records' high-water mark in the directory from now on. False if they are below the mark
+ * that is there. cluster tells one cluster from another. Both texts must outlive the mirror. Call
+ * it before the loop runs.
+ */
+bool mirror_keep_high_water(struct mirror *mirror, const char *directory, const char *cluster,
+                            struct error *error);
+/* Takes a worker's word that it has seen a tenant's or a node's record of this revision. */
+void mirror_witness(struct mirror *mirror, const char *node, uint64_t revision);
 
 /* The pointer is valid until mirror_close(). */
 const struct records *mirror_records(const struct mirror *mirror);

@@ -1,7 +1,7 @@
 #include "bus/stream.h"
 #include "base/digest.h"
 #include "base/message.h"
-#include "bus/internal.h"
+#include "bus/transport.h"
 
 #include "stream.pb-c.h"
 
@@ -51,6 +51,7 @@ struct stream {
 
 struct streams {
 	struct bus *bus;
+	const struct bus_handlers *bus_handlers;
 	struct stream *table;
 	struct stream *dead; /* freed on a later turn, so that handlers may end any stream */
 	uint64_t boot;       /* a worker's own */
@@ -193,7 +194,7 @@ static struct stream *add_stream(struct streams *streams, uint64_t id, const cha
 
 static void hand_over(struct stream *stream)
 {
-	const struct bus_handlers *bus = &stream->streams->bus->handlers;
+	const struct bus_handlers *bus = stream->streams->bus_handlers;
 	void *data = stream->partial;
 	unsigned method = stream->incoming ? stream->method : 0;
 
@@ -306,13 +307,14 @@ void streams_receive(struct streams *streams, const char *peer, const uint8_t *d
 	message_free(frame);
 }
 
-struct streams *streams_create(struct bus *bus)
+struct streams *streams_create(struct bus *bus, const struct bus_handlers *handlers)
 {
 	struct streams *streams = xcalloc(1, sizeof(*streams));
 
 	streams->bus = bus;
-	streams->burial = timer_new(bus->loop, bury, streams);
-	streams->ping = timer_new(bus->loop, ping, streams);
+	streams->bus_handlers = handlers;
+	streams->burial = timer_new(bus_loop(bus), bury, streams);
+	streams->ping = timer_new(bus_loop(bus), ping, streams);
 	timer_every(streams->ping, PING_PERIOD);
 	return streams;
 }
@@ -353,7 +355,7 @@ void streams_destroy(struct streams *streams)
 struct stream *stream_open(struct bus *bus, const char *peer, unsigned method,
                            const struct stream_handlers *handlers, void *context)
 {
-	struct stream *stream = add_stream(bus->streams, random_u64(), peer, method);
+	struct stream *stream = add_stream(bus_streams(bus), random_u64(), peer, method);
 
 	stream_accept(stream, handlers, context);
 	return stream;

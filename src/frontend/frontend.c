@@ -218,7 +218,8 @@ bool frontend_run(struct settings *settings, const struct join *join, struct err
 		                           frontend.name, &handlers, error);
 	if (frontend.bus)
 		frontend.mirror = mirror_open(frontend.bus, on_record, &frontend, error);
-	if (frontend.mirror)
+	if (frontend.mirror &&
+	    mirror_keep_high_water(frontend.mirror, settings->dir, join->identity.authority, error))
 		frontend.records = mirror_records(frontend.mirror);
 	bool served = frontend.records && sources_listen(frontend.sources, error) &&
 	              serve(&frontend, error);

@@ -1,6 +1,7 @@
 #include "records/records.h"
 #include "base/message.h"
 
+#include <assert.h>
 #include <string.h>
 
 /* A value's first byte. Alone, it marks a removed record: a KV delete cannot compare and set. */
@@ -77,6 +78,21 @@ uint64_t records_revision(const struct records *records, enum record_kind kind)
 	return records->revisions[kind];
 }
 
+bool record_kind_is_configuration(enum record_kind kind)
+{
+	return kind != RECORD_JOB && kind != RECORD_ORIGIN;
+}
+
+uint64_t records_high_water(const struct records *records)
+{
+	uint64_t highest = 0;
+
+	for (enum record_kind kind = 0; kind < RECORD_KINDS; kind++)
+		if (record_kind_is_configuration(kind) && records->revisions[kind] > highest)
+			highest = records->revisions[kind];
+	return highest;
+}
+
 const struct record *records_next(const struct records *records, enum record_kind kind,
                                   const struct record *after)
 {
@@ -87,14 +103,23 @@ const struct record *records_next(const struct records *records, enum record_kin
 	return record;
 }
 
-struct record *records_at(struct records *records, const char *key)
+enum record_kind record_kind_of(const char *key)
 {
 	enum record_kind kind = 0;
+
+	while (kind < RECORD_KINDS &&
+	       strncmp(key, kinds[kind].prefix, strlen(kinds[kind].prefix)) != 0)
+		kind++;
+	return kind;
+}
+
+struct record *records_at(struct records *records, const char *key)
+{
+	enum record_kind kind = record_kind_of(key);
 	struct record *record;
 
-	while (strncmp(key, kinds[kind].prefix, strlen(kinds[kind].prefix)) != 0)
-		if (++kind == RECORD_KINDS)
-			return NULL;
+	if (kind == RECORD_KINDS)
+		return NULL;
 	HASH_FIND_STR(records->tables[kind], key, record);
 	if (!record) {
 		record = xcalloc(1, sizeof(*record));
@@ -116,6 +141,23 @@ void *records_set(struct records *records, struct record *record, void *value, u
 	if (revision > records->revisions[record->kind])
 		records->revisions[record->kind] = revision;
 	return earlier;
+}
+
+void records_forget(struct records *records, struct record *record)
+{
+	assert(!record->value && !record->writing);
+	HASH_DEL(records->tables[record->kind], record);
+	free(record->key);
+	free(record);
+}
+
+size_t records_count_keys(const struct records *records)
+{
+	size_t count = 0;
+
+	for (enum record_kind kind = 0; kind < RECORD_KINDS; kind++)
+		count += HASH_COUNT(records->tables[kind]);
+	return count;
 }
 
 void records_finish(struct records *records)

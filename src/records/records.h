@@ -57,6 +57,8 @@ void *records_value(const struct records *records, enum record_kind kind, const 
                     const char *node);
 size_t records_count(const struct records *records, enum record_kind kind);
 uint64_t records_revision(const struct records *records, enum record_kind kind);
+/* The highest revision of what the admin wrote: tenants, models, nodes and the admin key. */
+uint64_t records_high_water(const struct records *records);
 
 /* The first record with a value after this one, or from the start for NULL. */
 const struct record *records_next(const struct records *records, enum record_kind kind,
@@ -68,11 +70,19 @@ const struct record *records_next(const struct records *records, enum record_kin
 
 /* Empty for a name that is too long to be any record's. */
 struct record_key record_key_of(enum record_kind kind, const char *name, const char *node);
+/* RECORD_KINDS for a kind that this version lacks. */
+enum record_kind record_kind_of(const char *key);
+/* Whether it counts towards records_high_water(). */
+bool record_kind_is_configuration(enum record_kind kind);
 /* Adds a record with no value if need be. NULL for a key of a kind that this version lacks. */
 struct record *records_at(struct records *records, const char *key);
 /* Takes over value, and returns the earlier one for the caller to free. */
 void *records_set(struct records *records, struct record *record, void *value, uint64_t revision,
                   kvy_time now);
+/* Frees a record that has no value. */
+void records_forget(struct records *records, struct record *record);
+/* With or without a value. */
+size_t records_count_keys(const struct records *records);
 void records_finish(struct records *records);
 
 /* The stored form of a value, or of a removal for NULL; for the caller to free. */

@@ -5,6 +5,21 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
+struct bus {
+	struct loop *loop;
+	struct streams *streams;
+};
+
+struct loop *bus_loop(struct bus *bus)
+{
+	return bus->loop;
+}
+
+struct streams *bus_streams(struct bus *bus)
+{
+	return bus->streams;
+}
+
 void bus_send_frame(UNUSED struct bus *bus, UNUSED const char *peer, const void *data, size_t size)
 {
 	const uint8_t *bytes = data;
@@ -39,11 +54,12 @@ static void on_called(UNUSED void *context, struct stream *stream, unsigned meth
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static struct bus bus = {.handlers.called = on_called};
+	static const struct bus_handlers handlers = {.called = on_called};
+	static struct bus bus;
 
 	if (!bus.loop)
 		bus.loop = loop_create();
-	bus.streams = streams_create(&bus);
+	bus.streams = streams_create(&bus, &handlers);
 	for (size_t at = 0; at < size && data[at] < size - at; at += 1 + data[at])
 		streams_receive(bus.streams, "peer", data + at + 1, data[at]);
 	streams_fail(bus.streams, NULL, "over");

@@ -66,6 +66,7 @@ def test_without_a_restore_a_running_worker_says_so_and_stops_honouring_old_keys
         node.say("SUB kvy1.beacon.all.* 1")
         wait_for(lambda: "MSG" in node.say("PONG"), "a beacon")
     lose_jetstream(rig)
+    (cluster.directory / "frontend/high-water").unlink()
     rig.restart("frontend")
     steps = itertools.count()
 

@@ -1,10 +1,16 @@
 #include "bus/stream.h"
-#include "bus/internal.h"
+#include "bus/transport.h"
 
 #include <criterion/criterion.h>
 #include <string.h>
 
 #define MAX_FRAMES 4096
+
+struct bus {
+	const char *name;
+	struct bus_handlers handlers;
+	struct streams *streams;
+};
 
 struct end {
 	struct bus bus;
@@ -24,6 +30,16 @@ static struct {
 } wire[MAX_FRAMES];
 static size_t sent, carried;
 static uint8_t payload[3 * MIB];
+
+struct loop *bus_loop(UNUSED struct bus *bus)
+{
+	return loop;
+}
+
+struct streams *bus_streams(struct bus *bus)
+{
+	return bus->streams;
+}
 
 void bus_send_frame(struct bus *bus, UNUSED const char *peer, const void *data, size_t size)
 {
@@ -80,10 +96,10 @@ static void on_called(UNUSED void *context, struct stream *stream, unsigned meth
 static void open_call(void)
 {
 	loop = loop_create();
-	caller.bus = (struct bus){.loop = loop, .name = "f"};
-	callee.bus = (struct bus){.loop = loop, .name = "w", .handlers.called = on_called};
-	caller.bus.streams = streams_create(&caller.bus);
-	callee.bus.streams = streams_create(&callee.bus);
+	caller.bus = (struct bus){.name = "f"};
+	callee.bus = (struct bus){.name = "w", .handlers.called = on_called};
+	caller.bus.streams = streams_create(&caller.bus, &caller.bus.handlers);
+	callee.bus.streams = streams_create(&callee.bus, &callee.bus.handlers);
 	for (size_t i = 0; i < sizeof(payload); i++)
 		payload[i] = (uint8_t)(i * 31 + i / 4099);
 	caller.stream = stream_open(&caller.bus, "w", 7, &handlers, &caller);
