@@ -43,7 +43,7 @@ struct worker {
 	size_t requests, prefilled_blocks;
 };
 
-static const struct store_tenant tenant;
+static const struct store_tenant_limits tenant;
 static struct directory *directory;
 static struct worker workers[MAX_WORKERS];
 static struct candidate *candidates[MAX_WORKERS];

@@ -23,7 +23,7 @@ static const struct flag flags[] = {
 
 struct replay {
 	struct store *store;
-	struct store_tenant tenant;
+	struct store_tenant_limits tenant;
 	uint64_t requests, references, hits;
 };
 

@@ -5,15 +5,16 @@
  */
 #include "store/internal.h"
 
-static bool is_unlinked(const struct entry *entry)
+static bool is_unlinked(const struct store_entry *entry)
 {
 	return !entry->writers && !entry->generation;
 }
 
 /* Under the entry's shard. Counts a child of the parent, which is left locked; or returns NULL. */
-static struct entry *adopt(struct store *store, const struct entry *entry, const struct digest *key)
+static struct store_entry *adopt(struct store *store, const struct store_entry *entry,
+                                 const struct digest *key)
 {
-	struct entry *parent =
+	struct store_entry *parent =
 		entry_open(store, entry->tenant, &(struct block_name){*key, entry->name.layout});
 
 	if (parent) {
@@ -23,21 +24,21 @@ static struct entry *adopt(struct store *store, const struct entry *entry, const
 	return parent;
 }
 
-static void disown(struct store *store, struct entry *parent)
+static void disown(struct store *store, struct store_entry *parent)
 {
 	parent->children--;
-	entry_review(store, parent);
+	entry_refresh(store, parent);
 }
 
 /* Under no lock; it uses up a hold of `at`. A chain too deep to check counts as a loop. */
-static bool leads_to(struct store *store, struct entry *at, const struct entry *entry)
+static bool leads_to(struct store *store, struct store_entry *at, const struct store_entry *entry)
 {
 	for (size_t depth = 0; at; depth++) {
 		bool found = at == entry || depth == KVY_MAX_CHAIN;
 
 		entry_lock(store, at);
 
-		struct entry *next = found ? NULL : at->parent;
+		struct store_entry *next = found ? NULL : at->parent;
 
 		if (next)
 			next->holds++;
@@ -50,9 +51,10 @@ static bool leads_to(struct store *store, struct entry *at, const struct entry *
 }
 
 /* Every entry on the way has a child, the parent included, so none is linked behind its back. */
-static void link_after_walk(struct store *store, struct entry *entry, struct entry *parent)
+static void link_after_walk(struct store *store, struct store_entry *entry,
+                            struct store_entry *parent)
 {
-	struct shard *shard = entry_shard(store, entry);
+	struct store_shard *shard = entry_shard(store, entry);
 
 	parent->holds++;
 	shard_unlock(shard);
@@ -69,11 +71,11 @@ static void link_after_walk(struct store *store, struct entry *entry, struct ent
 	pthread_mutex_unlock(&store->relink_lock);
 }
 
-static void link_to(struct store *store, struct entry *entry, const struct digest *key)
+static void link_to(struct store *store, struct store_entry *entry, const struct digest *key)
 {
 	shard_join(entry_shard(store, entry), shard_for(store, key));
 
-	struct entry *parent = is_unlinked(entry) ? adopt(store, entry, key) : NULL;
+	struct store_entry *parent = is_unlinked(entry) ? adopt(store, entry, key) : NULL;
 
 	if (parent && entry->children)
 		link_after_walk(store, entry, parent);
@@ -81,7 +83,7 @@ static void link_to(struct store *store, struct entry *entry, const struct diges
 		entry->parent = parent;
 }
 
-void chain_add_writer(struct store *store, struct entry *entry, const struct digest *parent)
+void chain_add_writer(struct store *store, struct store_entry *entry, const struct digest *parent)
 {
 	if (parent && is_unlinked(entry))
 		link_to(store, entry, parent);
@@ -94,10 +96,10 @@ void chain_add_writer(struct store *store, struct entry *entry, const struct dig
  * The check walks only the part of a chain that has been found so far, and only where two parts
  * meet: n log n steps in all for a listing in hash order.
  */
-void chain_recover(struct store *store, struct entry *entry, const struct digest *key)
+void chain_recover(struct store *store, struct store_entry *entry, const struct digest *key)
 {
-	struct entry *parent = adopt(store, entry, key);
-	const struct entry *at = entry->children ? parent : NULL;
+	struct store_entry *parent = adopt(store, entry, key);
+	const struct store_entry *at = entry->children ? parent : NULL;
 
 	while (at && at != entry)
 		at = at->parent;
@@ -108,9 +110,9 @@ void chain_recover(struct store *store, struct entry *entry, const struct digest
 	if (parent)
 		disown(store, parent);
 	entry->parent = slab_take(&store->slab, &shard_for(store, key)->spare_entries);
-	*entry->parent = (struct entry){.tenant = entry->tenant,
-	                                .name = {*key, entry->name.layout},
-	                                .stand_in = true,
-	                                .children = 1};
+	*entry->parent = (struct store_entry){.tenant = entry->tenant,
+	                                      .name = {*key, entry->name.layout},
+	                                      .stand_in = true,
+	                                      .children = 1};
 	entry->tenant->holds++;
 }

@@ -1,14 +1,14 @@
 /* A payload's memory, and what it counts against. */
 #include "store/internal.h"
 
-bool copy_is_possible(const struct store *store, const struct tenant *tenant, size_t size)
+bool copy_is_possible(const struct store *store, const struct store_tenant *tenant, size_t size)
 {
 	return arena_footprint(size) <= store->budget[LEVEL_RAM] && tenant_may_claim(tenant, size);
 }
 
-static bool claim_room(struct store *store, struct tenant *tenant, uint64_t bytes)
+static bool claim_room(struct store *store, struct store_tenant *tenant, uint64_t bytes)
 {
-	struct demand demand = {tenant, LEVEL_RAM, bytes, .budget = store->budget[LEVEL_RAM]};
+	struct room_demand demand = {tenant, LEVEL_RAM, bytes, .budget = store->budget[LEVEL_RAM]};
 	uint64_t claimed = atomic_fetch_add(&tenant->claimed, bytes);
 
 	if ((!claimed || claimed + bytes <= tenant->max_claimed) && evict_for_room(store, &demand))
@@ -17,7 +17,7 @@ static bool claim_room(struct store *store, struct tenant *tenant, uint64_t byte
 	return false;
 }
 
-struct copy *copy_create(struct store *store, struct tenant *tenant, size_t size)
+struct ram_copy *copy_create(struct store *store, struct store_tenant *tenant, size_t size)
 {
 	if (!claim_room(store, tenant, arena_footprint(size)))
 		return NULL;
@@ -25,7 +25,7 @@ struct copy *copy_create(struct store *store, struct tenant *tenant, size_t size
 
 	size_t count;
 	struct iovec *runs = arena_take(store->arena, size, &count);
-	struct copy *copy = xmalloc(sizeof(*copy) + count * sizeof(*runs));
+	struct ram_copy *copy = xmalloc(sizeof(*copy) + count * sizeof(*runs));
 
 	atomic_init(&copy->references, 1);
 	atomic_init(&copy->claims, 1);
@@ -35,7 +35,8 @@ struct copy *copy_create(struct store *store, struct tenant *tenant, size_t size
 }
 
 /* The pages go back before the budget does, so whoever gets the budget finds pages. */
-static void destroy(struct store *store, struct entry *entry, struct copy *copy, size_t size)
+static void destroy(struct store *store, struct store_entry *entry, struct ram_copy *copy,
+                    size_t size)
 {
 	size_t footprint = arena_footprint(size);
 
@@ -47,15 +48,17 @@ static void destroy(struct store *store, struct entry *entry, struct copy *copy,
 	entry_close(store, entry);
 }
 
-void copy_release(struct store *store, struct entry *entry, struct copy *copy, size_t size)
+void copy_release(struct store *store, struct store_entry *entry, struct ram_copy *copy,
+                  size_t size)
 {
 	if (--copy->references == 0)
 		destroy(store, entry, copy, size);
 }
 
-void copy_release_unlocked(struct store *store, struct entry *entry, struct copy *copy, size_t size)
+void copy_release_unlocked(struct store *store, struct store_entry *entry, struct ram_copy *copy,
+                           size_t size)
 {
-	struct shard *shard = entry_shard(store, entry);
+	struct store_shard *shard = entry_shard(store, entry);
 
 	if (--copy->references > 0)
 		return;

@@ -1,36 +1,37 @@
 /* The life of an entry: its state, and what it counts against. */
 #include "store/internal.h"
 
-void entry_lock_parent(struct store *store, struct entry *entry)
+void entry_lock_parent(struct store *store, struct store_entry *entry)
 {
-	struct shard *shard = entry_shard(store, entry);
+	struct store_shard *shard = entry_shard(store, entry);
 
 	while (entry->parent && !shard_join(shard, entry_shard(store, entry->parent)))
 		continue;
 }
 
-void entry_lock(struct store *store, struct entry *entry)
+void entry_lock(struct store *store, struct store_entry *entry)
 {
 	shard_lock(entry_shard(store, entry));
 	entry_lock_parent(store, entry);
 }
 
-void entry_unlock(struct store *store, const struct entry *entry)
+void entry_unlock(struct store *store, const struct store_entry *entry)
 {
 	shard_unlock(entry_shard(store, entry));
 }
 
-struct entry *entry_open(struct store *store, struct tenant *tenant, const struct block_name *name)
+struct store_entry *entry_open(struct store *store, struct store_tenant *tenant,
+                               const struct block_name *name)
 {
-	struct shard *shard = shard_for(store, &name->key);
+	struct store_shard *shard = shard_for(store, &name->key);
 	struct siblings siblings;
-	struct entry *entry = shard_find_of(shard, tenant, name, &siblings);
+	struct store_entry *entry = shard_find_of(shard, tenant, name, &siblings);
 
 	if (!entry) {
 		if (siblings.count >= STORE_MAX_LAYOUTS)
 			return NULL;
 		entry = slab_take(&store->slab, &shard->spare_entries);
-		*entry = (struct entry){.tenant = tenant, .name = *name};
+		*entry = (struct store_entry){.tenant = tenant, .name = *name};
 		tenant->holds++;
 		shard_add(shard, entry);
 	}
@@ -38,9 +39,9 @@ struct entry *entry_open(struct store *store, struct tenant *tenant, const struc
 	return entry;
 }
 
-static void free_if_unused(struct store *store, struct entry *entry)
+static void free_if_unused(struct store *store, struct store_entry *entry)
 {
-	struct shard *shard = entry_shard(store, entry);
+	struct store_shard *shard = entry_shard(store, entry);
 
 	if (entry->generation || entry->holds || entry->children)
 		return;
@@ -50,25 +51,25 @@ static void free_if_unused(struct store *store, struct entry *entry)
 	slab_give(&store->slab, &shard->spare_entries, entry);
 }
 
-void entry_close(struct store *store, struct entry *entry)
+void entry_close(struct store *store, struct store_entry *entry)
 {
 	entry_update(store, entry);
 	entry->holds--;
 	free_if_unused(store, entry);
 }
 
-void entry_close_and_unlock(struct store *store, struct entry *entry)
+void entry_close_and_unlock(struct store *store, struct store_entry *entry)
 {
-	struct shard *shard = entry_shard(store, entry);
+	struct store_shard *shard = entry_shard(store, entry);
 
 	entry_close(store, entry);
 	shard_unlock(shard);
 }
 
-static void set_candidate(struct entry *entry, enum level level, bool candidate)
+static void set_candidate(struct store_entry *entry, enum level level, bool candidate)
 {
 	unsigned shard = shard_of_key(&entry->name.key);
-	struct candidates *candidates = &entry->tenant->candidates[shard][level];
+	struct victim_candidates *candidates = &entry->tenant->candidates[shard][level];
 	struct entry_list *list = &candidates->list;
 	uint32_t slot = entry->candidate_slot[level];
 
@@ -88,7 +89,7 @@ static void set_candidate(struct entry *entry, enum level level, bool candidate)
 		entry->tenant->candidate_shards[level] ^= 1ULL << shard;
 }
 
-static void update_candidacy(struct entry *entry)
+static void update_candidacy(struct store_entry *entry)
 {
 	bool elsewhere = entry->on_disk || entry_has_mirrors(entry);
 
@@ -98,15 +99,15 @@ static void update_candidacy(struct entry *entry)
 	              (entry->on_disk || (entry->in_vram && !entry->copy)) && !entry->children);
 }
 
-void entry_review(struct store *store, struct entry *entry)
+void entry_refresh(struct store *store, struct store_entry *entry)
 {
 	update_candidacy(entry);
 	free_if_unused(store, entry);
 }
 
-static void update_parent(struct store *store, struct entry *entry)
+static void update_parent(struct store *store, struct store_entry *entry)
 {
-	struct entry *parent = entry->parent;
+	struct store_entry *parent = entry->parent;
 	bool in_ram = entry->copy || entry->writers;
 
 	if (!parent)
@@ -117,10 +118,10 @@ static void update_parent(struct store *store, struct entry *entry)
 		entry->parent = NULL;
 		parent->children--;
 	}
-	entry_review(store, parent);
+	entry_refresh(store, parent);
 }
 
-static enum entry_state state_of(const struct entry *entry)
+static enum entry_state state_of(const struct store_entry *entry)
 {
 	if (entry->generation)
 		return STATE_COMMITTED;
@@ -131,34 +132,34 @@ static enum entry_state state_of(const struct entry *entry)
 	return entry->copies ? STATE_EVICTING : STATE_ABSENT;
 }
 
-static enum store_tier tier_of(const struct entry *entry)
+static enum store_tier tier_of(const struct store_entry *entry)
 {
 	if (!entry->generation || !entry->tenant->live)
 		return TIER_NONE;
 	return entry_tier(entry);
 }
 
-struct store_event entry_note(const struct entry *entry)
+struct store_event entry_event(const struct store_entry *entry)
 {
 	return (struct store_event){block_hint(entry->tenant->owner.tenant_id, &entry->name.key),
 	                            block_layout_tag(&entry->name.layout), tier_of(entry)};
 }
 
-void entry_update(struct store *store, struct entry *entry)
+void entry_update(struct store *store, struct store_entry *entry)
 {
 	entry->state = state_of(entry);
 	update_candidacy(entry);
 	update_parent(store, entry);
 	if (store->config.changed && entry->announced != tier_of(entry)) {
-		struct store_event note = entry_note(entry);
+		struct store_event event = entry_event(entry);
 
-		entry->announced = note.tier;
-		store->config.changed(store->config.context, &note);
+		entry->announced = event.tier;
+		store->config.changed(store->config.context, &event);
 	}
 }
 
-static void set_block(struct store *store, struct entry *entry, const struct record *record,
-                      struct copy *copy)
+static void set_block(struct store *store, struct store_entry *entry,
+                      const struct block_record *record, struct ram_copy *copy)
 {
 	shard_set_generation(entry_shard(store, entry), entry, record->generation);
 	entry->size = record->size;
@@ -168,10 +169,10 @@ static void set_block(struct store *store, struct entry *entry, const struct rec
 }
 
 /* Whoever takes an entry out of its slot gives up the slot's hold. */
-static void lift_quarantine(struct store *store, struct entry *entry)
+static void lift_quarantine(struct store *store, struct store_entry *entry)
 {
 	for (size_t i = 0; entry->quarantined && i < STORE_MAX_QUARANTINED; i++) {
-		struct entry *found = store->quarantine[i];
+		struct store_entry *found = store->quarantine[i];
 
 		if (found == entry &&
 		    atomic_compare_exchange_strong(&store->quarantine[i], &found, NULL))
@@ -180,8 +181,8 @@ static void lift_quarantine(struct store *store, struct entry *entry)
 	entry->quarantined = false;
 }
 
-void entry_commit(struct store *store, struct entry *entry, const struct record *record,
-                  struct copy *copy)
+void entry_commit(struct store *store, struct store_entry *entry, const struct block_record *record,
+                  struct ram_copy *copy)
 {
 	if (copy)
 		copy->references++;
@@ -191,9 +192,9 @@ void entry_commit(struct store *store, struct entry *entry, const struct record 
 	entry_update(store, entry);
 }
 
-void entry_set_copy(struct store *store, struct entry *entry, struct copy *copy)
+void entry_set_copy(struct store *store, struct store_entry *entry, struct ram_copy *copy)
 {
-	struct copy *old = entry->copy;
+	struct ram_copy *old = entry->copy;
 
 	if (copy)
 		copy->references++;
@@ -203,14 +204,14 @@ void entry_set_copy(struct store *store, struct entry *entry, struct copy *copy)
 		copy_release(store, entry, old, entry->size);
 }
 
-static void count_file(struct store *store, struct entry *entry, bool on_disk)
+static void count_file(struct store *store, struct store_entry *entry, bool on_disk)
 {
 	uint64_t change = on_disk ? record_footprint(entry->size) : -record_footprint(entry->size);
 
 	if (entry->on_disk && !on_disk && !entry->tenant->retired) {
-		struct record record = entry_record(entry);
+		struct block_record record = entry_record(entry);
 
-		keeper_remove(store, &record);
+		disk_writer_remove(store, &record);
 	}
 	if (entry->on_disk != on_disk) {
 		store->used[LEVEL_DISK] += change;
@@ -220,33 +221,33 @@ static void count_file(struct store *store, struct entry *entry, bool on_disk)
 	entry->durable &= on_disk;
 }
 
-void entry_set_on_disk(struct store *store, struct entry *entry, bool on_disk)
+void entry_set_on_disk(struct store *store, struct store_entry *entry, bool on_disk)
 {
 	count_file(store, entry, on_disk);
 	entry->passed_over = false;
 	entry_update(store, entry);
 }
 
-void entry_drop(struct store *store, struct entry *entry)
+void entry_drop(struct store *store, struct store_entry *entry)
 {
-	struct copy *copy = entry->copy;
+	struct ram_copy *copy = entry->copy;
 	size_t size = entry->size;
 
 	count_file(store, entry, false);
 	entry->tenant->bytes -= arena_footprint(size);
 	entry->tenant->blocks--;
 	if (entry->queued)
-		store->backlog.bytes -= arena_footprint(size);
+		store->writeback.bytes -= arena_footprint(size);
 	entry->queued = entry->in_vram = false;
 	if (entry->mirrors)
 		vram_forget(store->vram, entry_mirror_key(entry));
-	set_block(store, entry, &(struct record){0}, NULL);
+	set_block(store, entry, &(struct block_record){0}, NULL);
 	entry_update(store, entry);
 	if (copy)
 		copy_release(store, entry, copy, size);
 }
 
-void entry_quarantine(struct store *store, struct entry *entry)
+void entry_quarantine(struct store *store, struct store_entry *entry)
 {
 	size_t slot = store->quarantine_next++ % STORE_MAX_QUARANTINED;
 
@@ -254,7 +255,7 @@ void entry_quarantine(struct store *store, struct entry *entry)
 	entry->quarantined = true;
 	entry_drop(store, entry);
 
-	struct entry *oldest = atomic_exchange(&store->quarantine[slot], entry);
+	struct store_entry *oldest = atomic_exchange(&store->quarantine[slot], entry);
 
 	if (!oldest)
 		return;
@@ -263,16 +264,16 @@ void entry_quarantine(struct store *store, struct entry *entry)
 	entry_lock(store, entry);
 }
 
-void entry_end_quarantine(struct store *store, struct entry *entry)
+void entry_end_quarantine(struct store *store, struct store_entry *entry)
 {
 	entry_lock(store, entry);
 	entry->quarantined = false;
 	entry_close_and_unlock(store, entry);
 }
 
-struct record entry_record(const struct entry *entry)
+struct block_record entry_record(const struct store_entry *entry)
 {
-	return (struct record){
+	return (struct block_record){
 		.owner = entry->tenant->owner,
 		.name = entry->name,
 		.parent = entry->parent ? entry->parent->name.key : (struct digest){{0}},

@@ -25,27 +25,27 @@ enum entry_state {
 	STATE_QUARANTINED,
 };
 
-/* What the VRAM tier notes in an entry, under its own lock. */
+/* What the VRAM tier records in an entry, under its own lock. */
 enum mirror_flag {
 	MIRROR_KNOWN = 1, /* there may be something to forget */
 	MIRROR_VALID = 2, /* only a hint */
 };
 
 /* A payload in RAM. The entry that serves it has a reference, as has each pin and write. */
-struct copy {
+struct ram_copy {
 	atomic_uint references;
 	atomic_uint claims;  /* the references of pins and writes */
 	struct iovec runs[]; /* as many as make up its size, which its holders know */
 };
 
 /* The lock of its name's shard guards it. Its tenant and name never change. */
-struct entry {
-	struct entry *next_by_name;
-	struct tenant *tenant;
+struct store_entry {
+	struct store_entry *next_by_name;
+	struct store_tenant *tenant;
 	struct block_name name;
-	struct entry *next_by_generation;
+	struct store_entry *next_by_generation;
 	uint64_t generation; /* 0 unless committed */
-	struct copy *copy;
+	struct ram_copy *copy;
 	uint32_t size;
 	uint32_t checksum;
 	uint32_t used_at;
@@ -57,45 +57,45 @@ struct entry {
 	bool on_disk : 1;
 	bool durable : 1;
 	bool quarantined : 1;
-	bool queued : 1;         /* its block awaits write-behind */
-	bool in_backlog : 1;     /* which may outlast that block */
-	bool brings_parent : 1;  /* into the backlog, when its turn comes */
-	bool passed_over : 1;    /* by write-behind, so a hit offers it again */
+	bool queued : 1;         /* its block awaits writeback */
+	bool in_writeback : 1;   /* which may outlast that block */
+	bool brings_parent : 1;  /* into the writeback queue, when its turn comes */
+	bool passed_over : 1;    /* by writeback, so a hit offers it again */
 	bool counted_in_ram : 1; /* in its parent's children_in_ram */
 	bool stand_in : 1;       /* for a parent that could not be linked; not in the index */
 	bool loading : 1;        /* so further readers are parked */
 	bool foreseen : 1;       /* read-ahead has counted the use that is coming */
 	uint8_t announced : 2;   /* enum store_tier */
 
-	struct entry *parent; /* fixed while committed or being written */
+	struct store_entry *parent; /* fixed while committed or being written */
 	uint32_t children;
 	uint32_t children_in_ram;
 	uint32_t candidate_slot[LEVEL_COUNT]; /* counted from 1 */
 	uint32_t holds;                       /* copies, queues and calls that point here */
 	uint16_t writers;
 	uint16_t copies;
-	struct entry *next_in_backlog; /* the keeper's, while in_backlog */
+	struct store_entry *next_in_writeback; /* the disk writer's, while in_writeback */
 };
 
 struct entry_list {
-	struct entry **items;
+	struct store_entry **items;
 	size_t count, capacity;
 };
 
 /*
  * What one tenant may lose from one tier and shard without stranding. The shard's lock guards it.
  */
-struct candidates {
+struct victim_candidates {
 	struct entry_list list;
-	struct entry *exposed; /* a victim's parent */
+	struct store_entry *exposed; /* a victim's parent */
 };
 
-struct tenant {
+struct store_tenant {
 	struct store_owner owner;
-	struct tenant *_Atomic next;
+	struct store_tenant *_Atomic next;
 	atomic_bool live;    /* in the current table */
 	atomic_bool retired; /* dropped from it; neither holds before the first table */
-	bool purged;         /* the keeper's */
+	bool purged;         /* the disk writer's */
 	_Atomic uint64_t max_bytes;
 	_Atomic uint64_t max_claimed;
 	atomic_uint max_pins;
@@ -115,23 +115,23 @@ struct tenant {
 	_Atomic uint64_t candidate_shards[LEVEL_COUNT]; /* a bit for each that has any */
 	atomic_uint exposed_shard[LEVEL_COUNT];         /* of the last victim's parent */
 	pthread_mutex_t
-		yielding; /* a block to another tenant, so two never take the same surplus */
+		surplus_lock; /* a block to another tenant, so two never take the same surplus */
 	struct reuse_model reuse;
-	struct candidates candidates[SHARD_COUNT][LEVEL_COUNT];
+	struct victim_candidates candidates[SHARD_COUNT][LEVEL_COUNT];
 };
 
-static inline struct reuse_mark entry_mark(const struct entry *entry)
+static inline struct reuse_mark entry_mark(const struct store_entry *entry)
 {
 	return (struct reuse_mark){entry->used_at, entry->rank};
 }
 
-static inline void entry_set_mark(struct entry *entry, struct reuse_mark mark)
+static inline void entry_set_mark(struct store_entry *entry, struct reuse_mark mark)
 {
 	entry->used_at = mark.time;
 	entry->rank = mark.rank;
 }
 
-static inline bool entry_has_mirrors(const struct entry *entry)
+static inline bool entry_has_mirrors(const struct store_entry *entry)
 {
 	return entry->mirrors & MIRROR_VALID;
 }

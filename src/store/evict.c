@@ -2,8 +2,8 @@
 #include "store/internal.h"
 
 /* A tenant's place in the order of giving way: the highest goes first. */
-struct standing {
-	struct tenant *tenant;
+struct tenant_rank {
+	struct store_tenant *tenant;
 	bool retired;
 	uint64_t claim;
 };
@@ -26,9 +26,9 @@ static bool gather(_Atomic uint64_t *used, uint64_t limit, uint64_t *missing)
 	return !*missing;
 }
 
-bool evict_for_quota(struct store *store, struct tenant *tenant, uint64_t bytes)
+bool evict_for_quota(struct store *store, struct store_tenant *tenant, uint64_t bytes)
 {
-	const struct hunt hunt = {tenant, .whole = true};
+	const struct victim_filter filter = {tenant, .whole = true};
 	uint64_t missing = bytes;
 	bool found = true;
 
@@ -41,20 +41,20 @@ bool evict_for_quota(struct store *store, struct tenant *tenant, uint64_t bytes)
 			tenant->bytes -= bytes - missing;
 			return false;
 		}
-		found = victim_find(store, &hunt, &victim);
+		found = victim_find(store, &filter, &victim);
 		if (found)
-			victim_evict(store, &hunt, &victim);
+			victim_evict(store, &filter, &victim);
 	}
 	return true;
 }
 
 /* What a tenant would hold once the demand is met. */
-static uint64_t claim_of(const struct tenant *tenant, const struct demand *demand)
+static uint64_t claim_of(const struct store_tenant *tenant, const struct room_demand *demand)
 {
 	return tenant->level_bytes[demand->level] + (tenant == demand->tenant ? demand->bytes : 0);
 }
 
-static bool is_above(const struct standing *a, const struct standing *b)
+static bool is_above(const struct tenant_rank *a, const struct tenant_rank *b)
 {
 	if (a->retired != b->retired)
 		return a->retired;
@@ -64,22 +64,22 @@ static bool is_above(const struct standing *a, const struct standing *b)
 }
 
 /* The highest below `spent`, which the caller then holds. *share is the budget split evenly. */
-static struct standing next_claimant(struct store *store, const struct demand *demand,
-                                     const struct standing *spent, uint64_t *share)
+static struct tenant_rank next_claimant(struct store *store, const struct room_demand *demand,
+                                        const struct tenant_rank *spent, uint64_t *share)
 {
-	struct shard *any = &store->shards[(unsigned)sched_getcpu() % SHARD_COUNT];
-	struct standing highest = {0};
+	struct store_shard *any = &store->shards[(unsigned)sched_getcpu() % SHARD_COUNT];
+	struct tenant_rank highest = {0};
 	size_t claimants = 0;
 
 	shard_lock(any);
-	for (struct tenant *tenant = store->tenants; tenant; tenant = tenant->next) {
-		struct standing standing = {tenant, tenant->retired, claim_of(tenant, demand)};
+	for (struct store_tenant *tenant = store->tenants; tenant; tenant = tenant->next) {
+		struct tenant_rank rank = {tenant, tenant->retired, claim_of(tenant, demand)};
 
-		if (!standing.claim)
+		if (!rank.claim)
 			continue;
-		claimants += !standing.retired;
-		if (is_above(spent, &standing) && is_above(&standing, &highest))
-			highest = standing;
+		claimants += !rank.retired;
+		if (is_above(spent, &rank) && is_above(&rank, &highest))
+			highest = rank;
 	}
 	if (highest.tenant)
 		highest.tenant->holds++;
@@ -89,7 +89,7 @@ static struct standing next_claimant(struct store *store, const struct demand *d
 }
 
 /* Another tenant gives up only what it has above its share, unless the asker is within its own. */
-static bool is_fair(const struct demand *demand, const struct tenant *loser, size_t size,
+static bool is_fair(const struct room_demand *demand, const struct store_tenant *loser, size_t size,
                     uint64_t share)
 {
 	uint64_t held = loser->level_bytes[demand->level];
@@ -99,32 +99,34 @@ static bool is_fair(const struct demand *demand, const struct tenant *loser, siz
 }
 
 /* False when the tenant has nothing to give. */
-static bool take_from(struct store *store, const struct demand *demand, struct tenant *tenant,
-                      uint64_t share)
+static bool take_from(struct store *store, const struct room_demand *demand,
+                      struct store_tenant *tenant, uint64_t share)
 {
-	const struct hunt hunt = {tenant, demand->level, .spare_durable = demand->spare_durable};
+	const struct victim_filter filter = {tenant, demand->level,
+	                                     .spare_durable = demand->spare_durable};
 	struct victim victim;
 
-	if (!victim_find(store, &hunt, &victim))
+	if (!victim_find(store, &filter, &victim))
 		return false;
 	if (!demand->tenant || tenant == demand->tenant || tenant->retired) {
-		victim_evict(store, &hunt, &victim);
+		victim_evict(store, &filter, &victim);
 		return true;
 	}
-	pthread_mutex_lock(&tenant->yielding);
+	pthread_mutex_lock(&tenant->surplus_lock);
 	bool fair = is_fair(demand, tenant, victim.size, share);
 	if (fair)
-		victim_evict(store, &hunt, &victim);
-	pthread_mutex_unlock(&tenant->yielding);
+		victim_evict(store, &filter, &victim);
+	pthread_mutex_unlock(&tenant->surplus_lock);
 	return fair;
 }
 
 /* Tenants from *spent up have been searched in vain. */
-static bool take_one(struct store *store, const struct demand *demand, struct standing *spent)
+static bool take_one(struct store *store, const struct room_demand *demand,
+                     struct tenant_rank *spent)
 {
 	for (;;) {
 		uint64_t share;
-		struct standing next = next_claimant(store, demand, spent, &share);
+		struct tenant_rank next = next_claimant(store, demand, spent, &share);
 
 		/* Its other puts may have lifted the asker past the search. */
 		if (!next.tenant)
@@ -139,16 +141,16 @@ static bool take_one(struct store *store, const struct demand *demand, struct st
 	}
 }
 
-static bool is_met(struct store *store, const struct demand *demand, uint64_t *missing)
+static bool is_met(struct store *store, const struct room_demand *demand, uint64_t *missing)
 {
 	if (demand->level == LEVEL_RAM)
 		return gather(&store->used[LEVEL_RAM], demand->budget, missing);
 	return store->used[LEVEL_DISK] + demand->bytes <= demand->budget;
 }
 
-bool evict_for_room(struct store *store, const struct demand *demand)
+bool evict_for_room(struct store *store, const struct room_demand *demand)
 {
-	struct standing spent = {.retired = true, .claim = UINT64_MAX};
+	struct tenant_rank spent = {.retired = true, .claim = UINT64_MAX};
 	uint64_t missing = demand->bytes;
 	bool taken = true;
 

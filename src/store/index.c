@@ -7,17 +7,17 @@
 #define NAME_LOAD 1
 #define GENERATION_LOAD 4
 
-void shard_init(struct shard *shard)
+void shard_init(struct store_shard *shard)
 {
 	/* It is held for less time than a sleep takes, so a waiter spins first. */
-	*shard =
-		(struct shard){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .seed = random_u64()};
+	*shard = (struct store_shard){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+	                              .seed = random_u64()};
 	shard->names.bits = shard->generations.bits = FIRST_BITS;
-	shard->names.buckets = xcalloc(1U << FIRST_BITS, sizeof(struct entry *));
-	shard->generations.buckets = xcalloc(1U << FIRST_BITS, sizeof(struct entry *));
+	shard->names.buckets = xcalloc(1U << FIRST_BITS, sizeof(struct store_entry *));
+	shard->generations.buckets = xcalloc(1U << FIRST_BITS, sizeof(struct store_entry *));
 }
 
-void shard_finish(struct shard *shard)
+void shard_finish(struct store_shard *shard)
 {
 	struct entry_list all = {0};
 
@@ -31,7 +31,7 @@ void shard_finish(struct shard *shard)
 	pthread_mutex_destroy(&shard->lock);
 }
 
-static void part(struct shard *shard)
+static void part(struct store_shard *shard)
 {
 	if (!shard->partner)
 		return;
@@ -40,7 +40,7 @@ static void part(struct shard *shard)
 }
 
 /* A thread waits for a second shard only if that lies above its first. */
-bool shard_join(struct shard *shard, struct shard *partner)
+bool shard_join(struct store_shard *shard, struct store_shard *partner)
 {
 	bool kept = true;
 
@@ -59,13 +59,13 @@ bool shard_join(struct shard *shard, struct shard *partner)
 	return kept;
 }
 
-void shard_unlock(struct shard *shard)
+void shard_unlock(struct store_shard *shard)
 {
 	part(shard);
 	pthread_mutex_unlock(&shard->lock);
 }
 
-uint64_t shard_hash(const struct shard *shard, const struct digest *key)
+uint64_t shard_hash(const struct store_shard *shard, const struct digest *key)
 {
 	uint64_t words[DIGEST_SIZE / sizeof(uint64_t)];
 	uint64_t hash = shard->seed;
@@ -99,38 +99,38 @@ uint64_t generation_for(const struct digest *key, struct random_pool *pool)
 	return generation;
 }
 
-static struct entry **name_bucket(const struct shard *shard, const struct digest *key)
+static struct store_entry **name_bucket(const struct store_shard *shard, const struct digest *key)
 {
 	return &shard->names.buckets[shard_hash(shard, key) >> (64 - shard->names.bits)];
 }
 
 /* Buckets are in the order of their generations, so a listing survives the table's growth. */
-static struct entry **generation_bucket(const struct shard *shard, uint64_t generation)
+static struct store_entry **generation_bucket(const struct store_shard *shard, uint64_t generation)
 {
-	const struct table *table = &shard->generations;
+	const struct entry_table *table = &shard->generations;
 
 	return &table->buckets[generation << SHARD_BITS >> (64 - table->bits)];
 }
 
 /* Each cache line that a lookup reads. Unless inlined, GCC drops the call as having no effect. */
-__attribute__((always_inline)) static inline void prefetch_entry(const struct entry *entry)
+__attribute__((always_inline)) static inline void prefetch_entry(const struct store_entry *entry)
 {
 	const char *start = (const char *)entry;
 
 	__builtin_prefetch(start);
-	__builtin_prefetch(start + offsetof(struct entry, parent) / 2);
-	__builtin_prefetch(start + offsetof(struct entry, parent) - 1);
+	__builtin_prefetch(start + offsetof(struct store_entry, parent) / 2);
+	__builtin_prefetch(start + offsetof(struct store_entry, parent) - 1);
 }
 
 /* While the table grows the address may be wrong, which a prefetch forgives. */
-void shard_prefetch_bucket(const struct shard *shard, const struct digest *key)
+void shard_prefetch_bucket(const struct store_shard *shard, const struct digest *key)
 {
 	__builtin_prefetch(name_bucket(shard, key));
 }
 
-void shard_prefetch_entry(const struct shard *shard, const struct digest *key, size_t fetched)
+void shard_prefetch_entry(const struct store_shard *shard, const struct digest *key, size_t fetched)
 {
-	const struct entry *at = *name_bucket(shard, key);
+	const struct store_entry *at = *name_bucket(shard, key);
 
 	for (; at && fetched; fetched--, at = at->next_by_name)
 		if (memcmp(&at->name.key, key, DIGEST_SIZE) == 0)
@@ -139,14 +139,14 @@ void shard_prefetch_entry(const struct shard *shard, const struct digest *key, s
 		prefetch_entry(at);
 }
 
-static struct entry *find(const struct shard *shard, const struct store_owner *owner,
-                          const struct tenant *tenant, const struct block_name *name,
-                          struct siblings *siblings)
+static struct store_entry *find(const struct store_shard *shard, const struct store_owner *owner,
+                                const struct store_tenant *tenant, const struct block_name *name,
+                                struct siblings *siblings)
 {
-	struct entry *found = NULL;
+	struct store_entry *found = NULL;
 
 	*siblings = (struct siblings){0};
-	for (struct entry *at = *name_bucket(shard, &name->key); at; at = at->next_by_name) {
+	for (struct store_entry *at = *name_bucket(shard, &name->key); at; at = at->next_by_name) {
 		prefetch_entry(at);
 		if (memcmp(&at->name.key, &name->key, DIGEST_SIZE) != 0)
 			continue;
@@ -165,37 +165,39 @@ static struct entry *find(const struct shard *shard, const struct store_owner *o
 	return found;
 }
 
-struct entry *shard_find(const struct shard *shard, const struct store_owner *owner,
-                         const struct block_name *name, struct siblings *siblings)
+struct store_entry *shard_find(const struct store_shard *shard, const struct store_owner *owner,
+                               const struct block_name *name, struct siblings *siblings)
 {
 	return find(shard, owner, NULL, name, siblings);
 }
 
-struct entry *shard_find_of(const struct shard *shard, const struct tenant *tenant,
-                            const struct block_name *name, struct siblings *siblings)
+struct store_entry *shard_find_of(const struct store_shard *shard,
+                                  const struct store_tenant *tenant, const struct block_name *name,
+                                  struct siblings *siblings)
 {
 	return find(shard, NULL, tenant, name, siblings);
 }
 
-struct entry *shard_find_generation(const struct shard *shard, uint64_t generation)
+struct store_entry *shard_find_generation(const struct store_shard *shard, uint64_t generation)
 {
-	struct entry *entry = *generation_bucket(shard, generation);
+	struct store_entry *entry = *generation_bucket(shard, generation);
 
 	while (entry && entry->generation != generation)
 		entry = entry->next_by_generation;
 	return entry;
 }
 
-struct entry *shard_advance(const struct shard *shard, uint64_t *cursor)
+struct store_entry *shard_advance(const struct store_shard *shard, uint64_t *cursor)
 {
 	uint64_t from = *cursor;
 	uint64_t last = from | UINT64_MAX >> SHARD_BITS;
-	struct entry **end = shard->generations.buckets + ((size_t)1 << shard->generations.bits);
-	struct entry *best = NULL;
+	struct store_entry **end =
+		shard->generations.buckets + ((size_t)1 << shard->generations.bits);
+	struct store_entry *best = NULL;
 
-	for (struct entry **bucket = generation_bucket(shard, from); bucket < end && !best;
+	for (struct store_entry **bucket = generation_bucket(shard, from); bucket < end && !best;
 	     bucket++)
-		for (struct entry *at = *bucket; at; at = at->next_by_generation)
+		for (struct store_entry *at = *bucket; at; at = at->next_by_generation)
 			if (at->generation >= from && (!best || at->generation < best->generation))
 				best = at;
 	if (best)
@@ -204,47 +206,47 @@ struct entry *shard_advance(const struct shard *shard, uint64_t *cursor)
 	return best;
 }
 
-static void link_name(struct shard *shard, struct entry *entry)
+static void link_name(struct store_shard *shard, struct store_entry *entry)
 {
-	struct entry **bucket = name_bucket(shard, &entry->name.key);
+	struct store_entry **bucket = name_bucket(shard, &entry->name.key);
 
 	entry->next_by_name = *bucket;
 	*bucket = entry;
 }
 
-static void link_generation(struct shard *shard, struct entry *entry)
+static void link_generation(struct store_shard *shard, struct store_entry *entry)
 {
-	struct entry **bucket = generation_bucket(shard, entry->generation);
+	struct store_entry **bucket = generation_bucket(shard, entry->generation);
 
 	entry->next_by_generation = *bucket;
 	*bucket = entry;
 }
 
-static void grow(struct shard *shard, struct table *table)
+static void grow(struct store_shard *shard, struct entry_table *table)
 {
-	struct entry **old = table->buckets;
+	struct store_entry **old = table->buckets;
 	size_t size = (size_t)1 << table->bits++;
 	bool names = table == &shard->names;
 
 	table->buckets = xcalloc(2 * size, sizeof(*old));
 	for (size_t i = 0; i < size; i++)
-		for (struct entry *entry = old[i], *next; entry; entry = next) {
+		for (struct store_entry *entry = old[i], *next; entry; entry = next) {
 			next = names ? entry->next_by_name : entry->next_by_generation;
 			(names ? link_name : link_generation)(shard, entry);
 		}
 	free(old);
 }
 
-void shard_add(struct shard *shard, struct entry *entry)
+void shard_add(struct store_shard *shard, struct store_entry *entry)
 {
 	if (++shard->names.count > (size_t)NAME_LOAD << shard->names.bits)
 		grow(shard, &shard->names);
 	link_name(shard, entry);
 }
 
-void shard_remove(struct shard *shard, struct entry *entry)
+void shard_remove(struct store_shard *shard, struct store_entry *entry)
 {
-	struct entry **link = name_bucket(shard, &entry->name.key);
+	struct store_entry **link = name_bucket(shard, &entry->name.key);
 
 	while (*link != entry)
 		link = &(*link)->next_by_name;
@@ -252,12 +254,12 @@ void shard_remove(struct shard *shard, struct entry *entry)
 	shard->names.count--;
 }
 
-void shard_set_generation(struct shard *shard, struct entry *entry, uint64_t generation)
+void shard_set_generation(struct store_shard *shard, struct store_entry *entry, uint64_t generation)
 {
-	struct table *table = &shard->generations;
+	struct entry_table *table = &shard->generations;
 
 	if (entry->generation) {
-		struct entry **link = generation_bucket(shard, entry->generation);
+		struct store_entry **link = generation_bucket(shard, entry->generation);
 
 		while (*link != entry)
 			link = &(*link)->next_by_generation;
@@ -272,14 +274,14 @@ void shard_set_generation(struct shard *shard, struct entry *entry, uint64_t gen
 	}
 }
 
-void shard_list(const struct shard *shard, struct entry_list *list)
+void shard_list(const struct store_shard *shard, struct entry_list *list)
 {
 	for (size_t i = 0; i < (size_t)1 << shard->names.bits; i++)
-		for (struct entry *at = shard->names.buckets[i]; at; at = at->next_by_name)
+		for (struct store_entry *at = shard->names.buckets[i]; at; at = at->next_by_name)
 			entry_list_append(list, at);
 }
 
-void entry_list_append(struct entry_list *list, struct entry *entry)
+void entry_list_append(struct entry_list *list, struct store_entry *entry)
 {
 	if (list->count == list->capacity) {
 		list->capacity += list->capacity / 8 + 8;

@@ -5,9 +5,9 @@
 
 #define CURSOR_END UINT64_MAX
 
-struct table {
+struct entry_table {
 	/* Atomic only so that a prefetch may read them without the lock. */
-	struct entry **_Atomic buckets;
+	struct store_entry **_Atomic buckets;
 	atomic_uint bits;
 	size_t count;
 };
@@ -19,13 +19,13 @@ struct random_pool {
 };
 
 /* Its lock guards all of it, and its entries. */
-struct shard {
+struct store_shard {
 	_Alignas(64) pthread_mutex_t lock;
-	struct shard *partner; /* which the lock's holder has locked too */
-	_Alignas(64) struct table names;
-	struct table generations;
+	struct store_shard *partner; /* which the lock's holder has locked too */
+	_Alignas(64) struct entry_table names;
+	struct entry_table generations;
 	uint64_t seed;
-	const struct roster *roster;
+	const struct tenant_set *tenant_set;
 	struct store_pin *parked; /* until their entry's load ends */
 	struct reuse_history history;
 	struct slab_cache spare_entries;
@@ -42,11 +42,11 @@ static inline unsigned shard_of_generation(uint64_t generation)
 	return generation >> (64 - SHARD_BITS);
 }
 
-void shard_init(struct shard *shard);
+void shard_init(struct store_shard *shard);
 /* Frees the copies that are left too. */
-void shard_finish(struct shard *shard);
+void shard_finish(struct store_shard *shard);
 
-static inline void shard_lock(struct shard *shard)
+static inline void shard_lock(struct store_shard *shard)
 {
 	pthread_mutex_lock(&shard->lock);
 }
@@ -55,12 +55,12 @@ static inline void shard_lock(struct shard *shard)
  * Locks a second shard, in place of the last partner. To keep the order of locks it may let go of
  * the first meanwhile, and then returns false.
  */
-bool shard_join(struct shard *shard, struct shard *partner);
+bool shard_join(struct store_shard *shard, struct store_shard *partner);
 /* Unlocks its partner too. */
-void shard_unlock(struct shard *shard);
+void shard_unlock(struct store_shard *shard);
 
 /* Keyed, so that a client cannot choose names that collide. */
-uint64_t shard_hash(const struct shard *shard, const struct digest *key);
+uint64_t shard_hash(const struct store_shard *shard, const struct digest *key);
 
 /* Random, and neither 0 nor the largest value. */
 uint64_t generation_for(const struct digest *key, struct random_pool *pool);
@@ -72,30 +72,33 @@ struct siblings {
 };
 
 /* siblings is complete only when the result is NULL or not committed. */
-struct entry *shard_find(const struct shard *shard, const struct store_owner *owner,
-                         const struct block_name *name, struct siblings *siblings);
+struct store_entry *shard_find(const struct store_shard *shard, const struct store_owner *owner,
+                               const struct block_name *name, struct siblings *siblings);
 /* The same among the entries of one tenant, which need not be live. */
-struct entry *shard_find_of(const struct shard *shard, const struct tenant *tenant,
-                            const struct block_name *name, struct siblings *siblings);
-struct entry *shard_find_generation(const struct shard *shard, uint64_t generation);
+struct store_entry *shard_find_of(const struct store_shard *shard,
+                                  const struct store_tenant *tenant, const struct block_name *name,
+                                  struct siblings *siblings);
+struct store_entry *shard_find_generation(const struct store_shard *shard, uint64_t generation);
 /*
  * Walks all committed entries. A cursor is the lowest generation still to come, and shard must be
  * that generation's. Returns NULL when the cursor moves on to the next shard, or to CURSOR_END.
  */
-struct entry *shard_advance(const struct shard *shard, uint64_t *cursor);
+struct store_entry *shard_advance(const struct store_shard *shard, uint64_t *cursor);
 
 /* Starts to fetch a key's bucket. It needs no lock. */
-void shard_prefetch_bucket(const struct shard *shard, const struct digest *key);
+void shard_prefetch_bucket(const struct store_shard *shard, const struct digest *key);
 /*
  * Passes up to `fetched` entries of the bucket, and starts to fetch the next unless one has the
  * key.
  */
-void shard_prefetch_entry(const struct shard *shard, const struct digest *key, size_t fetched);
+void shard_prefetch_entry(const struct store_shard *shard, const struct digest *key,
+                          size_t fetched);
 
-void shard_add(struct shard *shard, struct entry *entry);
-void shard_remove(struct shard *shard, struct entry *entry);
-void shard_set_generation(struct shard *shard, struct entry *entry, uint64_t generation);
+void shard_add(struct store_shard *shard, struct store_entry *entry);
+void shard_remove(struct store_shard *shard, struct store_entry *entry);
+void shard_set_generation(struct store_shard *shard, struct store_entry *entry,
+                          uint64_t generation);
 /* Appends every entry. */
-void shard_list(const struct shard *shard, struct entry_list *list);
+void shard_list(const struct store_shard *shard, struct entry_list *list);
 
-void entry_list_append(struct entry_list *list, struct entry *entry);
+void entry_list_append(struct entry_list *list, struct store_entry *entry);

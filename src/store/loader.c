@@ -9,9 +9,10 @@
 /* Pins are released without the lock, so nothing signals that RAM has come free. */
 #define ROOM_POLL_MICROSECONDS 1000
 
-kvy_status loader_read(struct store *store, struct entry *entry, const struct store_span *into)
+kvy_status loader_read(struct store *store, struct store_entry *entry,
+                       const struct store_span *into)
 {
-	struct record record = entry_record(entry);
+	struct block_record record = entry_record(entry);
 
 	entry_unlock(store, entry);
 	kvy_status status = blockdir_read(store->disk, &record, into);
@@ -28,7 +29,7 @@ kvy_status loader_read(struct store *store, struct entry *entry, const struct st
 	return status;
 }
 
-static void pin_copy(struct store_pin *pin, struct copy *copy)
+static void pin_copy(struct store_pin *pin, struct ram_copy *copy)
 {
 	pin->copy = copy;
 	copy->references++;
@@ -38,10 +39,10 @@ static void pin_copy(struct store_pin *pin, struct copy *copy)
 /* KVY_NO_SPACE when there is no room now. Lets go of the lock meanwhile. */
 static kvy_status read_copy(struct store *store, struct store_pin *pin)
 {
-	struct entry *entry = pin->entry;
+	struct store_entry *entry = pin->entry;
 
 	entry_unlock(store, entry);
-	struct copy *copy = copy_create(store, entry->tenant, pin->size);
+	struct ram_copy *copy = copy_create(store, entry->tenant, pin->size);
 	entry_lock(store, entry);
 	if (!copy)
 		return KVY_NO_SPACE;
@@ -52,7 +53,7 @@ static kvy_status read_copy(struct store *store, struct store_pin *pin)
 	kvy_status status = entry->quarantined ? KVY_MISS_QUARANTINED : KVY_MISS_EVICTING;
 
 	if (entry->generation == pin->generation && entry->in_vram)
-		status = device_read(store, entry, span);
+		status = vram_read_block(store, entry, span);
 	if (status != KVY_OK && entry->generation == pin->generation && entry->on_disk)
 		status = loader_read(store, entry, &span);
 	if (status != KVY_OK && entry->generation == pin->generation && entry->copy) {
@@ -72,7 +73,7 @@ static kvy_status read_copy(struct store *store, struct store_pin *pin)
 
 static kvy_status try_to_load(struct store *store, struct store_pin *pin)
 {
-	struct entry *entry = pin->entry;
+	struct store_entry *entry = pin->entry;
 
 	if (!entry->tenant->live)
 		return KVY_UNAUTHORIZED;
@@ -86,7 +87,7 @@ static kvy_status try_to_load(struct store *store, struct store_pin *pin)
 	return KVY_OK;
 }
 
-kvy_status loader_promote(struct store *store, struct entry *entry)
+kvy_status loader_promote(struct store *store, struct store_entry *entry)
 {
 	struct store_pin pin = {entry, NULL, entry->generation, .size = entry->size};
 	kvy_status status = entry->copy ? KVY_OK : read_copy(store, &pin);
@@ -100,7 +101,7 @@ kvy_status loader_promote(struct store *store, struct entry *entry)
 
 static void serve_reader(struct store *store, struct store_pin *pin)
 {
-	struct entry *entry = pin->entry;
+	struct store_entry *entry = pin->entry;
 	kvy_status status;
 
 	while ((status = try_to_load(store, pin)) == KVY_NO_SPACE &&
@@ -118,7 +119,7 @@ static void serve_reader(struct store *store, struct store_pin *pin)
 /* The block is not pinned, but counts as new, which keeps it until its reader comes. */
 static void read_ahead(struct store *store, struct store_pin *pin)
 {
-	struct entry *entry = pin->entry;
+	struct store_entry *entry = pin->entry;
 
 	if (try_to_load(store, pin) == KVY_OK) {
 		entry->used_at = store->now;
@@ -140,7 +141,7 @@ static void enqueue(struct store *store, struct store_pin *pin)
 
 void loader_request(struct store *store, struct store_pin *pin)
 {
-	struct shard *shard = entry_shard(store, pin->entry);
+	struct store_shard *shard = entry_shard(store, pin->entry);
 	bool first = !pin->entry->loading;
 
 	pin->entry->holds++;
@@ -152,7 +153,7 @@ void loader_request(struct store *store, struct store_pin *pin)
 		enqueue(store, pin);
 }
 
-static struct store_pin *take_parked(struct shard *shard, const struct entry *entry)
+static struct store_pin *take_parked(struct store_shard *shard, const struct store_entry *entry)
 {
 	struct store_pin *pin;
 
@@ -165,7 +166,7 @@ static struct store_pin *take_parked(struct shard *shard, const struct entry *en
 /* One read serves all who came for the block meanwhile. After a failure, the next one tries. */
 static void load(struct store *store, struct store_pin *pin)
 {
-	struct entry *entry = pin->entry;
+	struct store_entry *entry = pin->entry;
 	struct store_pin *served = NULL;
 	struct store_pin *next;
 

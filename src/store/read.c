@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 /* How long a block that is on disk waits for other readers to leave it some RAM. */
-#define ROOM_PATIENCE SECOND
+#define ROOM_TIMEOUT SECOND
 #define LOOKUP_GROUP 16      /* about as many cache misses as a core can have under way */
 #define PREFETCHED_ENTRIES 2 /* of a bucket */
 #define MAX_BLOCKS_AHEAD 16
@@ -14,13 +14,13 @@
 #define READER_FRACTION 8
 #define AHEAD_FRACTION 4
 
-struct query {
+struct block_query {
 	const struct store_owner *owner;
 	const struct block_name *name;
 	uint64_t generation;
 };
 
-static kvy_status miss_reason(const struct entry *entry, const struct siblings *siblings)
+static kvy_status miss_reason(const struct store_entry *entry, const struct siblings *siblings)
 {
 	switch (entry ? entry->state : STATE_ABSENT) {
 	case STATE_WRITING:
@@ -37,17 +37,18 @@ static kvy_status miss_reason(const struct entry *entry, const struct siblings *
 }
 
 /* Under the lock of the name's shard. */
-static kvy_status find(const struct shard *shard, const struct query *query, struct entry **found)
+static kvy_status find(const struct store_shard *shard, const struct block_query *query,
+                       struct store_entry **found)
 {
 	struct siblings siblings;
-	struct entry *entry = shard_find(shard, query->owner, query->name, &siblings);
+	struct store_entry *entry = shard_find(shard, query->owner, query->name, &siblings);
 
 	if (entry && entry->generation &&
 	    (!query->generation || query->generation == entry->generation)) {
 		*found = entry;
 		return KVY_OK;
 	}
-	if (!roster_find(shard->roster, query->owner))
+	if (!tenant_set_find(shard->tenant_set, query->owner))
 		return KVY_UNAUTHORIZED;
 
 	kvy_status miss = miss_reason(entry, &siblings);
@@ -57,15 +58,15 @@ static kvy_status find(const struct shard *shard, const struct query *query, str
 }
 
 /* Sharpens a miss where the generation is stored as something else. Without a shard's lock. */
-static kvy_status explain(struct store *store, const struct query *query, kvy_status miss)
+static kvy_status explain(struct store *store, const struct block_query *query, kvy_status miss)
 {
 	if (!query->generation || miss == KVY_UNAUTHORIZED)
 		return miss;
 
-	struct shard *shard = &store->shards[shard_of_generation(query->generation)];
+	struct store_shard *shard = &store->shards[shard_of_generation(query->generation)];
 
 	shard_lock(shard);
-	const struct entry *entry = shard_find_generation(shard, query->generation);
+	const struct store_entry *entry = shard_find_generation(shard, query->generation);
 	if (entry && entry->tenant->live) {
 		if (!same_owner(&entry->tenant->owner, query->owner))
 			miss = KVY_UNAUTHORIZED;
@@ -77,7 +78,7 @@ static kvy_status explain(struct store *store, const struct query *query, kvy_st
 }
 
 /* Uses with no arrival between them are one, so a hot block's lookups write nothing shared. */
-static void count_use(struct store *store, struct entry *entry)
+static void count_use(struct store *store, struct store_entry *entry)
 {
 	uint32_t now = store->now;
 	struct reuse_mark mark = entry_mark(entry);
@@ -87,10 +88,10 @@ static void count_use(struct store *store, struct entry *entry)
 }
 
 /* Under the shard's lock. On KVY_OK the entry is held and locked. */
-static kvy_status find_and_lock(struct store *store, const struct query *query,
-                                struct entry **found)
+static kvy_status find_and_lock(struct store *store, const struct block_query *query,
+                                struct store_entry **found)
 {
-	struct shard *shard = shard_for(store, &query->name->key);
+	struct store_shard *shard = shard_for(store, &query->name->key);
 
 	for (;;) {
 		kvy_status status = find(shard, query, found);
@@ -111,9 +112,9 @@ static kvy_status find_and_lock(struct store *store, const struct query *query,
 kvy_status store_lookup(struct store *store, const struct store_owner *owner,
                         const struct block_name *name, struct store_hit *hit)
 {
-	struct shard *shard = shard_for(store, &name->key);
-	struct query query = {owner, name, 0};
-	struct entry *entry;
+	struct store_shard *shard = shard_for(store, &name->key);
+	struct block_query query = {owner, name, 0};
+	struct store_entry *entry;
 
 	shard_lock(shard);
 	kvy_status status = find(shard, &query, &entry);
@@ -123,7 +124,7 @@ kvy_status store_lookup(struct store *store, const struct store_owner *owner,
 		count_use(store, entry);
 		/* A block that proves useful earns a place on disk. */
 		if (entry->passed_over && find_and_lock(store, &query, &entry) == KVY_OK) {
-			backlog_offer(store, entry);
+			writeback_offer(store, entry);
 			entry_close(store, entry);
 		}
 	}
@@ -134,12 +135,12 @@ kvy_status store_lookup(struct store *store, const struct store_owner *owner,
 enum store_tier store_peek(struct store *store, const struct store_owner *owner,
                            const struct block_name *name)
 {
-	struct shard *shard = shard_for(store, &name->key);
+	struct store_shard *shard = shard_for(store, &name->key);
 	enum store_tier tier = TIER_NONE;
-	struct entry *entry;
+	struct store_entry *entry;
 
 	shard_lock(shard);
-	if (find(shard, &(struct query){owner, name, 0}, &entry) == KVY_OK)
+	if (find(shard, &(struct block_query){owner, name, 0}, &entry) == KVY_OK)
 		tier = entry_tier(entry);
 	shard_unlock(shard);
 	return tier;
@@ -152,7 +153,7 @@ static void prefetch_group(struct store *store, const struct block_name *names, 
 		shard_prefetch_bucket(shard_for(store, &names[i].key), &names[i].key);
 	for (size_t fetched = 0; fetched < PREFETCHED_ENTRIES; fetched++)
 		for (size_t i = 0; i < count; i++) {
-			struct shard *shard = shard_for(store, &names[i].key);
+			struct store_shard *shard = shard_for(store, &names[i].key);
 
 			shard_lock(shard);
 			shard_prefetch_entry(shard, &names[i].key, fetched);
@@ -183,7 +184,7 @@ size_t store_read_ahead_depth(const struct store *store, const struct store_pin 
 }
 
 /* It must not cost anyone a pin or a put, so it stays well clear of the limits on those. */
-static bool may_read_ahead(const struct store *store, const struct entry *entry)
+static bool may_read_ahead(const struct store *store, const struct store_entry *entry)
 {
 	uint64_t ram = store->budget[LEVEL_RAM];
 	uint64_t bytes = arena_footprint(entry->size);
@@ -196,11 +197,11 @@ static bool may_read_ahead(const struct store *store, const struct entry *entry)
 void store_read_ahead(struct store *store, const struct store_owner *owner,
                       const struct block_name *name, uint64_t generation)
 {
-	struct shard *shard = shard_for(store, &name->key);
-	struct entry *entry;
+	struct store_shard *shard = shard_for(store, &name->key);
+	struct store_entry *entry;
 
 	shard_lock(shard);
-	if (find(shard, &(struct query){owner, name, generation}, &entry) != KVY_OK ||
+	if (find(shard, &(struct block_query){owner, name, generation}, &entry) != KVY_OK ||
 	    !may_read_ahead(store, entry)) {
 		shard_unlock(shard);
 		return;
@@ -216,7 +217,7 @@ void store_read_ahead(struct store *store, const struct store_owner *owner,
 	loader_request(store, pin);
 }
 
-static kvy_status pin_entry(struct entry *entry, struct store_pin *pin)
+static kvy_status pin_entry(struct store_entry *entry, struct store_pin *pin)
 {
 	if (entry->copy && !entry->copy->claims && !tenant_may_claim(entry->tenant, entry->size))
 		return KVY_NO_SPACE;
@@ -233,9 +234,10 @@ static kvy_status pin_entry(struct entry *entry, struct store_pin *pin)
 	return KVY_OK;
 }
 
-static kvy_status acquire(struct store *store, const struct query *query, struct store_pin *pin)
+static kvy_status acquire(struct store *store, const struct block_query *query,
+                          struct store_pin *pin)
 {
-	struct entry *entry;
+	struct store_entry *entry;
 	kvy_status status = find(shard_for(store, &query->name->key), query, &entry);
 
 	if (status != KVY_OK)
@@ -268,8 +270,8 @@ kvy_status store_acquire_on(struct store *store, int gpu, const struct store_own
                             const struct block_name *name, uint64_t generation,
                             const struct store_waiter *waiter, struct store_pin **pin, bool *later)
 {
-	struct shard *shard = shard_for(store, &name->key);
-	struct query query = {owner, name, generation};
+	struct store_shard *shard = shard_for(store, &name->key);
+	struct block_query query = {owner, name, generation};
 	struct store_pin *held = xmalloc(sizeof(*held));
 
 	shard_lock(shard);
@@ -279,7 +281,7 @@ kvy_status store_acquire_on(struct store *store, int gpu, const struct store_own
 	*later = status == KVY_OK && !held->copy && !begin_in_vram(store, held, gpu);
 	if (*later) {
 		held->waiter = *waiter;
-		held->give_up_at = clock_now() + ROOM_PATIENCE;
+		held->give_up_at = clock_now() + ROOM_TIMEOUT;
 		loader_request(store, held);
 		return KVY_OK;
 	}
@@ -324,10 +326,10 @@ void store_release(struct store *store, struct store_pin *pin)
 	free(pin);
 }
 
-static void verify_copy(struct store *store, struct entry *entry)
+static void verify_copy(struct store *store, struct store_entry *entry)
 {
-	struct copy *copy = entry->copy;
-	struct record record = entry_record(entry);
+	struct ram_copy *copy = entry->copy;
+	struct block_record record = entry_record(entry);
 
 	copy->references++;
 	entry_unlock(store, entry);
@@ -342,11 +344,12 @@ static void verify_copy(struct store *store, struct entry *entry)
 void store_suspect(struct store *store, const struct store_owner *owner,
                    const struct block_name *name, uint64_t generation)
 {
-	struct shard *shard = shard_for(store, &name->key);
-	struct entry *entry;
+	struct store_shard *shard = shard_for(store, &name->key);
+	struct store_entry *entry;
 
 	shard_lock(shard);
-	if (find_and_lock(store, &(struct query){owner, name, generation}, &entry) == KVY_OK) {
+	if (find_and_lock(store, &(struct block_query){owner, name, generation}, &entry) ==
+	    KVY_OK) {
 		if (entry->copy)
 			verify_copy(store, entry);
 		entry_close(store, entry);
@@ -357,9 +360,9 @@ void store_suspect(struct store *store, const struct store_owner *owner,
 kvy_status store_invalidate(struct store *store, const struct store_owner *owner,
                             const struct block_name *name, uint64_t generation)
 {
-	struct shard *shard = shard_for(store, &name->key);
-	struct query query = {owner, name, generation};
-	struct entry *entry;
+	struct store_shard *shard = shard_for(store, &name->key);
+	struct block_query query = {owner, name, generation};
+	struct store_entry *entry;
 
 	shard_lock(shard);
 	kvy_status status = find_and_lock(store, &query, &entry);

@@ -10,16 +10,16 @@
 #endif
 
 #define CHUNK_BYTES (2 * MIB)
-#define CHUNK_ENTRIES ((CHUNK_BYTES - sizeof(struct slab_chunk)) / sizeof(struct entry))
+#define CHUNK_ENTRIES ((CHUNK_BYTES - sizeof(struct slab_chunk)) / sizeof(struct store_entry))
 
 struct slab_chunk {
 	struct slab_chunk *next;
-	struct entry entries[];
+	struct store_entry entries[];
 };
 
-static struct entry *take_one(struct slab *slab)
+static struct store_entry *take_one(struct entry_slab *slab)
 {
-	struct entry *entry = slab->freed;
+	struct store_entry *entry = slab->freed;
 
 	if (entry) {
 		ASAN_UNPOISON_MEMORY_REGION(entry, sizeof(*entry));
@@ -39,7 +39,7 @@ static struct entry *take_one(struct slab *slab)
 	return &slab->chunks->entries[CHUNK_ENTRIES - slab->unused--];
 }
 
-static void give_one(struct slab *slab, struct entry *entry)
+static void give_one(struct entry_slab *slab, struct store_entry *entry)
 {
 	ASAN_UNPOISON_MEMORY_REGION(entry, sizeof(*entry));
 	entry->next_by_name = slab->freed;
@@ -47,7 +47,7 @@ static void give_one(struct slab *slab, struct entry *entry)
 	ASAN_POISON_MEMORY_REGION(entry, sizeof(*entry));
 }
 
-static void make_half_full(struct slab *slab, struct slab_cache *cache)
+static void make_half_full(struct entry_slab *slab, struct slab_cache *cache)
 {
 	pthread_mutex_lock(&slab->lock);
 	while (cache->count < COUNT_OF(cache->entries) / 2)
@@ -57,18 +57,18 @@ static void make_half_full(struct slab *slab, struct slab_cache *cache)
 	pthread_mutex_unlock(&slab->lock);
 }
 
-struct entry *slab_take(struct slab *slab, struct slab_cache *cache)
+struct store_entry *slab_take(struct entry_slab *slab, struct slab_cache *cache)
 {
 	if (!cache->count)
 		make_half_full(slab, cache);
 
-	struct entry *entry = cache->entries[--cache->count];
+	struct store_entry *entry = cache->entries[--cache->count];
 
 	ASAN_UNPOISON_MEMORY_REGION(entry, sizeof(*entry));
 	return entry;
 }
 
-void slab_give(struct slab *slab, struct slab_cache *cache, struct entry *entry)
+void slab_give(struct entry_slab *slab, struct slab_cache *cache, struct store_entry *entry)
 {
 	if (cache->count == COUNT_OF(cache->entries))
 		make_half_full(slab, cache);
@@ -76,7 +76,7 @@ void slab_give(struct slab *slab, struct slab_cache *cache, struct entry *entry)
 	ASAN_POISON_MEMORY_REGION(entry, sizeof(*entry));
 }
 
-void slab_finish(struct slab *slab)
+void slab_finish(struct entry_slab *slab)
 {
 	for (struct slab_chunk *chunk = slab->chunks, *next; chunk; chunk = next) {
 		next = chunk->next;

@@ -11,7 +11,7 @@ static void recover_tenant(void *context, const struct store_owner *owner)
 	store_tenant_create(context, owner);
 }
 
-static bool recover_block(void *context, const struct record *record)
+static bool recover_block(void *context, const struct block_record *record)
 {
 	struct store *store = context;
 	bool has_parent = memcmp(&record->parent, &(struct digest){0}, DIGEST_SIZE) != 0;
@@ -19,7 +19,7 @@ static bool recover_block(void *context, const struct record *record)
 	if (shard_of_generation(record->generation) != shard_of_key(&record->name.key))
 		return false;
 
-	struct entry *entry = entry_open(store, store->tenants, &record->name);
+	struct store_entry *entry = entry_open(store, store->tenants, &record->name);
 
 	if (!entry)
 		return false;
@@ -71,21 +71,22 @@ static void release(struct store *store)
 {
 	for (size_t i = 0; i < SHARD_COUNT; i++)
 		shard_finish(&store->shards[i]);
-	for (struct tenant *tenant = store->tenants, *next; tenant; tenant = next) {
+	for (struct store_tenant *tenant = store->tenants, *next; tenant; tenant = next) {
 		next = tenant->next;
 		store_tenant_destroy(tenant);
 	}
-	for (struct removal *removal = store->failed_removals, *next; removal; removal = next) {
+	for (struct file_removal *removal = store->failed_removals, *next; removal;
+	     removal = next) {
 		next = removal->next;
 		free(removal);
 	}
-	free(store->roster);
+	free(store->tenant_set);
 	vram_destroy(store->vram);
 	slab_finish(&store->slab);
 	arena_destroy(store->arena);
 	blockdir_close(store->disk);
 	blockdir_close(store->dormant);
-	sem_destroy(&store->keeper_wake);
+	sem_destroy(&store->disk_writer_wake);
 	pthread_cond_destroy(&store->loader_wake);
 	pthread_mutex_destroy(&store->loads_lock);
 	pthread_mutex_destroy(&store->table_lock);
@@ -119,7 +120,7 @@ struct store *store_create(const struct store_config *config, struct error *erro
 	pthread_mutex_init(&store->relink_lock, NULL);
 	pthread_mutex_init(&store->table_lock, NULL);
 	pthread_mutex_init(&store->loads_lock, NULL);
-	sem_init(&store->keeper_wake, 0, 0);
+	sem_init(&store->disk_writer_wake, 0, 0);
 	pthread_cond_init(&store->loader_wake, NULL);
 	if (!open_tiers(store, error)) {
 		release(store);
@@ -128,8 +129,8 @@ struct store *store_create(const struct store_config *config, struct error *erro
 	/* What was found on disk is about to be asked for. */
 	arena_expect(store->arena, store->used[LEVEL_DISK]);
 	store->vram = vram_create(store, &config->vram_budget, arena_memory(store->arena));
-	backlog_init(store);
-	start_thread(&store->keeper, keeper_serve, store);
+	writeback_init(store);
+	start_thread(&store->disk_writer, disk_writer_serve, store);
 	for (size_t i = 0; i < count_loaders(store); i++)
 		start_thread(&store->loaders[i], loader_serve, store);
 	return store;
@@ -148,8 +149,8 @@ void store_destroy(struct store *store)
 	/* Last, because a read ahead may leave it a file to remove. */
 	store->close_by = clock_now() + LAST_WRITES;
 	store->closing = true;
-	sem_post(&store->keeper_wake);
-	pthread_join(store->keeper, NULL);
+	sem_post(&store->disk_writer_wake);
+	pthread_join(store->disk_writer, NULL);
 	release(store);
 }
 
@@ -166,7 +167,7 @@ struct store_usage store_usage(struct store *store)
 	};
 
 	shard_lock(store->shards);
-	for (const struct tenant *tenant = store->tenants; tenant; tenant = tenant->next) {
+	for (const struct store_tenant *tenant = store->tenants; tenant; tenant = tenant->next) {
 		usage.blocks += tenant->blocks;
 		usage.pins += (uint64_t)tenant->pins + tenant->writers;
 	}
@@ -181,25 +182,26 @@ struct store_share store_share(struct store *store, const struct store_owner *ow
 	struct store_share share = {0};
 
 	shard_lock(store->shards);
-	const struct tenant *tenant = roster_find(store->shards->roster, owner);
+	const struct store_tenant *tenant = tenant_set_find(store->shards->tenant_set, owner);
 	if (tenant)
 		share = (struct store_share){tenant->bytes, tenant->blocks};
 	shard_unlock(store->shards);
 	return share;
 }
 
-size_t store_dump(struct store *store, uint64_t *cursor, struct store_event *notes, size_t capacity)
+size_t store_dump(struct store *store, uint64_t *cursor, struct store_event *events,
+                  size_t capacity)
 {
 	size_t count = 0;
 
 	while (count < capacity && *cursor != CURSOR_END) {
-		struct shard *shard = &store->shards[shard_of_generation(*cursor)];
+		struct store_shard *shard = &store->shards[shard_of_generation(*cursor)];
 
 		shard_lock(shard);
-		const struct entry *entry = shard_advance(shard, cursor);
+		const struct store_entry *entry = shard_advance(shard, cursor);
 		if (entry) {
-			notes[count] = entry_note(entry);
-			count += notes[count].tier != TIER_NONE;
+			events[count] = entry_event(entry);
+			count += events[count].tier != TIER_NONE;
 		}
 		shard_unlock(shard);
 	}

@@ -32,7 +32,7 @@ struct store_owner {
 };
 
 /* Zero takes the store's default. */
-struct store_tenant {
+struct store_tenant_limits {
 	struct store_owner owner;
 	uint64_t max_bytes;
 	uint32_t max_pins;
@@ -51,7 +51,7 @@ struct store_config {
 	uint64_t disk_budget; /* 0 for no disk tier */
 	const char *directory;
 	/* Optional. From any thread, perhaps under a lock, so it must not call the store. */
-	void (*changed)(void *context, const struct store_event *note);
+	void (*changed)(void *context, const struct store_event *event);
 	void *context;
 	struct gpu_budget vram_budget; /* on each discrete GPU; zeros for no VRAM tier */
 };
@@ -112,8 +112,8 @@ void store_destroy(struct store *store);
  * an older epoch are refused from now on, and removed from every tier in the background. Every
  * call for an owner that is not in the set is KVY_UNAUTHORIZED.
  */
-void store_set_tenants(struct store *store, uint64_t revision, const struct store_tenant *tenants,
-                       size_t count);
+void store_set_tenants(struct store *store, uint64_t revision,
+                       const struct store_tenant_limits *tenants, size_t count);
 /* The last revision whose removals are complete. */
 uint64_t store_tenants_settled(struct store *store);
 
@@ -207,9 +207,9 @@ const char *store_copy_to_gpu(struct store *store, const struct gpu_window *wind
 const char *store_copy_from_gpu(struct store *store, const struct gpu_window *window,
                                 struct store_write *write, const struct iovec *source,
                                 uint32_t *checksum);
-/* While a GPU is lent, no block enters it. devices has a bit for each ordinal. */
+/* While a GPU is released, no block enters it. devices has a bit for each ordinal. */
 void store_release_vram(struct store *store, uint64_t devices);
-/* Demotes the blocks of lent GPUs, and returns their memory to the driver. Waits for that. */
+/* Demotes the blocks of released GPUs, and returns their memory to the driver. Waits for that. */
 void store_vacate_vram(struct store *store);
 /* Whether the driver has it all, which may also take the end of the copies under way. */
 bool store_vram_is_vacant(struct store *store);
@@ -217,5 +217,5 @@ bool store_vram_is_vacant(struct store *store);
 struct store_usage store_usage(struct store *store);
 struct store_share store_share(struct store *store, const struct store_owner *owner);
 /* Lists served blocks from *cursor (0 at first) on, and returns 0 after the last. */
-size_t store_dump(struct store *store, uint64_t *cursor, struct store_event *notes,
+size_t store_dump(struct store *store, uint64_t *cursor, struct store_event *events,
                   size_t capacity);

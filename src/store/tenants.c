@@ -9,52 +9,53 @@
 
 static int compare_ids(const void *a, const void *b)
 {
-	return memcmp((*(struct tenant *const *)a)->owner.tenant_id,
-	              (*(struct tenant *const *)b)->owner.tenant_id, TENANT_ID_SIZE);
+	return memcmp((*(struct store_tenant *const *)a)->owner.tenant_id,
+	              (*(struct store_tenant *const *)b)->owner.tenant_id, TENANT_ID_SIZE);
 }
 
 static int compare_to_id(const void *id, const void *item)
 {
-	return memcmp(id, (*(struct tenant *const *)item)->owner.tenant_id, TENANT_ID_SIZE);
+	return memcmp(id, (*(struct store_tenant *const *)item)->owner.tenant_id, TENANT_ID_SIZE);
 }
 
-struct tenant *roster_find(const struct roster *roster, const struct store_owner *owner)
+struct store_tenant *tenant_set_find(const struct tenant_set *tenant_set,
+                                     const struct store_owner *owner)
 {
-	if (!roster)
+	if (!tenant_set)
 		return NULL;
 
-	struct tenant **found = bsearch(owner->tenant_id, roster->tenants, roster->count,
-	                                sizeof(*found), compare_to_id);
+	struct store_tenant **found = bsearch(owner->tenant_id, tenant_set->tenants,
+	                                      tenant_set->count, sizeof(*found), compare_to_id);
 
 	return found && (*found)->owner.epoch == owner->epoch ? *found : NULL;
 }
 
-struct tenant *store_tenant_create(struct store *store, const struct store_owner *owner)
+struct store_tenant *store_tenant_create(struct store *store, const struct store_owner *owner)
 {
-	struct tenant *tenant = xcalloc(1, sizeof(*tenant));
+	struct store_tenant *tenant = xcalloc(1, sizeof(*tenant));
 
 	tenant->owner = *owner;
-	pthread_mutex_init(&tenant->yielding, NULL);
+	pthread_mutex_init(&tenant->surplus_lock, NULL);
 	tenant->next = store->tenants;
 	store->tenants = tenant;
 	return tenant;
 }
 
-void store_tenant_destroy(struct tenant *tenant)
+void store_tenant_destroy(struct store_tenant *tenant)
 {
 	for (size_t shard = 0; shard < SHARD_COUNT; shard++)
 		for (size_t level = 0; level < LEVEL_COUNT; level++)
 			free(tenant->candidates[shard][level].list.items);
-	pthread_mutex_destroy(&tenant->yielding);
+	pthread_mutex_destroy(&tenant->surplus_lock);
 	free(tenant);
 }
 
-static struct tenant *adopt(struct store *store, const struct store_tenant *wanted)
+static struct store_tenant *adopt(struct store *store, const struct store_tenant_limits *wanted)
 {
-	struct tenant *tenant = roster_find(store->roster, &wanted->owner);
+	struct store_tenant *tenant = tenant_set_find(store->tenant_set, &wanted->owner);
 
 	/* Before the first table, the tenants are those whose blocks were found on disk. */
-	if (!store->roster)
+	if (!store->tenant_set)
 		for (tenant = store->tenants; tenant; tenant = tenant->next)
 			if (same_owner(&tenant->owner, &wanted->owner))
 				break;
@@ -67,43 +68,45 @@ static struct tenant *adopt(struct store *store, const struct store_tenant *want
 	return tenant;
 }
 
-void store_set_tenants(struct store *store, uint64_t revision, const struct store_tenant *tenants,
-                       size_t count)
+void store_set_tenants(struct store *store, uint64_t revision,
+                       const struct store_tenant_limits *tenants, size_t count)
 {
-	struct roster *roster = xmalloc(sizeof(*roster) + count * sizeof(*roster->tenants));
+	struct tenant_set *tenant_set =
+		xmalloc(sizeof(*tenant_set) + count * sizeof(*tenant_set->tenants));
 	uint64_t ram = store->budget[LEVEL_RAM];
 	uint64_t spared = ram / SPARED_FRACTION / STORE_PAGE * STORE_PAGE;
 
 	pthread_mutex_lock(&store->table_lock);
 	for (size_t i = 0; i < count; i++)
-		roster->tenants[i] = adopt(store, &tenants[i]);
-	qsort(roster->tenants, count, sizeof(*roster->tenants), compare_ids);
+		tenant_set->tenants[i] = adopt(store, &tenants[i]);
+	qsort(tenant_set->tenants, count, sizeof(*tenant_set->tenants), compare_ids);
 	/* An id that is listed twice is served once. */
-	roster->count = 0;
+	tenant_set->count = 0;
 	for (size_t i = 0; i < count; i++)
 		if (i + 1 == count ||
-		    compare_ids(&roster->tenants[i], &roster->tenants[i + 1]) != 0)
-			roster->tenants[roster->count++] = roster->tenants[i];
-	store->sweep_due |= !store->roster;
-	for (struct tenant *tenant = store->tenants; tenant; tenant = tenant->next) {
-		tenant->live = roster_find(roster, &tenant->owner) == tenant;
+		    compare_ids(&tenant_set->tenants[i], &tenant_set->tenants[i + 1]) != 0)
+			tenant_set->tenants[tenant_set->count++] = tenant_set->tenants[i];
+	store->sweep_due |= !store->tenant_set;
+	for (struct store_tenant *tenant = store->tenants; tenant; tenant = tenant->next) {
+		tenant->live = tenant_set_find(tenant_set, &tenant->owner) == tenant;
 		store->sweep_due |= !tenant->live && !tenant->retired;
 		tenant->retired = !tenant->live;
-		tenant->max_claimed = roster->count > 1 ? ram - spared : UINT64_MAX;
+		tenant->max_claimed = tenant_set->count > 1 ? ram - spared : UINT64_MAX;
 	}
-	/* Set first, so that the keeper settles before it writes for an owner of this table. */
+	/* Set first, so that the disk writer settles before it writes for an owner of this table.
+	 */
 	store->settle_at = 0;
 	for (size_t i = 0; i < SHARD_COUNT; i++) {
 		shard_lock(&store->shards[i]);
-		store->shards[i].roster = roster;
+		store->shards[i].tenant_set = tenant_set;
 		shard_unlock(&store->shards[i]);
 	}
-	free(store->roster);
-	store->roster = roster;
+	free(store->tenant_set);
+	store->tenant_set = tenant_set;
 	store->revision = revision;
 	store->served = true;
 	pthread_mutex_unlock(&store->table_lock);
-	sem_post(&store->keeper_wake);
+	sem_post(&store->disk_writer_wake);
 }
 
 uint64_t store_tenants_settled(struct store *store)
@@ -112,7 +115,7 @@ uint64_t store_tenants_settled(struct store *store)
 }
 
 /* Closing each entry also announces those that were found on disk. */
-static void sweep_shard(struct store *store, struct shard *shard)
+static void sweep_shard(struct store *store, struct store_shard *shard)
 {
 	struct entry_list list = {0};
 	size_t due = 0;
@@ -120,7 +123,7 @@ static void sweep_shard(struct store *store, struct shard *shard)
 	shard_lock(shard);
 	shard_list(shard, &list);
 	for (size_t i = 0; i < list.count; i++) {
-		struct entry *entry = list.items[i];
+		struct store_entry *entry = list.items[i];
 
 		bool unannounced = store->config.changed && !entry->announced;
 
@@ -140,10 +143,10 @@ static void sweep_shard(struct store *store, struct shard *shard)
 }
 
 /* A slot's hold is what keeps its entry alive, so the entry is taken out to be looked at. */
-static void sweep_quarantine_slot(struct store *store, struct entry *_Atomic *slot)
+static void sweep_quarantine_slot(struct store *store, struct store_entry *_Atomic *slot)
 {
-	struct entry *entry = atomic_exchange(slot, NULL);
-	struct entry *empty = NULL;
+	struct store_entry *entry = atomic_exchange(slot, NULL);
+	struct store_entry *empty = NULL;
 
 	if (!entry)
 		return;
@@ -163,12 +166,12 @@ static void sweep(struct store *store)
 		sweep_shard(store, &store->shards[i]);
 }
 
-static bool purge(struct store *store, struct tenant *tenant)
+static bool purge(struct store *store, struct store_tenant *tenant)
 {
 	struct blockdir *disk = store->disk ? store->disk : store->dormant;
 
 	pthread_mutex_lock(&store->table_lock);
-	const struct tenant *successor = roster_find(store->roster, &tenant->owner);
+	const struct store_tenant *successor = tenant_set_find(store->tenant_set, &tenant->owner);
 	pthread_mutex_unlock(&store->table_lock);
 	/* An owner that came back after a failed purge has made the folder its own again. */
 	if (!disk || (successor && successor->level_bytes[LEVEL_DISK]))
@@ -177,9 +180,9 @@ static bool purge(struct store *store, struct tenant *tenant)
 }
 
 /* An eviction may be walking the list under some shard's lock, and may come to hold the tenant. */
-static void forget_tenant(struct store *store, struct tenant *tenant)
+static void forget_tenant(struct store *store, struct store_tenant *tenant)
 {
-	struct tenant *_Atomic *link = &store->tenants;
+	struct store_tenant *_Atomic *link = &store->tenants;
 
 	pthread_mutex_lock(&store->table_lock);
 	while (*link != tenant)
@@ -205,14 +208,14 @@ void store_settle(struct store *store)
 	uint64_t revision = store->revision;
 	bool sweep_due = store->sweep_due;
 	/* Those of a later table have no limits yet. */
-	struct tenant *first = store->tenants;
+	struct store_tenant *first = store->tenants;
 	store->sweep_due = false;
 	store->settle_at = INT64_MAX;
 	pthread_mutex_unlock(&store->table_lock);
 
 	if (sweep_due)
 		sweep(store);
-	for (struct tenant *tenant = first, *next; tenant; tenant = next) {
+	for (struct store_tenant *tenant = first, *next; tenant; tenant = next) {
 		next = tenant->next;
 		if (!tenant->retired) {
 			evict_for_quota(store, tenant, 0);
@@ -223,8 +226,8 @@ void store_settle(struct store *store)
 		if (tenant->purged && !tenant->holds)
 			forget_tenant(store, tenant);
 	}
-	evict_for_room(store,
-	               &(struct demand){.level = LEVEL_DISK, .budget = store->budget[LEVEL_DISK]});
+	evict_for_room(store, &(struct room_demand){.level = LEVEL_DISK,
+	                                            .budget = store->budget[LEVEL_DISK]});
 	if (complete)
 		store->settled = revision;
 	else

@@ -8,11 +8,11 @@
 #define MAX_SCAN 65536
 /* The newest blocks, up to this fraction of a tenant's, wait for their first reader and child. */
 #define PROBATION_FRACTION 16
-#define SEARCHES_A_LESSON 256
+#define SEARCHES_PER_UPDATE 256
 
-struct search {
+struct victim_search {
 	struct store *store;
-	const struct hunt *hunt;
+	const struct victim_filter *filter;
 	uint32_t probation; /* an age */
 	bool disk_keeps_up;
 	uint64_t random;
@@ -20,35 +20,35 @@ struct search {
 	struct victim best;
 };
 
-static struct search begin_search(struct store *store, const struct hunt *hunt)
+static struct victim_search begin_search(struct store *store, const struct victim_filter *filter)
 {
-	/* Past half of RAM, waiting for write-behind would evict hot blocks. */
-	return (struct search){store, hunt, hunt->tenant->blocks / PROBATION_FRACTION,
-	                       store->backlog.bytes <= store->budget[LEVEL_RAM] / 2,
-	                       .best.reluctance = IMPOSSIBLE};
+	/* Past half of RAM, waiting for writeback would evict hot blocks. */
+	return (struct victim_search){store, filter, filter->tenant->blocks / PROBATION_FRACTION,
+	                              store->writeback.bytes <= store->budget[LEVEL_RAM] / 2,
+	                              .best.class = IMPOSSIBLE};
 }
 
-static bool is_being_read(const struct search *search, const struct entry *entry,
+static bool is_being_read(const struct victim_search *search, const struct store_entry *entry,
                           uint32_t own_holds)
 {
-	/* Write-behind keeps a copy's memory in use, but has no claim on a quota. */
+	/* Writeback keeps a copy's memory in use, but has no claim on a quota. */
 	if (entry->copy)
 		return entry->copy->references >
-		       1U + (search->hunt->whole && entry->copy == search->store->saving);
+		       1U + (search->filter->whole && entry->copy == search->store->saving);
 	/* Any other hold on a block that is only on disk is a load or a put of it. */
 	return entry->holds > own_holds;
 }
 
-static enum reluctance reluctance_of(const struct search *search, const struct entry *entry,
-                                     enum level level)
+static enum victim_class class_of(const struct victim_search *search,
+                                  const struct store_entry *entry, enum level level)
 {
-	const struct hunt *hunt = search->hunt;
+	const struct victim_filter *filter = search->filter;
 
-	if ((hunt->whole && entry->children) || (hunt->spare_durable && entry->durable))
+	if ((filter->whole && entry->children) || (filter->spare_durable && entry->durable))
 		return IMPOSSIBLE;
-	if (level == LEVEL_DISK && !hunt->whole && !entry->on_disk)
+	if (level == LEVEL_DISK && !filter->whole && !entry->on_disk)
 		return IMPOSSIBLE;
-	if (level == LEVEL_RAM && !hunt->whole) {
+	if (level == LEVEL_RAM && !filter->whole) {
 		bool mirrored = entry_has_mirrors(entry);
 
 		if (!entry->on_disk && entry->children && !mirrored)
@@ -63,25 +63,27 @@ static enum reluctance reluctance_of(const struct search *search, const struct e
 
 static bool goes_before(const struct victim *a, const struct victim *b)
 {
-	if (a->reluctance != b->reluctance)
-		return a->reluctance < b->reluctance;
-	if (a->reluctance == WILLING && a->worth != b->worth)
+	if (a->class != b->class)
+		return a->class < b->class;
+	if (a->class == WILLING && a->worth != b->worth)
 		return a->worth < b->worth;
 	return a->age > b->age;
 }
 
-static void consider(struct search *search, const struct entry *entry, enum level level)
+static void consider(struct victim_search *search, const struct store_entry *entry,
+                     enum level level)
 {
 	struct victim victim = {
 		.entry = entry,
 		.level = level,
-		.reluctance = reluctance_of(search, entry, level),
-		.worth = reuse_worth(&search->hunt->tenant->reuse, entry_mark(entry), search->now),
+		.class = class_of(search, entry, level),
+		.worth =
+			reuse_worth(&search->filter->tenant->reuse, entry_mark(entry), search->now),
 		.age = search->now - entry->used_at,
 	};
 
 	/* The last test costs a cache miss. */
-	if (victim.reluctance == IMPOSSIBLE || !goes_before(&victim, &search->best) ||
+	if (victim.class == IMPOSSIBLE || !goes_before(&victim, &search->best) ||
 	    is_being_read(search, entry, 0))
 		return;
 	victim.shard = shard_of_key(&entry->name.key);
@@ -91,7 +93,7 @@ static void consider(struct search *search, const struct entry *entry, enum leve
 }
 
 /* SplitMix64, whose streams from neighbouring seeds are unrelated. */
-static size_t random_below(struct search *search, size_t bound)
+static size_t random_below(struct victim_search *search, size_t bound)
 {
 	uint64_t value = search->random += 0x9e3779b97f4a7c15U;
 
@@ -100,17 +102,19 @@ static size_t random_below(struct search *search, size_t bound)
 	return (value >> 32) * bound >> 32;
 }
 
-static struct candidates *enter_shard(struct search *search, unsigned shard, enum level level)
+static struct victim_candidates *enter_shard(struct victim_search *search, unsigned shard,
+                                             enum level level)
 {
 	shard_lock(&search->store->shards[shard]);
 	search->now = search->store->now;
-	return &search->hunt->tenant->candidates[shard][level];
+	return &search->filter->tenant->candidates[shard][level];
 }
 
 /* Returns how many it tried. */
-static size_t search_list(struct search *search, const struct entry_list *list, enum level level)
+static size_t search_list(struct victim_search *search, const struct entry_list *list,
+                          enum level level)
 {
-	struct entry *sample[SAMPLES_A_SHARD];
+	struct store_entry *sample[SAMPLES_A_SHARD];
 	size_t count = list->count < SAMPLES_A_SHARD ? list->count : SAMPLES_A_SHARD;
 
 	for (size_t i = 0; i < count; i++) {
@@ -124,17 +128,17 @@ static size_t search_list(struct search *search, const struct entry_list *list, 
 	if (count == list->count)
 		return count;
 	for (size_t at = random_below(search, list->count), end = at + list->count;
-	     at < end && count < MAX_SCAN && search->best.reluctance >= WOULD_STRAND; at++, count++)
+	     at < end && count < MAX_SCAN && search->best.class >= WOULD_STRAND; at++, count++)
 		consider(search, list->items[at % list->count], level);
 	return count;
 }
 
-static void search_level(struct search *search, enum level level)
+static void search_level(struct victim_search *search, enum level level)
 {
-	const struct tenant *tenant = search->hunt->tenant;
+	const struct store_tenant *tenant = search->filter->tenant;
 	uint64_t occupied = tenant->candidate_shards[level];
 	unsigned shard = tenant->exposed_shard[level];
-	const struct entry *exposed = enter_shard(search, shard, level)->exposed;
+	const struct store_entry *exposed = enter_shard(search, shard, level)->exposed;
 
 	/* A long dead chain shows only its end, so chance alone would find it too seldom. */
 	if (exposed)
@@ -146,7 +150,7 @@ static void search_level(struct search *search, enum level level)
 
 	shard = random_below(search, SHARD_COUNT);
 	for (size_t i = 0, tried = 0; i < SHARD_COUNT && tried < MAX_SCAN; i++) {
-		if (tried >= SAMPLES && search->best.reluctance < WOULD_STRAND)
+		if (tried >= SAMPLES && search->best.class < WOULD_STRAND)
 			break;
 		shard = (shard + stride) % SHARD_COUNT;
 		if (!(occupied >> shard & 1))
@@ -156,23 +160,23 @@ static void search_level(struct search *search, enum level level)
 	}
 }
 
-bool victim_find(struct store *store, const struct hunt *hunt, struct victim *victim)
+bool victim_find(struct store *store, const struct victim_filter *filter, struct victim *victim)
 {
-	struct search search = begin_search(store, hunt);
+	struct victim_search search = begin_search(store, filter);
 
-	search.random = hunt->tenant->searches++;
-	if (search.random % SEARCHES_A_LESSON == 0)
-		reuse_learn(&hunt->tenant->reuse, hunt->tenant->blocks);
+	search.random = filter->tenant->searches++;
+	if (search.random % SEARCHES_PER_UPDATE == 0)
+		reuse_learn(&filter->tenant->reuse, filter->tenant->blocks);
 	for (enum level level = 0; level < LEVEL_COUNT; level++)
-		if (hunt->whole || level == hunt->level)
+		if (filter->whole || level == filter->level)
 			search_level(&search, level);
 	*victim = search.best;
 	return victim->entry != NULL;
 }
 
-static void drop_and_remember(struct store *store, struct entry *entry)
+static void drop_and_remember(struct store *store, struct store_entry *entry)
 {
-	struct shard *shard = entry_shard(store, entry);
+	struct store_shard *shard = entry_shard(store, entry);
 	size_t span = reuse_history_span(shard->generations.count * SHARD_COUNT) / SHARD_COUNT;
 
 	reuse_remember(&shard->history, span, shard_hash(shard, &entry->name.key),
@@ -180,9 +184,9 @@ static void drop_and_remember(struct store *store, struct entry *entry)
 	entry_drop(store, entry);
 }
 
-static void evict(struct store *store, struct entry *entry, enum level level, bool whole)
+static void evict(struct store *store, struct store_entry *entry, enum level level, bool whole)
 {
-	struct entry *parent = entry->parent;
+	struct store_entry *parent = entry->parent;
 
 	(whole ? store->quota_evictions : store->space_evictions)[level]++;
 	if (parent)
@@ -204,12 +208,13 @@ static void evict(struct store *store, struct entry *entry, enum level level, bo
 		parent->tenant->exposed_shard[level] = shard;
 	}
 	parent->holds--;
-	entry_review(store, parent);
+	entry_refresh(store, parent);
 }
 
-void victim_evict(struct store *store, const struct hunt *hunt, const struct victim *victim)
+void victim_evict(struct store *store, const struct victim_filter *filter,
+                  const struct victim *victim)
 {
-	struct search search = begin_search(store, hunt);
+	struct victim_search search = begin_search(store, filter);
 	const struct entry_list *list = &enter_shard(&search, victim->shard, victim->level)->list;
 
 	if (victim->slot > list->count || list->items[victim->slot - 1] != victim->entry) {
@@ -217,14 +222,14 @@ void victim_evict(struct store *store, const struct hunt *hunt, const struct vic
 		return;
 	}
 
-	struct entry *entry = list->items[victim->slot - 1];
+	struct store_entry *entry = list->items[victim->slot - 1];
 
 	entry->holds++;
 	entry_lock_parent(store, entry);
 	search.now = store->now;
 	if (entry->candidate_slot[victim->level] && entry->size == victim->size &&
-	    reluctance_of(&search, entry, victim->level) <= victim->reluctance &&
+	    class_of(&search, entry, victim->level) <= victim->class &&
 	    !is_being_read(&search, entry, 1))
-		evict(store, entry, victim->level, hunt->whole);
+		evict(store, entry, victim->level, filter->whole);
 	entry_close_and_unlock(store, entry);
 }

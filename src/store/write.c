@@ -5,12 +5,13 @@
 static kvy_status open_write(struct store *store, const struct store_owner *owner,
                              const struct block_name *name, struct store_write **write)
 {
-	struct tenant *tenant = roster_find(shard_for(store, &name->key)->roster, owner);
+	struct store_tenant *tenant =
+		tenant_set_find(shard_for(store, &name->key)->tenant_set, owner);
 
 	if (!tenant)
 		return KVY_UNAUTHORIZED;
 
-	struct entry *entry =
+	struct store_entry *entry =
 		++tenant->writers <= tenant->max_writers ? entry_open(store, tenant, name) : NULL;
 
 	if (!entry) {
@@ -24,7 +25,7 @@ static kvy_status open_write(struct store *store, const struct store_owner *owne
 
 static kvy_status make_room(struct store *store, struct store_write *write)
 {
-	struct tenant *tenant = write->entry->tenant;
+	struct store_tenant *tenant = write->entry->tenant;
 
 	if (!copy_is_possible(store, tenant, write->size))
 		return KVY_NO_SPACE;
@@ -41,7 +42,7 @@ static kvy_status make_room(struct store *store, struct store_write *write)
 static kvy_status reserve(struct store *store, struct store_write *write,
                           const struct digest *parent)
 {
-	struct entry *entry = write->entry;
+	struct store_entry *entry = write->entry;
 
 	write->generation = generation_for(&entry->name.key, &entry_shard(store, entry)->secrets);
 	/* Linked first, so that the room is not made by evicting the block's own prefix. */
@@ -49,7 +50,7 @@ static kvy_status reserve(struct store *store, struct store_write *write,
 	entry->copies++;
 
 	/* Nor by evicting the block that this put is to find held. */
-	struct copy *held = entry->copy;
+	struct ram_copy *held = entry->copy;
 	size_t held_size = entry->size;
 
 	if (held)
@@ -71,7 +72,7 @@ kvy_status store_reserve(struct store *store, const struct store_owner *owner,
                          const struct block_name *name, const struct digest *parent, size_t size,
                          struct store_write **write)
 {
-	struct shard *shard = shard_for(store, &name->key);
+	struct store_shard *shard = shard_for(store, &name->key);
 	struct store_write *opened;
 
 	if (size > KVY_MAX_BLOCK_BYTES)
@@ -97,7 +98,7 @@ struct store_span store_write_payload(struct store_write *write)
 
 void write_finish(struct store *store, struct store_write *write)
 {
-	struct entry *entry = write->entry;
+	struct store_entry *entry = write->entry;
 
 	entry->tenant->writers--;
 	if (write->copy) {
@@ -114,9 +115,9 @@ void write_finish(struct store *store, struct store_write *write)
 	free(write);
 }
 
-struct record write_record(const struct store_write *write)
+struct block_record write_record(const struct store_write *write)
 {
-	struct record record = entry_record(write->entry);
+	struct block_record record = entry_record(write->entry);
 
 	record.generation = write->generation;
 	record.size = write->size;
@@ -126,10 +127,10 @@ struct record write_record(const struct store_write *write)
 
 void write_publish(struct store *store, struct store_write *write)
 {
-	struct entry *entry = write->entry;
-	struct record record = write_record(write);
+	struct store_entry *entry = write->entry;
+	struct block_record record = write_record(write);
 	struct reuse_model *model = &entry->tenant->reuse;
-	struct shard *shard = entry_shard(store, entry);
+	struct store_shard *shard = entry_shard(store, entry);
 	uint64_t hash = shard_hash(shard, &entry->name.key);
 	uint32_t now = ++store->now;
 	struct reuse_mark last;
@@ -155,20 +156,20 @@ static kvy_status check_commit(const struct store *store, const struct store_wri
 	return durable && !store->disk ? KVY_NO_SPACE : KVY_OK;
 }
 
-static void hand_to_keeper(struct store *store, struct store_write *write, bool durable,
-                           const struct store_waiter *waiter, uint64_t *generation)
+static void hand_to_disk_writer(struct store *store, struct store_write *write, bool durable,
+                                const struct store_waiter *waiter, uint64_t *generation)
 {
 	write->durable = durable;
 	write->waiter = *waiter;
 	write->result = generation;
-	KEEPER_PUSH(store, &store->waiting_writes, write, next);
+	DISK_WRITER_PUSH(store, &store->waiting_writes, write, next);
 }
 
 kvy_status store_commit(struct store *store, struct store_write *write, uint32_t checksum,
                         bool durable, const struct store_waiter *waiter, uint64_t *generation,
                         bool *later)
 {
-	struct entry *entry = write->entry;
+	struct store_entry *entry = write->entry;
 
 	write->checksum = checksum;
 	entry_lock(store, entry);
@@ -176,12 +177,12 @@ kvy_status store_commit(struct store *store, struct store_write *write, uint32_t
 	*later = status == KVY_OK && (durable || (waiter && entry->on_disk && !entry->copy));
 	if (*later) {
 		entry_unlock(store, entry);
-		hand_to_keeper(store, write, durable, waiter, generation);
+		hand_to_disk_writer(store, write, durable, waiter, generation);
 		return KVY_OK;
 	}
 	if (status == KVY_OK && !entry->generation) {
 		write_publish(store, write);
-		backlog_offer(store, entry);
+		writeback_offer(store, entry);
 	}
 	if (status == KVY_OK)
 		*generation = entry->generation;
@@ -193,16 +194,16 @@ kvy_status store_confirm(struct store *store, const struct store_owner *owner,
                          const struct block_name *name, bool durable,
                          const struct store_waiter *waiter, uint64_t *generation)
 {
-	struct shard *shard = shard_for(store, &name->key);
+	struct store_shard *shard = shard_for(store, &name->key);
 	struct store_write *write;
 
 	shard_lock(shard);
-	kvy_status status = store->disk || !roster_find(shard->roster, owner)
+	kvy_status status = store->disk || !tenant_set_find(shard->tenant_set, owner)
 	                            ? open_write(store, owner, name, &write)
 	                            : KVY_NO_SPACE;
 	shard_unlock(shard);
 	if (status == KVY_OK)
-		hand_to_keeper(store, write, durable, waiter, generation);
+		hand_to_disk_writer(store, write, durable, waiter, generation);
 	return status;
 }
 

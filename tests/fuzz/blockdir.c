@@ -1,5 +1,5 @@
 /* The names of block files, and the files themselves. */
-#include "store/blockdir.h"
+#include "store/disk/blockdir.h"
 #include "base/file.h"
 #include "fuzz.h"
 
@@ -46,7 +46,7 @@ static struct blockdir *directory(void)
 static void try_as_name(const uint8_t *data, size_t size)
 {
 	char *text = xformat("%.*s", (int)size, (const char *)data);
-	struct record record = {0};
+	struct block_record record = {0};
 
 	if (record_parse_folder(text, &record.owner))
 		assert(strcmp(record_folder(&record.owner).text, text) == 0);
@@ -98,7 +98,7 @@ static bool harm_file(const char *path, struct script script, const uint8_t *dat
 static void try_as_script(struct script script, const uint8_t *data, size_t size)
 {
 	static _Alignas(RECORD_ALIGNMENT) uint8_t put[MAX_PAYLOAD], got[MAX_PAYLOAD];
-	struct record record = {.generation = 1, .size = script.size % MAX_PAYLOAD};
+	struct block_record record = {.generation = 1, .size = script.size % MAX_PAYLOAD};
 	struct store_span in = {&(struct iovec){put, record.size}, record.size > 0, record.size};
 	struct store_span out = {&(struct iovec){got, record.size}, record.size > 0, record.size};
 	struct blockdir *disk = directory();

@@ -14,7 +14,7 @@
 
 static struct rig rig;
 static atomic_uint_fast64_t epoch;
-static atomic_uint hits, notes;
+static atomic_uint hits, events;
 static atomic_bool over;
 
 static void require(bool condition, const char *otherwise)
@@ -25,9 +25,9 @@ static void require(bool condition, const char *otherwise)
 	abort();
 }
 
-static void count_note(UNUSED void *context, UNUSED const struct store_event *note)
+static void count_note(UNUSED void *context, UNUSED const struct store_event *event)
 {
-	atomic_fetch_add_explicit(&notes, 1, memory_order_relaxed);
+	atomic_fetch_add_explicit(&events, 1, memory_order_relaxed);
 }
 
 static void read_block(struct block block)
@@ -127,8 +127,8 @@ static void *work(void *seed)
 
 static void purge_second_tenant(void)
 {
-	struct store_tenant tenants[] = {{rig_owner(0, 0), .max_bytes = 100 * PAGE},
-	                                 {.owner = rig_owner(1, ++epoch)}};
+	struct store_tenant_limits tenants[] = {{rig_owner(0, 0), .max_bytes = 100 * PAGE},
+	                                        {.owner = rig_owner(1, ++epoch)}};
 
 	rig_set_tenants(&rig, tenants, COUNT_OF(tenants));
 }
@@ -157,13 +157,14 @@ static void run(uint64_t disk_budget)
 		pthread_join(threads[i], NULL);
 
 	/* A loop, a stray pin or a miscounted byte would leave no room for this. */
-	rig_set_tenants(&rig, &(struct store_tenant){rig_owner(0, 0), .max_bytes = 100 * PAGE}, 1);
+	rig_set_tenants(&rig,
+	                &(struct store_tenant_limits){rig_owner(0, 0), .max_bytes = 100 * PAGE}, 1);
 	AWAIT(rig_put(&rig, (struct block){1000, .size = 100 * PAGE}, NULL) == KVY_OK);
 	rig_set_tenants(&rig, NULL, 0);
 
 	struct store_usage left = store_usage(rig.store);
 
-	printf("%u hits, %u notes\n", hits, notes);
+	printf("%u hits, %u notes\n", hits, events);
 	require(!left.blocks && !left.ram_bytes && !left.disk_bytes,
 	        "a store without tenants still counts blocks or bytes");
 	rig_finish(&rig);

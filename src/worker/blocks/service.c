@@ -219,7 +219,7 @@ struct store *block_service_store(struct block_service *service)
 
 void block_service_set_tenants(struct block_service *service, const Kvy__TenantTable *table)
 {
-	struct store_tenant *tenants = xcalloc(table->n_tenants + 1, sizeof(*tenants));
+	struct store_tenant_limits *tenants = xcalloc(table->n_tenants + 1, sizeof(*tenants));
 	size_t count = 0;
 
 	for (size_t i = 0; i < table->n_tenants; i++) {
@@ -227,10 +227,10 @@ void block_service_set_tenants(struct block_service *service, const Kvy__TenantT
 
 		if (!tenant_is_usable(tenant))
 			continue;
-		tenants[count] = (struct store_tenant){.owner.epoch = tenant->epoch,
-		                                       .max_bytes = tenant->max_bytes,
-		                                       .max_pins = tenant->max_pins,
-		                                       .max_writers = tenant->max_writers};
+		tenants[count] = (struct store_tenant_limits){.owner.epoch = tenant->epoch,
+		                                              .max_bytes = tenant->max_bytes,
+		                                              .max_pins = tenant->max_pins,
+		                                              .max_writers = tenant->max_writers};
 		memcpy(tenants[count++].owner.tenant_id, tenant->id.data, TENANT_ID_SIZE);
 	}
 	store_set_tenants(service->plane.store, table->revision, tenants, count);

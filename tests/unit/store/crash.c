@@ -18,7 +18,7 @@ static struct block block_of(uint32_t id)
 	                      .durable = true};
 }
 
-/* Some blocks are cached first, so that the kill also meets write-behind and its conversion. */
+/* Some blocks are cached first, so that the kill also meets writeback and its conversion. */
 static _Noreturn void put_until_killed(uint32_t first, int receipts)
 {
 	rig_start(&rig);

@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "expect.h"
 #include "faults.h"
-#include "store/blockdir.h"
+#include "store/disk/blockdir.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -72,7 +72,7 @@ Test(damage, every_flipped_byte_of_a_file_quarantines_its_block)
 Test(damage, every_flipped_byte_of_an_aligned_file_is_noticed)
 {
 	static _Alignas(RECORD_ALIGNMENT) uint8_t bytes[17 * RECORD_ALIGNMENT];
-	struct record record = {.generation = 1, .size = 64 * KIB + 1};
+	struct block_record record = {.generation = 1, .size = 64 * KIB + 1};
 	struct store_span span = {&(struct iovec){bytes, record.size}, 1, record.size};
 	struct error error;
 

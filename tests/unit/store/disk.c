@@ -35,7 +35,7 @@ Test(disk, past_the_allowance_for_wear_only_a_block_that_is_used_again_is_writte
 	struct block marker = {.id = 2, .size = cached.size};
 
 	start(MIB / 2, MIB);
-	rig.store->backlog.allowance = -(double)GIB;
+	rig.store->writeback.wear_budget = -(double)GIB;
 	expect(rig_put(&rig, cached, NULL), KVY_OK);
 	expect(rig_put(&rig, marker, NULL), KVY_OK);
 	AWAIT(rig_lookup(&rig, cached, NULL) == KVY_OK && rig_count_files(&rig) == 1);
@@ -66,14 +66,14 @@ Test(disk, keeps_its_budget_and_shrinks_to_a_smaller_one)
 	AWAIT(rig_count_files(&rig) == 4);
 }
 
-static void count_note(void *context, const struct store_event *note)
+static void count_note(void *context, const struct store_event *event)
 {
-	((atomic_int *)context)[note->tier]++;
+	((atomic_int *)context)[event->tier]++;
 }
 
 Test(disk, a_restart_counts_announces_and_serves_with_the_same_generation)
 {
-	static atomic_int notes[TIER_DISK + 1];
+	static atomic_int events[TIER_DISK + 1];
 	uint64_t generation;
 
 	start(MIB, MIB);
@@ -82,14 +82,14 @@ Test(disk, a_restart_counts_announces_and_serves_with_the_same_generation)
 	uint64_t bytes = store_usage(rig.store).disk_bytes;
 
 	rig.config.changed = count_note;
-	rig.config.context = notes;
+	rig.config.context = events;
 	rig_start(&rig);
 	cr_assert(bytes > durable.size && store_usage(rig.store).disk_bytes == bytes);
-	cr_assert(notes[TIER_DISK] == 1 && notes[TIER_RAM] == 0);
+	cr_assert(events[TIER_DISK] == 1 && events[TIER_RAM] == 0);
 	expect(rig_get(&rig, durable, generation), KVY_OK);
-	cr_assert_eq(notes[TIER_RAM], 1);
+	cr_assert_eq(events[TIER_RAM], 1);
 	expect(rig_invalidate(&rig, durable), KVY_OK);
-	cr_assert_eq(notes[TIER_NONE], 1);
+	cr_assert_eq(events[TIER_NONE], 1);
 	rig_start(&rig);
 	expect(rig_get(&rig, durable, 0), KVY_MISS_ABSENT);
 }
@@ -206,10 +206,10 @@ Test(disk, a_start_leaves_other_versions_alone)
 static void plant_name(uint32_t id, uint32_t parent)
 {
 	static struct random_pool secrets;
-	struct record record = {.owner = rig_owner(0, 0),
-	                        .name = rig_name((struct block){.id = id}),
-	                        .parent = rig_name((struct block){.id = parent}).key,
-	                        .durable = true};
+	struct block_record record = {.owner = rig_owner(0, 0),
+	                              .name = rig_name((struct block){.id = id}),
+	                              .parent = rig_name((struct block){.id = parent}).key,
+	                              .durable = true};
 
 	record.generation = generation_for(&record.name.key, &secrets);
 
@@ -247,7 +247,7 @@ Test(disk, a_restart_keeps_blocks_that_name_each_other_and_can_evict_them)
 static bool shard_has_parked(struct block block)
 {
 	struct block_name name = rig_name(block);
-	struct shard *shard = shard_for(rig.store, &name.key);
+	struct store_shard *shard = shard_for(rig.store, &name.key);
 
 	shard_lock(shard);
 	bool parked = shard->parked != NULL;

@@ -46,11 +46,11 @@ static uint32_t roll(uint32_t bound)
 	return rig_random(&seed, bound);
 }
 
-static void note_change(UNUSED void *context, const struct store_event *note)
+static void note_change(UNUSED void *context, const struct store_event *event)
 {
 	for (size_t i = 0; i < SLOTS; i++)
-		if (slots[i].hint == note->hint && i % LAYOUTS == (note->layout >> 8 & 0xff))
-			slots[i].announced = note->tier;
+		if (slots[i].hint == event->hint && i % LAYOUTS == (event->layout >> 8 & 0xff))
+			slots[i].announced = event->tier;
 }
 
 static struct block address_of(const struct slot *slot)
@@ -105,7 +105,7 @@ static void check(struct slot *slot)
 		slot->generation = 0;
 	if (generation != slot->generation)
 		cr_assert_fail("slot %td has the wrong generation", slot - slots);
-	/* Write-behind is a reader too, which the model does not see. */
+	/* Writeback is a reader too, which the model does not see. */
 	if (!tight && status == KVY_MISS_EVICTING)
 		AWAIT(rig_lookup(&rig, address_of(slot), NULL) == predict(slot));
 	else if (!tight)
@@ -238,7 +238,7 @@ static void corrupt(struct slot *slot)
 
 static void set_tenants(void)
 {
-	struct store_tenant tenants[] = {
+	struct store_tenant_limits tenants[] = {
 		{rig_owner(0, epochs[0]), .max_bytes = tight ? MIB / 4 : 0},
 		{.owner = rig_owner(1, epochs[1])}};
 

@@ -1,7 +1,7 @@
 /* Properties of the arena and of the names of files. */
 #include "rig.h"
 #include "store/arena.h"
-#include "store/record.h"
+#include "store/disk/record.h"
 
 #include <criterion/criterion.h>
 
@@ -79,9 +79,9 @@ Test(arena, churn_never_overlaps_keeps_runs_long_and_frees_into_one_run)
 	arena_destroy(arena);
 }
 
-static struct record random_record(uint64_t *seed)
+static struct block_record random_record(uint64_t *seed)
 {
-	struct record record;
+	struct block_record record;
 
 	for (size_t i = 0; i < sizeof(record); i++)
 		((uint8_t *)&record)[i] = rig_random(seed, 256);
@@ -90,7 +90,7 @@ static struct record random_record(uint64_t *seed)
 	return record;
 }
 
-static bool parse(const char *path, struct record *record)
+static bool parse(const char *path, struct block_record *record)
 {
 	char *folder = xstrdup(path);
 	char *slash = strchr(folder, '/');
@@ -110,17 +110,18 @@ Test(record, a_path_round_trips_and_a_changed_one_is_refused_or_names_another_bl
 	uint64_t seed = 3;
 
 	for (int i = 0; i < 3000; i++) {
-		struct record record = random_record(&seed);
+		struct block_record record = random_record(&seed);
 		struct record_path path = record_path(&record);
 		size_t length = strlen(path.text);
 		size_t at = 1 + rig_random(&seed, length - 1);
 		char *cut = xformat("%.*s", (int)at, path.text);
 		char *doubled = xformat("%s%s", cut, path.text + at - 1);
 		char *rotated = xformat("%s%s", path.text + at, cut);
-		struct record parsed;
+		struct block_record parsed;
 
 		cr_assert(parse(path.text, &parsed) &&
-		          memcmp(&parsed, &record, offsetof(struct record, durable) + 1) == 0 &&
+		          memcmp(&parsed, &record, offsetof(struct block_record, durable) + 1) ==
+		                  0 &&
 		          !parse(cut, &parsed) && !parse(doubled, &parsed) &&
 		          !parse(rotated, &parsed));
 		path.text[at] = (char)rig_random(&seed, 256);
@@ -134,7 +135,7 @@ Test(record, a_path_round_trips_and_a_changed_one_is_refused_or_names_another_bl
 
 Test(record, version_1_is_as_documented)
 {
-	struct record record = {{{0xa0}, 2}, {{{0xb0}}, {{0xc0}}}, {{0xd0}}, 3, 14, 5, true};
+	struct block_record record = {{{0xa0}, 2}, {{{0xb0}}, {{0xc0}}}, {{0xd0}}, 3, 14, 5, true};
 	const uint8_t expected[144] = {
 		'K',      'V',      'Y',         'B',         1,           [8] = 14,    [12] = 5,
 		[16] = 3, [24] = 2, [32] = 0xa0, [48] = 0xb0, [80] = 0xc0, [112] = 0xd0};

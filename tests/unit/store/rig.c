@@ -79,7 +79,7 @@ void rig_open(struct rig *rig)
 		die(error.message);
 }
 
-void rig_set_tenants(struct rig *rig, const struct store_tenant *tenants, size_t count)
+void rig_set_tenants(struct rig *rig, const struct store_tenant_limits *tenants, size_t count)
 {
 	store_set_tenants(rig->store, ++rig->revision, tenants, count);
 	AWAIT(store_tenants_settled(rig->store) == rig->revision);
@@ -87,7 +87,7 @@ void rig_set_tenants(struct rig *rig, const struct store_tenant *tenants, size_t
 
 void rig_start(struct rig *rig)
 {
-	struct store_tenant tenants[] = {
+	struct store_tenant_limits tenants[] = {
 		{.owner = rig_owner(0, 0)}, {.owner = rig_owner(1, 0)}, {.owner = rig_owner(2, 0)}};
 
 	rig_open(rig);
@@ -274,11 +274,11 @@ enum store_tier rig_tier(struct rig *rig, struct block block)
 {
 	struct block_name name = rig_name(block);
 	uint64_t hint = block_hint(rig_owner(block.tenant, 0).tenant_id, &name.key);
-	struct store_event note;
+	struct store_event event;
 
-	for (uint64_t cursor = 0; store_dump(rig->store, &cursor, &note, 1);)
-		if (note.hint == hint && note.layout == block_layout_tag(&name.layout))
-			return note.tier;
+	for (uint64_t cursor = 0; store_dump(rig->store, &cursor, &event, 1);)
+		if (event.hint == hint && event.layout == block_layout_tag(&name.layout))
+			return event.tier;
 	return TIER_NONE;
 }
 

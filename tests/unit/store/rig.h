@@ -32,7 +32,7 @@ char *rig_make_folder(void);
 /* Opens rig->config, closing the store first if it is open. Serves no tenant. Aborts on failure. */
 void rig_open(struct rig *rig);
 /* Sets the table, and waits until it has been carried out. */
-void rig_set_tenants(struct rig *rig, const struct store_tenant *tenants, size_t count);
+void rig_set_tenants(struct rig *rig, const struct store_tenant_limits *tenants, size_t count);
 /* rig_open(), then serves three tenants at epoch 0 with no quotas. */
 void rig_start(struct rig *rig);
 /* Closes the store, and removes and frees its directory. */

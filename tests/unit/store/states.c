@@ -213,7 +213,7 @@ Test(states, a_dump_lists_each_block_once_while_the_index_grows)
 	uint64_t hints[OLD];
 	unsigned seen[OLD] = {0};
 	uint64_t cursor = 0;
-	struct store_event notes[3];
+	struct store_event events[3];
 	uint32_t id = 0;
 
 	start(64 * MIB, 0);
@@ -223,9 +223,9 @@ Test(states, a_dump_lists_each_block_once_while_the_index_grows)
 		hints[id] = block_hint(rig_owner(0, 0).tenant_id, &name.key);
 		expect(rig_put(&rig, (struct block){id, .size = 1}, NULL), KVY_OK);
 	}
-	for (size_t count; (count = store_dump(rig.store, &cursor, notes, COUNT_OF(notes)));) {
+	for (size_t count; (count = store_dump(rig.store, &cursor, events, COUNT_OF(events)));) {
 		for (size_t i = 0; i < count * OLD; i++)
-			seen[i % OLD] += notes[i / OLD].hint == hints[i % OLD];
+			seen[i % OLD] += events[i / OLD].hint == hints[i % OLD];
 		for (int i = 0; i < 50 && id < 6000; i++)
 			expect(rig_put(&rig, (struct block){id++, .size = 1}, NULL), KVY_OK);
 	}

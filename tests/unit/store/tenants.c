@@ -21,9 +21,9 @@ static uint32_t count_held(struct block block, uint32_t count)
 	return held;
 }
 
-static void limit_first_tenant(struct store_tenant limits)
+static void limit_first_tenant(struct store_tenant_limits limits)
 {
-	struct store_tenant tenants[] = {limits, {.owner = rig_owner(1, 0)}};
+	struct store_tenant_limits tenants[] = {limits, {.owner = rig_owner(1, 0)}};
 
 	tenants[0].owner = rig_owner(0, limits.owner.epoch);
 	rig_set_tenants(&rig, tenants, COUNT_OF(tenants));
@@ -35,7 +35,7 @@ static const struct block theirs = {.size = PAGE, .tenant = 1};
 Test(tenants, one_at_its_quota_evicts_only_its_own_blocks)
 {
 	start(30 * PAGE, 0);
-	limit_first_tenant((struct store_tenant){.max_bytes = 10 * PAGE});
+	limit_first_tenant((struct store_tenant_limits){.max_bytes = 10 * PAGE});
 	put_many(theirs, 20);
 	put_many(ours, 100);
 	cr_assert_eq(count_held(ours, 100), 10);
@@ -47,10 +47,10 @@ Test(tenants, one_at_its_quota_evicts_only_its_own_blocks)
 Test(tenants, a_quota_covers_both_tiers_and_applies_when_it_is_lowered)
 {
 	start(4 * PAGE, MIB);
-	limit_first_tenant((struct store_tenant){.max_bytes = 10 * PAGE});
+	limit_first_tenant((struct store_tenant_limits){.max_bytes = 10 * PAGE});
 	put_many((struct block){.size = PAGE, .durable = true}, 30);
 	cr_assert_eq(count_held(ours, 30), 10);
-	limit_first_tenant((struct store_tenant){.max_bytes = 3 * PAGE});
+	limit_first_tenant((struct store_tenant_limits){.max_bytes = 3 * PAGE});
 	cr_assert_eq(count_held(ours, 30), 3);
 	AWAIT(rig_count_files(&rig) == 3);
 }
@@ -61,7 +61,7 @@ Test(tenants, pins_and_writers_are_refused_past_their_quota_until_one_ends)
 	struct store_pin *pin;
 
 	start(MIB, 0);
-	limit_first_tenant((struct store_tenant){.max_pins = 1, .max_writers = 1});
+	limit_first_tenant((struct store_tenant_limits){.max_pins = 1, .max_writers = 1});
 	expect(rig_reserve(&rig, ours, &write), KVY_OK);
 	expect(rig_put(&rig, ours, NULL), KVY_QUOTA_EXCEEDED);
 	put_many(theirs, 1);
@@ -101,7 +101,7 @@ Test(tenants, a_flood_of_reservations_cannot_push_another_below_its_share)
 Test(tenants, pins_and_reservations_leave_room_for_another_unless_there_is_none)
 {
 	struct block on_disk = {.size = PAGE, .tenant = 1, .durable = true};
-	struct store_tenant alone = {.owner = rig_owner(0, 0)};
+	struct store_tenant_limits alone = {.owner = rig_owner(0, 0)};
 	struct store_write *write;
 	struct store_pin *pins[8];
 
@@ -140,7 +140,8 @@ Test(tenants, the_disk_is_shared_as_fairly_as_ram)
 
 Test(tenants, one_that_is_listed_twice_is_served)
 {
-	struct store_tenant twice[] = {{.owner = rig_owner(0, 1)}, {.owner = rig_owner(0, 1)}};
+	struct store_tenant_limits twice[] = {{.owner = rig_owner(0, 1)},
+	                                      {.owner = rig_owner(0, 1)}};
 
 	start(MIB, MIB);
 	for (int i = 0; i < 2; i++) {
@@ -164,7 +165,7 @@ Test(tenants, a_purge_refuses_the_old_epoch_and_empties_every_tier)
 	expect(rig_pin(&rig, ours, 0, &pin), KVY_OK);
 	expect(rig_reserve(&rig, (struct block){9, .size = 1}, &write), KVY_OK);
 
-	limit_first_tenant((struct store_tenant){.owner.epoch = 1});
+	limit_first_tenant((struct store_tenant_limits){.owner.epoch = 1});
 	cr_assert_eq(rig_count_files(&rig), 1);
 	cr_assert_eq(store_usage(rig.store).blocks, 1);
 	expect(rig_commit(&rig, (struct block){9, .size = 1}, write, NULL), KVY_UNAUTHORIZED);
@@ -188,7 +189,7 @@ Test(tenants, a_store_that_missed_a_purge_and_a_removal_serves_neither)
 	expect(rig_get(&rig, theirs, 0), KVY_UNAUTHORIZED);
 	cr_assert_eq(rig_tier(&rig, theirs), TIER_NONE);
 
-	limit_first_tenant((struct store_tenant){.owner.epoch = 1});
+	limit_first_tenant((struct store_tenant_limits){.owner.epoch = 1});
 	cr_assert_eq(rig_count_files(&rig), 2);
 	cr_assert_eq(store_usage(rig.store).blocks, 2);
 	expect(rig_get(&rig, theirs, 0), KVY_OK);
@@ -197,7 +198,7 @@ Test(tenants, a_store_that_missed_a_purge_and_a_removal_serves_neither)
 
 Test(tenants, a_purge_is_not_confirmed_while_its_files_cannot_be_removed)
 {
-	struct store_tenant other = {.owner = rig_owner(1, 0)};
+	struct store_tenant_limits other = {.owner = rig_owner(1, 0)};
 
 	start(MIB, MIB);
 	put_many((struct block){.size = PAGE, .durable = true}, 1);
@@ -218,7 +219,7 @@ Test(tenants, a_purge_removes_the_files_of_a_disk_tier_that_is_turned_off)
 		put_many((struct block){.size = PAGE, .tenant = tenant, .durable = true}, 2);
 	start(MIB, 0);
 	cr_assert_eq(rig_count_files(&rig), 4);
-	limit_first_tenant((struct store_tenant){.owner.epoch = 1});
+	limit_first_tenant((struct store_tenant_limits){.owner.epoch = 1});
 	cr_assert_eq(rig_count_files(&rig), 2);
 	start(MIB, MIB);
 	expect(rig_get(&rig, theirs, 0), KVY_OK);

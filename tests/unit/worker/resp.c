@@ -15,7 +15,7 @@ static void start(void)
 	struct error error;
 
 	store = store_create(&(struct store_config){.ram_budget = 8 * MIB}, &error);
-	store_set_tenants(store, 1, &(struct store_tenant){.max_pins = 1}, 1);
+	store_set_tenants(store, 1, &(struct store_tenant_limits){.max_pins = 1}, 1);
 	keyspace = keyspace_create(store);
 	key.ledger = keyspace_ledger(keyspace, key.owner.tenant_id);
 	key.name = value_name(&scope, "k", 1);

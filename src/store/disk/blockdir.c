@@ -1,4 +1,4 @@
-#include "store/blockdir.h"
+#include "store/disk/blockdir.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -28,7 +28,7 @@ struct blockdir {
 };
 
 /* The two pieces of a file that are not the payload's own whole pages. */
-struct edges {
+struct record_edges {
 	_Alignas(RECORD_ALIGNMENT) uint8_t header[RECORD_ALIGNMENT];
 	uint8_t tail[RECORD_ALIGNMENT];
 };
@@ -99,7 +99,7 @@ static DIR *open_listing(struct blockdir *disk, const char *name)
 static void scan_folder(struct blockdir *disk, const char *name,
                         const struct blockdir_visitor *visitor)
 {
-	struct record record;
+	struct block_record record;
 
 	if (!record_parse_folder(name, &record.owner))
 		return;
@@ -176,7 +176,8 @@ static bool transfer(int fd, struct iovec *parts, size_t count, bool writing)
  * Large files bypass the page cache: the device moves the bytes, and they are not held twice. A
  * last partial page goes through edges, as the rest of it may hold another tenant's old bytes.
  */
-static bool transfer_file(int fd, struct store_span payload, struct edges *edges, bool writing)
+static bool transfer_file(int fd, struct store_span payload, struct record_edges *edges,
+                          bool writing)
 {
 	struct record_shape shape = record_shape(payload.size);
 	struct iovec *parts = xcalloc(payload.count + 2, sizeof(*parts));
@@ -233,12 +234,12 @@ static bool create_folder(struct blockdir *disk, const char *folder)
 	return false;
 }
 
-static kvy_status write_incoming(struct blockdir *disk, const struct record *record,
+static kvy_status write_incoming(struct blockdir *disk, const struct block_record *record,
                                  struct store_span payload)
 {
 	int fd = openat(disk->root, INCOMING, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC,
 	                0600);
-	struct edges edges;
+	struct record_edges edges;
 	kvy_status status = KVY_OK;
 
 	if (fd < 0)
@@ -254,7 +255,7 @@ static kvy_status write_incoming(struct blockdir *disk, const struct record *rec
 }
 
 /* The rename is the commit: a file has a block's name only once it is whole. */
-kvy_status blockdir_write(struct blockdir *disk, const struct record *record,
+kvy_status blockdir_write(struct blockdir *disk, const struct block_record *record,
                           struct store_span payload)
 {
 	struct record_path folder = record_folder(&record->owner);
@@ -278,16 +279,16 @@ kvy_status blockdir_write(struct blockdir *disk, const struct record *record,
 	return undone ? status : KVY_UNKNOWN;
 }
 
-static struct record_path durable_path(const struct record *record)
+static struct record_path durable_path(const struct block_record *record)
 {
-	struct record durable = *record;
+	struct block_record durable = *record;
 
 	durable.durable = true;
 	return record_path(&durable);
 }
 
 /* A cached block's file may have been made durable since the record was taken. */
-static int open_block(struct blockdir *disk, const struct record *record)
+static int open_block(struct blockdir *disk, const struct block_record *record)
 {
 	int fd = openat(disk->root, record_path(record).text, O_RDONLY | O_CLOEXEC);
 
@@ -296,7 +297,7 @@ static int open_block(struct blockdir *disk, const struct record *record)
 	return fd;
 }
 
-static bool has_wrong_length(int fd, const struct record *record)
+static bool has_wrong_length(int fd, const struct block_record *record)
 {
 	struct record_shape shape = record_shape(record->size);
 	struct stat file;
@@ -305,7 +306,7 @@ static bool has_wrong_length(int fd, const struct record *record)
 	       (uint64_t)file.st_size != shape.header + record->size + shape.padding;
 }
 
-static bool edges_are_intact(const struct record *record, const struct edges *edges)
+static bool edges_are_intact(const struct block_record *record, const struct record_edges *edges)
 {
 	static const uint8_t zeros[RECORD_ALIGNMENT];
 	struct record_shape shape = record_shape(record->size);
@@ -321,7 +322,7 @@ static bool read_bytes(int fd, void *bytes, size_t size)
 	return !size || transfer(fd, &(struct iovec){bytes, size}, 1, false);
 }
 
-static bool read_and_discard(int fd, const struct record *record, struct edges *edges,
+static bool read_and_discard(int fd, const struct block_record *record, struct record_edges *edges,
                              uint32_t *crc)
 {
 	struct record_shape shape = record_shape(record->size);
@@ -339,8 +340,8 @@ static bool read_and_discard(int fd, const struct record *record, struct edges *
 	       read_bytes(fd, edges->tail + RECORD_ALIGNMENT - shape.padding, shape.padding);
 }
 
-static bool read_into(int fd, const struct record *record, struct store_span payload,
-                      struct edges *edges, uint32_t *crc)
+static bool read_into(int fd, const struct block_record *record, struct store_span payload,
+                      struct record_edges *edges, uint32_t *crc)
 {
 	if (!transfer_file(fd, payload, edges, false))
 		return false;
@@ -348,12 +349,12 @@ static bool read_into(int fd, const struct record *record, struct store_span pay
 	return true;
 }
 
-kvy_status blockdir_read(struct blockdir *disk, const struct record *record,
+kvy_status blockdir_read(struct blockdir *disk, const struct block_record *record,
                          const struct store_span *payload)
 {
 	int fd = open_block(disk, record);
 	kvy_status status = KVY_MISS_QUARANTINED;
-	struct edges edges;
+	struct record_edges edges;
 	uint32_t crc;
 
 	if (fd < 0)
@@ -373,7 +374,7 @@ kvy_status blockdir_read(struct blockdir *disk, const struct record *record,
 	return status;
 }
 
-kvy_status blockdir_make_durable(struct blockdir *disk, const struct record *record)
+kvy_status blockdir_make_durable(struct blockdir *disk, const struct block_record *record)
 {
 	struct record_path path = record_path(record);
 	struct record_path durable = durable_path(record);
@@ -385,7 +386,7 @@ kvy_status blockdir_make_durable(struct blockdir *disk, const struct record *rec
 	return KVY_OK;
 }
 
-bool blockdir_is_cut(struct blockdir *disk, const struct record *record)
+bool blockdir_is_cut(struct blockdir *disk, const struct block_record *record)
 {
 	int fd = open_block(disk, record);
 
@@ -398,7 +399,7 @@ bool blockdir_is_cut(struct blockdir *disk, const struct record *record)
 	return cut;
 }
 
-bool blockdir_remove(struct blockdir *disk, const struct record *record)
+bool blockdir_remove(struct blockdir *disk, const struct block_record *record)
 {
 	if (unlinkat(disk->root, record_path(record).text, 0) == 0 ||
 	    (errno == ENOENT && unlinkat(disk->root, durable_path(record).text, 0) == 0) ||

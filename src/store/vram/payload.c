@@ -7,19 +7,19 @@ static struct mirror_key key_of(const struct store_pin *pin)
 	return (struct mirror_key){pin->entry, pin->generation};
 }
 
-static bool is_only_in_vram(const struct entry *entry)
+static bool is_only_in_vram(const struct store_entry *entry)
 {
 	return !entry->copy && !entry->on_disk;
 }
 
 /* For a block whose kept mirror has gone. Lets go of the lock meanwhile. */
-static void leave_vram(struct store *store, struct entry *entry, bool damaged)
+static void leave_vram(struct store *store, struct store_entry *entry, bool damaged)
 {
 	vram_discard_kept(store->vram, entry_mirror_key(entry));
 	entry->in_vram = false;
 	if (!is_only_in_vram(entry)) {
 		entry_update(store, entry);
-		backlog_offer(store, entry);
+		writeback_offer(store, entry);
 	} else if (damaged) {
 		entry_quarantine(store, entry);
 	} else {
@@ -27,7 +27,7 @@ static void leave_vram(struct store *store, struct entry *entry, bool damaged)
 	}
 }
 
-kvy_status device_read(struct store *store, struct entry *entry, struct store_span into)
+kvy_status vram_read_block(struct store *store, struct store_entry *entry, struct store_span into)
 {
 	struct mirror_key key = entry_mirror_key(entry);
 	uint32_t checksum = entry->checksum;
@@ -43,13 +43,13 @@ kvy_status device_read(struct store *store, struct entry *entry, struct store_sp
 	return entry->quarantined ? KVY_MISS_QUARANTINED : KVY_MISS_EVICTING;
 }
 
-bool device_demote(struct store *store, uint64_t generation, bool may_copy)
+bool vram_demote_block(struct store *store, uint64_t generation, bool may_copy)
 {
-	struct shard *shard = &store->shards[shard_of_generation(generation)];
+	struct store_shard *shard = &store->shards[shard_of_generation(generation)];
 	bool copied = false;
 
 	shard_lock(shard);
-	struct entry *entry = shard_find_generation(shard, generation);
+	struct store_entry *entry = shard_find_generation(shard, generation);
 	if (entry) {
 		entry->holds++;
 		entry_lock_parent(store, entry);
@@ -63,14 +63,14 @@ bool device_demote(struct store *store, uint64_t generation, bool may_copy)
 	return copied;
 }
 
-void device_review(struct store *store, uint64_t generation)
+void vram_refresh_block(struct store *store, uint64_t generation)
 {
-	struct shard *shard = &store->shards[shard_of_generation(generation)];
+	struct store_shard *shard = &store->shards[shard_of_generation(generation)];
 
 	shard_lock(shard);
-	struct entry *entry = shard_find_generation(shard, generation);
+	struct store_entry *entry = shard_find_generation(shard, generation);
 	if (entry)
-		entry_review(store, entry);
+		entry_refresh(store, entry);
 	shard_unlock(shard);
 }
 
@@ -95,7 +95,7 @@ static void queue_delivery(struct store *store, const struct gpu_window *window,
 /* The block may have gone before its mirror was made, or have counted on one that proved bad. */
 static void end_delivery(struct store *store, struct store_pin *pin, enum vram_outcome outcome)
 {
-	struct entry *entry = pin->entry;
+	struct store_entry *entry = pin->entry;
 
 	vram_end(store->vram, &pin->use, outcome);
 	entry_lock(store, entry);

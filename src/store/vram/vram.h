@@ -1,7 +1,8 @@
 /*
  * The VRAM tier: on each GPU, mirrors of the blocks that clients on that GPU use most. When a block
  * leaves RAM, one of its mirrors is *kept*: the entry counts on it, so it goes only by way of
- * device_demote(). The tier's lock comes after the shards', and is never held across a CUDA call.
+ * vram_demote_block(). The tier's lock comes after the shards', and is never held across a CUDA
+ * call.
  */
 #pragma once
 
@@ -15,7 +16,7 @@ void vram_add_usage(struct vram *vram, struct store_usage *usage);
 
 /* A block, or a put that may become one. Whoever names it holds the entry. */
 struct mirror_key {
-	struct entry *entry;
+	struct store_entry *entry;
 	uint64_t generation;
 };
 
@@ -31,9 +32,9 @@ void vram_forget(struct vram *vram, struct mirror_key key);
 
 /* One use of a mirror's memory, which stays until vram_end(). */
 struct vram_use {
-	struct mirror *mirror;    /* NULL when the block has no place on this GPU */
-	const struct iovec *runs; /* in device memory */
-	bool empty;               /* the user is to fill it */
+	struct vram_mirror *mirror; /* NULL when the block has no place on this GPU */
+	const struct iovec *runs;   /* in device memory */
+	bool empty;                 /* the user is to fill it */
 };
 
 enum vram_purpose {

@@ -1,4 +1,4 @@
-#include "store/record.h"
+#include "store/disk/record.h"
 #include "base/text.h"
 
 #include <endian.h>
@@ -22,7 +22,7 @@ struct record_path record_folder(const struct store_owner *owner)
 	return path;
 }
 
-struct record_path record_path(const struct record *record)
+struct record_path record_path(const struct block_record *record)
 {
 	struct record_path path = record_folder(&record->owner);
 	size_t length = strlen(path.text);
@@ -69,7 +69,7 @@ bool record_parse_folder(const char *text, struct store_owner *owner)
 	return true;
 }
 
-bool record_parse_file(const char *text, struct record *record)
+bool record_parse_file(const char *text, struct block_record *record)
 {
 	if (!take_hex(&text, &record->name.key, DIGEST_SIZE, '-') ||
 	    !take_hex(&text, &record->name.layout, DIGEST_SIZE, '-') ||
@@ -100,7 +100,7 @@ uint64_t record_footprint(size_t size)
 	return length + -length % RECORD_ALIGNMENT;
 }
 
-void record_write_header(const struct record *record, uint8_t *header)
+void record_write_header(const struct block_record *record, uint8_t *header)
 {
 	uint32_t halves[] = {htole32(record->size), htole32(record->checksum)};
 	uint64_t words[] = {htole64(record->generation), htole64(record->owner.epoch)};

@@ -7,18 +7,18 @@
 #include <signal.h>
 #include <utlist.h>
 
-void keeper_remove(struct store *store, const struct record *record)
+void disk_writer_remove(struct store *store, const struct block_record *record)
 {
-	struct removal *removal = xmalloc(sizeof(*removal));
+	struct file_removal *removal = xmalloc(sizeof(*removal));
 
 	removal->record = *record;
-	KEEPER_PUSH(store, &store->removals, removal, next);
+	DISK_WRITER_PUSH(store, &store->removals, removal, next);
 }
 
 static void remove_files(struct store *store)
 {
-	struct removal *all = atomic_exchange(&store->removals, NULL);
-	struct removal *removal, *next;
+	struct file_removal *all = atomic_exchange(&store->removals, NULL);
+	struct file_removal *removal, *next;
 
 	LL_FOREACH_SAFE (all, removal, next) {
 		if (blockdir_remove(store->disk, &removal->record))
@@ -33,7 +33,7 @@ static bool catch_up(struct store *store)
 {
 	remove_files(store);
 	while (store->failed_removals) {
-		struct removal *removal = store->failed_removals;
+		struct file_removal *removal = store->failed_removals;
 
 		if (!blockdir_remove(store->disk, &removal->record))
 			return false;
@@ -43,9 +43,10 @@ static bool catch_up(struct store *store)
 	return true;
 }
 
-static kvy_status make_room(struct store *store, struct tenant *tenant, uint64_t bytes)
+static kvy_status make_room(struct store *store, struct store_tenant *tenant, uint64_t bytes)
 {
-	struct demand demand = {tenant, LEVEL_DISK, bytes, .budget = store->budget[LEVEL_DISK]};
+	struct room_demand demand = {tenant, LEVEL_DISK, bytes,
+	                             .budget = store->budget[LEVEL_DISK]};
 
 	/* A disk that cannot remove files takes no more, and nothing is evicted for it. */
 	if (!catch_up(store))
@@ -65,8 +66,8 @@ static kvy_status make_room(struct store *store, struct tenant *tenant, uint64_t
 }
 
 /* Lets go of the entry's lock meanwhile. */
-static kvy_status save(struct store *store, struct entry *entry, const struct record *record,
-                       const struct copy *copy)
+static kvy_status save(struct store *store, struct store_entry *entry,
+                       const struct block_record *record, const struct ram_copy *copy)
 {
 	entry_unlock(store, entry);
 	kvy_status status = make_room(store, entry->tenant, record_footprint(record->size));
@@ -76,10 +77,10 @@ static kvy_status save(struct store *store, struct entry *entry, const struct re
 	return status;
 }
 
-kvy_status keeper_save_held(struct store *store, struct entry *entry, bool durable)
+kvy_status disk_writer_save_held(struct store *store, struct store_entry *entry, bool durable)
 {
-	struct record record = entry_record(entry);
-	struct copy *copy = entry->copy;
+	struct block_record record = entry_record(entry);
+	struct ram_copy *copy = entry->copy;
 
 	record.durable = durable;
 	copy->references++;
@@ -92,7 +93,7 @@ kvy_status keeper_save_held(struct store *store, struct entry *entry, bool durab
 		entry->durable = durable;
 		entry_set_on_disk(store, entry, true);
 	} else if (status == KVY_OK || status == KVY_UNKNOWN) {
-		keeper_remove(store, &record);
+		disk_writer_remove(store, &record);
 	}
 	copy_release(store, entry, copy, record.size);
 	return status;
@@ -100,8 +101,8 @@ kvy_status keeper_save_held(struct store *store, struct entry *entry, bool durab
 
 static kvy_status save_new(struct store *store, struct store_write *write)
 {
-	struct entry *entry = write->entry;
-	struct record record = write_record(write);
+	struct store_entry *entry = write->entry;
+	struct block_record record = write_record(write);
 
 	record.durable = true;
 
@@ -112,15 +113,15 @@ static kvy_status save_new(struct store *store, struct store_write *write)
 		entry->durable = true;
 		entry_set_on_disk(store, entry, true);
 	} else if (status == KVY_OK || status == KVY_UNKNOWN) {
-		keeper_remove(store, &record);
+		disk_writer_remove(store, &record);
 	}
 	return status;
 }
 
 /* Nothing is promised of a file before it has been read back, even one that was durable once. */
-static kvy_status confirm_file(struct store *store, struct entry *entry)
+static kvy_status confirm_file(struct store *store, struct store_entry *entry)
 {
-	struct record record = entry_record(entry);
+	struct block_record record = entry_record(entry);
 	kvy_status status = loader_read(store, entry, NULL);
 
 	if (status != KVY_OK)
@@ -142,19 +143,19 @@ static kvy_status confirm_file(struct store *store, struct entry *entry)
 
 static kvy_status commit_cached(struct store *store, struct store_write *write)
 {
-	struct entry *entry = write->entry;
+	struct store_entry *entry = write->entry;
 
 	if (entry->generation)
 		return entry->copy || !entry->on_disk ? KVY_OK : loader_read(store, entry, NULL);
 	write_publish(store, write);
-	backlog_offer(store, entry);
+	writeback_offer(store, entry);
 	return KVY_OK;
 }
 
 /* Goes round again when the block changed hands, or proved damaged, while the lock was away. */
 static kvy_status carry_out(struct store *store, struct store_write *write)
 {
-	struct entry *entry = write->entry;
+	struct store_entry *entry = write->entry;
 
 	while (entry->tenant->live) {
 		uint64_t generation = entry->generation ? entry->generation : write->generation;
@@ -169,7 +170,7 @@ static kvy_status carry_out(struct store *store, struct store_write *write)
 		else if (entry->on_disk)
 			status = confirm_file(store, entry);
 		else if ((status = loader_promote(store, entry)) == KVY_OK)
-			status = keeper_save_held(store, entry, true);
+			status = disk_writer_save_held(store, entry, true);
 
 		if (status == KVY_OK && entry->generation == generation && entry->tenant->live)
 			return KVY_OK;
@@ -183,7 +184,7 @@ static kvy_status carry_out(struct store *store, struct store_write *write)
 static void commit(struct store *store, struct store_write *write)
 {
 	struct store_waiter waiter = write->waiter;
-	struct entry *entry = write->entry;
+	struct store_entry *entry = write->entry;
 
 	entry_lock(store, entry);
 
@@ -193,7 +194,7 @@ static void commit(struct store *store, struct store_write *write)
 		*write->result = entry->generation;
 		/* After a restart the block is of use only if its prefix is there too. */
 		if (write->durable)
-			backlog_offer_parent(store, entry);
+			writeback_offer_parent(store, entry);
 	}
 	write_finish(store, write);
 	remove_files(store);
@@ -222,12 +223,12 @@ static void commit_waiting(struct store *store)
 /* The start reads names only; files that a power cut left short are found here, when idle. */
 static void check_next_length(struct store *store, uint64_t *cursor)
 {
-	struct shard *shard = &store->shards[shard_of_generation(*cursor)];
+	struct store_shard *shard = &store->shards[shard_of_generation(*cursor)];
 
 	shard_lock(shard);
-	struct entry *entry = shard_advance(shard, cursor);
+	struct store_entry *entry = shard_advance(shard, cursor);
 	bool due = entry && entry->on_disk && !entry->copy;
-	struct record record = due ? entry_record(entry) : (struct record){0};
+	struct block_record record = due ? entry_record(entry) : (struct block_record){0};
 	shard_unlock(shard);
 	if (!due || !blockdir_is_cut(store->disk, &record))
 		return;
@@ -247,8 +248,8 @@ static void rest_until(struct store *store, kvy_time deadline)
 {
 	struct timespec until = {deadline / SECOND, deadline % SECOND};
 
-	sem_clockwait(&store->keeper_wake, CLOCK_MONOTONIC, &until);
-	while (sem_trywait(&store->keeper_wake) == 0)
+	sem_clockwait(&store->disk_writer_wake, CLOCK_MONOTONIC, &until);
+	while (sem_trywait(&store->disk_writer_wake) == 0)
 		continue;
 }
 
@@ -262,7 +263,7 @@ static void block_size_signal(void)
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 }
 
-void *keeper_serve(void *context)
+void *disk_writer_serve(void *context)
 {
 	struct store *store = context;
 	uint64_t checked = store->disk ? 0 : CURSOR_END;
@@ -272,7 +273,7 @@ void *keeper_serve(void *context)
 		/* Read first, so that all that came before the close is seen. */
 		bool closing = store->closing;
 		kvy_time now = clock_now();
-		kvy_time backlog_at = backlog_due_at(store);
+		kvy_time writeback_at = writeback_due_at(store);
 		kvy_time settle_at = store->settle_at;
 
 		if (store->removals)
@@ -281,14 +282,14 @@ void *keeper_serve(void *context)
 			store_settle(store);
 		else if (store->waiting_writes)
 			commit_waiting(store);
-		else if (closing && (backlog_at == INT64_MAX || now >= store->close_by))
+		else if (closing && (writeback_at == INT64_MAX || now >= store->close_by))
 			break;
-		else if (closing || backlog_at <= now)
-			backlog_write_next(store);
+		else if (closing || writeback_at <= now)
+			writeback_write_next(store);
 		else if (checked != CURSOR_END && store->served)
 			check_next_length(store, &checked);
 		else
-			rest_until(store, backlog_at < settle_at ? backlog_at : settle_at);
+			rest_until(store, writeback_at < settle_at ? writeback_at : settle_at);
 	}
 	catch_up(store);
 	return NULL;

@@ -6,7 +6,7 @@
 #define RECORD_ALIGNMENT ((size_t)4096)
 
 /* All that is known of a block on disk. Its path says so, and its header repeats it. */
-struct record {
+struct block_record {
 	struct store_owner owner;
 	struct block_name name;
 	struct digest parent; /* zeros for none */
@@ -28,13 +28,13 @@ struct record_shape {
 
 struct record_path record_folder(const struct store_owner *owner);
 /* The folder, a slash and the file's name. */
-struct record_path record_path(const struct record *record);
+struct record_path record_path(const struct block_record *record);
 /* Each accepts only what the two above produce. The second leaves the owner as it is. */
 bool record_parse_folder(const char *text, struct store_owner *owner);
-bool record_parse_file(const char *text, struct record *record);
+bool record_parse_file(const char *text, struct block_record *record);
 
 struct record_shape record_shape(size_t size);
 /* What a block of this size counts against the disk budget. */
 uint64_t record_footprint(size_t size);
 /* Fills record_shape().header bytes. */
-void record_write_header(const struct record *record, uint8_t *header);
+void record_write_header(const struct block_record *record, uint8_t *header);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "store/record.h"
+#include "store/disk/record.h"
 
 /* Creates and locks the directory. */
 struct blockdir *blockdir_open(const char *path, struct error *error);
@@ -13,7 +13,7 @@ void blockdir_close(struct blockdir *disk);
 struct blockdir_visitor {
 	void (*folder)(void *context, const struct store_owner *owner);
 	/* Optional. Follows its folder. A file is removed when this returns false. */
-	bool (*file)(void *context, const struct record *record);
+	bool (*file)(void *context, const struct block_record *record);
 	void *context;
 };
 
@@ -24,20 +24,20 @@ bool blockdir_scan(struct blockdir *disk, const struct blockdir_visitor *visitor
 uint64_t blockdir_spare_bytes(struct blockdir *disk);
 
 /* Syncs a durable record. After a failure other than KVY_UNKNOWN, the file does not exist. */
-kvy_status blockdir_write(struct blockdir *disk, const struct record *record,
+kvy_status blockdir_write(struct blockdir *disk, const struct block_record *record,
                           struct store_span payload);
 /*
  * Verifies every byte, and keeps them in payload unless that is NULL. KVY_MISS_QUARANTINED means
  * that the file is damaged or gone, and KVY_IO_ERROR that trying again may work.
  */
-kvy_status blockdir_read(struct blockdir *disk, const struct record *record,
+kvy_status blockdir_read(struct blockdir *disk, const struct block_record *record,
                          const struct store_span *payload);
 /* Syncs a file that exists, and marks it durable. */
-kvy_status blockdir_make_durable(struct blockdir *disk, const struct record *record);
+kvy_status blockdir_make_durable(struct blockdir *disk, const struct block_record *record);
 /* Whether the file is gone or has the wrong length. */
-bool blockdir_is_cut(struct blockdir *disk, const struct record *record);
+bool blockdir_is_cut(struct blockdir *disk, const struct block_record *record);
 /* False when the file may still be there. */
-bool blockdir_remove(struct blockdir *disk, const struct record *record);
+bool blockdir_remove(struct blockdir *disk, const struct block_record *record);
 /* Removes all of an owner's blocks for good, or returns false. */
 bool blockdir_purge(struct blockdir *disk, const struct store_owner *owner);
 
