@@ -28,7 +28,7 @@ void checkpoint_cache_submit(struct checkpoint_cache *cache, loop_task *work, lo
 		abort();
 }
 
-static void remove_transfer(struct transfer *transfer)
+static void remove_transfer(struct checkpoint_transfer *transfer)
 {
 	transfer_reset(transfer);
 	DL_DELETE(transfer->cache->transfers, transfer);
@@ -37,7 +37,7 @@ static void remove_transfer(struct transfer *transfer)
 	free(transfer);
 }
 
-static bool needs_slots(const struct transfer *transfer)
+static bool needs_slots(const struct checkpoint_transfer *transfer)
 {
 	return transfer->phase == TRANSFER_FETCHING_MANIFEST ||
 	       transfer->phase == TRANSFER_FILLING || transfer->phase == TRANSFER_SEALING;
@@ -46,7 +46,7 @@ static bool needs_slots(const struct transfer *transfer)
 static void take_turn(void *context)
 {
 	struct checkpoint_cache *cache = context;
-	struct transfer *transfer, *following;
+	struct checkpoint_transfer *transfer, *following;
 	size_t running = 0;
 	size_t rank = 0;
 
@@ -109,11 +109,11 @@ size_t checkpoint_cache_list(const struct checkpoint_cache *cache, uint64_t *rev
 
 void checkpoint_cache_close(struct checkpoint_cache *cache)
 {
-	struct transfer *transfer, *following;
+	struct checkpoint_transfer *transfer, *following;
 
 	if (!cache)
 		return;
-	pool_destroy(cache->inspectors);
+	pool_destroy(cache->in_place_pool);
 	pool_destroy(cache->pool);
 	DL_FOREACH_SAFE (cache->transfers, transfer, following)
 		remove_transfer(transfer);
@@ -123,10 +123,10 @@ void checkpoint_cache_close(struct checkpoint_cache *cache)
 	free(cache);
 }
 
-static struct transfer *find_transfer(const struct checkpoint_cache *cache,
-                                      const struct digest *revision)
+static struct checkpoint_transfer *find_transfer(const struct checkpoint_cache *cache,
+                                                 const struct digest *revision)
 {
-	struct transfer *transfer;
+	struct checkpoint_transfer *transfer;
 
 	DL_FOREACH (cache->transfers, transfer)
 		if (digest_matches(revision, transfer->revision.bytes, DIGEST_SIZE))
@@ -134,16 +134,16 @@ static struct transfer *find_transfer(const struct checkpoint_cache *cache,
 	return transfer;
 }
 
-void checkpoint_cache_enlist(struct checkpoint_cache *cache, struct staging *staging,
+void checkpoint_cache_attach(struct checkpoint_cache *cache, struct staging *staging,
                              const struct digest *revision)
 {
-	struct transfer *transfer = find_transfer(cache, revision);
+	struct checkpoint_transfer *transfer = find_transfer(cache, revision);
 
 	if (!transfer) {
 		transfer = xmalloc(sizeof(*transfer));
-		*transfer = (struct transfer){cache, *revision,
-		                              tree_directory(cache->directory, revision),
-		                              .id = random_u64()};
+		*transfer = (struct checkpoint_transfer){cache, *revision,
+		                                         tree_directory(cache->directory, revision),
+		                                         .id = random_u64()};
 		DL_APPEND(cache->transfers, transfer);
 	}
 	staging->transfer = transfer;
@@ -151,17 +151,17 @@ void checkpoint_cache_enlist(struct checkpoint_cache *cache, struct staging *sta
 	checkpoint_cache_wake(cache);
 }
 
-size_t checkpoint_cache_holdings(const struct checkpoint_cache *cache, struct holding *holdings,
-                                 size_t capacity)
+size_t checkpoint_cache_revisions(const struct checkpoint_cache *cache,
+                                  struct cached_revision *revisions, size_t capacity)
 {
-	const struct transfer *transfer;
+	const struct checkpoint_transfer *transfer;
 	size_t count = 0;
 
 	DL_FOREACH (cache->transfers, transfer)
 		if (transfer->stagings && count < capacity)
-			holdings[count++] =
-				(struct holding){&transfer->revision, transfer->id,
-			                         transfer->sealed || transfer->succeeded};
+			revisions[count++] =
+				(struct cached_revision){&transfer->revision, transfer->id,
+			                                 transfer->sealed || transfer->succeeded};
 	return count;
 }
 
@@ -169,12 +169,13 @@ enum presence checkpoint_cache_find(const struct checkpoint_cache *cache,
                                     const struct digest *revision, uint64_t chunk,
                                     struct extent *extent)
 {
-	const struct transfer *transfer = find_transfer(cache, revision);
+	const struct checkpoint_transfer *transfer = find_transfer(cache, revision);
 
 	if (!transfer)
 		return PRESENCE_NONE;
 	/* Until it is admitted, the tree belongs to the pool. */
-	const struct tree *tree = transfer->phase >= TRANSFER_FILLING ? transfer->tree : NULL;
+	const struct checkpoint_tree *tree =
+		transfer->phase >= TRANSFER_FILLING ? transfer->tree : NULL;
 	const struct manifest *manifest = tree ? tree->manifest : transfer->sealed;
 	if (manifest && chunk >= manifest->chunk_count)
 		return PRESENCE_NONE;
@@ -199,22 +200,22 @@ static void report(void *context)
 
 struct staging *staging_start(struct checkpoint_cache *cache, const struct digest *revision,
                               const struct checkpoint_paths *origin,
-                              const struct chunk_supplier *supplier,
+                              const struct chunk_downloader *downloader,
                               const struct staging_watcher *watcher)
 {
 	struct staging *staging = xmalloc(sizeof(*staging));
 
-	*staging = (struct staging){.supplier = *supplier,
+	*staging = (struct staging){.downloader = *downloader,
 	                            .watcher = *watcher,
 	                            .report = timer_new(cache->loop, report, staging)};
-	if (!inspection_start(cache, staging, revision, origin))
-		checkpoint_cache_enlist(cache, staging, revision);
+	if (!in_place_start(cache, staging, revision, origin))
+		checkpoint_cache_attach(cache, staging, revision);
 	return staging;
 }
 
 static void record_success(struct staging *staging)
 {
-	const struct transfer *transfer = staging->transfer;
+	const struct checkpoint_transfer *transfer = staging->transfer;
 	const struct manifest *manifest = transfer->tree->manifest;
 
 	staging->bytes = manifest->bytes;
@@ -242,8 +243,8 @@ void staging_release(struct staging *staging)
 {
 	if (!staging)
 		return;
-	if (staging->inspection) {
-		inspection_release(staging->inspection);
+	if (staging->in_place) {
+		in_place_release(staging->in_place);
 	} else {
 		fetches_withdraw(staging);
 		DL_DELETE(staging->transfer->stagings, staging);
@@ -261,8 +262,8 @@ void staging_release(struct staging *staging)
 
 uint64_t staging_bytes(const struct staging *staging)
 {
-	if (staging->inspection)
-		return inspection_bytes(staging->inspection);
+	if (staging->in_place)
+		return in_place_bytes(staging->in_place);
 	if (staging->ended || staging->transfer->phase == TRANSFER_STOPPING)
 		return staging->bytes;
 	return staging->transfer->held_bytes;
@@ -270,13 +271,13 @@ uint64_t staging_bytes(const struct staging *staging)
 
 const char *staging_trouble(const struct staging *staging)
 {
-	return staging->ended || staging->inspection ? NULL
-	                                             : transfer_leader(staging->transfer)->trouble;
+	return staging->ended || staging->in_place ? NULL
+	                                           : transfer_leader(staging->transfer)->trouble;
 }
 
 const char *staging_entry(const struct staging *staging, size_t index)
 {
-	if (staging->inspection)
-		return inspection_entry(staging->inspection, index);
+	if (staging->in_place)
+		return in_place_entry(staging->in_place, index);
 	return index < staging->entry_count ? staging->entries[index] : NULL;
 }

@@ -1,10 +1,10 @@
 /*
  * The inside of staging.h. Events only change state and wake the cache, whose next turn acts on
- * it, so that neither a supplier nor a watcher is ever entered from inside its own call.
+ * it, so that neither a downloader nor a watcher is ever entered from inside its own call.
  */
 #pragma once
 
-#include "checkpoint/donors.h"
+#include "checkpoint/dedup.h"
 #include "checkpoint/staging.h"
 
 struct checkpoint_cache {
@@ -14,19 +14,19 @@ struct checkpoint_cache {
 	uint64_t budget;
 	struct pool *pool;
 	struct timer *turn;
-	struct transfer *transfers;
+	struct checkpoint_transfer *transfers;
 	size_t slots;   /* of the window, in use */
 	bool admitting; /* one transfer at a time may take room and collect */
 	bool syncing;   /* and one may sync early */
 	const char *shared_roots;
-	struct pool *inspectors;
+	struct pool *in_place_pool;
 };
 
 struct staging {
 	/* It has one or the other. */
-	struct transfer *transfer;
-	struct inspection *inspection;
-	struct chunk_supplier supplier;
+	struct checkpoint_transfer *transfer;
+	struct in_place_check *in_place;
+	struct chunk_downloader downloader;
 	struct staging_watcher watcher;
 	struct timer *report;
 	bool ended;
@@ -48,7 +48,7 @@ enum transfer_phase {
 };
 
 /* The work on one revision, for all the stagings that want it. */
-struct transfer {
+struct checkpoint_transfer {
 	struct checkpoint_cache *cache;
 	struct digest revision;
 	char *directory;
@@ -63,45 +63,45 @@ struct transfer {
 	size_t fetch_count;
 	void *manifest; /* fetched and verified, not yet stored */
 	size_t manifest_size;
-	struct tree *tree;
-	struct donors *donors;
+	struct checkpoint_tree *tree;
+	struct dedup_index *dedup;
 	uint64_t next_chunk; /* all before it are claimed or held */
 	uint64_t held_bytes;
 	uint64_t synced_bytes; /* how many were held when the last sync began */
 	uint64_t absent_bytes;
 	uint64_t stored_bytes;
-	struct transfer *prev, *next;
+	struct checkpoint_transfer *prev, *next;
 };
 
 void checkpoint_cache_wake(struct checkpoint_cache *cache);
 void checkpoint_cache_submit(struct checkpoint_cache *cache, loop_task *work, loop_task *done,
                              void *context);
-void checkpoint_cache_enlist(struct checkpoint_cache *cache, struct staging *staging,
+void checkpoint_cache_attach(struct checkpoint_cache *cache, struct staging *staging,
                              const struct digest *revision);
 /* failure is NULL when the transfer's tree is whole. Does nothing to one that has ended. */
 void staging_end(struct staging *staging, const char *failure);
 
-/* The first staging that has not ended, whose supplier is the one that is asked; or NULL. */
-struct staging *transfer_leader(const struct transfer *transfer);
+/* The first staging that has not ended, whose downloader is the one that is asked; or NULL. */
+struct staging *transfer_leader(const struct checkpoint_transfer *transfer);
 /* Does what can be done now, with at most `share` slots in all and `vacant` new ones. */
-void transfer_advance(struct transfer *transfer, size_t share, size_t vacant);
+void transfer_advance(struct checkpoint_transfer *transfer, size_t share, size_t vacant);
 /* Ends every staging that waits for it. */
-void transfer_end(struct transfer *transfer, const char *failure);
+void transfer_end(struct checkpoint_transfer *transfer, const char *failure);
 /* Drops what a run needed. Nothing of it may be on the pool. */
-void transfer_reset(struct transfer *transfer);
+void transfer_reset(struct checkpoint_transfer *transfer);
 
 /* Takes a slot until the chunk, or FETCH_MANIFEST, is here. */
-void fetch_start(struct transfer *transfer, uint64_t chunk);
-/* Puts the question for each fetch that needs a supplier. */
-void fetches_ask(struct transfer *transfer, struct staging *leader);
+void fetch_start(struct checkpoint_transfer *transfer, uint64_t chunk);
+/* Puts the question for each fetch that needs a downloader. */
+void fetches_ask(struct checkpoint_transfer *transfer, struct staging *leader);
 /* Gives up all but the `keep` oldest fetches and those that are on the pool. */
-void fetches_trim(struct transfer *transfer, size_t keep);
+void fetches_trim(struct checkpoint_transfer *transfer, size_t keep);
 /* Leaves no fetch that refers to the staging. */
 void fetches_withdraw(struct staging *staging);
 
-/* Looks for the revision at its origin, and enlists the staging if it is not there. */
-bool inspection_start(struct checkpoint_cache *cache, struct staging *staging,
-                      const struct digest *revision, const struct checkpoint_paths *origin);
-void inspection_release(struct inspection *inspection);
-uint64_t inspection_bytes(const struct inspection *inspection);
-const char *inspection_entry(const struct inspection *inspection, size_t index);
+/* Looks for the revision at its origin, and attaches the staging if it is not there. */
+bool in_place_start(struct checkpoint_cache *cache, struct staging *staging,
+                    const struct digest *revision, const struct checkpoint_paths *origin);
+void in_place_release(struct in_place_check *in_place);
+uint64_t in_place_bytes(const struct in_place_check *in_place);
+const char *in_place_entry(const struct in_place_check *in_place, size_t index);

@@ -14,34 +14,34 @@
 #define MAX_QUEUED 64
 #define CHUNK_TIME (5 * SECOND)
 #define STALL_TIME (CHUNK_SERVER_WAIT + SECOND)
-#define MAX_SPARES 32
-#define SPARE_TIME (5 * SECOND)
-#define FIRST_REST (2 * SECOND)
-#define LONGEST_REST (5 * MINUTE)
+#define MAX_IDLE_LINKS 32
+#define IDLE_TIME (5 * SECOND)
+#define FIRST_BACKOFF (2 * SECOND)
+#define MAX_BACKOFF (5 * MINUTE)
 
 /* A connection between two chunks. */
-struct spare {
+struct idle_link {
 	char *url;
 	struct link link;
-	struct spare *prev, *next;
+	struct idle_link *prev, *next;
 };
 
 /* A chunk server that has not delivered since it last failed. */
-struct grudge {
+struct server_backoff {
 	char *url;
 	kvy_time failed, until;
 	kvy_duration rest;
-	struct grudge *prev, *next;
+	struct server_backoff *prev, *next;
 };
 
 struct chunk_client {
 	const struct settings *settings;
 	struct pool *pool;
-	struct spare *spares; /* oldest first, as are the grudges */
-	size_t spare_count;
+	struct idle_link *idle_links; /* oldest first, as are the backoffs */
+	size_t idle_count;
 	struct timer *sweep;
-	struct grudge *grudges;
-	size_t grudge_count;
+	struct server_backoff *backoffs;
+	size_t backoff_count;
 };
 
 struct chunk_pull {
@@ -60,128 +60,128 @@ struct chunk_pull {
 	struct error unreached;
 };
 
-static void drop_spare(struct chunk_client *chunk_client, struct spare *spare)
+static void drop_idle(struct chunk_client *chunk_client, struct idle_link *idle)
 {
-	DL_DELETE(chunk_client->spares, spare);
-	chunk_client->spare_count--;
-	link_finish(&spare->link);
-	free(spare->url);
-	free(spare);
+	DL_DELETE(chunk_client->idle_links, idle);
+	chunk_client->idle_count--;
+	link_finish(&idle->link);
+	free(idle->url);
+	free(idle);
 }
 
-static void drop_spares(void *context)
+static void drop_idle_links(void *context)
 {
 	struct chunk_client *chunk_client = context;
 
-	while (chunk_client->spares)
-		drop_spare(chunk_client, chunk_client->spares);
+	while (chunk_client->idle_links)
+		drop_idle(chunk_client, chunk_client->idle_links);
 }
 
-static void take_spare(struct chunk_client *chunk_client, struct chunk_pull *borrowing)
+static void take_idle(struct chunk_client *chunk_client, struct chunk_pull *pull)
 {
-	struct spare *spare;
+	struct idle_link *idle;
 
-	link_init(&borrowing->link, -1);
-	DL_FOREACH (chunk_client->spares, spare) {
-		if (strcmp(spare->url, borrowing->url) == 0) {
-			borrowing->link = spare->link;
-			link_init(&spare->link, -1);
-			drop_spare(chunk_client, spare);
+	link_init(&pull->link, -1);
+	DL_FOREACH (chunk_client->idle_links, idle) {
+		if (strcmp(idle->url, pull->url) == 0) {
+			pull->link = idle->link;
+			link_init(&idle->link, -1);
+			drop_idle(chunk_client, idle);
 			return;
 		}
 	}
 }
 
-static void keep_spare(struct chunk_client *chunk_client, struct chunk_pull *borrowing)
+static void keep_idle(struct chunk_client *chunk_client, struct chunk_pull *pull)
 {
-	struct spare *spare = xmalloc(sizeof(*spare));
+	struct idle_link *idle = xmalloc(sizeof(*idle));
 
-	if (chunk_client->spare_count == MAX_SPARES)
-		drop_spare(chunk_client, chunk_client->spares);
-	*spare = (struct spare){xstrdup(borrowing->url), .link = borrowing->link};
-	link_init(&borrowing->link, -1);
-	DL_APPEND(chunk_client->spares, spare);
-	chunk_client->spare_count++;
-	timer_once(chunk_client->sweep, SPARE_TIME);
+	if (chunk_client->idle_count == MAX_IDLE_LINKS)
+		drop_idle(chunk_client, chunk_client->idle_links);
+	*idle = (struct idle_link){xstrdup(pull->url), .link = pull->link};
+	link_init(&pull->link, -1);
+	DL_APPEND(chunk_client->idle_links, idle);
+	chunk_client->idle_count++;
+	timer_once(chunk_client->sweep, IDLE_TIME);
 }
 
-static struct grudge *find_grudge(const struct chunk_client *chunk_client, const char *url)
+static struct server_backoff *find_backoff(const struct chunk_client *chunk_client, const char *url)
 {
-	struct grudge *grudge;
+	struct server_backoff *backoff;
 
-	DL_FOREACH (chunk_client->grudges, grudge)
-		if (strcmp(grudge->url, url) == 0)
+	DL_FOREACH (chunk_client->backoffs, backoff)
+		if (strcmp(backoff->url, url) == 0)
 			break;
-	return grudge;
+	return backoff;
 }
 
-static void drop_grudge(struct chunk_client *chunk_client, struct grudge *grudge)
+static void drop_backoff(struct chunk_client *chunk_client, struct server_backoff *backoff)
 {
-	DL_DELETE(chunk_client->grudges, grudge);
-	chunk_client->grudge_count--;
-	free(grudge->url);
-	free(grudge);
+	DL_DELETE(chunk_client->backoffs, backoff);
+	chunk_client->backoff_count--;
+	free(backoff->url);
+	free(backoff);
 }
 
-static struct grudge *add_grudge(struct chunk_client *chunk_client, const char *url)
+static struct server_backoff *add_backoff(struct chunk_client *chunk_client, const char *url)
 {
-	struct grudge *grudge = xcalloc(1, sizeof(*grudge));
+	struct server_backoff *backoff = xcalloc(1, sizeof(*backoff));
 
-	if (chunk_client->grudge_count == CHUNK_CLIENT_MAX_AVOIDED)
-		drop_grudge(chunk_client, chunk_client->grudges);
-	grudge->url = xstrdup(url);
-	DL_APPEND(chunk_client->grudges, grudge);
-	chunk_client->grudge_count++;
-	return grudge;
+	if (chunk_client->backoff_count == CHUNK_CLIENT_MAX_AVOIDED)
+		drop_backoff(chunk_client, chunk_client->backoffs);
+	backoff->url = xstrdup(url);
+	DL_APPEND(chunk_client->backoffs, backoff);
+	chunk_client->backoff_count++;
+	return backoff;
 }
 
-static void judge(struct chunk_client *chunk_client, const struct chunk_pull *borrowing)
+static void update_backoff(struct chunk_client *chunk_client, const struct chunk_pull *pull)
 {
-	struct grudge *grudge = find_grudge(chunk_client, borrowing->url);
+	struct server_backoff *backoff = find_backoff(chunk_client, pull->url);
 
 	/* Those that were under way together count as one try. */
-	if (grudge && borrowing->started < grudge->failed)
+	if (backoff && pull->started < backoff->failed)
 		return;
-	if (!borrowing->fault) {
-		if (grudge)
-			drop_grudge(chunk_client, grudge);
+	if (!pull->fault) {
+		if (backoff)
+			drop_backoff(chunk_client, backoff);
 		return;
 	}
-	if (!grudge)
-		grudge = add_grudge(chunk_client, borrowing->url);
-	grudge->rest = MIN(MAX(FIRST_REST, 2 * grudge->rest), LONGEST_REST);
-	grudge->failed = clock_now();
-	grudge->until = grudge->failed + grudge->rest;
-	log_warn("staging without %s for %s: %s", borrowing->url,
-	         format_duration(grudge->rest).text, borrowing->fault);
+	if (!backoff)
+		backoff = add_backoff(chunk_client, pull->url);
+	backoff->rest = MIN(MAX(FIRST_BACKOFF, 2 * backoff->rest), MAX_BACKOFF);
+	backoff->failed = clock_now();
+	backoff->until = backoff->failed + backoff->rest;
+	log_warn("staging without %s for %s: %s", pull->url, format_duration(backoff->rest).text,
+	         pull->fault);
 }
 
 size_t chunk_client_avoided(const struct chunk_client *chunk_client,
                             char *urls[CHUNK_CLIENT_MAX_AVOIDED])
 {
-	const struct grudge *grudge;
+	const struct server_backoff *backoff;
 	kvy_time now = clock_now();
 	size_t count = 0;
 
-	DL_FOREACH (chunk_client->grudges, grudge)
-		if (now < grudge->until)
-			urls[count++] = grudge->url;
+	DL_FOREACH (chunk_client->backoffs, backoff)
+		if (now < backoff->until)
+			urls[count++] = backoff->url;
 	return count;
 }
 
-static bool reach(struct chunk_pull *borrowing, const struct patience *patience)
+static bool reach(struct chunk_pull *pull, const struct patience *patience)
 {
-	struct error *error = &borrowing->unreached;
+	struct error *error = &pull->unreached;
 	struct address address;
 
-	if (channel_is_idle(&borrowing->link))
+	if (channel_is_idle(&pull->link))
 		return true;
-	link_finish(&borrowing->link);
-	if (!member_address(borrowing->url, borrowing->chunk_client->settings, &address, error) ||
-	    channel_open(&borrowing->link, &address, patience, error) != KVY_OK)
+	link_finish(&pull->link);
+	if (!member_address(pull->url, pull->chunk_client->settings, &address, error) ||
+	    channel_open(&pull->link, &address, patience, error) != KVY_OK)
 		return fail_within(error, "it cannot be reached");
-	borrowing->link.frame_limit = sizeof(struct data_head);
-	link_queue(&borrowing->link, FRAME_STAGING, KVY_OK, NULL, 0);
+	pull->link.frame_limit = sizeof(struct data_head);
+	link_queue(&pull->link, FRAME_STAGING, KVY_OK, NULL, 0);
 	return true;
 }
 
@@ -191,16 +191,16 @@ static const char *fault_of(kvy_status status)
 }
 
 /* What went wrong, or NULL. */
-static const char *exchange(struct chunk_pull *borrowing, const struct patience *patience)
+static const char *exchange(struct chunk_pull *pull, const struct patience *patience)
 {
-	const struct chunk chunk = {.size = borrowing->size, .digest = &borrowing->digest};
-	const struct iovec run = {borrowing->data, chunk.size};
-	struct link *link = &borrowing->link;
+	const struct chunk chunk = {.size = pull->size, .digest = &pull->digest};
+	const struct iovec run = {pull->data, chunk.size};
+	struct link *link = &pull->link;
 	struct frame frame;
 
-	if (!reach(borrowing, patience))
-		return borrowing->unreached.message;
-	link_queue(link, FRAME_FETCH, KVY_OK, &borrowing->ticket, sizeof(borrowing->ticket));
+	if (!reach(pull, patience))
+		return pull->unreached.message;
+	link_queue(link, FRAME_FETCH, KVY_OK, &pull->ticket, sizeof(pull->ticket));
 	kvy_status status = channel_receive(link, &frame, patience);
 	if (status != KVY_OK)
 		return fault_of(status);
@@ -210,76 +210,76 @@ static const char *exchange(struct chunk_pull *borrowing, const struct patience 
 	                                 patience);
 	if (status != KVY_OK)
 		return fault_of(status);
-	return chunk_matches(&chunk, borrowing->data, chunk.size)
+	return chunk_matches(&chunk, pull->data, chunk.size)
 	               ? NULL
 	               : "a chunk from it does not match its SHA-256";
 }
 
-static void borrow(void *context)
+static void run_pull(void *context)
 {
-	struct chunk_pull *borrowing = context;
-	const struct patience patience = {clock_now() + CHUNK_TIME, STALL_TIME, borrowing->cancel};
+	struct chunk_pull *pull = context;
+	const struct patience patience = {clock_now() + CHUNK_TIME, STALL_TIME, pull->cancel};
 
-	borrowing->fault = exchange(borrowing, &patience);
+	pull->fault = exchange(pull, &patience);
 }
 
-static void destroy(struct chunk_pull *borrowing)
+static void destroy(struct chunk_pull *pull)
 {
-	link_finish(&borrowing->link);
-	kvy_cancel_destroy(borrowing->cancel);
-	free(borrowing->data);
-	free(borrowing->url);
-	free(borrowing);
+	link_finish(&pull->link);
+	kvy_cancel_destroy(pull->cancel);
+	free(pull->data);
+	free(pull->url);
+	free(pull);
 }
 
-static void on_borrowed(void *context)
+static void on_pulled(void *context)
 {
-	struct chunk_pull *borrowing = context;
+	struct chunk_pull *pull = context;
 	void *data = NULL;
 
-	if (borrowing->done) {
-		judge(borrowing->chunk_client, borrowing);
-		if (!borrowing->fault) {
-			keep_spare(borrowing->chunk_client, borrowing);
-			data = borrowing->data;
-			borrowing->data = NULL;
+	if (pull->done) {
+		update_backoff(pull->chunk_client, pull);
+		if (!pull->fault) {
+			keep_idle(pull->chunk_client, pull);
+			data = pull->data;
+			pull->data = NULL;
 		}
-		borrowing->done(borrowing->context, data);
+		pull->done(pull->context, data);
 	}
-	destroy(borrowing);
+	destroy(pull);
 }
 
 struct chunk_pull *chunk_pull_start(struct chunk_client *chunk_client, const char *url,
                                     const struct chunk_ticket *ticket, const struct chunk *chunk,
                                     chunk_pulled *done, void *context)
 {
-	struct chunk_pull *borrowing = xmalloc(sizeof(*borrowing));
-	struct grudge *grudge = find_grudge(chunk_client, url);
+	struct chunk_pull *pull = xmalloc(sizeof(*pull));
+	struct server_backoff *backoff = find_backoff(chunk_client, url);
 
-	*borrowing = (struct chunk_pull){chunk_client,
-	                                 xstrdup(url),
-	                                 *ticket,
-	                                 *chunk->digest,
-	                                 chunk->size,
-	                                 done,
-	                                 context,
-	                                 clock_now(),
-	                                 kvy_cancel_create(),
-	                                 .data = xmalloc(chunk->size)};
-	take_spare(chunk_client, borrowing);
+	*pull = (struct chunk_pull){chunk_client,
+	                            xstrdup(url),
+	                            *ticket,
+	                            *chunk->digest,
+	                            chunk->size,
+	                            done,
+	                            context,
+	                            clock_now(),
+	                            kvy_cancel_create(),
+	                            .data = xmalloc(chunk->size)};
+	take_idle(chunk_client, pull);
 	/* While this one finds out whether it has recovered, the others go on without it. */
-	if (grudge)
-		grudge->until = MAX(grudge->until, borrowing->started + CHUNK_TIME);
-	if (pool_submit(chunk_client->pool, borrow, on_borrowed, borrowing))
-		return borrowing;
-	destroy(borrowing);
+	if (backoff)
+		backoff->until = MAX(backoff->until, pull->started + CHUNK_TIME);
+	if (pool_submit(chunk_client->pool, run_pull, on_pulled, pull))
+		return pull;
+	destroy(pull);
 	return NULL;
 }
 
-void chunk_pull_cancel(struct chunk_pull *borrowing)
+void chunk_pull_cancel(struct chunk_pull *pull)
 {
-	borrowing->done = NULL;
-	kvy_cancel_trigger(borrowing->cancel);
+	pull->done = NULL;
+	kvy_cancel_trigger(pull->cancel);
 }
 
 struct chunk_client *chunk_client_create(struct loop *loop, const struct settings *settings)
@@ -288,7 +288,7 @@ struct chunk_client *chunk_client_create(struct loop *loop, const struct setting
 
 	chunk_client->settings = settings;
 	chunk_client->pool = pool_create(loop, THREADS, MAX_QUEUED);
-	chunk_client->sweep = timer_new(loop, drop_spares, chunk_client);
+	chunk_client->sweep = timer_new(loop, drop_idle_links, chunk_client);
 	return chunk_client;
 }
 
@@ -297,9 +297,9 @@ void chunk_client_destroy(struct chunk_client *chunk_client)
 	if (!chunk_client)
 		return;
 	pool_destroy(chunk_client->pool);
-	drop_spares(chunk_client);
-	while (chunk_client->grudges)
-		drop_grudge(chunk_client, chunk_client->grudges);
+	drop_idle_links(chunk_client);
+	while (chunk_client->backoffs)
+		drop_backoff(chunk_client, chunk_client->backoffs);
 	timer_free(chunk_client->sweep);
 	free(chunk_client);
 }

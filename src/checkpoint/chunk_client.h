@@ -13,14 +13,14 @@ typedef void chunk_pulled(void *context, void *data);
 
 /* settings say how to dial, and must outlive it. */
 struct chunk_client *chunk_client_create(struct loop *loop, const struct settings *settings);
-/* Every borrowing must have ended or been cancelled. Safe on NULL. */
+/* Every pull must have ended or been cancelled. Safe on NULL. */
 void chunk_client_destroy(struct chunk_client *chunk_client);
 
 /* Calls `done` later, within seconds. NULL, with no call, when too many are under way. */
 struct chunk_pull *chunk_pull_start(struct chunk_client *chunk_client, const char *url,
                                     const struct chunk_ticket *ticket, const struct chunk *chunk,
                                     chunk_pulled *done, void *context);
-void chunk_pull_cancel(struct chunk_pull *borrowing);
+void chunk_pull_cancel(struct chunk_pull *pull);
 
 /* The chunk servers that are resting after a failure. Valid until the next turn of the loop. */
 size_t chunk_client_avoided(const struct chunk_client *chunk_client,

@@ -10,7 +10,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#define MAX_LOANS 1024
+#define MAX_CONNECTIONS 1024
 #define SENDING_THREADS 16
 #define ANONYMOUS_TIME (5 * SECOND)
 #define IDLE_TIME (30 * SECOND)
@@ -19,20 +19,20 @@
 #define ACCEPT_REST (100 * MILLISECOND)
 
 /* One connection, which asks for one chunk at a time. */
-struct loan {
+struct chunk_connection {
 	struct chunk_server *chunk_server;
 	struct link link;
 	struct event *readable;
 	struct timer *timer;
 	enum {
-		LOAN_AWAITS_HELLO,
-		LOAN_AWAITS_TICKET,
-		LOAN_AWAITS_CHUNK,
+		CONNECTION_AWAITS_HELLO,
+		CONNECTION_AWAITS_TICKET,
+		CONNECTION_AWAITS_CHUNK,
 	} stage;
 	struct chunk_ticket ticket;
 	kvy_time wait_until;
 	struct extent extent;
-	struct loan *prev, *next;
+	struct chunk_connection *prev, *next;
 };
 
 struct chunk_server {
@@ -41,11 +41,11 @@ struct chunk_server {
 	struct digest key;
 	struct pool *pool;
 	kvy_cancel *closing;
-	struct event *knocked;
+	struct event *acceptable;
 	struct tls *tls;
 	struct timer *rest;
-	struct loan *loans;
-	size_t loan_count;
+	struct chunk_connection *connections;
+	size_t connection_count;
 };
 
 void ticket_sign(struct chunk_ticket *ticket, const struct digest *key)
@@ -63,142 +63,147 @@ static bool is_genuine(const struct chunk_server *chunk_server, const struct chu
 	return digest_matches(&own.proof, ticket->proof.bytes, DIGEST_SIZE);
 }
 
-static void close_loan(struct chunk_server *chunk_server, struct loan *loan)
+static void close_loan(struct chunk_server *chunk_server, struct chunk_connection *connection)
 {
-	DL_DELETE(chunk_server->loans, loan);
-	chunk_server->loan_count--;
-	event_free(loan->readable);
-	timer_free(loan->timer);
-	link_finish(&loan->link);
-	free(loan->extent.path);
-	free(loan);
+	DL_DELETE(chunk_server->connections, connection);
+	chunk_server->connection_count--;
+	event_free(connection->readable);
+	timer_free(connection->timer);
+	link_finish(&connection->link);
+	free(connection->extent.path);
+	free(connection);
 }
 
 static void send_chunk(void *context)
 {
-	struct loan *loan = context;
-	const struct patience patience = {clock_now() + SEND_TIME, 0, loan->chunk_server->closing};
-	int file = loan->extent.path ? extent_open(&loan->extent) : -1;
-	const struct data_head head = {file < 0 ? 0 : (uint32_t)loan->extent.size};
+	struct chunk_connection *connection = context;
+	const struct patience patience = {clock_now() + SEND_TIME, 0,
+	                                  connection->chunk_server->closing};
+	int file = connection->extent.path ? extent_open(&connection->extent) : -1;
+	const struct data_head head = {file < 0 ? 0 : (uint32_t)connection->extent.size};
 
-	link_queue(&loan->link, FRAME_CHUNK, KVY_OK, &head, sizeof(head));
+	link_queue(&connection->link, FRAME_CHUNK, KVY_OK, &head, sizeof(head));
 	if (file < 0) {
-		channel_send(&loan->link, NULL, 0, &patience);
+		channel_send(&connection->link, NULL, 0, &patience);
 		return;
 	}
-	channel_send_file(&loan->link, file, (off_t)loan->extent.offset, head.size, &patience);
+	channel_send_file(&connection->link, file, (off_t)connection->extent.offset, head.size,
+	                  &patience);
 	close(file);
 }
 
-static void await_ticket(struct loan *loan, kvy_duration patience)
+static void await_ticket(struct chunk_connection *connection, kvy_duration patience)
 {
-	event_add(loan->readable, NULL);
-	timer_once(loan->timer, patience);
+	event_add(connection->readable, NULL);
+	timer_once(connection->timer, patience);
 	/* What is already buffered does not make the socket readable. */
-	if (link_has_input(&loan->link))
-		event_active(loan->readable, EV_READ, 0);
+	if (link_has_input(&connection->link))
+		event_active(connection->readable, EV_READ, 0);
 }
 
 static void on_sent(void *context)
 {
-	struct loan *loan = context;
+	struct chunk_connection *connection = context;
 
-	free(loan->extent.path);
-	loan->extent.path = NULL;
-	loan->stage = LOAN_AWAITS_TICKET;
-	if (channel_is_open(&loan->link))
-		await_ticket(loan, IDLE_TIME);
+	free(connection->extent.path);
+	connection->extent.path = NULL;
+	connection->stage = CONNECTION_AWAITS_TICKET;
+	if (channel_is_open(&connection->link))
+		await_ticket(connection, IDLE_TIME);
 	else
-		close_loan(loan->chunk_server, loan);
+		close_loan(connection->chunk_server, connection);
 }
 
-static void look(struct loan *loan)
+static void look(struct chunk_connection *connection)
 {
-	struct chunk_server *chunk_server = loan->chunk_server;
-	enum presence presence = chunk_server->finder.find(chunk_server->finder.context,
-	                                                   &loan->ticket, &loan->extent);
+	struct chunk_server *chunk_server = connection->chunk_server;
+	enum presence presence = chunk_server->finder.find(
+		chunk_server->finder.context, &connection->ticket, &connection->extent);
 
-	if (presence == PRESENCE_COMING && clock_now() < loan->wait_until)
-		timer_once(loan->timer, LOOK_PERIOD);
-	else if (!pool_submit(chunk_server->pool, send_chunk, on_sent, loan))
-		close_loan(chunk_server, loan);
+	if (presence == PRESENCE_COMING && clock_now() < connection->wait_until)
+		timer_once(connection->timer, LOOK_PERIOD);
+	else if (!pool_submit(chunk_server->pool, send_chunk, on_sent, connection))
+		close_loan(chunk_server, connection);
 }
 
 static void on_time(void *context)
 {
-	struct loan *loan = context;
+	struct chunk_connection *connection = context;
 
-	if (loan->stage == LOAN_AWAITS_CHUNK)
-		look(loan);
+	if (connection->stage == CONNECTION_AWAITS_CHUNK)
+		look(connection);
 	else
-		close_loan(loan->chunk_server, loan);
+		close_loan(connection->chunk_server, connection);
 }
 
-static enum flow answer_hello(struct loan *loan)
+static enum flow answer_hello(struct chunk_connection *connection)
 {
 	struct hello hello;
-	enum flow flow = link_receive_hello(&loan->link, &hello);
+	enum flow flow = link_receive_hello(&connection->link, &hello);
 
 	if (flow != FLOW_DONE)
 		return flow;
-	loan->stage = LOAN_AWAITS_TICKET;
-	link_queue_hello(&loan->link, 0);
+	connection->stage = CONNECTION_AWAITS_TICKET;
+	link_queue_hello(&connection->link, 0);
 	/* A new socket always has room for it. */
-	return link_send(&loan->link, &(struct payload){0}) == FLOW_DONE && hello_valid(&hello)
+	return link_send(&connection->link, &(struct payload){0}) == FLOW_DONE &&
+	                       hello_valid(&hello)
 	               ? FLOW_DONE
 	               : FLOW_BROKEN;
 }
 
-static enum flow receive_ticket(struct loan *loan)
+static enum flow receive_ticket(struct chunk_connection *connection)
 {
 	struct frame frame;
-	enum flow flow = link_receive(&loan->link, &frame);
+	enum flow flow = link_receive(&connection->link, &frame);
 
 	if (flow == FLOW_DONE && frame.type == FRAME_STAGING)
-		flow = link_receive(&loan->link, &frame);
+		flow = link_receive(&connection->link, &frame);
 	if (flow != FLOW_DONE)
 		return flow;
-	if (frame.type != FRAME_FETCH || !transport_may_be_member(&loan->link.transport) ||
-	    !is_genuine(loan->chunk_server, frame.body))
+	if (frame.type != FRAME_FETCH || !transport_may_be_member(&connection->link.transport) ||
+	    !is_genuine(connection->chunk_server, frame.body))
 		return FLOW_BROKEN;
-	loan->ticket = *(const struct chunk_ticket *)frame.body;
+	connection->ticket = *(const struct chunk_ticket *)frame.body;
 	return FLOW_DONE;
 }
 
 static void on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
-	struct loan *loan = context;
-	enum flow flow = loan->stage == LOAN_AWAITS_HELLO ? answer_hello(loan) : FLOW_DONE;
+	struct chunk_connection *connection = context;
+	enum flow flow =
+		connection->stage == CONNECTION_AWAITS_HELLO ? answer_hello(connection) : FLOW_DONE;
 
 	if (flow == FLOW_DONE)
-		flow = receive_ticket(loan);
+		flow = receive_ticket(connection);
 	if (flow == FLOW_BROKEN) {
-		close_loan(loan->chunk_server, loan);
+		close_loan(connection->chunk_server, connection);
 	} else if (flow == FLOW_DONE) {
-		event_del(loan->readable);
-		timer_stop(loan->timer);
-		loan->stage = LOAN_AWAITS_CHUNK;
-		loan->wait_until = clock_now() + CHUNK_SERVER_WAIT;
-		look(loan);
+		event_del(connection->readable);
+		timer_stop(connection->timer);
+		connection->stage = CONNECTION_AWAITS_CHUNK;
+		connection->wait_until = clock_now() + CHUNK_SERVER_WAIT;
+		look(connection);
 	}
 }
 
 static void open_loan(struct chunk_server *chunk_server, struct link *link, bool after_hello)
 {
-	if (chunk_server->loan_count == MAX_LOANS) {
+	if (chunk_server->connection_count == MAX_CONNECTIONS) {
 		link_finish(link);
 		return;
 	}
-	struct loan *loan = xmalloc(sizeof(*loan));
-	*loan = (struct loan){chunk_server, *link,
-	                      event_new(loop_base(chunk_server->loop), link->transport.fd,
-	                                EV_READ | EV_PERSIST, on_readable, loan),
-	                      timer_new(chunk_server->loop, on_time, loan),
-	                      .stage = after_hello ? LOAN_AWAITS_TICKET : LOAN_AWAITS_HELLO};
-	loan->link.frame_limit = sizeof(struct chunk_ticket);
-	DL_APPEND(chunk_server->loans, loan);
-	chunk_server->loan_count++;
-	await_ticket(loan, ANONYMOUS_TIME);
+	struct chunk_connection *connection = xmalloc(sizeof(*connection));
+	*connection = (struct chunk_connection){
+		chunk_server, *link,
+		event_new(loop_base(chunk_server->loop), link->transport.fd, EV_READ | EV_PERSIST,
+	                  on_readable, connection),
+		timer_new(chunk_server->loop, on_time, connection),
+		.stage = after_hello ? CONNECTION_AWAITS_TICKET : CONNECTION_AWAITS_HELLO};
+	connection->link.frame_limit = sizeof(struct chunk_ticket);
+	DL_APPEND(chunk_server->connections, connection);
+	chunk_server->connection_count++;
+	await_ticket(connection, ANONYMOUS_TIME);
 }
 
 void chunk_server_adopt(struct chunk_server *chunk_server, struct link *link)
@@ -221,7 +226,7 @@ static void on_knocked(evutil_socket_t listener, UNUSED short what, void *contex
 			open_loan(chunk_server, &link, false);
 	} else if (errno == EMFILE || errno == ENFILE) {
 		/* The listener stays ready, and would spin the loop. */
-		event_del(chunk_server->knocked);
+		event_del(chunk_server->acceptable);
 		timer_once(chunk_server->rest, ACCEPT_REST);
 	}
 }
@@ -230,14 +235,14 @@ static void accept_again(void *context)
 {
 	struct chunk_server *chunk_server = context;
 
-	event_add(chunk_server->knocked, NULL);
+	event_add(chunk_server->acceptable, NULL);
 }
 
 void chunk_server_listen(struct chunk_server *chunk_server, int fd, struct tls *tls)
 {
 	chunk_server->tls = tls;
-	chunk_server->knocked = event_new(loop_base(chunk_server->loop), fd, EV_READ | EV_PERSIST,
-	                                  on_knocked, chunk_server);
+	chunk_server->acceptable = event_new(loop_base(chunk_server->loop), fd,
+	                                     EV_READ | EV_PERSIST, on_knocked, chunk_server);
 	accept_again(chunk_server);
 }
 
@@ -250,10 +255,10 @@ struct chunk_server *chunk_server_create(struct loop *loop, const struct chunk_f
 {
 	struct chunk_server *chunk_server = xmalloc(sizeof(*chunk_server));
 
-	*chunk_server = (struct chunk_server){loop, *finder,
-	                                      .pool = pool_create(loop, SENDING_THREADS, MAX_LOANS),
-	                                      .closing = kvy_cancel_create(),
-	                                      .rest = timer_new(loop, accept_again, chunk_server)};
+	*chunk_server = (struct chunk_server){
+		loop, *finder, .pool = pool_create(loop, SENDING_THREADS, MAX_CONNECTIONS),
+		.closing = kvy_cancel_create(),
+		.rest = timer_new(loop, accept_again, chunk_server)};
 	random_fill(&chunk_server->key, sizeof(chunk_server->key));
 	return chunk_server;
 }
@@ -264,12 +269,12 @@ void chunk_server_destroy(struct chunk_server *chunk_server)
 		return;
 	kvy_cancel_trigger(chunk_server->closing);
 	pool_destroy(chunk_server->pool);
-	while (chunk_server->loans)
-		close_loan(chunk_server, chunk_server->loans);
-	if (chunk_server->knocked) {
-		int fd = event_get_fd(chunk_server->knocked);
+	while (chunk_server->connections)
+		close_loan(chunk_server, chunk_server->connections);
+	if (chunk_server->acceptable) {
+		int fd = event_get_fd(chunk_server->acceptable);
 
-		event_free(chunk_server->knocked);
+		event_free(chunk_server->acceptable);
 		close(fd);
 	}
 	timer_free(chunk_server->rest);

@@ -21,7 +21,7 @@ struct chunk_finder {
 /* The process must ignore SIGPIPE. */
 struct chunk_server *chunk_server_create(struct loop *loop, const struct chunk_finder *finder);
 void chunk_server_destroy(struct chunk_server *chunk_server); /* safe on NULL */
-/* Takes over a listening socket. At most once. With tls, it lends only to members. */
+/* Takes over a listening socket. At most once. With tls, it serves only members. */
 void chunk_server_listen(struct chunk_server *chunk_server, int fd, struct tls *tls);
 /* Takes over a link whose hellos have been exchanged. */
 void chunk_server_adopt(struct chunk_server *chunk_server, struct link *link);

@@ -22,14 +22,14 @@ enum outcome {
 	OUTCOME_FAILED,
 };
 
-/* One slot of the window: a chunk that is looked for here, then asked of a supplier. */
+/* One slot of the window: a chunk that is looked for here, then asked of a downloader. */
 struct fetch {
-	struct transfer *transfer;
+	struct checkpoint_transfer *transfer;
 	uint64_t index;
 	struct chunk chunk;
 	enum chunk_state found; /* before it was claimed */
 	enum fetch_state state;
-	struct staging *asker; /* whose supplier has the question, or gave the last answer */
+	struct staging *asker; /* whose downloader has the question, or gave the last answer */
 	void *handle;
 	struct timer *retry;
 	kvy_duration pause;
@@ -44,7 +44,7 @@ struct fetch {
 static void withdraw(struct fetch *fetch)
 {
 	if (fetch->state == FETCH_ASKED)
-		fetch->asker->supplier.cancel(fetch->asker->supplier.context, fetch->handle);
+		fetch->asker->downloader.cancel(fetch->asker->downloader.context, fetch->handle);
 	if (fetch->state != FETCH_ON_POOL)
 		fetch->state = FETCH_UNASKED;
 	timer_stop(fetch->retry);
@@ -54,7 +54,7 @@ static void withdraw(struct fetch *fetch)
 
 static void vacate(struct fetch *fetch)
 {
-	struct transfer *transfer = fetch->transfer;
+	struct checkpoint_transfer *transfer = fetch->transfer;
 
 	DL_DELETE(transfer->fetches, fetch);
 	transfer->fetch_count--;
@@ -66,7 +66,7 @@ static void vacate(struct fetch *fetch)
 
 static void give_up(struct fetch *fetch)
 {
-	struct transfer *transfer = fetch->transfer;
+	struct checkpoint_transfer *transfer = fetch->transfer;
 
 	withdraw(fetch);
 	if (fetch->index != FETCH_MANIFEST) {
@@ -120,7 +120,7 @@ void fetch_fail(struct fetch *fetch, const char *cause, bool final)
 
 static void hold(struct fetch *fetch)
 {
-	struct transfer *transfer = fetch->transfer;
+	struct checkpoint_transfer *transfer = fetch->transfer;
 
 	if (fetch->asker) {
 		free(fetch->asker->trouble);
@@ -220,7 +220,7 @@ static enum outcome find_here(struct fetch *fetch, const char *own, void *buffer
 {
 	const struct chunk *chunk = &fetch->chunk;
 	uint64_t offset;
-	const char *donor = donors_offer(fetch->transfer->donors, fetch->index, &offset);
+	const char *donor = dedup_find(fetch->transfer->dedup, fetch->index, &offset);
 
 	if (fetch->found == CHUNK_UNCHECKED && file_has_chunk(own, chunk->offset, chunk, buffer))
 		return OUTCOME_HELD;
@@ -242,7 +242,7 @@ static void look_here(void *context)
 	free(own);
 }
 
-void fetch_start(struct transfer *transfer, uint64_t chunk)
+void fetch_start(struct checkpoint_transfer *transfer, uint64_t chunk)
 {
 	struct fetch *fetch = xmalloc(sizeof(*fetch));
 	uint64_t offset;
@@ -257,11 +257,11 @@ void fetch_start(struct transfer *transfer, uint64_t chunk)
 	fetch->chunk = manifest_chunk(transfer->tree->manifest, chunk);
 	fetch->found = transfer->tree->chunks[chunk];
 	transfer->tree->chunks[chunk] = CHUNK_CLAIMED;
-	if (fetch->found == CHUNK_UNCHECKED || donors_offer(transfer->donors, chunk, &offset))
+	if (fetch->found == CHUNK_UNCHECKED || dedup_find(transfer->dedup, chunk, &offset))
 		work_on(fetch, look_here);
 }
 
-void fetches_ask(struct transfer *transfer, struct staging *leader)
+void fetches_ask(struct checkpoint_transfer *transfer, struct staging *leader)
 {
 	struct fetch *fetch;
 
@@ -270,12 +270,12 @@ void fetches_ask(struct transfer *transfer, struct staging *leader)
 			continue;
 		fetch->state = FETCH_ASKED;
 		fetch->asker = leader;
-		fetch->handle = leader->supplier.fetch(leader->supplier.context, fetch,
-		                                       &transfer->revision, fetch->index);
+		fetch->handle = leader->downloader.fetch(leader->downloader.context, fetch,
+		                                         &transfer->revision, fetch->index);
 	}
 }
 
-void fetches_trim(struct transfer *transfer, size_t keep)
+void fetches_trim(struct checkpoint_transfer *transfer, size_t keep)
 {
 	struct fetch *fetch, *following;
 	size_t place = 0;

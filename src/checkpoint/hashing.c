@@ -17,8 +17,8 @@
 #define CACHE_MIN_BYTES MIB
 #define CACHE_UNUSED_SECONDS (90 * 24 * 3600)
 
-struct hashing {
-	const struct listing *listing;
+struct file_hashing {
+	const struct checkpoint_listing *listing;
 	struct manifest *manifest;
 	const char *cache_directory;
 	struct hash_progress *progress;
@@ -63,13 +63,13 @@ bool listed_file_read(const struct listed_file *file, const struct chunk *chunk,
 	return whole && unchanged;
 }
 
-static char *cache_path(const struct hashing *hashing, const struct listed_file *file)
+static char *cache_path(const struct file_hashing *hashing, const struct listed_file *file)
 {
 	return xformat("%s/%" PRIx64 "-%" PRIx64 ".chunks", hashing->cache_directory,
 	               (uint64_t)file->device, file->stamp.inode);
 }
 
-static bool recall(const struct hashing *hashing, size_t index)
+static bool recall(const struct file_hashing *hashing, size_t index)
 {
 	const struct listed_file *file = &hashing->listing->files[index];
 	const ProtobufCBinaryData *digests = &hashing->manifest->message->files[index]->chunks;
@@ -89,7 +89,7 @@ static bool recall(const struct hashing *hashing, size_t index)
 	return known;
 }
 
-static void remember(const struct hashing *hashing, size_t index)
+static void remember(const struct file_hashing *hashing, size_t index)
 {
 	const struct listed_file *file = &hashing->listing->files[index];
 	const ProtobufCBinaryData *digests = &hashing->manifest->message->files[index]->chunks;
@@ -127,7 +127,7 @@ static void forget_unused(const char *cache_directory)
  * A second write within one tick of the file system's clock leaves the same stamp. Once that tick
  * has passed, the stamp vouches for whatever is read.
  */
-static void outwait_timestamps(const struct listing *listing)
+static void outwait_timestamps(const struct checkpoint_listing *listing)
 {
 	kvy_duration tick = 0;
 
@@ -144,7 +144,7 @@ static void outwait_timestamps(const struct listing *listing)
 		continue;
 }
 
-static bool plan_file(struct hashing *hashing, size_t index)
+static bool plan_file(struct file_hashing *hashing, size_t index)
 {
 	const struct listed_file *file = &hashing->listing->files[index];
 	uint8_t *wanted = hashing->wanted + hashing->manifest->first_chunks[index];
@@ -169,7 +169,8 @@ static bool plan_file(struct hashing *hashing, size_t index)
 	return true;
 }
 
-static bool hash_chunk(struct hashing *hashing, uint64_t index, void *buffer, struct error *error)
+static bool hash_chunk(struct file_hashing *hashing, uint64_t index, void *buffer,
+                       struct error *error)
 {
 	struct chunk chunk = manifest_chunk(hashing->manifest, index);
 	const struct listed_file *file = &hashing->listing->files[chunk.file];
@@ -188,7 +189,7 @@ static bool hash_chunk(struct hashing *hashing, uint64_t index, void *buffer, st
 
 static void *hash_chunks(void *context)
 {
-	struct hashing *hashing = context;
+	struct file_hashing *hashing = context;
 	void *buffer = xmalloc(CHUNK_BYTES);
 	struct error error;
 
@@ -205,7 +206,7 @@ static void *hash_chunks(void *context)
 	return NULL;
 }
 
-static bool hash_in_parallel(struct hashing *hashing)
+static bool hash_in_parallel(struct file_hashing *hashing)
 {
 	pthread_t threads[MAX_THREADS - 1];
 	long processors = sysconf(_SC_NPROCESSORS_ONLN);
@@ -221,7 +222,7 @@ static bool hash_in_parallel(struct hashing *hashing)
 }
 
 /* Catches a write to a hole, to a cached file, or to one that was hashed early on. */
-static bool check_all_unchanged(const struct listing *listing, struct error *error)
+static bool check_all_unchanged(const struct checkpoint_listing *listing, struct error *error)
 {
 	for (size_t i = 0; i < listing->count; i++) {
 		const struct listed_file *file = &listing->files[i];
@@ -236,16 +237,16 @@ static bool check_all_unchanged(const struct listing *listing, struct error *err
 	return true;
 }
 
-bool hash_files(const struct listing *listing, struct manifest *manifest,
+bool hash_files(const struct checkpoint_listing *listing, struct manifest *manifest,
                 const char *cache_directory, struct hash_progress *progress, struct error *error)
 {
-	struct hashing hashing = {listing,
-	                          manifest,
-	                          cache_directory,
-	                          progress,
-	                          .wanted = xcalloc(manifest->chunk_count, 1),
-	                          .left = xcalloc(listing->count, sizeof(*hashing.left)),
-	                          .error = error};
+	struct file_hashing hashing = {listing,
+	                               manifest,
+	                               cache_directory,
+	                               progress,
+	                               .wanted = xcalloc(manifest->chunk_count, 1),
+	                               .left = xcalloc(listing->count, sizeof(*hashing.left)),
+	                               .error = error};
 	bool hashed = true;
 
 	progress->hashed = 0;

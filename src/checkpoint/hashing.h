@@ -5,7 +5,7 @@
 #include "checkpoint/source.h"
 
 /* The digests start as zeros. */
-bool hash_files(const struct listing *listing, struct manifest *manifest,
+bool hash_files(const struct checkpoint_listing *listing, struct manifest *manifest,
                 const char *cache_directory, struct hash_progress *progress, struct error *error);
 
 /*

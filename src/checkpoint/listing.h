@@ -14,7 +14,7 @@ struct listed_file {
 	size_t alias_count;
 };
 
-struct listing {
+struct checkpoint_listing {
 	struct listed_file *files; /* each once, sorted by name */
 	size_t count;
 	char **entries; /* one for each path */
@@ -24,6 +24,6 @@ struct listing {
 };
 
 /* Whether or not it succeeds, the listing needs listing_finish(). */
-bool listing_scan(struct listing *listing, const struct checkpoint_paths *paths,
+bool listing_scan(struct checkpoint_listing *listing, const struct checkpoint_paths *paths,
                   struct error *error);
-void listing_finish(struct listing *listing);
+void listing_finish(struct checkpoint_listing *listing);

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-void roots_init(struct roots *roots, const char *setting)
+void roots_init(struct model_roots *roots, const char *setting)
 {
-	*roots = (struct roots){0};
+	*roots = (struct model_roots){0};
 	if (!setting || !*setting)
 		return;
 	roots->setting = setting;
@@ -24,14 +24,14 @@ void roots_init(struct roots *roots, const char *setting)
 	free(copy);
 }
 
-void roots_finish(struct roots *roots)
+void roots_finish(struct model_roots *roots)
 {
 	for (size_t i = 0; i < roots->count; i++)
 		free(roots->directories[i]);
 	free(roots->directories);
 }
 
-char *roots_locate(const struct roots *roots, const char *path)
+char *roots_locate(const struct model_roots *roots, const char *path)
 {
 	for (size_t i = 0; *path != '/' && i < roots->count; i++) {
 		char *candidate = xformat("%s/%s", roots->directories[i], path);
@@ -44,7 +44,7 @@ char *roots_locate(const struct roots *roots, const char *path)
 	return xstrdup(path);
 }
 
-static bool confines(const struct roots *roots, const char *location)
+static bool confines(const struct model_roots *roots, const char *location)
 {
 	for (size_t i = 0; i < roots->count; i++) {
 		const char *root = roots->directories[i];
@@ -71,7 +71,7 @@ static void explain_unresolved(const char *path, int cause, struct error *error)
 		error_format(error, "cannot read %s: %s", path, strerror(cause));
 }
 
-char *roots_resolve(const struct roots *roots, const char *path, struct error *error)
+char *roots_resolve(const struct model_roots *roots, const char *path, struct error *error)
 {
 	char *location = realpath(path, NULL);
 

@@ -13,19 +13,19 @@
 #define LFS_POINTER_MAX_BYTES 1024
 #define SHARD_SUFFIX_LENGTH (sizeof("-00001-of-00002.gguf") - 1)
 
-struct scan {
-	struct listing *listing;
+struct checkpoint_scan {
+	struct checkpoint_listing *listing;
 	size_t capacity;
 	size_t directories;
-	struct roots roots;
+	struct model_roots roots;
 	struct error *error;
 };
 
-struct shard {
+struct split_name {
 	unsigned number, count;
 };
 
-static bool parse_shard(const char *path, struct shard *shard)
+static bool parse_shard(const char *path, struct split_name *shard)
 {
 	size_t length = strlen(path);
 
@@ -51,7 +51,7 @@ static char *shard_path(const char *path, unsigned number)
 /* Each shard vouches for the next and the last for the first, which finds any gap. */
 static bool check_next_shard(const char *path, struct error *error)
 {
-	struct shard shard;
+	struct split_name shard;
 	struct stat status;
 
 	if (!parse_shard(path, &shard))
@@ -85,7 +85,7 @@ static bool check_content(const char *path, const char *location, struct stat *s
 	            path);
 }
 
-static bool check_room(const struct scan *scan, const char *path, const char *name)
+static bool check_room(const struct checkpoint_scan *scan, const char *path, const char *name)
 {
 	if (scan->listing->count == CHECKPOINT_MAX_NAMES)
 		return fail(scan->error, "%s is past the limit of %d files in a checkpoint", path,
@@ -97,9 +97,9 @@ static bool check_room(const struct scan *scan, const char *path, const char *na
 }
 
 /* `inner` is its path inside the directory of the entry that is being scanned. */
-static bool add_file(struct scan *scan, const char *path, const char *inner)
+static bool add_file(struct checkpoint_scan *scan, const char *path, const char *inner)
 {
-	struct listing *listing = scan->listing;
+	struct checkpoint_listing *listing = scan->listing;
 	struct stat status;
 	char *name = xformat("%zu/%s", listing->entry_count, inner);
 	char *location = roots_resolve(&scan->roots, path, scan->error);
@@ -121,7 +121,7 @@ static bool add_file(struct scan *scan, const char *path, const char *inner)
 	return true;
 }
 
-static bool enter_directory(struct scan *scan, const FTSENT *node)
+static bool enter_directory(struct checkpoint_scan *scan, const FTSENT *node)
 {
 	if (node->fts_level >= CHECKPOINT_MAX_DEPTH)
 		return fail(scan->error, "%s is nested deeper than the limit of %d levels",
@@ -135,7 +135,7 @@ static bool enter_directory(struct scan *scan, const FTSENT *node)
 	return confined;
 }
 
-static bool visit(struct scan *scan, FTS *walk, FTSENT *node, size_t root_length)
+static bool visit(struct checkpoint_scan *scan, FTS *walk, FTSENT *node, size_t root_length)
 {
 	if (node->fts_level > 0 &&
 	    (strcmp(node->fts_name, ".git") == 0 || strcmp(node->fts_name, ".cache") == 0))
@@ -159,7 +159,7 @@ static bool visit(struct scan *scan, FTS *walk, FTSENT *node, size_t root_length
 	}
 }
 
-static bool add_directory(struct scan *scan, char *path)
+static bool add_directory(struct checkpoint_scan *scan, char *path)
 {
 	size_t before = scan->listing->count;
 	FTS *walk = fts_open((char *[]){path, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
@@ -176,9 +176,9 @@ static bool add_directory(struct scan *scan, char *path)
 	                 fail(scan->error, "%s is empty: it holds no files to stage", path));
 }
 
-static bool add_file_or_shards(struct scan *scan, const char *path)
+static bool add_file_or_shards(struct checkpoint_scan *scan, const char *path)
 {
-	struct shard shard;
+	struct split_name shard;
 	bool added = true;
 
 	if (!parse_shard(path, &shard))
@@ -193,10 +193,10 @@ static bool add_file_or_shards(struct scan *scan, const char *path)
 }
 
 /* One spelling for what the operator meant: no trailing slash, and the first of a set of shards. */
-static char *normalize(const struct scan *scan, const char *given)
+static char *normalize(const struct checkpoint_scan *scan, const char *given)
 {
 	char *path = roots_locate(&scan->roots, given);
-	struct shard shard;
+	struct split_name shard;
 	struct stat status;
 
 	for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
@@ -209,7 +209,7 @@ static char *normalize(const struct scan *scan, const char *given)
 }
 
 /* Where the index'th of the normalized paths lies once staged, for the caller to free. */
-static char *add_path(struct scan *scan, char **paths, size_t index)
+static char *add_path(struct checkpoint_scan *scan, char **paths, size_t index)
 {
 	char *path = paths[index];
 	struct stat status;
@@ -241,7 +241,7 @@ static int compare_identities(const void *left, const void *right)
 	return compare_names(left, right);
 }
 
-static void fold_aliases(struct listing *listing)
+static void fold_aliases(struct checkpoint_listing *listing)
 {
 	size_t kept = 1;
 
@@ -263,9 +263,9 @@ static void fold_aliases(struct listing *listing)
 	qsort(listing->files, listing->count, sizeof(*listing->files), compare_names);
 }
 
-static bool add_paths(struct scan *scan, const struct checkpoint_paths *paths)
+static bool add_paths(struct checkpoint_scan *scan, const struct checkpoint_paths *paths)
 {
-	struct listing *listing = scan->listing;
+	struct checkpoint_listing *listing = scan->listing;
 	char **normalized = listing->origins = xcalloc(paths->count, sizeof(char *));
 
 	listing->entries = xcalloc(paths->count, sizeof(char *));
@@ -281,12 +281,12 @@ static bool add_paths(struct scan *scan, const struct checkpoint_paths *paths)
 	return true;
 }
 
-bool listing_scan(struct listing *listing, const struct checkpoint_paths *paths,
+bool listing_scan(struct checkpoint_listing *listing, const struct checkpoint_paths *paths,
                   struct error *error)
 {
-	struct scan scan = {.listing = listing, .error = error};
+	struct checkpoint_scan scan = {.listing = listing, .error = error};
 
-	*listing = (struct listing){0};
+	*listing = (struct checkpoint_listing){0};
 	if (paths->count == 0 || paths->count > CHECKPOINT_MAX_ENTRIES)
 		return fail(error, "a checkpoint takes 1 to %d paths, not %zu",
 		            CHECKPOINT_MAX_ENTRIES, paths->count);
@@ -307,7 +307,7 @@ bool listing_scan(struct listing *listing, const struct checkpoint_paths *paths,
 	return true;
 }
 
-void listing_finish(struct listing *listing)
+void listing_finish(struct checkpoint_listing *listing)
 {
 	for (size_t i = 0; i < listing->count; i++) {
 		struct listed_file *file = &listing->files[i];
@@ -330,7 +330,7 @@ void listing_finish(struct listing *listing)
 
 bool checkpoint_measure(const struct checkpoint_paths *paths, uint64_t *bytes, struct error *error)
 {
-	struct listing listing;
+	struct checkpoint_listing listing;
 	bool scanned = listing_scan(&listing, paths, error);
 
 	if (scanned)

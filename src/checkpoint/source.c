@@ -6,7 +6,7 @@
 #include <string.h>
 
 struct source {
-	struct listing listing;
+	struct checkpoint_listing listing;
 	struct manifest *manifest;
 	uint8_t *encoding;
 	size_t encoding_size;
@@ -37,7 +37,7 @@ static Kvy__ManifestFile *describe_file(const struct listed_file *listed)
 }
 
 /* With every chunk blank. */
-static struct manifest *describe(const struct listing *listing, const char *path,
+static struct manifest *describe(const struct checkpoint_listing *listing, const char *path,
                                  struct error *error)
 {
 	if (listing->bytes > CHECKPOINT_MAX_BYTES) {
@@ -110,10 +110,10 @@ const char *source_entry(const struct source *source, size_t index)
 /* A link may have been pointed elsewhere, or a file added, so the paths are scanned again. */
 bool source_is_unchanged(const struct source *source, struct error *error)
 {
-	const struct listing *before = &source->listing;
+	const struct checkpoint_listing *before = &source->listing;
 	const struct checkpoint_paths paths = {(const char *const *)before->origins,
 	                                       .count = before->entry_count};
-	struct listing now;
+	struct checkpoint_listing now;
 	bool same = listing_scan(&now, &paths, error);
 	const char *changed = same && now.count != before->count ? before->origins[0] : NULL;
 

@@ -12,7 +12,7 @@
 struct fetch;
 
 /* Where chunks come from. */
-struct chunk_supplier {
+struct chunk_downloader {
 	/*
 	 * Asks for a chunk, or for FETCH_MANIFEST, and returns a handle for `cancel`. Later, never
 	 * at once, it calls one of the fetch_ functions below, unless it was cancelled.
@@ -25,7 +25,7 @@ struct chunk_supplier {
 
 /* Takes over data, which came from malloc and is not yet trusted. */
 void fetch_deliver(struct fetch *fetch, void *data, size_t size);
-/* The same for a chunk that the supplier has found to match fetch_chunk(). */
+/* The same for a chunk that the downloader has found to match fetch_chunk(). */
 void fetch_deliver_verified(struct fetch *fetch, void *data);
 const struct chunk *fetch_chunk(const struct fetch *fetch);
 /* One that is not final, such as a lost connection, is retried for as long as the staging lasts. */
@@ -43,15 +43,15 @@ size_t checkpoint_cache_list(const struct checkpoint_cache *cache, uint64_t *rev
 void checkpoint_cache_share(struct checkpoint_cache *cache, const char *roots);
 
 /* A revision that is staged, or on its way. Valid until the next turn of the loop. */
-struct holding {
+struct cached_revision {
 	const struct digest *revision;
 	uint64_t transfer; /* random, for each time that it is staged */
 	bool whole;
 };
 
-size_t checkpoint_cache_holdings(const struct checkpoint_cache *cache, struct holding *holdings,
-                                 size_t capacity);
-/* Fills in *extent only for PRESENCE_HERE, a chunk of a holding that has been verified. */
+size_t checkpoint_cache_revisions(const struct checkpoint_cache *cache,
+                                  struct cached_revision *revisions, size_t capacity);
+/* Fills in *extent only for PRESENCE_HERE, a chunk of a cached revision that has been verified. */
 enum presence checkpoint_cache_find(const struct checkpoint_cache *cache,
                                     const struct digest *revision, uint64_t chunk,
                                     struct extent *extent);
@@ -69,7 +69,7 @@ struct staging_watcher {
  */
 struct staging *staging_start(struct checkpoint_cache *cache, const struct digest *revision,
                               const struct checkpoint_paths *origin,
-                              const struct chunk_supplier *supplier,
+                              const struct chunk_downloader *downloader,
                               const struct staging_watcher *watcher);
 /* Cancels a transfer, and keeps what it has verified. Safe on NULL and inside `done`. */
 void staging_release(struct staging *staging);

@@ -6,29 +6,29 @@
 #define SYNC_BYTES (64 * MIB)
 
 /* Finding out what is here and making room for the rest, on the pool. */
-struct admission {
-	struct transfer *transfer;
-	struct claim *claims;
-	size_t claim_count;
+struct transfer_admission {
+	struct checkpoint_transfer *transfer;
+	struct gc_root *gc_roots;
+	size_t gc_root_count;
 	bool lacks_manifest;
 	bool admitted;
 	struct error error;
 };
 
-struct sealing {
-	struct transfer *transfer;
+struct transfer_seal {
+	struct checkpoint_transfer *transfer;
 	bool sealed;
 	struct error error;
 };
 
-struct syncing {
-	struct transfer *transfer;
+struct transfer_sync {
+	struct checkpoint_transfer *transfer;
 	size_t file;
 	bool synced;
 	struct error error;
 };
 
-struct staging *transfer_leader(const struct transfer *transfer)
+struct staging *transfer_leader(const struct checkpoint_transfer *transfer)
 {
 	struct staging *staging;
 
@@ -36,13 +36,13 @@ struct staging *transfer_leader(const struct transfer *transfer)
 	return staging;
 }
 
-static void enter(struct transfer *transfer, enum transfer_phase phase)
+static void enter(struct checkpoint_transfer *transfer, enum transfer_phase phase)
 {
 	transfer->phase = phase;
 	checkpoint_cache_wake(transfer->cache);
 }
 
-void transfer_end(struct transfer *transfer, const char *failure)
+void transfer_end(struct checkpoint_transfer *transfer, const char *failure)
 {
 	struct staging *staging;
 
@@ -55,7 +55,7 @@ void transfer_end(struct transfer *transfer, const char *failure)
 	enter(transfer, TRANSFER_STOPPING);
 }
 
-void transfer_reset(struct transfer *transfer)
+void transfer_reset(struct checkpoint_transfer *transfer)
 {
 	fetches_trim(transfer, 0);
 	if (transfer->succeeded) {
@@ -65,42 +65,42 @@ void transfer_reset(struct transfer *transfer)
 		transfer->succeeded = false;
 	}
 	tree_free(transfer->tree);
-	donors_free(transfer->donors);
+	dedup_free(transfer->dedup);
 	free(transfer->manifest);
 	transfer->tree = NULL;
-	transfer->donors = NULL;
+	transfer->dedup = NULL;
 	transfer->manifest = NULL;
 	transfer->next_chunk = 0;
 	transfer->held_bytes = 0;
 	transfer->absent_bytes = 0;
 }
 
-static bool prepare_tree(struct admission *admission)
+static bool prepare_tree(struct transfer_admission *admission)
 {
-	struct transfer *transfer = admission->transfer;
+	struct checkpoint_transfer *transfer = admission->transfer;
 	struct error *error = &admission->error;
-	struct inventory inventory;
+	struct checkpoint_gc gc;
 
 	/* An operator may have emptied the disk by hand. */
 	if (!directory_create(transfer->cache->directory, error))
 		return false;
-	inventory_take(&inventory, transfer->cache->directory, &transfer->revision,
-	               admission->claims, admission->claim_count);
+	gc_scan(&gc, transfer->cache->directory, &transfer->revision, admission->gc_roots,
+	        admission->gc_root_count);
 	bool prepared =
-		inventory_make_room(&inventory, transfer->tree, transfer->cache->budget, error) &&
+		gc_make_room(&gc, transfer->tree, transfer->cache->budget, error) &&
 		(!transfer->manifest || tree_save_manifest(transfer->directory, transfer->manifest,
 	                                                   transfer->manifest_size, error)) &&
 		tree_lay_out(transfer->tree, error);
 	if (prepared)
-		transfer->donors = donors_find(&inventory, transfer->tree);
-	inventory_finish(&inventory);
+		transfer->dedup = dedup_build(&gc, transfer->tree);
+	gc_finish(&gc);
 	return prepared;
 }
 
 static void admit(void *context)
 {
-	struct admission *admission = context;
-	struct transfer *transfer = admission->transfer;
+	struct transfer_admission *admission = context;
+	struct checkpoint_transfer *transfer = admission->transfer;
 	struct manifest *manifest =
 		transfer->manifest ? manifest_decode(transfer->manifest, transfer->manifest_size,
 	                                             &admission->error)
@@ -119,8 +119,8 @@ static void admit(void *context)
 
 static void on_admitted(void *context)
 {
-	struct admission *admission = context;
-	struct transfer *transfer = admission->transfer;
+	struct transfer_admission *admission = context;
+	struct checkpoint_transfer *transfer = admission->transfer;
 
 	transfer->working = false;
 	transfer->cache->admitting = false;
@@ -139,23 +139,23 @@ static void on_admitted(void *context)
 	} else {
 		transfer_end(transfer, admission->error.message);
 	}
-	free(admission->claims);
+	free(admission->gc_roots);
 	free(admission);
 }
 
-static void start_admission(struct transfer *transfer)
+static void start_admission(struct checkpoint_transfer *transfer)
 {
 	struct checkpoint_cache *cache = transfer->cache;
-	struct admission *admission = xcalloc(1, sizeof(*admission));
-	const struct transfer *other;
+	struct transfer_admission *admission = xcalloc(1, sizeof(*admission));
+	const struct checkpoint_transfer *other;
 	size_t count;
 
 	DL_COUNT(cache->transfers, other, count);
 	admission->transfer = transfer;
-	admission->claims = xcalloc(count, sizeof(struct claim));
+	admission->gc_roots = xcalloc(count, sizeof(struct gc_root));
 	DL_FOREACH (cache->transfers, other)
 		if (other->stagings || other->working || other->syncing || other->fetch_count)
-			admission->claims[admission->claim_count++] = (struct claim){
+			admission->gc_roots[admission->gc_root_count++] = (struct gc_root){
 				other->revision, other->stored_bytes, other->absent_bytes};
 	transfer->working = true;
 	cache->admitting = true;
@@ -164,14 +164,14 @@ static void start_admission(struct transfer *transfer)
 
 static void seal(void *context)
 {
-	struct sealing *sealing = context;
+	struct transfer_seal *sealing = context;
 
 	sealing->sealed = tree_seal(sealing->transfer->tree, &sealing->error);
 }
 
 static void on_sealed(void *context)
 {
-	struct sealing *sealing = context;
+	struct transfer_seal *sealing = context;
 
 	sealing->transfer->working = false;
 	sealing->transfer->cache->slots--;
@@ -179,9 +179,9 @@ static void on_sealed(void *context)
 	free(sealing);
 }
 
-static void start_sealing(struct transfer *transfer)
+static void start_sealing(struct checkpoint_transfer *transfer)
 {
-	struct sealing *sealing = xcalloc(1, sizeof(*sealing));
+	struct transfer_seal *sealing = xcalloc(1, sizeof(*sealing));
 
 	sealing->transfer = transfer;
 	transfer->phase = TRANSFER_SEALING;
@@ -192,14 +192,14 @@ static void start_sealing(struct transfer *transfer)
 
 static void sync_file(void *context)
 {
-	struct syncing *syncing = context;
+	struct transfer_sync *syncing = context;
 
 	syncing->synced = tree_sync(syncing->transfer->tree, syncing->file, &syncing->error);
 }
 
 static void on_synced(void *context)
 {
-	struct syncing *syncing = context;
+	struct transfer_sync *syncing = context;
 
 	syncing->transfer->syncing = false;
 	syncing->transfer->cache->syncing = false;
@@ -210,9 +210,9 @@ static void on_synced(void *context)
 }
 
 /* Keeps the disk's own cache draining too, so that little is left for the seal to wait for. */
-static void start_syncing(struct transfer *transfer)
+static void start_syncing(struct checkpoint_transfer *transfer)
 {
-	struct syncing *syncing = xcalloc(1, sizeof(*syncing));
+	struct transfer_sync *syncing = xcalloc(1, sizeof(*syncing));
 
 	syncing->transfer = transfer;
 	syncing->file = manifest_chunk(transfer->tree->manifest, transfer->next_chunk - 1).file;
@@ -222,9 +222,9 @@ static void start_syncing(struct transfer *transfer)
 	checkpoint_cache_submit(transfer->cache, sync_file, on_synced, syncing);
 }
 
-static void fill(struct transfer *transfer, size_t share, size_t vacant)
+static void fill(struct checkpoint_transfer *transfer, size_t share, size_t vacant)
 {
-	const struct tree *tree = transfer->tree;
+	const struct checkpoint_tree *tree = transfer->tree;
 
 	while (vacant > 0 && transfer->fetch_count < share &&
 	       transfer->next_chunk < tree->manifest->chunk_count) {
@@ -244,7 +244,7 @@ static void fill(struct transfer *transfer, size_t share, size_t vacant)
 	}
 }
 
-static void run(struct transfer *transfer, size_t share, size_t vacant)
+static void run(struct checkpoint_transfer *transfer, size_t share, size_t vacant)
 {
 	switch (transfer->phase) {
 	case TRANSFER_IDLE:
@@ -268,7 +268,7 @@ static void run(struct transfer *transfer, size_t share, size_t vacant)
 	}
 }
 
-void transfer_advance(struct transfer *transfer, size_t share, size_t vacant)
+void transfer_advance(struct checkpoint_transfer *transfer, size_t share, size_t vacant)
 {
 	struct staging *staging;
 
@@ -287,7 +287,7 @@ void transfer_advance(struct transfer *transfer, size_t share, size_t vacant)
 		transfer_reset(transfer);
 		enter(transfer, TRANSFER_IDLE);
 	} else if (leader) {
-		/* A stalled supplier must not sit on slots that are now another transfer's. */
+		/* A stalled downloader must not sit on slots that are now another transfer's. */
 		fetches_trim(transfer, share);
 		run(transfer, share, vacant);
 		fetches_ask(transfer, leader);

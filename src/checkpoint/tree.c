@@ -73,7 +73,8 @@ int64_t tree_last_used(const char *directory)
 	return status.st_mtim.tv_sec * SECOND + status.st_mtim.tv_nsec;
 }
 
-static bool has_aliases(const struct tree *tree, const Kvy__ManifestFile *file, ino_t inode)
+static bool has_aliases(const struct checkpoint_tree *tree, const Kvy__ManifestFile *file,
+                        ino_t inode)
 {
 	bool linked = true;
 
@@ -87,7 +88,7 @@ static bool has_aliases(const struct tree *tree, const Kvy__ManifestFile *file, 
 	return linked;
 }
 
-static void survey_file(struct tree *tree, size_t index)
+static void survey_file(struct checkpoint_tree *tree, size_t index)
 {
 	const Kvy__ManifestFile *file = tree->manifest->message->files[index];
 	uint8_t *chunks = tree->chunks + tree->manifest->first_chunks[index];
@@ -111,7 +112,7 @@ static void survey_file(struct tree *tree, size_t index)
 	close(fd);
 }
 
-static void survey_chunks(struct tree *tree)
+static void survey_chunks(struct checkpoint_tree *tree)
 {
 	for (uint64_t i = 0; i < tree->manifest->chunk_count; i++) {
 		struct chunk chunk = manifest_chunk(tree->manifest, i);
@@ -127,16 +128,16 @@ static void survey_chunks(struct tree *tree)
 	}
 }
 
-struct tree *tree_survey(const char *directory, struct manifest *manifest)
+struct checkpoint_tree *tree_survey(const char *directory, struct manifest *manifest)
 {
 	size_t count = manifest->message->n_files;
-	struct tree *tree = xmalloc(sizeof(*tree));
+	struct checkpoint_tree *tree = xmalloc(sizeof(*tree));
 	char *seal = xformat(SEAL_FILE, directory);
 
-	*tree = (struct tree){xstrdup(directory), manifest,
-	                      .stamps = xcalloc(count, sizeof(struct stamp)),
-	                      .intact = xcalloc(count, sizeof(bool)),
-	                      .chunks = xcalloc(manifest->chunk_count, 1)};
+	*tree = (struct checkpoint_tree){xstrdup(directory), manifest,
+	                                 .stamps = xcalloc(count, sizeof(struct stamp)),
+	                                 .intact = xcalloc(count, sizeof(bool)),
+	                                 .chunks = xcalloc(manifest->chunk_count, 1)};
 	tree->whole = record_read(seal, tree->stamps, count * sizeof(struct stamp));
 	free(seal);
 	for (size_t i = 0; i < count; i++) {
@@ -147,7 +148,7 @@ struct tree *tree_survey(const char *directory, struct manifest *manifest)
 	return tree;
 }
 
-void tree_free(struct tree *tree)
+void tree_free(struct checkpoint_tree *tree)
 {
 	if (!tree)
 		return;
@@ -187,7 +188,7 @@ static bool create_file(char *path, uint64_t size, struct error *error)
 	return created;
 }
 
-static bool lay_out_file(const struct tree *tree, const Kvy__ManifestFile *file,
+static bool lay_out_file(const struct checkpoint_tree *tree, const Kvy__ManifestFile *file,
                          struct error *error)
 {
 	char *path = tree_path(tree->directory, file->path);
@@ -205,7 +206,7 @@ static bool lay_out_file(const struct tree *tree, const Kvy__ManifestFile *file,
 	return created;
 }
 
-bool tree_lay_out(const struct tree *tree, struct error *error)
+bool tree_lay_out(const struct checkpoint_tree *tree, struct error *error)
 {
 	const Kvy__Manifest *message = tree->manifest->message;
 
@@ -215,7 +216,7 @@ bool tree_lay_out(const struct tree *tree, struct error *error)
 	return true;
 }
 
-bool tree_write(const struct tree *tree, const struct chunk *chunk, const void *data,
+bool tree_write(const struct checkpoint_tree *tree, const struct chunk *chunk, const void *data,
                 struct error *error)
 {
 	char *path = tree_path(tree->directory, tree->manifest->message->files[chunk->file]->path);
@@ -243,7 +244,7 @@ static bool sync_or_remove(int fd, const char *path, struct error *error)
 	return false;
 }
 
-bool tree_sync(const struct tree *tree, size_t file, struct error *error)
+bool tree_sync(const struct checkpoint_tree *tree, size_t file, struct error *error)
 {
 	char *path = tree_path(tree->directory, tree->manifest->message->files[file]->path);
 	int fd = disk_open(path, O_WRONLY);
@@ -271,7 +272,7 @@ static bool sync_and_stamp(int fd, const char *path, uint64_t size, struct stamp
 	return stamp->size == size || fail(error, "%s was resized while it was staged", path);
 }
 
-static bool seal_file(struct tree *tree, size_t index, struct error *error)
+static bool seal_file(struct checkpoint_tree *tree, size_t index, struct error *error)
 {
 	const Kvy__ManifestFile *file = tree->manifest->message->files[index];
 	char *path = tree_path(tree->directory, file->path);
@@ -285,7 +286,7 @@ static bool seal_file(struct tree *tree, size_t index, struct error *error)
 	return sealed;
 }
 
-bool tree_seal(struct tree *tree, struct error *error)
+bool tree_seal(struct checkpoint_tree *tree, struct error *error)
 {
 	size_t count = tree->manifest->message->n_files;
 

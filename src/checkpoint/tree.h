@@ -13,7 +13,7 @@ enum chunk_state {
 	CHUNK_HELD,
 };
 
-struct tree {
+struct checkpoint_tree {
 	char *directory;
 	struct manifest *manifest;
 	struct stamp *stamps; /* for each file, from the seal */
@@ -38,17 +38,17 @@ void tree_mark_used(const char *directory);
 int64_t tree_last_used(const char *directory);
 
 /* Finds out what is there, and writes nothing. Takes over the manifest. */
-struct tree *tree_survey(const char *directory, struct manifest *manifest);
-void tree_free(struct tree *tree); /* safe on NULL */
+struct checkpoint_tree *tree_survey(const char *directory, struct manifest *manifest);
+void tree_free(struct checkpoint_tree *tree); /* safe on NULL */
 /* Gives every file its names and its size. */
-bool tree_lay_out(const struct tree *tree, struct error *error);
+bool tree_lay_out(const struct checkpoint_tree *tree, struct error *error);
 /* Any number of threads may write at once. */
-bool tree_write(const struct tree *tree, const struct chunk *chunk, const void *data,
+bool tree_write(const struct checkpoint_tree *tree, const struct chunk *chunk, const void *data,
                 struct error *error);
 /* Syncs a file that is being filled. After a failure the file is gone. */
-bool tree_sync(const struct tree *tree, size_t file, struct error *error);
+bool tree_sync(const struct checkpoint_tree *tree, size_t file, struct error *error);
 /* Once every chunk is held: syncs the files, then records them so that they need no hashing. */
-bool tree_seal(struct tree *tree, struct error *error);
+bool tree_seal(struct checkpoint_tree *tree, struct error *error);
 
 /* Whether the file has the chunk's bytes at that offset. They are left in data. */
 bool file_has_chunk(const char *path, uint64_t offset, const struct chunk *chunk, void *data);

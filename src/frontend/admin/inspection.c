@@ -8,7 +8,7 @@
 /* The scan holds every shard and link to the roots, and names the first shard. */
 static struct gguf_model *open_model(const char *path, const char *roots)
 {
-	struct listing listing;
+	struct checkpoint_listing listing;
 	struct error ignored;
 	bool scanned =
 		listing_scan(&listing, &(struct checkpoint_paths){&path, 1, roots}, &ignored);

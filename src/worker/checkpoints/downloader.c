@@ -3,7 +3,7 @@
 #include "bus/stream.h"
 #include "checkpoint/chunk_client.h"
 #include "checkpoint/chunk_server.h"
-#include "checkpoint/pace.h"
+#include "checkpoint/congestion.h"
 
 #include <string.h>
 #include <strings.h>
@@ -19,7 +19,7 @@ struct downloader {
 	struct chunk_client *chunk_client; /* NULL when staging is restricted to NATS */
 	struct chunk_server *chunk_server; /* NULL then too, and without an inbound port */
 
-	struct pace pace;
+	struct congestion_window congestion;
 	struct chunk_request *requests;
 	struct timer *turn;
 
@@ -50,7 +50,7 @@ static void finish(struct chunk_request *request)
 {
 	DL_DELETE(request->downloader->requests, request);
 	if (request->paced) {
-		pace_leave(&request->downloader->pace, request->paced);
+		congestion_release(&request->downloader->congestion, request->paced);
 		timer_once(request->downloader->turn, 0);
 	}
 	free(request);
@@ -90,10 +90,11 @@ static void on_streamed(void *context, enum stream_result result, const char *er
 	struct downloader *downloader = request->downloader;
 
 	if (request->paced && request->answer) {
-		pace_note(&downloader->pace, request->size, clock_now() - request->started);
+		congestion_sample(&downloader->congestion, request->size,
+		                  clock_now() - request->started);
 		downloader->stock.from_nats += request->size;
 	} else if (result == STREAM_LOST) {
-		pace_forget(&downloader->pace);
+		congestion_reset(&downloader->congestion);
 	}
 	if (request->answer)
 		fetch_deliver(request->fetch, request->answer, request->size);
@@ -113,7 +114,7 @@ static void fill_lanes(void *context)
 	DL_FOREACH (downloader->requests, request) {
 		if (request->stream || request->pull)
 			continue;
-		if (!pace_enter(&downloader->pace, fetch_chunk(request->fetch)->size))
+		if (!congestion_acquire(&downloader->congestion, fetch_chunk(request->fetch)->size))
 			return;
 		request->paced = fetch_chunk(request->fetch)->size;
 		call(request, KVY__METHOD__METHOD_CHUNK, &streamed);
@@ -234,18 +235,18 @@ struct staging *download_source_stage(struct download_source *source, const Kvy_
 		paths[1 + i] = model->adapters[i]->path;
 	struct staging *staging =
 		staging_start(source->downloader->cache, &revision, &origin,
-	                      &(struct chunk_supplier){start, cancel, source}, watcher);
+	                      &(struct chunk_downloader){start, cancel, source}, watcher);
 	free(paths);
 	return staging;
 }
 
 Kvy__Stock *downloader_report(struct downloader *downloader)
 {
-	struct holding held[MAX_HOLDINGS];
+	struct cached_revision held[MAX_HOLDINGS];
 
 	downloader->stock.n_holdings =
 		downloader->chunk_server
-			? checkpoint_cache_holdings(downloader->cache, held, MAX_HOLDINGS)
+			? checkpoint_cache_revisions(downloader->cache, held, MAX_HOLDINGS)
 			: 0;
 	for (size_t i = 0; i < downloader->stock.n_holdings; i++) {
 		Kvy__Holding *holding = downloader->holding_list[i] = &downloader->holdings[i];
@@ -303,7 +304,7 @@ struct downloader *downloader_create(struct loop *loop, struct bus *bus,
 	*downloader = (struct downloader){bus,
 	                                  blocks,
 	                                  cache,
-	                                  .pace = PACE_START,
+	                                  .congestion = CONGESTION_START,
 	                                  .turn = timer_new(loop, fill_lanes, downloader),
 	                                  .stock = KVY__STOCK__INIT};
 	downloader->stock.holdings = downloader->holding_list;

@@ -60,7 +60,7 @@ static struct chunk_ticket ticket_for(uint64_t chunk)
 	return ticket;
 }
 
-static void on_borrowed(void *context, void *data)
+static void on_pulled(void *context, void *data)
 {
 	*(struct outcome *)context = (struct outcome){true, data != NULL};
 	free(data);
@@ -76,7 +76,7 @@ static struct chunk_pull *ask(struct chunk_ticket ticket, struct outcome *outcom
 
 	free(data);
 	return chunk_pull_start(desk.chunk_client, desk.url, &ticket,
-	                        &(struct chunk){.size = size, .digest = &digest}, on_borrowed,
+	                        &(struct chunk){.size = size, .digest = &digest}, on_pulled,
 	                        outcome);
 }
 
@@ -154,9 +154,9 @@ Test(chunk_server, is_not_blamed_for_a_borrowing_that_was_cancelled)
 
 	desk.order.stalls = true;
 	order_start(&desk.order);
-	struct chunk_pull *borrowing = ask(ticket_for(1), &outcome);
+	struct chunk_pull *pull = ask(ticket_for(1), &outcome);
 	RUN_UNTIL(desk.looks > 0);
-	chunk_pull_cancel(borrowing);
+	chunk_pull_cancel(pull);
 	desk.order.stalls = false;
 	order_finish(&desk.order);
 	cr_assert_not(outcome.ended);

@@ -177,7 +177,7 @@ void order_start(struct order *order)
 	                                         : *source_revision(order->source);
 
 	order->staging = staging_start(rig.cache, &revision, NULL,
-	                               &(struct chunk_supplier){ask, cancel, order},
+	                               &(struct chunk_downloader){ask, cancel, order},
 	                               &(struct staging_watcher){on_done, order});
 	cr_assert_eq(order->reports, 0);
 }

@@ -11,7 +11,7 @@
 	for (kvy_time give_up = clock_now() + 2 * MINUTE; !(condition);)                           \
 	rig_step(give_up)
 
-/* One staging, with a supplier and a watcher of its own. */
+/* One staging, with a downloader and a watcher of its own. */
 struct order {
 	struct source *source;
 	const void *manifest; /* served in place of the source's */

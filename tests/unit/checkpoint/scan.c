@@ -28,7 +28,7 @@ static void assert_refused(const struct checkpoint_paths *paths, const char *cau
 /* Names with their aliases after '=', then the entries. */
 static void assert_layout(const struct checkpoint_paths *paths, const char *expected)
 {
-	struct listing listing;
+	struct checkpoint_listing listing;
 	struct error error;
 	char text[1024];
 	FILE *out = fmemopen(text, sizeof(text), "w");

@@ -1,4 +1,4 @@
-#include "checkpoint/inventory.h"
+#include "checkpoint/gc.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/units.h"
@@ -39,25 +39,24 @@ static bool parse_revision(const char *name, struct digest *revision)
 	       OPENSSL_hexstr2buf_ex(revision->bytes, DIGEST_SIZE, NULL, name, '\0');
 }
 
-static void add_revision(struct inventory *inventory, const struct digest *revision,
-                         const struct claim *claims, size_t claim_count)
+static void add_revision(struct checkpoint_gc *gc, const struct digest *revision,
+                         const struct gc_root *gc_roots, size_t gc_root_count)
 {
-	struct stored_revision stored = {
-		*revision, .directory = tree_directory(inventory->directory, revision)};
+	struct stored_revision stored = {*revision,
+	                                 .directory = tree_directory(gc->directory, revision)};
 
-	for (size_t i = 0; i < claim_count; i++) {
-		if (!digest_matches(revision, claims[i].revision.bytes, DIGEST_SIZE))
+	for (size_t i = 0; i < gc_root_count; i++) {
+		if (!digest_matches(revision, gc_roots[i].revision.bytes, DIGEST_SIZE))
 			continue;
-		stored.claimed = true;
-		stored.bytes = claims[i].stored_bytes;
-		inventory->promised_bytes += claims[i].absent_bytes;
+		stored.in_use = true;
+		stored.bytes = gc_roots[i].stored_bytes;
+		gc->promised_bytes += gc_roots[i].absent_bytes;
 	}
 	if (!stored.bytes)
 		stored.bytes = bytes_on_disk(stored.directory);
 	stored.last_used = tree_last_used(stored.directory);
-	inventory->revisions =
-		xreallocarray(inventory->revisions, inventory->count + 1, sizeof(stored));
-	inventory->revisions[inventory->count++] = stored;
+	gc->revisions = xreallocarray(gc->revisions, gc->count + 1, sizeof(stored));
+	gc->revisions[gc->count++] = stored;
 }
 
 static int compare_uses(const void *left, const void *right)
@@ -68,30 +67,29 @@ static int compare_uses(const void *left, const void *right)
 	return (a->last_used > b->last_used) - (a->last_used < b->last_used);
 }
 
-void inventory_take(struct inventory *inventory, const char *directory, const struct digest *except,
-                    const struct claim *claims, size_t claim_count)
+void gc_scan(struct checkpoint_gc *gc, const char *directory, const struct digest *except,
+             const struct gc_root *gc_roots, size_t gc_root_count)
 {
 	DIR *listing = opendir(directory);
 	struct digest revision;
 
-	*inventory = (struct inventory){.directory = directory};
+	*gc = (struct checkpoint_gc){.directory = directory};
 	if (!listing)
 		return;
 	for (const struct dirent *entry; (entry = readdir(listing));)
 		if (parse_revision(entry->d_name, &revision) &&
 		    !digest_matches(except, revision.bytes, DIGEST_SIZE))
-			add_revision(inventory, &revision, claims, claim_count);
+			add_revision(gc, &revision, gc_roots, gc_root_count);
 	closedir(listing);
-	if (inventory->count)
-		qsort(inventory->revisions, inventory->count, sizeof(*inventory->revisions),
-		      compare_uses);
+	if (gc->count)
+		qsort(gc->revisions, gc->count, sizeof(*gc->revisions), compare_uses);
 }
 
-void inventory_finish(struct inventory *inventory)
+void gc_finish(struct checkpoint_gc *gc)
 {
-	for (size_t i = 0; i < inventory->count; i++)
-		free(inventory->revisions[i].directory);
-	free(inventory->revisions);
+	for (size_t i = 0; i < gc->count; i++)
+		free(gc->revisions[i].directory);
+	free(gc->revisions);
 }
 
 static uint64_t less(uint64_t bytes, uint64_t taken)
@@ -99,22 +97,22 @@ static uint64_t less(uint64_t bytes, uint64_t taken)
 	return bytes > taken ? bytes - taken : 0;
 }
 
-static uint64_t total_bytes(const struct inventory *inventory, bool claimed)
+static uint64_t total_bytes(const struct checkpoint_gc *gc, bool in_use)
 {
 	uint64_t bytes = 0;
 
-	for (size_t i = 0; i < inventory->count; i++)
-		if (inventory->revisions[i].claimed == claimed)
-			bytes += inventory->revisions[i].bytes;
+	for (size_t i = 0; i < gc->count; i++)
+		if (gc->revisions[i].in_use == in_use)
+			bytes += gc->revisions[i].bytes;
 	return bytes;
 }
 
-static void collect(struct inventory *inventory, uint64_t bytes)
+static void collect(struct checkpoint_gc *gc, uint64_t bytes)
 {
-	for (size_t i = 0; bytes > 0 && i < inventory->count; i++) {
-		const struct stored_revision *stored = &inventory->revisions[i];
+	for (size_t i = 0; bytes > 0 && i < gc->count; i++) {
+		const struct stored_revision *stored = &gc->revisions[i];
 
-		if (stored->claimed)
+		if (stored->in_use)
 			continue;
 		log_info("removing the unused checkpoint %s (%s) to make room", stored->directory,
 		         format_size(stored->bytes).text);
@@ -134,29 +132,29 @@ static bool fail_for_room(struct error *error, const char *where, uint64_t neede
 	            remedy);
 }
 
-bool inventory_make_room(struct inventory *inventory, const struct tree *tree, uint64_t budget,
-                         struct error *error)
+bool gc_make_room(struct checkpoint_gc *gc, const struct checkpoint_tree *tree, uint64_t budget,
+                  struct error *error)
 {
 	const Kvy__Manifest *message = tree->manifest->message;
-	uint64_t in_use = total_bytes(inventory, true);
-	uint64_t unused = total_bytes(inventory, false);
+	uint64_t in_use = total_bytes(gc, true);
+	uint64_t unused = total_bytes(gc, false);
 	uint64_t needed = tree->absent_bytes + kvy__manifest__get_packed_size(message) +
 	                  message->n_files * BYTES_OF_A_NAME;
 	struct statvfs disk;
 
-	if (statvfs(inventory->directory, &disk) != 0)
-		return fail(error, "cannot measure the disk of %s: %m", inventory->directory);
+	if (statvfs(gc->directory, &disk) != 0)
+		return fail(error, "cannot measure the disk of %s: %m", gc->directory);
 	uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
-	uint64_t attainable = less(available + unused, inventory->promised_bytes);
+	uint64_t attainable = less(available + unused, gc->promised_bytes);
 	if (budget && tree->stored_bytes > less(budget, in_use))
 		return fail_for_room(error, "under the checkpoint budget", tree->stored_bytes,
 		                     less(budget, in_use), "raise KVYARD_CHECKPOINT_BUDGET");
 	if (needed > attainable) {
 		fail_for_room(error, "on the disk", needed, attainable, "free some space");
-		return fail_within(error, "%s", inventory->directory);
+		return fail_within(error, "%s", gc->directory);
 	}
 	uint64_t over_budget = budget ? less(in_use + unused + tree->stored_bytes, budget) : 0;
-	uint64_t over_disk = less(needed + inventory->promised_bytes, available);
-	collect(inventory, over_budget > over_disk ? over_budget : over_disk);
+	uint64_t over_disk = less(needed + gc->promised_bytes, available);
+	collect(gc, over_budget > over_disk ? over_budget : over_disk);
 	return true;
 }

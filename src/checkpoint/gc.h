@@ -4,7 +4,7 @@
 #include "checkpoint/tree.h"
 
 /* A revision that is in use, and so is never collected. */
-struct claim {
+struct gc_root {
 	struct digest revision;
 	uint64_t stored_bytes; /* when whole; 0 until it is known */
 	uint64_t absent_bytes; /* yet to be written */
@@ -15,10 +15,10 @@ struct stored_revision {
 	char *directory;
 	int64_t last_used;
 	uint64_t bytes;
-	bool claimed;
+	bool in_use;
 };
 
-struct inventory {
+struct checkpoint_gc {
 	const char *directory;
 	struct stored_revision *revisions; /* least recently used first */
 	size_t count;
@@ -26,13 +26,13 @@ struct inventory {
 };
 
 /* Lists every revision but `except`. */
-void inventory_take(struct inventory *inventory, const char *directory, const struct digest *except,
-                    const struct claim *claims, size_t claim_count);
-void inventory_finish(struct inventory *inventory);
+void gc_scan(struct checkpoint_gc *gc, const char *directory, const struct digest *except,
+             const struct gc_root *gc_roots, size_t gc_root_count);
+void gc_finish(struct checkpoint_gc *gc);
 
 /*
- * Removes unclaimed revisions until the tree fits both the disk and the budget (0 for none). When
+ * Removes unused revisions until the tree fits both the disk and the budget (0 for none). When
  * even that would not do, it removes none.
  */
-bool inventory_make_room(struct inventory *inventory, const struct tree *tree, uint64_t budget,
-                         struct error *error);
+bool gc_make_room(struct checkpoint_gc *gc, const struct checkpoint_tree *tree, uint64_t budget,
+                  struct error *error);
