@@ -28,10 +28,10 @@ struct redis {
 
 static void await(struct redis *redis, enum flow flow)
 {
-	static const struct patience patience = {INT64_MAX, .stall = MINUTE};
+	static const struct link_timeout timeout = {INT64_MAX, .stall = MINUTE};
 	kvy_status status;
 
-	channel_again(&redis->link, flow, &patience, &status);
+	channel_again(&redis->link, flow, &timeout, &status);
 	if (status != KVY_OK)
 		errx(1, "Redis: %s", kvy_status_name(status));
 }

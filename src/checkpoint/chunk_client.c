@@ -169,7 +169,7 @@ size_t chunk_client_avoided(const struct chunk_client *chunk_client,
 	return count;
 }
 
-static bool reach(struct chunk_pull *pull, const struct patience *patience)
+static bool reach(struct chunk_pull *pull, const struct link_timeout *timeout)
 {
 	struct error *error = &pull->unreached;
 	struct address address;
@@ -178,7 +178,7 @@ static bool reach(struct chunk_pull *pull, const struct patience *patience)
 		return true;
 	link_finish(&pull->link);
 	if (!member_address(pull->url, pull->chunk_client->settings, &address, error) ||
-	    channel_open(&pull->link, &address, patience, error) != KVY_OK)
+	    channel_open(&pull->link, &address, timeout, error) != KVY_OK)
 		return fail_within(error, "it cannot be reached");
 	pull->link.frame_limit = sizeof(struct data_head);
 	link_queue(&pull->link, FRAME_STAGING, KVY_OK, NULL, 0);
@@ -191,23 +191,23 @@ static const char *fault_of(kvy_status status)
 }
 
 /* What went wrong, or NULL. */
-static const char *exchange(struct chunk_pull *pull, const struct patience *patience)
+static const char *exchange(struct chunk_pull *pull, const struct link_timeout *timeout)
 {
 	const struct chunk chunk = {.size = pull->size, .digest = &pull->digest};
 	const struct iovec run = {pull->data, chunk.size};
 	struct link *link = &pull->link;
 	struct frame frame;
 
-	if (!reach(pull, patience))
+	if (!reach(pull, timeout))
 		return pull->unreached.message;
 	link_queue(link, FRAME_FETCH, KVY_OK, &pull->ticket, sizeof(pull->ticket));
-	kvy_status status = channel_receive(link, &frame, patience);
+	kvy_status status = channel_receive(link, &frame, timeout);
 	if (status != KVY_OK)
 		return fault_of(status);
 	if (frame.type != FRAME_CHUNK || ((const struct data_head *)frame.body)->size != chunk.size)
 		return "it does not have the chunk";
-	status = channel_receive_payload(link, &(struct payload){&run, .left = chunk.size},
-	                                 patience);
+	status =
+		channel_receive_payload(link, &(struct payload){&run, .left = chunk.size}, timeout);
 	if (status != KVY_OK)
 		return fault_of(status);
 	return chunk_matches(&chunk, pull->data, chunk.size)
@@ -218,9 +218,9 @@ static const char *exchange(struct chunk_pull *pull, const struct patience *pati
 static void run_pull(void *context)
 {
 	struct chunk_pull *pull = context;
-	const struct patience patience = {clock_now() + CHUNK_TIME, STALL_TIME, pull->cancel};
+	const struct link_timeout timeout = {clock_now() + CHUNK_TIME, STALL_TIME, pull->cancel};
 
-	pull->fault = exchange(pull, &patience);
+	pull->fault = exchange(pull, &timeout);
 }
 
 static void destroy(struct chunk_pull *pull)

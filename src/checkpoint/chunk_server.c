@@ -77,25 +77,25 @@ static void close_loan(struct chunk_server *chunk_server, struct chunk_connectio
 static void send_chunk(void *context)
 {
 	struct chunk_connection *connection = context;
-	const struct patience patience = {clock_now() + SEND_TIME, 0,
-	                                  connection->chunk_server->closing};
+	const struct link_timeout timeout = {clock_now() + SEND_TIME, 0,
+	                                     connection->chunk_server->closing};
 	int file = connection->extent.path ? extent_open(&connection->extent) : -1;
 	const struct data_head head = {file < 0 ? 0 : (uint32_t)connection->extent.size};
 
 	link_queue(&connection->link, FRAME_CHUNK, KVY_OK, &head, sizeof(head));
 	if (file < 0) {
-		channel_send(&connection->link, NULL, 0, &patience);
+		channel_send(&connection->link, NULL, 0, &timeout);
 		return;
 	}
 	channel_send_file(&connection->link, file, (off_t)connection->extent.offset, head.size,
-	                  &patience);
+	                  &timeout);
 	close(file);
 }
 
-static void await_ticket(struct chunk_connection *connection, kvy_duration patience)
+static void await_ticket(struct chunk_connection *connection, kvy_duration timeout)
 {
 	event_add(connection->readable, NULL);
-	timer_once(connection->timer, patience);
+	timer_once(connection->timer, timeout);
 	/* What is already buffered does not make the socket readable. */
 	if (link_has_input(&connection->link))
 		event_active(connection->readable, EV_READ, 0);

@@ -132,13 +132,13 @@ static bool is_offline(const json_t *node)
 static void dial(void *context)
 {
 	struct peer *peer = context;
-	const struct patience patience = {.deadline = clock_now() + DIAL_PATIENCE};
+	const struct link_timeout timeout = {.deadline = clock_now() + DIAL_PATIENCE};
 	struct address address;
 	struct link link;
 
 	peer->reached = member_address(text_of(peer->node, "data_url"), peer->settings, &address,
 	                               &peer->error) &&
-	                channel_open(&link, &address, &patience, &peer->error) == KVY_OK;
+	                channel_open(&link, &address, &timeout, &peer->error) == KVY_OK;
 	if (peer->reached)
 		channel_break(&link);
 }

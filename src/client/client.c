@@ -17,10 +17,10 @@
 #define AVOID_TIME (5 * SECOND)
 #define HELLO_TIME SECOND /* while there are other workers to try */
 
-struct endpoint {
+struct client_endpoint {
 	struct address address;
 	char url[256]; /* for messages */
-	struct connection *idle;
+	struct client_connection *idle;
 	size_t idle_count;
 	kvy_time avoided_until;
 };
@@ -31,10 +31,10 @@ struct kvy_client {
 	struct tls *tls;
 	struct error error;
 	size_t endpoint_count;
-	struct endpoint endpoints[];
+	struct client_endpoint endpoints[];
 };
 
-static void connection_destroy(struct connection *connection)
+static void connection_destroy(struct client_connection *connection)
 {
 	link_finish(&connection->link);
 	gpu_window_destroy(connection->window);
@@ -42,9 +42,9 @@ static void connection_destroy(struct connection *connection)
 	free(connection);
 }
 
-static void destroy_all(struct connection *connection)
+static void destroy_all(struct client_connection *connection)
 {
-	for (struct connection *next; connection; connection = next) {
+	for (struct client_connection *next; connection; connection = next) {
 		next = connection->next;
 		connection_destroy(connection);
 	}
@@ -78,7 +78,7 @@ static size_t count_urls(const char *urls)
 	return count;
 }
 
-static bool endpoint_init(struct endpoint *endpoint, const char *url, size_t length)
+static bool endpoint_init(struct client_endpoint *endpoint, const char *url, size_t length)
 {
 	for (; length && isspace((unsigned char)*url); length--)
 		url++;
@@ -180,11 +180,11 @@ kvy_status kvy_set_ca(kvy_client *client, const char *path)
 	return KVY_OK;
 }
 
-void connection_give_back(kvy_client *client, struct connection *connection)
+void connection_give_back(kvy_client *client, struct client_connection *connection)
 {
 	if (!connection)
 		return;
-	struct endpoint *endpoint = connection->endpoint;
+	struct client_endpoint *endpoint = connection->endpoint;
 	pthread_mutex_lock(&client->lock);
 	bool kept =
 		channel_is_open(&connection->link) && endpoint->idle_count < MAX_IDLE_CONNECTIONS;
@@ -198,11 +198,11 @@ void connection_give_back(kvy_client *client, struct connection *connection)
 		connection_destroy(connection);
 }
 
-static struct connection *take_idle(kvy_client *client, struct endpoint *endpoint)
+static struct client_connection *take_idle(kvy_client *client, struct client_endpoint *endpoint)
 {
 	for (;;) {
 		pthread_mutex_lock(&client->lock);
-		struct connection *connection = endpoint->idle;
+		struct client_connection *connection = endpoint->idle;
 		if (connection) {
 			endpoint->idle = connection->next;
 			endpoint->idle_count--;
@@ -215,10 +215,10 @@ static struct connection *take_idle(kvy_client *client, struct endpoint *endpoin
 }
 
 /* Its idle connections go too, so that it must answer a hello before it gets another call. */
-static void avoid(kvy_client *client, struct endpoint *endpoint)
+static void avoid(kvy_client *client, struct client_endpoint *endpoint)
 {
 	pthread_mutex_lock(&client->lock);
-	struct connection *idle = endpoint->idle;
+	struct client_connection *idle = endpoint->idle;
 	endpoint->idle = NULL;
 	endpoint->idle_count = 0;
 	endpoint->avoided_until = clock_now() + AVOID_TIME;
@@ -227,7 +227,7 @@ static void avoid(kvy_client *client, struct endpoint *endpoint)
 }
 
 /* In the order given, but with those that failed lately last. */
-static size_t rank_endpoints(kvy_client *client, struct endpoint **order)
+static size_t rank_endpoints(kvy_client *client, struct client_endpoint **order)
 {
 	kvy_time now = clock_now();
 	size_t count = 0;
@@ -241,21 +241,22 @@ static size_t rank_endpoints(kvy_client *client, struct endpoint **order)
 	return count;
 }
 
-static kvy_status dial(struct exchange *exchange, struct endpoint *endpoint, size_t others)
+static kvy_status dial(struct client_exchange *exchange, struct client_endpoint *endpoint,
+                       size_t others)
 {
-	struct patience patience = exchange->patience;
+	struct link_timeout timeout = exchange->timeout;
 	kvy_time now = clock_now();
 	struct error error;
 
 	if (others)
-		patience.deadline = now + MIN(HELLO_TIME, (patience.deadline - now) /
-		                                                  (kvy_duration)(others + 1));
+		timeout.deadline = now + MIN(HELLO_TIME,
+		                             (timeout.deadline - now) / (kvy_duration)(others + 1));
 	exchange->connection = calloc(1, sizeof(*exchange->connection));
 	if (!exchange->connection)
 		return KVY_NO_SPACE;
 	exchange->connection->endpoint = endpoint;
 	kvy_status status =
-		channel_open(&exchange->connection->link, &endpoint->address, &patience, &error);
+		channel_open(&exchange->connection->link, &endpoint->address, &timeout, &error);
 	if (status == KVY_OK)
 		*error.message = '\0';
 	else
@@ -265,7 +266,7 @@ static kvy_status dial(struct exchange *exchange, struct endpoint *endpoint, siz
 	return status;
 }
 
-static kvy_status attempt_in_scope(struct exchange *exchange, exchange_attempt *attempt)
+static kvy_status attempt_in_scope(struct client_exchange *exchange, exchange_attempt *attempt)
 {
 	kvy_status status = exchange_send_scope(exchange);
 
@@ -273,7 +274,7 @@ static kvy_status attempt_in_scope(struct exchange *exchange, exchange_attempt *
 }
 
 /* Whether the worker failed to answer or says that it cannot, and if so drops the connection. */
-static bool unanswered(struct exchange *exchange, kvy_status status)
+static bool unanswered(struct client_exchange *exchange, kvy_status status)
 {
 	bool declined = status == KVY_MISS_UNAVAILABLE && !exchange->done;
 
@@ -285,8 +286,8 @@ static bool unanswered(struct exchange *exchange, kvy_status status)
 	return true;
 }
 
-static kvy_status try_endpoint(struct exchange *exchange, struct endpoint *endpoint, size_t others,
-                               exchange_attempt *attempt)
+static kvy_status try_endpoint(struct client_exchange *exchange, struct client_endpoint *endpoint,
+                               size_t others, exchange_attempt *attempt)
 {
 	kvy_status status;
 
@@ -301,20 +302,20 @@ static kvy_status try_endpoint(struct exchange *exchange, struct endpoint *endpo
 	return status == KVY_OK ? attempt_in_scope(exchange, attempt) : status;
 }
 
-bool patience_of(const kvy_call *call, struct patience *patience)
+bool timeout_of(const kvy_call *call, struct link_timeout *timeout)
 {
 	const kvy_call given = call ? *call : (kvy_call){0};
 	uint32_t timeout_ms = given.timeout_ms ? given.timeout_ms : DEFAULT_TIMEOUT_MS;
 
-	*patience = (struct patience){.deadline = clock_now() + timeout_ms * MILLISECOND,
-	                              .cancel = given.cancel};
+	*timeout = (struct link_timeout){.deadline = clock_now() + timeout_ms * MILLISECOND,
+	                                 .cancel = given.cancel};
 	return timeout_ms <= KVY_MAX_WAIT_MS && given.lease_ms <= KVY_MAX_WAIT_MS;
 }
 
-static kvy_status prepare(struct exchange *exchange, const kvy_call *call)
+static kvy_status prepare(struct client_exchange *exchange, const kvy_call *call)
 {
 	if (!exchange->client || !exchange->id || (exchange->count && !exchange->chain) ||
-	    (exchange->flags & ~KVY_PUT_DURABLE) || !patience_of(call, &exchange->patience))
+	    (exchange->flags & ~KVY_PUT_DURABLE) || !timeout_of(call, &exchange->timeout))
 		return KVY_INVALID_ARGUMENT;
 	exchange->lease_ms = call && call->lease_ms ? call->lease_ms : DEFAULT_LEASE_MS;
 	exchange->api_key = call && call->api_key ? call->api_key : exchange->client->api_key;
@@ -324,17 +325,17 @@ static kvy_status prepare(struct exchange *exchange, const kvy_call *call)
 	return exchange->count > KVY_MAX_CHAIN ? KVY_TOO_LARGE : KVY_OK;
 }
 
-kvy_status exchange_begin(struct exchange *exchange, const kvy_call *call,
+kvy_status exchange_begin(struct client_exchange *exchange, const kvy_call *call,
                           exchange_attempt *attempt)
 {
-	struct endpoint *order[MAX_ENDPOINTS];
+	struct client_endpoint *order[MAX_ENDPOINTS];
 	kvy_status status = prepare(exchange, call);
 
 	if (status != KVY_OK || !exchange->count)
 		return status;
 	size_t count = rank_endpoints(exchange->client, order);
 	for (size_t i = 0; i < count; i++) {
-		status = patience_check(&exchange->patience);
+		status = timeout_check(&exchange->timeout);
 		if (status != KVY_OK)
 			break;
 		status = try_endpoint(exchange, order[i], count - 1 - i, attempt);
@@ -345,8 +346,8 @@ kvy_status exchange_begin(struct exchange *exchange, const kvy_call *call,
 	return status;
 }
 
-kvy_status exchange_run(struct exchange *exchange, const kvy_call *call, exchange_attempt *attempt,
-                        size_t *done)
+kvy_status exchange_run(struct client_exchange *exchange, const kvy_call *call,
+                        exchange_attempt *attempt, size_t *done)
 {
 	kvy_status status = exchange_begin(exchange, call, attempt);
 

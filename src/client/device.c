@@ -16,21 +16,21 @@
 #define POLL_TIME (MILLISECOND / 20)
 
 struct device_call {
-	struct exchange exchange; /* first, so that an attempt can find the rest */
+	struct client_exchange exchange; /* first, so that an attempt can find the rest */
 	kvy_gpu_memory memory;
 	int ordinal;
 	struct iovec *runs; /* of one block */
 	bool awaited;       /* the caller's stream */
 };
 
-struct batch {
-	struct exchange exchange; /* of these blocks alone */
+struct device_batch {
+	struct client_exchange exchange; /* of these blocks alone */
 	struct gpu_window *window;
 	kvy_block blocks[BATCH_BLOCKS]; /* whose data is in the window */
 	uint32_t checksums[BATCH_BLOCKS];
 };
 
-typedef kvy_status batch_step(struct device_call *call, struct batch *batch);
+typedef kvy_status batch_step(struct device_call *call, struct device_batch *batch);
 
 static size_t size_of(const struct device_call *call, size_t index)
 {
@@ -45,7 +45,7 @@ static kvy_status await_stream(struct device_call *call, struct gpu_stream *stre
 	bool working = call->awaited || gpu_mark(stream, call->memory.stream);
 
 	while (working && !call->awaited) {
-		kvy_status status = patience_check(&call->exchange.patience);
+		kvy_status status = timeout_check(&call->exchange.timeout);
 
 		if (status != KVY_OK)
 			return status;
@@ -56,9 +56,9 @@ static kvy_status await_stream(struct device_call *call, struct gpu_stream *stre
 	return working ? KVY_OK : KVY_IO_ERROR;
 }
 
-static kvy_status open_batch(struct device_call *call, struct batch *batch)
+static kvy_status open_batch(struct device_call *call, struct device_batch *batch)
 {
-	struct exchange *whole = &call->exchange;
+	struct client_exchange *whole = &call->exchange;
 	size_t first = whole->done, count = 0, size = 0;
 
 	do
@@ -86,13 +86,13 @@ static kvy_status open_batch(struct device_call *call, struct batch *batch)
 	return await_stream(call, batch->window->stream);
 }
 
-static struct block_name name_of(const struct batch *batch, size_t index)
+static struct block_name name_of(const struct device_batch *batch, size_t index)
 {
 	return block_name_of(&batch->exchange.connection->scope, &batch->blocks[index].prefix);
 }
 
 /* Scatters or gathers the first count blocks, and leaves their checksums in the batch. */
-static bool move(struct device_call *call, struct batch *batch, size_t count, bool scatter)
+static bool move(struct device_call *call, struct device_batch *batch, size_t count, bool scatter)
 {
 	for (size_t i = 0, index = call->exchange.done; i < count; i++, index++) {
 		const struct iovec slot = {batch->blocks[i].data, batch->blocks[i].size};
@@ -112,9 +112,9 @@ static bool move(struct device_call *call, struct batch *batch, size_t count, bo
 }
 
 /* Brings the leading blocks into the window, with the checksums that they should have. */
-static kvy_status receive_batch(struct batch *batch, uint32_t *expected, size_t *received)
+static kvy_status receive_batch(struct device_batch *batch, uint32_t *expected, size_t *received)
 {
-	struct exchange *exchange = &batch->exchange;
+	struct client_exchange *exchange = &batch->exchange;
 	struct link *link = &exchange->connection->link;
 
 	exchange_send_request(exchange, FRAME_GET);
@@ -122,13 +122,13 @@ static kvy_status receive_batch(struct batch *batch, uint32_t *expected, size_t 
 		kvy_block *block = &batch->blocks[*received];
 		struct block_head head;
 		kvy_status status =
-			channel_receive_head(link, block->size, &head, &exchange->patience);
+			channel_receive_head(link, block->size, &head, &exchange->timeout);
 
 		if (status == KVY_OK && !exchange->in_window) {
 			struct payload payload = {&(struct iovec){block->data, head.hit.size},
 			                          .left = head.hit.size};
 
-			status = channel_receive_payload(link, &payload, &exchange->patience);
+			status = channel_receive_payload(link, &payload, &exchange->timeout);
 		}
 		if (status != KVY_OK)
 			return status;
@@ -139,9 +139,9 @@ static kvy_status receive_batch(struct batch *batch, uint32_t *expected, size_t 
 	return KVY_OK;
 }
 
-static kvy_status get_batch(struct device_call *call, struct batch *batch)
+static kvy_status get_batch(struct device_call *call, struct device_batch *batch)
 {
-	struct exchange *exchange = &batch->exchange;
+	struct client_exchange *exchange = &batch->exchange;
 	uint32_t expected[BATCH_BLOCKS];
 	size_t received;
 	kvy_status status = receive_batch(batch, expected, &received);
@@ -157,7 +157,7 @@ static kvy_status get_batch(struct device_call *call, struct batch *batch)
 				channel_report_mismatch(
 					link, 0,
 					&(struct wanted){block->prefix, block->generation, 0},
-					&exchange->patience);
+					&exchange->timeout);
 			return KVY_CHECKSUM_MISMATCH;
 		}
 		if (call->memory.pages && block->size != pages_block_size(call->memory.pages))
@@ -168,9 +168,9 @@ static kvy_status get_batch(struct device_call *call, struct batch *batch)
 	                                                                            : status;
 }
 
-static kvy_status put_batch(struct device_call *call, struct batch *batch)
+static kvy_status put_batch(struct device_call *call, struct device_batch *batch)
 {
-	struct exchange *exchange = &batch->exchange;
+	struct client_exchange *exchange = &batch->exchange;
 	struct link *link = &exchange->connection->link;
 	bool in_doubt = call->exchange.committed;
 
@@ -184,7 +184,7 @@ static kvy_status put_batch(struct device_call *call, struct batch *batch)
 			link_queue(link, FRAME_DATA, KVY_OK, &(struct data_head){block->size},
 			           sizeof(struct data_head));
 			kvy_status status =
-				channel_send(link, block->data, block->size, &exchange->patience);
+				channel_send(link, block->data, block->size, &exchange->timeout);
 			if (status != KVY_OK)
 				return status;
 		}
@@ -201,8 +201,8 @@ static kvy_status put_batch(struct device_call *call, struct batch *batch)
 
 static kvy_status run_batch(struct device_call *call, batch_step *step)
 {
-	struct exchange *whole = &call->exchange;
-	struct batch batch;
+	struct client_exchange *whole = &call->exchange;
+	struct device_batch batch;
 	kvy_status status = open_batch(call, &batch);
 
 	if (status != KVY_OK)
@@ -221,24 +221,24 @@ static kvy_status run_batch(struct device_call *call, batch_step *step)
 	return status;
 }
 
-static kvy_status run_batches(struct exchange *exchange, batch_step *step)
+static kvy_status run_batches(struct client_exchange *exchange, batch_step *step)
 {
 	kvy_status status = exchange_await_owner(exchange);
 
 	while (status == KVY_OK && exchange->done < exchange->count) {
-		status = patience_check(&exchange->patience);
+		status = timeout_check(&exchange->timeout);
 		if (status == KVY_OK)
 			status = run_batch((struct device_call *)exchange, step);
 	}
 	return status;
 }
 
-static kvy_status attempt_get(struct exchange *exchange)
+static kvy_status attempt_get(struct client_exchange *exchange)
 {
 	return run_batches(exchange, get_batch);
 }
 
-static kvy_status attempt_put(struct exchange *exchange)
+static kvy_status attempt_put(struct client_exchange *exchange)
 {
 	return run_batches(exchange, put_batch);
 }
@@ -246,7 +246,7 @@ static kvy_status attempt_put(struct exchange *exchange)
 /* A kernel that strays would end every use of CUDA in the caller's process. */
 static kvy_status check_memory(struct device_call *call)
 {
-	const struct exchange *exchange = &call->exchange;
+	const struct client_exchange *exchange = &call->exchange;
 	const kvy_pages *pages = call->memory.pages;
 	kvy_status status = pages ? pages_check(pages, exchange->count) : KVY_OK;
 
@@ -263,7 +263,7 @@ static kvy_status check_memory(struct device_call *call)
 	return KVY_OK;
 }
 
-static kvy_status run(const struct exchange *exchange, const kvy_call *options,
+static kvy_status run(const struct client_exchange *exchange, const kvy_call *options,
                       const kvy_gpu_memory *memory, exchange_attempt *attempt, size_t *done)
 {
 	struct device_call call = {*exchange, .memory = memory ? *memory : (kvy_gpu_memory){0}};
@@ -293,7 +293,7 @@ static kvy_status run(const struct exchange *exchange, const kvy_call *options,
 kvy_status kvy_get_gpu(kvy_client *client, const kvy_call *call, const kvy_identity *id,
                        kvy_block *chain, size_t count, const kvy_gpu_memory *memory, size_t *got)
 {
-	const struct exchange exchange = {
+	const struct client_exchange exchange = {
 		.client = client, .id = id, .chain = chain, .count = count};
 
 	return run(&exchange, call, memory, attempt_get, got);
@@ -303,12 +303,12 @@ kvy_status kvy_put_gpu(kvy_client *client, const kvy_call *call, const kvy_ident
                        const kvy_prefix *parent, kvy_block *chain, size_t count, unsigned flags,
                        const kvy_gpu_memory *memory, size_t *stored)
 {
-	const struct exchange exchange = {.client = client,
-	                                  .id = id,
-	                                  .parent = parent,
-	                                  .flags = flags,
-	                                  .chain = chain,
-	                                  .count = count};
+	const struct client_exchange exchange = {.client = client,
+	                                         .id = id,
+	                                         .parent = parent,
+	                                         .flags = flags,
+	                                         .chain = chain,
+	                                         .count = count};
 
 	return run(&exchange, call, memory, attempt_put, stored);
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-static bool holds_scope(const struct connection *connection, const char *const *texts)
+static bool holds_scope(const struct client_connection *connection, const char *const *texts)
 {
 	const char *held[SCOPE_TEXTS];
 
@@ -18,9 +18,9 @@ static bool holds_scope(const struct connection *connection, const char *const *
 	return true;
 }
 
-kvy_status exchange_send_scope(struct exchange *exchange)
+kvy_status exchange_send_scope(struct client_exchange *exchange)
 {
-	struct connection *connection = exchange->connection;
+	struct client_connection *connection = exchange->connection;
 	const char *texts[SCOPE_TEXTS] = {exchange->api_key};
 
 	for (size_t i = 0; i < IDENTITY_FIELDS; i++)
@@ -41,15 +41,15 @@ kvy_status exchange_send_scope(struct exchange *exchange)
 	return KVY_OK;
 }
 
-kvy_status exchange_await_owner(struct exchange *exchange)
+kvy_status exchange_await_owner(struct client_exchange *exchange)
 {
-	struct connection *connection = exchange->connection;
+	struct client_connection *connection = exchange->connection;
 	const char *owner[OWNER_TEXTS];
 	struct frame frame;
 
 	if (!connection->owner_due)
 		return KVY_OK;
-	kvy_status status = channel_receive(&connection->link, &frame, &exchange->patience);
+	kvy_status status = channel_receive(&connection->link, &frame, &exchange->timeout);
 	if (status != KVY_OK)
 		return status;
 	if (frame.type != FRAME_OWNER || !texts_decode(frame.body, frame.size, owner, OWNER_TEXTS))
@@ -67,7 +67,7 @@ kvy_status exchange_await_owner(struct exchange *exchange)
 	return KVY_OK;
 }
 
-void exchange_send_request(struct exchange *exchange, enum frame_type type)
+void exchange_send_request(struct client_exchange *exchange, enum frame_type type)
 {
 	struct link *link = &exchange->connection->link;
 	size_t count = exchange->count - exchange->done;
@@ -78,7 +78,7 @@ void exchange_send_request(struct exchange *exchange, enum frame_type type)
 
 	if (!request)
 		return;
-	*request = (struct request){.timeout_ms = patience_left_ms(&exchange->patience),
+	*request = (struct request){.timeout_ms = timeout_left_ms(&exchange->timeout),
 	                            .lease_ms = exchange->lease_ms};
 	if (exchange->flags & KVY_PUT_DURABLE)
 		request->flags |= REQUEST_DURABLE;
@@ -98,14 +98,14 @@ void exchange_send_request(struct exchange *exchange, enum frame_type type)
 	link_seal(link, request);
 }
 
-kvy_status exchange_await_hits(struct exchange *exchange, bool sizes)
+kvy_status exchange_await_hits(struct client_exchange *exchange, bool sizes)
 {
 	struct link *link = &exchange->connection->link;
 	struct frame frame;
 	kvy_status status = exchange_await_owner(exchange);
 
 	if (status == KVY_OK)
-		status = channel_receive(link, &frame, &exchange->patience);
+		status = channel_receive(link, &frame, &exchange->timeout);
 	if (status != KVY_OK)
 		return status;
 	if (frame.type != FRAME_RESULT || frame.count > exchange->count ||
@@ -121,33 +121,34 @@ kvy_status exchange_await_hits(struct exchange *exchange, bool sizes)
 	return frame.status;
 }
 
-kvy_status connection_await_status(struct connection *connection, const struct patience *patience)
+kvy_status connection_await_status(struct client_connection *connection,
+                                   const struct link_timeout *timeout)
 {
 	struct frame frame;
-	kvy_status status = channel_receive(&connection->link, &frame, patience);
+	kvy_status status = channel_receive(&connection->link, &frame, timeout);
 
 	if (status != KVY_OK)
 		return status;
 	return frame.type == FRAME_RESULT ? frame.status : channel_break(&connection->link);
 }
 
-kvy_status exchange_ask(struct exchange *exchange, enum frame_type type)
+kvy_status exchange_ask(struct client_exchange *exchange, enum frame_type type)
 {
 	exchange_send_request(exchange, type);
 	kvy_status status = exchange_await_owner(exchange);
-	return status == KVY_OK ? connection_await_status(exchange->connection, &exchange->patience)
+	return status == KVY_OK ? connection_await_status(exchange->connection, &exchange->timeout)
 	                        : status;
 }
 
-kvy_status connection_release(struct connection *connection, const kvy_call *call)
+kvy_status connection_release(struct client_connection *connection, const kvy_call *call)
 {
-	struct patience patience;
+	struct link_timeout timeout;
 
-	if (!patience_of(call, &patience)) {
+	if (!timeout_of(call, &timeout)) {
 		link_finish(&connection->link);
 		return KVY_INVALID_ARGUMENT;
 	}
 	link_queue(&connection->link, FRAME_RELEASE, KVY_OK, NULL, 0);
-	kvy_status status = connection_await_status(connection, &patience);
+	kvy_status status = connection_await_status(connection, &timeout);
 	return status == KVY_MISS_UNAVAILABLE ? KVY_STALE_HANDLE : status;
 }

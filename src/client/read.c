@@ -5,10 +5,10 @@
 
 struct kvy_pins {
 	kvy_client *client;
-	struct connection *connection;
+	struct client_connection *connection;
 };
 
-static kvy_status attempt_lookup(struct exchange *exchange)
+static kvy_status attempt_lookup(struct client_exchange *exchange)
 {
 	exchange_send_request(exchange, FRAME_LOOKUP);
 	return exchange_await_hits(exchange, true);
@@ -17,27 +17,28 @@ static kvy_status attempt_lookup(struct exchange *exchange)
 kvy_status kvy_lookup(kvy_client *client, const kvy_call *call, const kvy_identity *id,
                       kvy_block *chain, size_t count, size_t *found)
 {
-	struct exchange exchange = {.client = client, .id = id, .chain = chain, .count = count};
+	struct client_exchange exchange = {
+		.client = client, .id = id, .chain = chain, .count = count};
 
 	return exchange_run(&exchange, call, attempt_lookup, found);
 }
 
-static kvy_status receive_next(struct exchange *exchange)
+static kvy_status receive_next(struct client_exchange *exchange)
 {
 	struct link *link = &exchange->connection->link;
 	kvy_block *block = &exchange->chain[exchange->done];
 	struct block_head head;
-	kvy_status status = channel_receive_head(link, block->size, &head, &exchange->patience);
+	kvy_status status = channel_receive_head(link, block->size, &head, &exchange->timeout);
 
 	if (status != KVY_OK)
 		return status;
 	struct block_name name = block_name_of(&exchange->connection->scope, &block->prefix);
 	const struct iovec run = {block->data, head.hit.size};
-	status = channel_receive_block(link, &name, &head, &run, &exchange->patience);
+	status = channel_receive_block(link, &name, &head, &run, &exchange->timeout);
 	if (status == KVY_CHECKSUM_MISMATCH)
 		channel_report_mismatch(link, exchange->count - exchange->done - 1,
 		                        &(struct wanted){block->prefix, head.hit.generation, 0},
-		                        &exchange->patience);
+		                        &exchange->timeout);
 	if (status != KVY_OK)
 		return status;
 	block->generation = head.hit.generation;
@@ -46,7 +47,7 @@ static kvy_status receive_next(struct exchange *exchange)
 	return KVY_OK;
 }
 
-static kvy_status attempt_get(struct exchange *exchange)
+static kvy_status attempt_get(struct client_exchange *exchange)
 {
 	exchange_send_request(exchange, FRAME_GET);
 	kvy_status status = exchange_await_owner(exchange);
@@ -58,7 +59,8 @@ static kvy_status attempt_get(struct exchange *exchange)
 kvy_status kvy_get(kvy_client *client, const kvy_call *call, const kvy_identity *id,
                    kvy_block *chain, size_t count, size_t *got)
 {
-	struct exchange exchange = {.client = client, .id = id, .chain = chain, .count = count};
+	struct client_exchange exchange = {
+		.client = client, .id = id, .chain = chain, .count = count};
 
 	if (got)
 		*got = 0;
@@ -68,7 +70,7 @@ kvy_status kvy_get(kvy_client *client, const kvy_call *call, const kvy_identity 
 	return exchange_run(&exchange, call, attempt_get, got);
 }
 
-static kvy_status attempt_invalidate(struct exchange *exchange)
+static kvy_status attempt_invalidate(struct client_exchange *exchange)
 {
 	return exchange_ask(exchange, FRAME_INVALIDATE);
 }
@@ -76,13 +78,13 @@ static kvy_status attempt_invalidate(struct exchange *exchange)
 kvy_status kvy_invalidate(kvy_client *client, const kvy_call *call, const kvy_identity *id,
                           const kvy_block *chain, size_t count)
 {
-	struct exchange exchange = {
+	struct client_exchange exchange = {
 		.client = client, .id = id, .chain = (kvy_block *)chain, .count = count};
 
 	return exchange_run(&exchange, call, attempt_invalidate, NULL);
 }
 
-static kvy_status attempt_pin(struct exchange *exchange)
+static kvy_status attempt_pin(struct client_exchange *exchange)
 {
 	exchange_send_request(exchange, FRAME_PIN);
 	return exchange_await_hits(exchange, true);
@@ -91,7 +93,8 @@ static kvy_status attempt_pin(struct exchange *exchange)
 kvy_status kvy_pin(kvy_client *client, const kvy_call *call, const kvy_identity *id,
                    kvy_block *chain, size_t count, size_t *pinned, kvy_pins **pins)
 {
-	struct exchange exchange = {.client = client, .id = id, .chain = chain, .count = count};
+	struct client_exchange exchange = {
+		.client = client, .id = id, .chain = chain, .count = count};
 
 	if (pinned)
 		*pinned = 0;

@@ -7,7 +7,7 @@
 _Static_assert(sizeof(struct attachment) == sizeof(struct gpu_id) + sizeof(struct gpu_handle),
                "an attachment is the two");
 
-static kvy_status attach(struct exchange *exchange, const struct gpu_window *window)
+static kvy_status attach(struct client_exchange *exchange, const struct gpu_window *window)
 {
 	struct attachment attachment;
 	struct gpu_handle handle;
@@ -19,18 +19,18 @@ static kvy_status attach(struct exchange *exchange, const struct gpu_window *win
 	memcpy(attachment.handle, &handle, sizeof(handle));
 	link_queue(&exchange->connection->link, FRAME_ATTACH, KVY_OK, &attachment,
 	           sizeof(attachment));
-	return connection_await_status(exchange->connection, &exchange->patience);
+	return connection_await_status(exchange->connection, &exchange->timeout);
 }
 
-static void replace(struct connection *connection, struct gpu_window *window)
+static void replace(struct client_connection *connection, struct gpu_window *window)
 {
 	gpu_window_destroy(connection->window);
 	connection->window = window;
 }
 
-kvy_status exchange_open_window(struct exchange *exchange, int ordinal, size_t size)
+kvy_status exchange_open_window(struct client_exchange *exchange, int ordinal, size_t size)
 {
-	struct connection *connection = exchange->connection;
+	struct client_connection *connection = exchange->connection;
 	const struct gpu_window *old = connection->window;
 	size_t rounded = GPU_WINDOW_UNIT;
 

@@ -7,7 +7,7 @@
 
 struct kvy_writer {
 	kvy_client *client;
-	struct connection *connection;
+	struct client_connection *connection;
 	size_t left;
 	uint32_t checksum;
 	kvy_status failure;
@@ -20,7 +20,7 @@ static kvy_status check_size(const kvy_block *block)
 	return block->size > KVY_MAX_BLOCK_BYTES ? KVY_TOO_LARGE : KVY_OK;
 }
 
-static uint32_t first_checksum(const struct connection *connection, const kvy_block *block)
+static uint32_t first_checksum(const struct client_connection *connection, const kvy_block *block)
 {
 	struct block_name name = block_name_of(&connection->scope, &block->prefix);
 
@@ -29,7 +29,7 @@ static uint32_t first_checksum(const struct connection *connection, const kvy_bl
 
 /* A piece at a time, so that the kernel copies what the checksum has just brought into cache. */
 static kvy_status send_data(struct link *link, const uint8_t *data, size_t size, uint32_t *checksum,
-                            const struct patience *patience)
+                            const struct link_timeout *timeout)
 {
 	const struct data_head head = {(uint32_t)size};
 	kvy_status status = KVY_OK;
@@ -38,18 +38,18 @@ static kvy_status send_data(struct link *link, const uint8_t *data, size_t size,
 	for (size_t at = 0; at < size && status == KVY_OK; at += LINK_PIECE) {
 		size_t piece = MIN(LINK_PIECE, size - at);
 
-		status = patience_check(patience);
+		status = timeout_check(timeout);
 		if (status != KVY_OK) {
 			link_finish(link);
 			break;
 		}
 		*checksum = checksum_extend(*checksum, data + at, piece);
-		status = channel_send(link, data + at, piece, patience);
+		status = channel_send(link, data + at, piece, timeout);
 	}
 	return status;
 }
 
-static kvy_status send_chain(struct exchange *exchange)
+static kvy_status send_chain(struct client_exchange *exchange)
 {
 	struct link *link = &exchange->connection->link;
 
@@ -58,7 +58,7 @@ static kvy_status send_chain(struct exchange *exchange)
 		const kvy_block *block = &exchange->chain[i];
 		uint32_t checksum = first_checksum(exchange->connection, block);
 		kvy_status status =
-			send_data(link, block->data, block->size, &checksum, &exchange->patience);
+			send_data(link, block->data, block->size, &checksum, &exchange->timeout);
 
 		if (status != KVY_OK)
 			return status;
@@ -69,7 +69,7 @@ static kvy_status send_chain(struct exchange *exchange)
 	return KVY_OK;
 }
 
-static kvy_status attempt_put(struct exchange *exchange)
+static kvy_status attempt_put(struct client_exchange *exchange)
 {
 	bool in_doubt = exchange->committed;
 	kvy_status status = exchange_await_owner(exchange);
@@ -88,12 +88,12 @@ kvy_status kvy_put(kvy_client *client, const kvy_call *call, const kvy_identity 
                    const kvy_prefix *parent, kvy_block *chain, size_t count, unsigned flags,
                    size_t *stored)
 {
-	struct exchange exchange = {.client = client,
-	                            .id = id,
-	                            .parent = parent,
-	                            .flags = flags,
-	                            .chain = chain,
-	                            .count = count};
+	struct client_exchange exchange = {.client = client,
+	                                   .id = id,
+	                                   .parent = parent,
+	                                   .flags = flags,
+	                                   .chain = chain,
+	                                   .count = count};
 
 	if (stored)
 		*stored = 0;
@@ -107,7 +107,7 @@ kvy_status kvy_put(kvy_client *client, const kvy_call *call, const kvy_identity 
 	return exchange.committed ? KVY_UNKNOWN : status;
 }
 
-static kvy_status attempt_reserve(struct exchange *exchange)
+static kvy_status attempt_reserve(struct client_exchange *exchange)
 {
 	return exchange_ask(exchange, FRAME_RESERVE);
 }
@@ -116,12 +116,12 @@ kvy_status kvy_reserve(kvy_client *client, const kvy_call *call, const kvy_ident
                        const kvy_prefix *parent, const kvy_block *block, unsigned flags,
                        kvy_writer **writer)
 {
-	struct exchange exchange = {.client = client,
-	                            .id = id,
-	                            .parent = parent,
-	                            .flags = flags,
-	                            .chain = (kvy_block *)block,
-	                            .count = 1};
+	struct client_exchange exchange = {.client = client,
+	                                   .id = id,
+	                                   .parent = parent,
+	                                   .flags = flags,
+	                                   .chain = (kvy_block *)block,
+	                                   .count = 1};
 	kvy_status status = writer ? check_size(block) : KVY_INVALID_ARGUMENT;
 
 	if (status != KVY_OK)
@@ -142,23 +142,23 @@ kvy_status kvy_reserve(kvy_client *client, const kvy_call *call, const kvy_ident
 }
 
 /* Whether the writer can take another step. */
-static kvy_status resume(kvy_writer *writer, const kvy_call *call, struct patience *patience)
+static kvy_status resume(kvy_writer *writer, const kvy_call *call, struct link_timeout *timeout)
 {
 	if (writer->failure != KVY_OK)
 		return writer->failure;
-	if (!patience_of(call, patience))
+	if (!timeout_of(call, timeout))
 		return KVY_INVALID_ARGUMENT;
-	return channel_is_idle(&writer->connection->link) ? patience_check(patience)
+	return channel_is_idle(&writer->connection->link) ? timeout_check(timeout)
 	                                                  : KVY_STALE_HANDLE;
 }
 
 kvy_status kvy_write(kvy_writer *writer, const kvy_call *call, const void *data, size_t size)
 {
-	struct patience patience;
+	struct link_timeout timeout;
 
 	if (!writer)
 		return KVY_INVALID_ARGUMENT;
-	kvy_status status = resume(writer, call, &patience);
+	kvy_status status = resume(writer, call, &timeout);
 	if (status == KVY_OK && size > writer->left)
 		status = KVY_TOO_LARGE;
 	if (status == KVY_OK && size && !data)
@@ -166,7 +166,7 @@ kvy_status kvy_write(kvy_writer *writer, const kvy_call *call, const void *data,
 	if (status == KVY_OK && size) {
 		writer->left -= size;
 		status = send_data(&writer->connection->link, data, size, &writer->checksum,
-		                   &patience);
+		                   &timeout);
 	}
 	writer->failure = status == KVY_MISS_UNAVAILABLE ? KVY_STALE_HANDLE : status;
 	return writer->failure;
@@ -178,9 +178,10 @@ kvy_status kvy_commit(kvy_writer *writer, const kvy_call *call, uint64_t *genera
 
 	if (!writer)
 		return KVY_INVALID_ARGUMENT;
-	struct exchange exchange = {.chain = &block, .count = 1, .connection = writer->connection};
+	struct client_exchange exchange = {
+		.chain = &block, .count = 1, .connection = writer->connection};
 	struct link *link = &writer->connection->link;
-	kvy_status status = resume(writer, call, &exchange.patience);
+	kvy_status status = resume(writer, call, &exchange.timeout);
 	if (status != KVY_OK) {
 		kvy_abort(writer, call);
 		return status;

@@ -9,7 +9,7 @@
 #define SLAB_PAGES (GPU_SLAB / GPU_PAGE)
 #define RETRY_TIME SECOND
 
-struct slab {
+struct gpu_slab {
 	uint8_t *base; /* NULL while the driver has it */
 	size_t free_pages;
 	bool taken[SLAB_PAGES];
@@ -25,7 +25,7 @@ struct gpu_pool {
 	size_t free_pages;
 	_Atomic uint64_t size;
 	size_t slab_count;
-	struct slab slabs[];
+	struct gpu_slab slabs[];
 };
 
 bool gpu_budget_parse(const char *text, struct gpu_budget *budget, struct error *error)
@@ -93,13 +93,13 @@ void gpu_pool_destroy(struct gpu_pool *pool)
 }
 
 /* The last slab is what is left of the budget. */
-static size_t pages_of(const struct gpu_pool *pool, const struct slab *slab)
+static size_t pages_of(const struct gpu_pool *pool, const struct gpu_slab *slab)
 {
 	return MIN(GPU_SLAB, pool->budget - (slab - pool->slabs) * GPU_SLAB) / GPU_PAGE;
 }
 
 /* A run never crosses slabs, even two that lie side by side: one copy cannot span allocations. */
-static void take_from(struct slab *slab, struct gpu_block *block, size_t footprint)
+static void take_from(struct gpu_slab *slab, struct gpu_block *block, size_t footprint)
 {
 	bool adjoins = false;
 
@@ -129,7 +129,7 @@ struct gpu_block *gpu_pool_take(struct gpu_pool *pool, size_t size)
 	pthread_mutex_lock(&pool->lock);
 	if (pool->free_pages >= pages) {
 		pool->free_pages -= pages;
-		for (struct slab *slab = pool->slabs; block->footprint < size; slab++)
+		for (struct gpu_slab *slab = pool->slabs; block->footprint < size; slab++)
 			take_from(slab, block, pages * GPU_PAGE);
 	}
 	pthread_mutex_unlock(&pool->lock);
@@ -142,7 +142,7 @@ struct gpu_block *gpu_pool_take(struct gpu_pool *pool, size_t size)
 static void give_run(struct gpu_pool *pool, const struct iovec *run)
 {
 	const uintptr_t start = (uintptr_t)run->iov_base;
-	struct slab *slab = pool->slabs;
+	struct gpu_slab *slab = pool->slabs;
 	size_t pages = run->iov_len / GPU_PAGE;
 
 	while (!slab->base || start - (uintptr_t)slab->base >= pages_of(pool, slab) * GPU_PAGE)
@@ -161,7 +161,7 @@ void gpu_pool_give(struct gpu_pool *pool, struct gpu_block *block)
 	free(block);
 }
 
-static bool fill_slab(struct gpu_pool *pool, struct slab *slab)
+static bool fill_slab(struct gpu_pool *pool, struct gpu_slab *slab)
 {
 	size_t pages = pages_of(pool, slab);
 	size_t available;
@@ -184,7 +184,7 @@ static bool fill_slab(struct gpu_pool *pool, struct slab *slab)
 
 bool gpu_pool_grow(struct gpu_pool *pool)
 {
-	struct slab *slab = pool->slabs;
+	struct gpu_slab *slab = pool->slabs;
 
 	pthread_mutex_lock(&pool->resizing);
 	bool possible = pool->size < pool->budget && clock_now() >= pool->retry_at;
@@ -196,7 +196,7 @@ bool gpu_pool_grow(struct gpu_pool *pool)
 }
 
 /* Returns the memory of a slab that holds no block, and otherwise NULL. */
-static void *retire(struct gpu_pool *pool, struct slab *slab)
+static void *retire(struct gpu_pool *pool, struct gpu_slab *slab)
 {
 	void *base = NULL;
 

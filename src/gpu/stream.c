@@ -7,7 +7,7 @@
 #define MAX_PIECES 4096
 
 /* Pinned, so that a launch needs no copy of its work or of its results. */
-struct board {
+struct gpu_launch_buffer {
 	struct piece pieces[MAX_PIECES];
 	uint32_t shares[MAX_PIECES];
 	struct crc_tables tables;
@@ -16,14 +16,14 @@ struct board {
 struct gpu_stream {
 	void *handle;
 	void *mark;
-	struct board *board;
+	struct gpu_launch_buffer *launch_buffer;
 	struct crc_tables *device_tables;
 	uint32_t *checksums[MAX_PIECES]; /* where each piece's share goes */
 	size_t launched, queued;
 	int failure;
 };
 
-struct cursor {
+struct gpu_cursor {
 	const struct iovec *run;
 	size_t offset;
 };
@@ -33,12 +33,13 @@ static bool set_up(struct gpu_stream *stream)
 	const size_t size = sizeof(struct crc_tables);
 
 	if (gpu_runtime.create_stream(&stream->handle) || gpu_runtime.create_event(&stream->mark) ||
-	    gpu_runtime.allocate_host((void **)&stream->board, sizeof(*stream->board)) ||
+	    gpu_runtime.allocate_host((void **)&stream->launch_buffer,
+	                              sizeof(*stream->launch_buffer)) ||
 	    gpu_runtime.allocate((void **)&stream->device_tables, size))
 		return false;
-	crc_tables_fill(&stream->board->tables);
+	crc_tables_fill(&stream->launch_buffer->tables);
 	gpu_copy(stream, &(struct iovec){stream->device_tables, size},
-	         &(struct iovec){&stream->board->tables, size}, size);
+	         &(struct iovec){&stream->launch_buffer->tables, size}, size);
 	return !gpu_wait(stream);
 }
 
@@ -58,8 +59,8 @@ void gpu_stream_destroy(struct gpu_stream *stream)
 		return;
 	if (stream->device_tables)
 		gpu_runtime.release(stream->device_tables);
-	if (stream->board)
-		gpu_runtime.release_host(stream->board);
+	if (stream->launch_buffer)
+		gpu_runtime.release_host(stream->launch_buffer);
 	if (stream->mark)
 		gpu_runtime.destroy_event(stream->mark);
 	if (stream->handle)
@@ -72,9 +73,10 @@ static void launch(struct gpu_stream *stream)
 	size_t first = stream->launched;
 
 	if (!stream->failure && first < stream->queued)
-		stream->failure = gpu_runtime.launch(
-			stream->handle, stream->device_tables, &stream->board->pieces[first],
-			&stream->board->shares[first], stream->queued - first);
+		stream->failure = gpu_runtime.launch(stream->handle, stream->device_tables,
+		                                     &stream->launch_buffer->pieces[first],
+		                                     &stream->launch_buffer->shares[first],
+		                                     stream->queued - first);
 	stream->launched = stream->queued;
 }
 
@@ -86,25 +88,25 @@ static void drain(struct gpu_stream *stream)
 	if (!stream->failure)
 		stream->failure = code;
 	for (size_t i = 0; !stream->failure && i < stream->queued; i++)
-		*stream->checksums[i] ^= stream->board->shares[i];
+		*stream->checksums[i] ^= stream->launch_buffer->shares[i];
 	stream->launched = stream->queued = 0;
 }
 
 /* The bytes that lie side by side from the cursor on. There must be some. */
-static size_t stretch(struct cursor *cursor)
+static size_t stretch(struct gpu_cursor *cursor)
 {
 	while (cursor->offset == cursor->run->iov_len)
-		*cursor = (struct cursor){cursor->run + 1, 0};
+		*cursor = (struct gpu_cursor){cursor->run + 1, 0};
 	return cursor->run->iov_len - cursor->offset;
 }
 
-static uint8_t *take(struct cursor *cursor, size_t size)
+static uint8_t *take(struct gpu_cursor *cursor, size_t size)
 {
 	cursor->offset += size;
 	return (uint8_t *)cursor->run->iov_base + cursor->offset - size;
 }
 
-static size_t next_step(struct cursor *to, struct cursor *from, size_t most)
+static size_t next_step(struct gpu_cursor *to, struct gpu_cursor *from, size_t most)
 {
 	size_t room = stretch(to);
 	size_t held = stretch(from);
@@ -115,7 +117,7 @@ static size_t next_step(struct cursor *to, struct cursor *from, size_t most)
 void gpu_copy(struct gpu_stream *stream, const struct iovec *to, const struct iovec *from,
               size_t size)
 {
-	struct cursor target = {to, 0}, source = {from, 0};
+	struct gpu_cursor target = {to, 0}, source = {from, 0};
 
 	launch(stream);
 	while (size && !stream->failure) {
@@ -130,9 +132,9 @@ void gpu_copy(struct gpu_stream *stream, const struct iovec *to, const struct io
 void gpu_copy_checksummed(struct gpu_stream *stream, const struct iovec *to,
                           const struct iovec *from, size_t size, uint32_t *checksum)
 {
-	struct cursor target = {to, 0}, source = {from, 0};
+	struct gpu_cursor target = {to, 0}, source = {from, 0};
 
-	*checksum = ~crc_shift(&stream->board->tables, ~*checksum, size);
+	*checksum = ~crc_shift(&stream->launch_buffer->tables, ~*checksum, size);
 	while (size && !stream->failure) {
 		size_t step = next_step(&target, &source, MIN(size, PIECE_BYTES));
 
@@ -141,7 +143,7 @@ void gpu_copy_checksummed(struct gpu_stream *stream, const struct iovec *to,
 			step -= step % UNIT_BYTES;
 		size -= step;
 		stream->checksums[stream->queued] = checksum;
-		stream->board->pieces[stream->queued++] =
+		stream->launch_buffer->pieces[stream->queued++] =
 			(struct piece){take(&target, step), take(&source, step), step, size};
 		if (stream->queued == MAX_PIECES)
 			drain(stream);

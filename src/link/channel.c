@@ -43,31 +43,31 @@ void kvy_cancel_destroy(kvy_cancel *cancel)
 	free(cancel);
 }
 
-kvy_status patience_check(const struct patience *patience)
+kvy_status timeout_check(const struct link_timeout *timeout)
 {
-	if (patience->cancel && patience->cancel->triggered)
+	if (timeout->cancel && timeout->cancel->triggered)
 		return KVY_CANCELLED;
-	return clock_now() < patience->deadline ? KVY_OK : KVY_MISS_TIMEOUT;
+	return clock_now() < timeout->deadline ? KVY_OK : KVY_MISS_TIMEOUT;
 }
 
-uint32_t patience_left_ms(const struct patience *patience)
+uint32_t timeout_left_ms(const struct link_timeout *timeout)
 {
-	kvy_duration left = (patience->deadline - clock_now()) / MILLISECOND;
+	kvy_duration left = (timeout->deadline - clock_now()) / MILLISECOND;
 
 	return (uint32_t)MAX(1, MIN(left, KVY_MAX_WAIT_MS));
 }
 
-static kvy_status await(int fd, enum flow flow, const struct patience *patience)
+static kvy_status await(int fd, enum flow flow, const struct link_timeout *timeout)
 {
 	struct pollfd watches[] = {
 		{.fd = fd, .events = flow == FLOW_WANT_READ ? POLLIN : POLLOUT},
-		{.fd = patience->cancel ? patience->cancel->bell : -1, .events = POLLIN},
+		{.fd = timeout->cancel ? timeout->cancel->bell : -1, .events = POLLIN},
 	};
 	kvy_time now = clock_now();
-	kvy_time end = patience->deadline;
+	kvy_time end = timeout->deadline;
 
-	if (patience->stall)
-		end = MIN(end, now + patience->stall);
+	if (timeout->stall)
+		end = MIN(end, now + timeout->stall);
 	for (; now < end; now = clock_now()) {
 		const struct timespec left = {(end - now) / SECOND, (end - now) % SECOND};
 		int ready = ppoll(watches, 2, &left, NULL);
@@ -80,7 +80,7 @@ static kvy_status await(int fd, enum flow flow, const struct patience *patience)
 	return KVY_MISS_TIMEOUT;
 }
 
-bool channel_again(struct link *link, enum flow flow, const struct patience *patience,
+bool channel_again(struct link *link, enum flow flow, const struct link_timeout *timeout,
                    kvy_status *status)
 {
 	if (flow == FLOW_DONE)
@@ -88,9 +88,9 @@ bool channel_again(struct link *link, enum flow flow, const struct patience *pat
 	else if (flow == FLOW_BROKEN)
 		*status = KVY_MISS_UNAVAILABLE;
 	else if (flow == FLOW_MORE)
-		*status = patience_check(patience);
+		*status = timeout_check(timeout);
 	else
-		*status = await(link->transport.fd, flow, patience);
+		*status = await(link->transport.fd, flow, timeout);
 	if (*status != KVY_OK)
 		link_finish(link);
 	return flow != FLOW_DONE && *status == KVY_OK;
@@ -113,13 +113,13 @@ kvy_status channel_break(struct link *link)
 }
 
 kvy_status channel_send(struct link *link, const void *data, size_t size,
-                        const struct patience *patience)
+                        const struct link_timeout *timeout)
 {
 	const struct iovec run = {(void *)data, size};
 	struct payload payload = {.runs = &run, .left = size};
 	kvy_status status;
 
-	while (channel_again(link, link_send(link, &payload), patience, &status))
+	while (channel_again(link, link_send(link, &payload), timeout, &status))
 		continue;
 	return status;
 }
@@ -134,14 +134,14 @@ static enum flow send_file(struct link *link, int file, off_t *offset, off_t end
 
 /* The kernel cannot encrypt it, so it passes through this process. */
 static kvy_status copy_file(struct link *link, int file, off_t offset, off_t end,
-                            const struct patience *patience)
+                            const struct link_timeout *timeout)
 {
 	uint8_t *piece = malloc(LINK_PIECE);
 	kvy_status status = piece ? KVY_OK : channel_break(link);
 
 	for (ssize_t size = 0; status == KVY_OK && offset < end; offset += size) {
 		size = pread(file, piece, MIN(LINK_PIECE, (size_t)(end - offset)), offset);
-		status = size > 0 ? channel_send(link, piece, (size_t)size, patience)
+		status = size > 0 ? channel_send(link, piece, (size_t)size, timeout)
 		                  : channel_break(link);
 	}
 	free(piece);
@@ -149,34 +149,34 @@ static kvy_status copy_file(struct link *link, int file, off_t offset, off_t end
 }
 
 kvy_status channel_send_file(struct link *link, int file, off_t offset, size_t size,
-                             const struct patience *patience)
+                             const struct link_timeout *timeout)
 {
-	kvy_status status = channel_send(link, NULL, 0, patience);
+	kvy_status status = channel_send(link, NULL, 0, timeout);
 	off_t end = offset + (off_t)size;
 
 	if (status == KVY_OK && link->transport.cipher)
-		return copy_file(link, file, offset, end, patience);
+		return copy_file(link, file, offset, end, timeout);
 	while (status == KVY_OK &&
-	       channel_again(link, send_file(link, file, &offset, end), patience, &status))
+	       channel_again(link, send_file(link, file, &offset, end), timeout, &status))
 		continue;
 	return status;
 }
 
-kvy_status channel_receive(struct link *link, struct frame *frame, const struct patience *patience)
+kvy_status channel_receive(struct link *link, struct frame *frame,
+                           const struct link_timeout *timeout)
 {
-	kvy_status status = channel_send(link, NULL, 0, patience);
+	kvy_status status = channel_send(link, NULL, 0, timeout);
 
-	while (status == KVY_OK &&
-	       channel_again(link, link_receive(link, frame), patience, &status))
+	while (status == KVY_OK && channel_again(link, link_receive(link, frame), timeout, &status))
 		continue;
 	return status;
 }
 
 kvy_status channel_receive_head(struct link *link, size_t capacity, struct block_head *head,
-                                const struct patience *patience)
+                                const struct link_timeout *timeout)
 {
 	struct frame frame;
-	kvy_status status = channel_receive(link, &frame, patience);
+	kvy_status status = channel_receive(link, &frame, timeout);
 
 	if (status != KVY_OK)
 		return status;
@@ -189,21 +189,21 @@ kvy_status channel_receive_head(struct link *link, size_t capacity, struct block
 }
 
 kvy_status channel_receive_payload(struct link *link, struct payload *payload,
-                                   const struct patience *patience)
+                                   const struct link_timeout *timeout)
 {
 	kvy_status status;
 
-	while (channel_again(link, link_receive_payload(link, payload), patience, &status))
+	while (channel_again(link, link_receive_payload(link, payload), timeout, &status))
 		continue;
 	return status;
 }
 
 kvy_status channel_receive_block(struct link *link, const struct block_name *name,
                                  const struct block_head *head, const struct iovec *runs,
-                                 const struct patience *patience)
+                                 const struct link_timeout *timeout)
 {
 	struct payload payload = {runs, 0, head->hit.size, checksum_begin(name)};
-	kvy_status status = channel_receive_payload(link, &payload, patience);
+	kvy_status status = channel_receive_payload(link, &payload, timeout);
 
 	if (status == KVY_OK && payload.checksum != head->checksum)
 		return KVY_CHECKSUM_MISMATCH;
@@ -211,21 +211,21 @@ kvy_status channel_receive_block(struct link *link, const struct block_name *nam
 }
 
 void channel_report_mismatch(struct link *link, size_t unread, const struct wanted *block,
-                             const struct patience *patience)
+                             const struct link_timeout *timeout)
 {
 	struct block_head head;
 	struct frame frame;
 
 	while (unread-- &&
-	       channel_receive_head(link, KVY_MAX_BLOCK_BYTES, &head, patience) == KVY_OK)
-		channel_receive_payload(link, &(struct payload){.left = head.hit.size}, patience);
+	       channel_receive_head(link, KVY_MAX_BLOCK_BYTES, &head, timeout) == KVY_OK)
+		channel_receive_payload(link, &(struct payload){.left = head.hit.size}, timeout);
 	struct request *request =
 		link_compose(link, FRAME_SUSPECT, KVY_OK, sizeof(*request) + sizeof(*block));
 	if (request) {
-		*request = (struct request){.timeout_ms = patience_left_ms(patience)};
+		*request = (struct request){.timeout_ms = timeout_left_ms(timeout)};
 		request->blocks[0] = *block;
 		link_seal(link, request);
 	}
-	if (channel_receive(link, &frame, patience) == KVY_OK && frame.type != FRAME_RESULT)
+	if (channel_receive(link, &frame, timeout) == KVY_OK && frame.type != FRAME_RESULT)
 		channel_break(link);
 }

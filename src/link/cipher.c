@@ -14,7 +14,7 @@
 #define RECORD_OVERHEAD ((size_t)512) /* with room for a key update before it */
 #define BUFFER_SIZE (16 * (RECORD_SIZE + RECORD_OVERHEAD))
 
-struct span {
+struct cipher_span {
 	size_t start, end;
 };
 
@@ -23,14 +23,14 @@ struct cipher {
 	SSL *session;
 	BIO_METHOD *method; /* its own, since libkvyard has no global state */
 	uint8_t *buffers;   /* the input's, then the output's; or NULL */
-	struct span in, out;
+	struct cipher_span in, out;
 	size_t sealed;    /* plain bytes that the output stands for */
 	enum flow socket; /* what came of the last step on it */
 	bool spoke, failed;
 	char *failure;
 };
 
-static size_t length_of(struct span span)
+static size_t length_of(struct cipher_span span)
 {
 	return span.end - span.start;
 }
@@ -55,7 +55,7 @@ static enum flow flush(struct cipher *cipher)
 		cipher->out.start += moved;
 		cipher->spoke = true;
 	}
-	cipher->out = (struct span){0};
+	cipher->out = (struct cipher_span){0};
 	return FLOW_DONE;
 }
 

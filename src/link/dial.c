@@ -18,7 +18,7 @@
 struct dial {
 	struct link *link;
 	const struct address *address;
-	const struct patience *patience;
+	const struct link_timeout *timeout;
 	struct error *error;
 };
 
@@ -52,7 +52,7 @@ static kvy_status connect_to(const struct dial *dial, const struct sockaddr *add
 		return KVY_OK;
 	if (errno != EINPROGRESS)
 		return not_connected(dial, errno);
-	if (!channel_again(dial->link, FLOW_WANT_WRITE, dial->patience, &status))
+	if (!channel_again(dial->link, FLOW_WANT_WRITE, dial->timeout, &status))
 		return status;
 	getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof(code)});
 	return code ? not_connected(dial, code) : KVY_OK;
@@ -135,7 +135,7 @@ static bool again(const struct dial *dial, enum flow flow, kvy_status *status)
 {
 	if (flow == FLOW_BROKEN)
 		error_format(dial->error, "%s", why_broken(dial->link));
-	return channel_again(dial->link, flow, dial->patience, status);
+	return channel_again(dial->link, flow, dial->timeout, status);
 }
 
 static kvy_status greet(const struct dial *dial, uint32_t features)
@@ -177,10 +177,10 @@ static kvy_status reach(const struct dial *dial)
 }
 
 kvy_status channel_open(struct link *link, const struct address *address,
-                        const struct patience *patience, struct error *error)
+                        const struct link_timeout *timeout, struct error *error)
 {
 	struct error unwanted;
-	const struct dial dial = {link, address, patience, error ? error : &unwanted};
+	const struct dial dial = {link, address, timeout, error ? error : &unwanted};
 
 	link_init(link, -1);
 	error_format(dial.error, "it did not answer in time");

@@ -33,7 +33,7 @@ static void encode(FILE *out, const struct resp_command *command, const char *va
 
 static struct transcript parse(const char *bytes, size_t size, size_t piece, bool keeps_values)
 {
-	struct parser parser = {.keeps_values = keeps_values};
+	struct resp_parser parser = {.keeps_values = keeps_values};
 	struct transcript transcript = {0};
 	FILE *out = open_memstream(&transcript.bytes, &transcript.size);
 	const char *value = NULL;

@@ -15,19 +15,19 @@ static void on_ready(UNUSED evutil_socket_t fd, UNUSED short what, void *connect
 
 static void on_time(void *context)
 {
-	struct connection *connection = context;
+	struct block_connection *connection = context;
 
-	if (!connection->job.pull) {
+	if (!connection->op.pull) {
 		connection_close(connection);
 		return;
 	}
-	job_abandon_pull(&connection->job);
+	op_abandon_pull(&connection->op);
 	connection_pump(connection);
 }
 
 static void resume(void *context)
 {
-	struct connection *connection = context;
+	struct block_connection *connection = context;
 
 	connection->store_owes = false;
 	if (connection->link.transport.fd < 0)
@@ -38,16 +38,16 @@ static void resume(void *context)
 
 static void on_store_done(void *context, kvy_status status)
 {
-	struct connection *connection = context;
+	struct block_connection *connection = context;
 
 	connection->store_status = status;
 	mailbox_post(connection->loop->mailbox, resume, connection);
 }
 
-struct connection *connection_create(struct data_loop *loop, int fd, bool from_engine,
-                                     struct protocol *protocol)
+struct block_connection *connection_create(struct data_loop *loop, int fd, bool from_engine,
+                                           struct protocol *protocol)
 {
-	struct connection *connection = xcalloc(1, sizeof(*connection));
+	struct block_connection *connection = xcalloc(1, sizeof(*connection));
 	struct event_base *base = loop_base(loop->loop);
 	struct tls *tls = protocol ? protocol->tls : loop->plane->tls;
 
@@ -73,7 +73,7 @@ struct connection *connection_create(struct data_loop *loop, int fd, bool from_e
 }
 
 /* Any flow that wants neither reading nor writing stops watching the socket. */
-static void await_socket(struct connection *connection, enum flow flow)
+static void await_socket(struct block_connection *connection, enum flow flow)
 {
 	struct event *wanted = NULL;
 
@@ -90,7 +90,7 @@ static void await_socket(struct connection *connection, enum flow flow)
 	connection->awaited = wanted;
 }
 
-void connection_close(struct connection *connection)
+void connection_close(struct block_connection *connection)
 {
 	await_socket(connection, FLOW_DONE);
 	if (connection->protocol)
@@ -103,7 +103,7 @@ void connection_close(struct connection *connection)
 		return;
 	if (connection->protocol)
 		connection->protocol->close(connection);
-	job_end(connection);
+	op_end(connection);
 	window_detach(connection);
 	event_free(connection->readable);
 	event_free(connection->writable);
@@ -128,7 +128,7 @@ static void divert(void *context)
 	free(diversion);
 }
 
-enum flow connection_divert(struct connection *connection)
+enum flow connection_divert(struct block_connection *connection)
 {
 	struct diversion *diversion = xmalloc(sizeof(*diversion));
 
@@ -139,30 +139,31 @@ enum flow connection_divert(struct connection *connection)
 	return FLOW_BROKEN;
 }
 
-enum flow connection_go(struct connection *connection, step *next)
+enum flow connection_go(struct block_connection *connection, step *next)
 {
 	connection->step = next;
 	return FLOW_MORE;
 }
 
-enum flow connection_await_store(struct connection *connection, step *next)
+enum flow connection_await_store(struct block_connection *connection, step *next)
 {
 	connection->store_owes = true;
 	connection->step = next;
 	return FLOW_DONE;
 }
 
-static kvy_duration time_allowed(const struct connection *connection, enum flow flow, bool sending)
+static kvy_duration time_allowed(const struct block_connection *connection, enum flow flow,
+                                 bool sending)
 {
-	const struct job *job = &connection->job;
-	kvy_duration left = (job->pull ? job->pull_by : connection->cutoff) - clock_now();
+	const struct block_op *op = &connection->op;
+	kvy_duration left = (op->pull ? op->pull_by : connection->cutoff) - clock_now();
 	bool bytes_due = sending || flow == FLOW_WANT_WRITE ||
-	                 (flow == FLOW_WANT_READ && job->type == FRAME_PUT);
+	                 (flow == FLOW_WANT_READ && op->type == FRAME_PUT);
 
 	return bytes_due ? MIN(left, STALL_TIME) : left;
 }
 
-void connection_pump(struct connection *connection)
+void connection_pump(struct block_connection *connection)
 {
 	kvy_time end = clock_now() + TURN_TIME;
 	enum flow flow;

@@ -5,7 +5,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
-struct arrival {
+struct new_connection {
 	struct data_loop *loop;
 	int fd;
 	bool from_engine;
@@ -25,7 +25,7 @@ void data_loop_start(struct data_loop *loop, struct data_plane *plane)
 {
 	*loop = (struct data_loop){.plane = plane, .loop = loop_create()};
 	loop->mailbox = mailbox_create(loop->loop);
-	pthread_mutex_init(&loop->tallies.lock, NULL);
+	pthread_mutex_init(&loop->stats.lock, NULL);
 	if (pthread_create(&loop->thread, NULL, run, loop) != 0)
 		abort();
 }
@@ -39,7 +39,7 @@ static void stop_if_drained(struct data_loop *loop)
 static void close_all(void *context)
 {
 	struct data_loop *loop = context;
-	struct connection *connection, *next;
+	struct block_connection *connection, *next;
 
 	DL_FOREACH_SAFE (loop->connections, connection, next)
 		connection_close(connection);
@@ -57,11 +57,11 @@ void data_loop_finish(struct data_loop *loop)
 {
 	mailbox_destroy(loop->mailbox);
 	loop_destroy(loop->loop);
-	tallies_drain(&loop->tallies, NULL, NULL);
-	pthread_mutex_destroy(&loop->tallies.lock);
+	block_stats_drain(&loop->stats, NULL, NULL);
+	pthread_mutex_destroy(&loop->stats.lock);
 }
 
-static int compare_tenants(const struct connection *a, const struct connection *b)
+static int compare_tenants(const struct block_connection *a, const struct block_connection *b)
 {
 	return memcmp(a->access.owner.tenant_id, b->access.owner.tenant_id, TENANT_ID_SIZE);
 }
@@ -69,12 +69,12 @@ static int compare_tenants(const struct connection *a, const struct connection *
 /* By tenant, and within one the idle before the busy, then those nearest to their end. */
 static int compare_for_shedding(const void *first, const void *second)
 {
-	const struct connection *a = *(struct connection *const *)first;
-	const struct connection *b = *(struct connection *const *)second;
+	const struct block_connection *a = *(struct block_connection *const *)first;
+	const struct block_connection *b = *(struct block_connection *const *)second;
 	int order = compare_tenants(a, b);
 
 	if (!order)
-		order = !b->job.request - !a->job.request;
+		order = !b->op.request - !a->op.request;
 	return order ? order : (a->cutoff > b->cutoff) - (a->cutoff < b->cutoff);
 }
 
@@ -84,8 +84,8 @@ static int compare_for_shedding(const void *first, const void *second)
  */
 static bool shed_one(struct data_loop *loop)
 {
-	struct connection **list = xcalloc(loop->connection_count, sizeof(*list));
-	struct connection *connection, *victim = NULL;
+	struct block_connection **list = xcalloc(loop->connection_count, sizeof(*list));
+	struct block_connection *connection, *victim = NULL;
 	size_t count = 0;
 
 	DL_FOREACH (loop->connections, connection)
@@ -109,7 +109,7 @@ static bool shed_one(struct data_loop *loop)
 
 static void adopt(void *context)
 {
-	const struct arrival arrival = *(struct arrival *)context;
+	const struct new_connection arrival = *(struct new_connection *)context;
 	struct data_loop *loop = arrival.loop;
 
 	free(context);
@@ -117,7 +117,7 @@ static void adopt(void *context)
 		close(arrival.fd);
 		return;
 	}
-	struct connection *connection =
+	struct block_connection *connection =
 		connection_create(loop, arrival.fd, arrival.from_engine, arrival.protocol);
 	DL_APPEND(loop->connections, connection);
 	loop->connection_count++;
@@ -126,39 +126,39 @@ static void adopt(void *context)
 
 void data_loop_adopt(struct data_loop *loop, int fd, bool from_engine, struct protocol *protocol)
 {
-	struct arrival *arrival = xmalloc(sizeof(*arrival));
+	struct new_connection *arrival = xmalloc(sizeof(*arrival));
 
-	*arrival = (struct arrival){loop, fd, from_engine, protocol};
+	*arrival = (struct new_connection){loop, fd, from_engine, protocol};
 	mailbox_post(loop->mailbox, adopt, arrival);
 }
 
-static bool has_lost_access(struct connection *connection)
+static bool has_lost_access(struct block_connection *connection)
 {
-	struct access access = connection->access;
+	struct block_access access = connection->access;
 
 	if (connection->protocol)
 		return access.kind != ACCESS_NONE &&
 		       keyring_check(connection->loop->plane->keyring, &access) == KVY_UNAUTHORIZED;
-	return connection->job.request && connection->job.status == KVY_OK &&
-	       job_check_access(connection) != KVY_OK;
+	return connection->op.request && connection->op.status == KVY_OK &&
+	       op_check_access(connection) != KVY_OK;
 }
 
-static void review(void *context)
+static void recheck_access(void *context)
 {
 	struct data_loop *loop = context;
-	struct connection *connection, *next;
+	struct block_connection *connection, *next;
 
 	DL_FOREACH_SAFE (loop->connections, connection, next)
 		if (has_lost_access(connection))
 			connection_close(connection);
 }
 
-void data_loop_review(struct data_loop *loop)
+void data_loop_recheck_access(struct data_loop *loop)
 {
-	mailbox_post(loop->mailbox, review, loop);
+	mailbox_post(loop->mailbox, recheck_access, loop);
 }
 
-void data_loop_forget(struct data_loop *loop, struct connection *connection)
+void data_loop_forget(struct data_loop *loop, struct block_connection *connection)
 {
 	DL_DELETE(loop->connections, connection);
 	loop->connection_count--;

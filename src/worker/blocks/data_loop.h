@@ -33,20 +33,20 @@ struct data_loop {
 	struct loop *loop;
 	struct mailbox *mailbox;
 	pthread_t thread;
-	struct connection *connections;
+	struct block_connection *connections;
 	size_t connection_count, ring_count;
-	struct tallies tallies;
+	struct block_stats_table stats;
 	bool stopping;
 };
 
 /* These are for the control loop. */
 void data_loop_start(struct data_loop *loop, struct data_plane *plane);
-/* Closes its connections and waits for its thread. Its mailbox still takes letters. */
+/* Closes its connections and waits for its thread. Its mailbox still takes messages. */
 void data_loop_stop(struct data_loop *loop);
 void data_loop_finish(struct data_loop *loop);
 void data_loop_adopt(struct data_loop *loop, int fd, bool from_engine, struct protocol *protocol);
 /* Has it close the connections that hold something under an access that has ended. */
-void data_loop_review(struct data_loop *loop);
+void data_loop_recheck_access(struct data_loop *loop);
 
 /* For a connection, as it is freed. */
-void data_loop_forget(struct data_loop *loop, struct connection *connection);
+void data_loop_forget(struct data_loop *loop, struct block_connection *connection);

@@ -12,7 +12,7 @@
 /* Finds a key's entry. The whole digest is then compared in constant time. */
 #define INDEXED_BYTES 12
 
-struct tenant {
+struct keyring_tenant {
 	char *name;
 	struct store_owner owner;
 	struct digest key_digest;
@@ -20,21 +20,21 @@ struct tenant {
 	UT_hash_handle by_id, by_key;
 };
 
-struct grant {
+struct keyring_grant {
 	struct digest digest;
 	struct store_owner owner;
 	char *domain;
 	kvy_time end;
 	UT_hash_handle hh;
-	struct grant *prev, *next; /* among the ended, oldest first */
+	struct keyring_grant *prev, *next; /* among the ended, oldest first */
 };
 
 struct keyring {
 	pthread_rwlock_t lock;
-	struct tenant *tenants; /* NULL until the first table */
+	struct keyring_tenant *tenants; /* NULL until the first table */
 	size_t tenant_count;
-	struct tenant *by_id, *by_key;
-	struct grant *grants, *ended;
+	struct keyring_tenant *by_id, *by_key;
+	struct keyring_grant *grants, *ended;
 	/* Every request reads these two, so they stay out of the line that the lock writes. */
 	char gap[64];
 	_Atomic uint64_t table; /* counts them */
@@ -60,7 +60,7 @@ static void drop_tenants(struct keyring *keyring)
 	keyring->tenant_count = 0;
 }
 
-static void grant_free(struct grant *grant)
+static void grant_free(struct keyring_grant *grant)
 {
 	free(grant->domain);
 	free(grant);
@@ -70,9 +70,9 @@ void keyring_destroy(struct keyring *keyring)
 {
 	if (!keyring)
 		return;
-	struct grant *grant = keyring->grants;
+	struct keyring_grant *grant = keyring->grants;
 	HASH_CLEAR(hh, keyring->grants);
-	for (struct grant *next; grant; grant = next) {
+	for (struct keyring_grant *next; grant; grant = next) {
 		next = grant->hh.next;
 		grant_free(grant);
 	}
@@ -90,7 +90,7 @@ bool tenant_is_usable(const Kvy__Tenant *tenant)
 
 static void add_tenant(struct keyring *keyring, const Kvy__Tenant *given)
 {
-	struct tenant *tenant = &keyring->tenants[keyring->tenant_count++];
+	struct keyring_tenant *tenant = &keyring->tenants[keyring->tenant_count++];
 
 	tenant->name = text_lower(xstrdup(given->name));
 	tenant->owner.epoch = given->epoch;
@@ -118,33 +118,34 @@ void keyring_trust_until(struct keyring *keyring, kvy_time end)
 	keyring->trusted_until = end;
 }
 
-static const struct tenant *tenant_with_id(struct keyring *keyring, const uint8_t *id)
+static const struct keyring_tenant *tenant_with_id(struct keyring *keyring, const uint8_t *id)
 {
-	struct tenant *tenant;
+	struct keyring_tenant *tenant;
 
 	HASH_FIND(by_id, keyring->by_id, id, TENANT_ID_SIZE, tenant);
 	return tenant;
 }
 
-static const struct tenant *tenant_in_epoch(struct keyring *keyring,
-                                            const struct store_owner *owner)
+static const struct keyring_tenant *tenant_in_epoch(struct keyring *keyring,
+                                                    const struct store_owner *owner)
 {
-	const struct tenant *tenant = tenant_with_id(keyring, owner->tenant_id);
+	const struct keyring_tenant *tenant = tenant_with_id(keyring, owner->tenant_id);
 
 	return tenant && tenant->owner.epoch == owner->epoch ? tenant : NULL;
 }
 
-static const struct tenant *tenant_with_key(struct keyring *keyring, const struct digest *key)
+static const struct keyring_tenant *tenant_with_key(struct keyring *keyring,
+                                                    const struct digest *key)
 {
-	struct tenant *tenant;
+	struct keyring_tenant *tenant;
 
 	HASH_FIND(by_key, keyring->by_key, key, INDEXED_BYTES, tenant);
 	return tenant && digest_matches(&tenant->key_digest, key, DIGEST_SIZE) ? tenant : NULL;
 }
 
-static struct grant *live_grant(struct keyring *keyring, const struct digest *digest)
+static struct keyring_grant *live_grant(struct keyring *keyring, const struct digest *digest)
 {
-	struct grant *grant;
+	struct keyring_grant *grant;
 
 	HASH_FIND(hh, keyring->grants, digest, INDEXED_BYTES, grant);
 	return grant && digest_matches(&grant->digest, digest, DIGEST_SIZE) &&
@@ -157,7 +158,7 @@ static void forget_expired_grants(struct keyring *keyring)
 {
 	for (kvy_time now = clock_now();
 	     keyring->grants && keyring->ended && keyring->ended->end <= now;) {
-		struct grant *grant = keyring->ended;
+		struct keyring_grant *grant = keyring->ended;
 
 		DL_DELETE(keyring->ended, grant);
 		HASH_DEL(keyring->grants, grant);
@@ -174,14 +175,14 @@ bool keyring_grant(struct keyring *keyring, const uint8_t tenant_id[TENANT_ID_SI
 	free(secret);
 	pthread_rwlock_wrlock(&keyring->lock);
 	forget_expired_grants(keyring);
-	const struct tenant *tenant = tenant_with_id(keyring, tenant_id);
+	const struct keyring_tenant *tenant = tenant_with_id(keyring, tenant_id);
 	if (tenant) {
-		struct grant *made = xmalloc(sizeof(*made));
+		struct keyring_grant *made = xmalloc(sizeof(*made));
 
-		*made = (struct grant){.digest = digest_of(grant, strlen(grant)),
-		                       .owner = tenant->owner,
-		                       .domain = xstrdup(domain ? domain : ""),
-		                       .end = INT64_MAX};
+		*made = (struct keyring_grant){.digest = digest_of(grant, strlen(grant)),
+		                               .owner = tenant->owner,
+		                               .domain = xstrdup(domain ? domain : ""),
+		                               .end = INT64_MAX};
 		HASH_ADD(hh, keyring->grants, digest, INDEXED_BYTES, made);
 	}
 	pthread_rwlock_unlock(&keyring->lock);
@@ -193,7 +194,7 @@ void keyring_end_grant(struct keyring *keyring, const char *grant)
 	struct digest digest = digest_of(grant, strlen(grant));
 
 	pthread_rwlock_wrlock(&keyring->lock);
-	struct grant *ending = live_grant(keyring, &digest);
+	struct keyring_grant *ending = live_grant(keyring, &digest);
 	if (ending && ending->end == INT64_MAX) {
 		ending->end = clock_now() + GRANT_AFTERLIFE;
 		DL_APPEND(keyring->ended, ending);
@@ -201,10 +202,11 @@ void keyring_end_grant(struct keyring *keyring, const char *grant)
 	pthread_rwlock_unlock(&keyring->lock);
 }
 
-static const struct tenant *tenant_of(struct keyring *keyring, const struct access *access)
+static const struct keyring_tenant *tenant_of(struct keyring *keyring,
+                                              const struct block_access *access)
 {
-	const struct tenant *tenant;
-	const struct grant *grant;
+	const struct keyring_tenant *tenant;
+	const struct keyring_grant *grant;
 
 	switch (access->kind) {
 	case ACCESS_KEY:
@@ -222,8 +224,8 @@ static const struct tenant *tenant_of(struct keyring *keyring, const struct acce
 	}
 }
 
-static kvy_status take_on(struct keyring *keyring, const struct tenant *tenant,
-                          struct access *access)
+static kvy_status take_on(struct keyring *keyring, const struct keyring_tenant *tenant,
+                          struct block_access *access)
 {
 	if (!keyring->tenants || clock_now() >= keyring->trusted_until)
 		return KVY_MISS_UNAVAILABLE;
@@ -235,14 +237,14 @@ static kvy_status take_on(struct keyring *keyring, const struct tenant *tenant,
 	access->stands_until = INT64_MAX;
 	if (access->kind == ACCESS_GRANT) {
 		/* One that is ended from now on lasts at least this long. */
-		const struct grant *grant = live_grant(keyring, &access->secret);
+		const struct keyring_grant *grant = live_grant(keyring, &access->secret);
 
 		access->stands_until = grant ? MIN(grant->end, clock_now() + GRANT_AFTERLIFE) : 0;
 	}
 	return KVY_OK;
 }
 
-static bool name_owner(const struct tenant *tenant, const struct grant *grant,
+static bool name_owner(const struct keyring_tenant *tenant, const struct keyring_grant *grant,
                        const kvy_identity *id, struct owner_names *names)
 {
 	const char *domain = grant ? grant->domain : id->domain;
@@ -257,13 +259,13 @@ static bool name_owner(const struct tenant *tenant, const struct grant *grant,
 }
 
 kvy_status keyring_admit(struct keyring *keyring, const char *key, const kvy_identity *id,
-                         struct access *access, struct owner_names *names)
+                         struct block_access *access, struct owner_names *names)
 {
-	*access = (struct access){.secret = digest_of(key, strlen(key))};
+	*access = (struct block_access){.secret = digest_of(key, strlen(key))};
 	pthread_rwlock_rdlock(&keyring->lock);
-	const struct grant *grant = live_grant(keyring, &access->secret);
+	const struct keyring_grant *grant = live_grant(keyring, &access->secret);
 	access->kind = grant ? ACCESS_GRANT : ACCESS_KEY;
-	const struct tenant *tenant = tenant_of(keyring, access);
+	const struct keyring_tenant *tenant = tenant_of(keyring, access);
 	if (tenant && !name_owner(tenant, grant, id, names))
 		tenant = NULL;
 	kvy_status status = take_on(keyring, tenant, access);
@@ -272,15 +274,15 @@ kvy_status keyring_admit(struct keyring *keyring, const char *key, const kvy_ide
 }
 
 kvy_status keyring_admit_peer(struct keyring *keyring, const struct peer_proof *proof,
-                              struct access *access)
+                              struct block_access *access)
 {
-	*access = (struct access){
+	*access = (struct block_access){
 		.kind = ACCESS_PEER, .secret = proof->peer_key, .owner.epoch = proof->epoch};
 	memcpy(access->owner.tenant_id, proof->tenant_id, TENANT_ID_SIZE);
 	return keyring_check(keyring, access);
 }
 
-kvy_status keyring_check(struct keyring *keyring, struct access *access)
+kvy_status keyring_check(struct keyring *keyring, struct block_access *access)
 {
 	kvy_time now = clock_now();
 
@@ -288,7 +290,7 @@ kvy_status keyring_check(struct keyring *keyring, struct access *access)
 	    now < access->stands_until && now < keyring->trusted_until)
 		return KVY_OK;
 	pthread_rwlock_rdlock(&keyring->lock);
-	const struct tenant *tenant = tenant_of(keyring, access);
+	const struct keyring_tenant *tenant = tenant_of(keyring, access);
 	if (tenant && memcmp(tenant->owner.tenant_id, access->owner.tenant_id, TENANT_ID_SIZE) != 0)
 		tenant = NULL;
 	kvy_status status = take_on(keyring, tenant, access);

@@ -5,7 +5,7 @@
 #include "worker/blocks/service.h"
 
 /* What a connection has proved. It is checked again for every request. */
-struct access {
+struct block_access {
 	enum {
 		ACCESS_NONE,
 		ACCESS_KEY,
@@ -36,11 +36,11 @@ void keyring_end_grant(struct keyring *keyring, const char *grant);
 
 /* Whether the key may act as the owner that id declares, and that owner's true names. */
 kvy_status keyring_admit(struct keyring *keyring, const char *key, const kvy_identity *id,
-                         struct access *access, struct owner_names *names);
+                         struct block_access *access, struct owner_names *names);
 kvy_status keyring_admit_peer(struct keyring *keyring, const struct peer_proof *proof,
-                              struct access *access);
+                              struct block_access *access);
 /* Whether the access still stands. A key follows its tenant into a new epoch; nothing else does. */
-kvy_status keyring_check(struct keyring *keyring, struct access *access);
+kvy_status keyring_check(struct keyring *keyring, struct block_access *access);
 
 /* Whether a table's entry has all that the block service needs. */
 bool tenant_is_usable(const Kvy__Tenant *tenant);

@@ -1,34 +1,34 @@
 /* An engine's lookup is where a prompt first meets its blocks. */
 #include "worker/blocks/connection.h"
 
-struct letter {
+struct lookup_message {
 	const struct block_hooks *hooks;
 	struct engine_lookup *lookup;
 };
 
 static void deliver(void *context)
 {
-	struct letter *letter = context;
+	struct lookup_message *message = context;
 
-	letter->hooks->looked_up(letter->hooks->context, letter->lookup);
-	free(letter->lookup);
-	free(letter);
+	message->hooks->looked_up(message->hooks->context, message->lookup);
+	free(message->lookup);
+	free(message);
 }
 
-void job_tell_lookup(const struct connection *connection)
+void op_tell_lookup(const struct block_connection *connection)
 {
 	const struct data_plane *plane = connection->loop->plane;
-	const struct job *job = &connection->job;
+	const struct block_op *op = &connection->op;
 
-	if (!connection->from_engine || job->type != FRAME_LOOKUP || job->status != KVY_OK ||
-	    !job->count || !plane->hooks.looked_up)
+	if (!connection->from_engine || op->type != FRAME_LOOKUP || op->status != KVY_OK ||
+	    !op->count || !plane->hooks.looked_up)
 		return;
 	struct engine_lookup *lookup =
-		xmalloc(sizeof(*lookup) + job->count * sizeof(*lookup->names));
-	*lookup = (struct engine_lookup){connection->access.secret, job->owner, job->count};
-	for (size_t i = 0; i < job->count; i++)
-		lookup->names[i] = job_name(connection, i);
-	struct letter *letter = xmalloc(sizeof(*letter));
-	*letter = (struct letter){&plane->hooks, lookup};
-	mailbox_post(plane->control, deliver, letter);
+		xmalloc(sizeof(*lookup) + op->count * sizeof(*lookup->names));
+	*lookup = (struct engine_lookup){connection->access.secret, op->owner, op->count};
+	for (size_t i = 0; i < op->count; i++)
+		lookup->names[i] = op_name(connection, i);
+	struct lookup_message *message = xmalloc(sizeof(*message));
+	*message = (struct lookup_message){&plane->hooks, lookup};
+	mailbox_post(plane->control, deliver, message);
 }

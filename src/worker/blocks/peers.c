@@ -9,19 +9,19 @@
 
 #define MAX_PEERS 1024
 #define MAX_PEERS_WITH_LINKS 64
-#define SHUN_TIME (5 * SECOND)
+#define FIRST_BACKOFF (5 * SECOND)
 #define MAX_DOUBLINGS 6
 #define EVIDENCE (100 * MILLISECOND)
 /* Within a host, all that a shorter pull shows is how busy the processors were. */
 #define LOOPBACK_EVIDENCE (2 * SECOND)
 
-static void close_links(struct peer *peer)
+static void close_links(struct block_peer *peer)
 {
 	while (peer->idle_count)
 		link_finish(&peer->idle[--peer->idle_count]);
 }
 
-static void drop(struct peers *peers, struct peer *peer)
+static void drop(struct block_peers *peers, struct block_peer *peer)
 {
 	DL_DELETE(peers->list, peer);
 	peers->count--;
@@ -30,37 +30,38 @@ static void drop(struct peers *peers, struct peer *peer)
 	free(peer);
 }
 
-void peers_finish(struct peers *peers)
+void peers_finish(struct block_peers *peers)
 {
 	while (peers->list)
 		drop(peers, peers->list);
 }
 
-/* One that may not be dialled is shunned for good. */
-static struct peer *add(struct peers *peers, const char *name, bool relayed)
+/* One that may not be dialled is avoided for good. */
+static struct block_peer *add(struct block_peers *peers, const char *name, bool relayed)
 {
 	struct error error;
 
 	if (peers->count >= MAX_PEERS && peers->list && !peers->list->users)
 		drop(peers, peers->list);
-	struct peer *peer = xcalloc(1, sizeof(*peer));
+	struct block_peer *peer = xcalloc(1, sizeof(*peer));
 	peer->name = xstrdup(name);
 	peer->relayed = relayed;
 	if (!*name) {
-		peer->shunned_until = INT64_MAX;
+		peer->retry_at = INT64_MAX;
 	} else if (!relayed && !member_address(name, &peers->settings, &peer->address, &error)) {
-		peer->shunned_until = INT64_MAX;
+		peer->retry_at = INT64_MAX;
 		log_warn("cannot pull blocks from %s: %s", name, error.message);
 	}
-	peer->gauge.evidence = net_is_loopback(peer->address.place) ? LOOPBACK_EVIDENCE : EVIDENCE;
+	peer->bandwidth.evidence =
+		net_is_loopback(peer->address.place) ? LOOPBACK_EVIDENCE : EVIDENCE;
 	DL_APPEND(peers->list, peer);
 	peers->count++;
 	return peer;
 }
 
-struct peer *peers_find(struct peers *peers, const char *name, bool relayed)
+struct block_peer *peers_find(struct block_peers *peers, const char *name, bool relayed)
 {
-	struct peer *peer, *found = NULL;
+	struct block_peer *peer, *found = NULL;
 	size_t later = peers->count;
 
 	DL_FOREACH (peers->list, peer) {
@@ -77,7 +78,7 @@ struct peer *peers_find(struct peers *peers, const char *name, bool relayed)
 	return found;
 }
 
-void peer_enter(struct peer *peer, struct transfer *transfer)
+void peer_enter(struct block_peer *peer, struct block_transfer *transfer)
 {
 	peer->users++;
 	link_init(&transfer->link, -1);
@@ -86,33 +87,33 @@ void peer_enter(struct peer *peer, struct transfer *transfer)
 }
 
 /* An address that never answers costs a second each time, and the relay stands in meanwhile. */
-static void shun(struct peer *peer, const char *cause, kvy_time now)
+static void back_off(struct block_peer *peer, const char *cause, kvy_time now)
 {
-	if (now < peer->shunned_until)
+	if (now < peer->retry_at)
 		return;
 	log_warn("cannot pull blocks from %s%s: %s", peer->name, peer->relayed ? " over NATS" : "",
 	         cause);
-	peer->shunned_until =
-		now + (SHUN_TIME << (peer->relayed ? 0 : MIN(peer->failures, MAX_DOUBLINGS)));
+	peer->retry_at =
+		now + (FIRST_BACKOFF << (peer->relayed ? 0 : MIN(peer->failures, MAX_DOUBLINGS)));
 	peer->failures++;
 }
 
-void peer_leave(struct peers *peers, struct peer *peer, struct transfer *transfer)
+void peer_leave(struct block_peers *peers, struct block_peer *peer, struct block_transfer *transfer)
 {
-	const struct gauge_sample sample = {
+	const struct bandwidth_sample sample = {
 		transfer->advanced, transfer->answered - transfer->started,
 		transfer->advanced - transfer->started, transfer->bytes};
-	struct gauge *overall = peer->relayed ? &peers->relayed : &peers->direct;
+	struct bandwidth *overall = peer->relayed ? &peers->relayed : &peers->direct;
 
 	peer->users--;
 	if (sample.bytes) {
 		peer->failures = 0;
-		gauge_add(&peer->gauge, &sample);
-		overall->evidence = peer->gauge.evidence;
-		gauge_add(overall, &sample);
+		bandwidth_add(&peer->bandwidth, &sample);
+		overall->evidence = peer->bandwidth.evidence;
+		bandwidth_add(overall, &sample);
 	}
 	if (transfer->peer_failed)
-		shun(peer, transfer->error.message, clock_now());
+		back_off(peer, transfer->error.message, clock_now());
 	/* A frontend checks the tenant of a relayed link once, so none is used again. */
 	if (!peer->relayed && channel_is_open(&transfer->link) && peer->idle_count < MAX_IDLE_LINKS)
 		peer->idle[peer->idle_count++] = transfer->link;

@@ -3,18 +3,18 @@
 
 #include <stdbool.h>
 
-struct connection;
+struct block_connection;
 
 struct protocol {
 	/* These four run on a connection's data loop. The first sets its step and its session. */
-	void (*open)(struct protocol *protocol, struct connection *connection);
+	void (*open)(struct protocol *protocol, struct block_connection *connection);
 	/*
 	 * It waits for room in the socket: to send what it has queued, or else for its next turn.
 	 */
-	void (*blocked)(struct connection *connection, bool sending);
+	void (*blocked)(struct block_connection *connection, bool sending);
 	/* Stops watching the socket, whose number another thread may soon be given. */
-	void (*unwatch)(struct connection *connection);
-	void (*close)(struct connection *connection);
+	void (*unwatch)(struct block_connection *connection);
+	void (*close)(struct block_connection *connection);
 	/* On the control loop, after the last connection and before the store ends. */
 	void (*destroy)(struct protocol *protocol);
 

@@ -15,18 +15,18 @@
 
 /* A pull as the control loop knows it. */
 struct locate {
-	struct pull pull;
+	struct block_pull pull;
 	struct puller *puller;
 	size_t have;    /* leading blocks that are here by now */
 	size_t located; /* what `have` was when the holders were asked for */
 	Kvy__Holders *holders;
 	size_t tried; /* ways to them: each one's direct link, then each one's relay */
 	struct recompute recompute;
-	struct peer *peer;
+	struct block_peer *peer;
 	bool sampling;         /* the transfer takes only a part of what its holder has */
 	struct address dialer; /* of a relayed transfer */
 	struct event *dialed;
-	struct transfer transfer;
+	struct block_transfer transfer;
 	struct locate *followers; /* they want what the transfer brings */
 	struct locate *prev, *next;
 };
@@ -41,7 +41,7 @@ struct puller {
 	bool closing;
 	atomic_size_t pulls;
 	struct locate *transferring;
-	struct peers peers;
+	struct block_peers peers;
 };
 
 struct puller *puller_create(struct loop *control, struct store *store,
@@ -74,11 +74,11 @@ void puller_destroy(struct puller *puller)
 
 void puller_report(const struct puller *puller, Kvy__Heartbeat *heartbeat)
 {
-	heartbeat->pull_rate = (float)gauge_rate(&puller->peers.direct, clock_now());
-	heartbeat->relay_rate = (float)gauge_rate(&puller->peers.relayed, clock_now());
+	heartbeat->pull_rate = (float)bandwidth_rate(&puller->peers.direct, clock_now());
+	heartbeat->relay_rate = (float)bandwidth_rate(&puller->peers.relayed, clock_now());
 }
 
-struct pull *pull_create(struct puller *puller, size_t count)
+struct block_pull *pull_create(struct puller *puller, size_t count)
 {
 	if (puller->pulls++ >= MAX_PULLS) {
 		puller->pulls--;
@@ -92,7 +92,7 @@ struct pull *pull_create(struct puller *puller, size_t count)
 	return &locate->pull;
 }
 
-void pull_destroy(struct pull *pull)
+void pull_destroy(struct block_pull *pull)
 {
 	free(pull->order.keys);
 	free(pull->hints);
@@ -138,7 +138,7 @@ static void ask_who_holds(void *context)
 	hooks->locate(hooks->context, locate, &question);
 }
 
-void pull_start(struct pull *pull)
+void pull_start(struct block_pull *pull)
 {
 	struct locate *locate = (struct locate *)pull;
 
@@ -195,13 +195,13 @@ static void on_dialed(int fd, UNUSED short what, void *context)
 {
 	struct locate *locate = context;
 	const struct block_hooks *hooks = &locate->puller->hooks;
-	Kvy__Relay wish = KVY__RELAY__INIT;
+	Kvy__Relay request = KVY__RELAY__INIT;
 	int connection;
 
-	wish.node = locate->peer->name;
-	wish.tenant_id = tenant_id_of(locate);
+	request.node = locate->peer->name;
+	request.tenant_id = tenant_id_of(locate);
 	if (dialer_receive(fd, &connection) == FLOW_DONE && connection >= 0)
-		hooks->relay(hooks->context, &wish, connection);
+		hooks->relay(hooks->context, &request, connection);
 }
 
 /* The transfer dials as it would any worker, and the hook carries its connection over NATS. */
@@ -255,15 +255,15 @@ static void on_transferred(void *context)
 		advance(follower);
 }
 
-static bool is_reachable(const struct peer *peer)
+static bool is_reachable(const struct block_peer *peer)
 {
-	return clock_now() >= peer->shunned_until;
+	return clock_now() >= peer->retry_at;
 }
 
 /* NULL when that way is closed. A relay is only for a holder whose direct link is. */
-static struct peer *way_to(struct puller *puller, const Kvy__Holder *holder, bool relayed)
+static struct block_peer *way_to(struct puller *puller, const Kvy__Holder *holder, bool relayed)
 {
-	struct peer *peer = peers_find(&puller->peers, holder->data_url, false);
+	struct block_peer *peer = peers_find(&puller->peers, holder->data_url, false);
 
 	if (relayed && (is_reachable(peer) || !puller->hooks.relay))
 		return NULL;
@@ -279,21 +279,22 @@ static bool start_transfer(struct locate *locate, size_t way)
 	const Kvy__Holder *holder = locate->holders->holders[way % holders];
 	/* A holder of only another layout may be listed with no blocks: it is asked for one. */
 	size_t end = MIN(locate->located + MAX(holder->count, 1), locate->pull.order.count);
-	struct peer *peer = end > locate->have ? way_to(puller, holder, way >= holders) : NULL;
-	size_t count =
-		peer ? gauge_allow(&peer->gauge, clock_now(), locate->recompute, end - locate->have)
-		     : 0;
+	struct block_peer *peer =
+		end > locate->have ? way_to(puller, holder, way >= holders) : NULL;
+	size_t count = peer ? bandwidth_allow(&peer->bandwidth, clock_now(), locate->recompute,
+	                                      end - locate->have)
+	                    : 0;
 
 	if (count == 0)
 		return false;
 	locate->peer = peer;
 	locate->sampling = locate->have + count < end;
-	locate->transfer = (struct transfer){.store = puller->store,
-	                                     .order = &locate->pull.order,
-	                                     .peer = &peer->address,
-	                                     .cancel = puller->cancel,
-	                                     .next = locate->have,
-	                                     .end = locate->have + count};
+	locate->transfer = (struct block_transfer){.store = puller->store,
+	                                           .order = &locate->pull.order,
+	                                           .peer = &peer->address,
+	                                           .cancel = puller->cancel,
+	                                           .next = locate->have,
+	                                           .end = locate->have + count};
 	peer_enter(peer, &locate->transfer);
 	if ((peer->relayed && !open_dialer(locate)) ||
 	    !pool_submit(puller->pool, run_transfer, on_transferred, locate)) {

@@ -7,7 +7,7 @@
 #include "worker/blocks/service.h"
 #include "worker/blocks/transfer.h"
 
-struct pull {
+struct block_pull {
 	struct pull_order order;
 	uint64_t *hints;
 	struct digest grant; /* of an engine that could recompute instead; optional */
@@ -27,7 +27,7 @@ void puller_destroy(struct puller *puller);
 void puller_report(const struct puller *puller, Kvy__Heartbeat *heartbeat);
 
 /* With room for count keys and hints; NULL when too many are under way. From any thread. */
-struct pull *pull_create(struct puller *puller, size_t count);
+struct block_pull *pull_create(struct puller *puller, size_t count);
 /* From any thread. */
-void pull_start(struct pull *pull);
-void pull_destroy(struct pull *pull);
+void pull_start(struct block_pull *pull);
+void pull_destroy(struct block_pull *pull);

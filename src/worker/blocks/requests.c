@@ -1,4 +1,4 @@
-/* Greets and admits a connection, and starts and ends its jobs. */
+/* Greets and admits a connection, and starts and ends its operations. */
 #include "worker/blocks/connection.h"
 
 #include <string.h>
@@ -8,21 +8,21 @@
 #define CUTOFF_GRACE SECOND
 
 /* Closing with input unread would reset the connection, and could lose the refusal. */
-static enum flow linger(struct connection *connection)
+static enum flow linger(struct block_connection *connection)
 {
 	struct payload anything = {.left = SIZE_MAX};
 
 	return link_receive_payload(&connection->link, &anything);
 }
 
-static enum flow dismiss(struct connection *connection)
+static enum flow dismiss(struct block_connection *connection)
 {
 	connection->access.kind = ACCESS_NONE;
 	connection->cutoff = clock_now() + CUTOFF_GRACE;
 	return connection_go(connection, linger);
 }
 
-enum flow await_hello(struct connection *connection)
+enum flow await_hello(struct block_connection *connection)
 {
 	struct data_loop *loop = connection->loop;
 	struct hello hello;
@@ -38,8 +38,8 @@ enum flow await_hello(struct connection *connection)
 	return hello_valid(&hello) ? connection_go(connection, await_request) : dismiss(connection);
 }
 
-static enum flow answer_owner(struct connection *connection, kvy_status status, const char *tenant,
-                              const char *domain)
+static enum flow answer_owner(struct block_connection *connection, kvy_status status,
+                              const char *tenant, const char *domain)
 {
 	const char *texts[OWNER_TEXTS] = {tenant, domain};
 	char *body = link_compose(&connection->link, FRAME_OWNER, status,
@@ -56,7 +56,7 @@ static enum flow answer_owner(struct connection *connection, kvy_status status, 
 	return FLOW_MORE;
 }
 
-static enum flow admit(struct connection *connection, const struct frame *frame)
+static enum flow admit(struct block_connection *connection, const struct frame *frame)
 {
 	const char *texts[SCOPE_TEXTS];
 	struct owner_names names;
@@ -79,7 +79,7 @@ static enum flow admit(struct connection *connection, const struct frame *frame)
 	return answer_owner(connection, KVY_OK, names.tenant, names.domain);
 }
 
-static enum flow admit_peer(struct connection *connection, const struct peer_proof *proof)
+static enum flow admit_peer(struct block_connection *connection, const struct peer_proof *proof)
 {
 	kvy_status status = KVY_UNAUTHORIZED;
 
@@ -91,7 +91,7 @@ static enum flow admit_peer(struct connection *connection, const struct peer_pro
 	return answer_owner(connection, status, "", "");
 }
 
-static bool permitted(const struct connection *connection, enum frame_type type)
+static bool permitted(const struct block_connection *connection, enum frame_type type)
 {
 	if (connection->access.kind == ACCESS_PEER)
 		return type == FRAME_LOOKUP || type == FRAME_GET || type == FRAME_SUSPECT;
@@ -118,27 +118,27 @@ static step *first_step(enum frame_type type)
 	}
 }
 
-static enum flow begin_job(struct connection *connection, const struct frame *frame)
+static enum flow begin_op(struct block_connection *connection, const struct frame *frame)
 {
 	const struct request *request = frame->body;
-	struct job *job = &connection->job;
+	struct block_op *op = &connection->op;
 	kvy_duration timeout = request->timeout_ms * MILLISECOND;
 	kvy_time now = clock_now();
 
-	job->type = frame->type;
-	job->request = memcpy(xmalloc(frame->size), request, frame->size);
-	job->count = frame->count;
-	job->hits = xreallocarray(NULL, job->count, sizeof(*job->hits));
-	job->status = keyring_check(connection->loop->plane->keyring, &connection->access);
-	if (job->status == KVY_OK && !permitted(connection, job->type))
-		job->status = KVY_UNAUTHORIZED;
-	job->owner = connection->access.owner;
-	job_tell_lookup(connection);
+	op->type = frame->type;
+	op->request = memcpy(xmalloc(frame->size), request, frame->size);
+	op->count = frame->count;
+	op->hits = xreallocarray(NULL, op->count, sizeof(*op->hits));
+	op->status = keyring_check(connection->loop->plane->keyring, &connection->access);
+	if (op->status == KVY_OK && !permitted(connection, op->type))
+		op->status = KVY_UNAUTHORIZED;
+	op->owner = connection->access.owner;
+	op_tell_lookup(connection);
 	/* The answer must arrive in time, and that of a get still has its payloads to send. */
 	if (connection->access.kind != ACCESS_PEER)
-		job->pull_by = now + timeout - timeout / (job->type == FRAME_GET ? 4 : 8);
+		op->pull_by = now + timeout - timeout / (op->type == FRAME_GET ? 4 : 8);
 	connection->cutoff = now + timeout + CUTOFF_GRACE;
-	return connection_go(connection, first_step(job->type));
+	return connection_go(connection, first_step(op->type));
 }
 
 static bool may_stage(const struct transport *transport)
@@ -146,7 +146,7 @@ static bool may_stage(const struct transport *transport)
 	return !transport_is_local(transport) && transport_may_be_member(transport);
 }
 
-enum flow await_request(struct connection *connection)
+enum flow await_request(struct block_connection *connection)
 {
 	struct frame frame;
 	enum flow flow = link_receive(&connection->link, &frame);
@@ -166,12 +166,12 @@ enum flow await_request(struct connection *connection)
 		return window_attach(connection, frame.body);
 	if (!first_step(frame.type) || !window_admits(connection, &frame))
 		return FLOW_BROKEN;
-	return begin_job(connection, &frame);
+	return begin_op(connection, &frame);
 }
 
-struct block_name job_name(const struct connection *connection, size_t index)
+struct block_name op_name(const struct block_connection *connection, size_t index)
 {
-	const kvy_prefix *prefix = &connection->job.request->blocks[index].prefix;
+	const kvy_prefix *prefix = &connection->op.request->blocks[index].prefix;
 	struct block_name name = {.layout = connection->scope.layout};
 
 	if (connection->access.kind != ACCESS_PEER)
@@ -180,57 +180,57 @@ struct block_name job_name(const struct connection *connection, size_t index)
 	return name;
 }
 
-bool job_parent(const struct connection *connection, size_t index, struct digest *parent)
+bool op_parent(const struct block_connection *connection, size_t index, struct digest *parent)
 {
-	const struct request *request = connection->job.request;
+	const struct request *request = connection->op.request;
 
 	if (index)
-		*parent = job_name(connection, index - 1).key;
+		*parent = op_name(connection, index - 1).key;
 	else if (request->flags & REQUEST_HAS_PARENT)
 		*parent = block_name_of(&connection->scope, &request->parent).key;
 	return index || (request->flags & REQUEST_HAS_PARENT);
 }
 
-kvy_status job_check_access(struct connection *connection)
+kvy_status op_check_access(struct block_connection *connection)
 {
 	kvy_status status = keyring_check(connection->loop->plane->keyring, &connection->access);
 
-	if (status == KVY_OK && connection->access.owner.epoch != connection->job.owner.epoch)
+	if (status == KVY_OK && connection->access.owner.epoch != connection->op.owner.epoch)
 		return KVY_STALE_HANDLE;
 	return status;
 }
 
-void job_report(struct connection *connection)
+void op_report(struct block_connection *connection)
 {
-	const struct job *job = &connection->job;
-	bool has_hits = job->type != FRAME_GET && job->type != FRAME_INVALIDATE;
+	const struct block_op *op = &connection->op;
+	bool has_hits = op->type != FRAME_GET && op->type != FRAME_INVALIDATE;
 
-	link_queue(&connection->link, FRAME_RESULT, job->status, job->hits,
-	           has_hits ? job->done * sizeof(*job->hits) : 0);
+	link_queue(&connection->link, FRAME_RESULT, op->status, op->hits,
+	           has_hits ? op->done * sizeof(*op->hits) : 0);
 }
 
-enum flow job_end(struct connection *connection)
+enum flow op_end(struct block_connection *connection)
 {
-	struct job *job = &connection->job;
+	struct block_op *op = &connection->op;
 
-	tally_job(connection);
-	job_abandon_pull(job);
-	if (job->write)
-		store_abort(connection->store, job->write);
-	if (job->pin)
-		store_release(connection->store, job->pin);
-	for (size_t i = 0; job->pins && i < job->done; i++)
-		store_release(connection->store, job->pins[i]);
-	free(job->pins);
-	free(job->hits);
-	free(job->request);
-	*job = (struct job){0};
+	op_add_to_stats(connection);
+	op_abandon_pull(op);
+	if (op->write)
+		store_abort(connection->store, op->write);
+	if (op->pin)
+		store_release(connection->store, op->pin);
+	for (size_t i = 0; op->pins && i < op->done; i++)
+		store_release(connection->store, op->pins[i]);
+	free(op->pins);
+	free(op->hits);
+	free(op->request);
+	*op = (struct block_op){0};
 	connection->cutoff = clock_now() + IDLE_TIME;
 	return connection_go(connection, await_request);
 }
 
-enum flow job_report_and_end(struct connection *connection)
+enum flow op_report_and_end(struct block_connection *connection)
 {
-	job_report(connection);
-	return job_end(connection);
+	op_report(connection);
+	return op_end(connection);
 }

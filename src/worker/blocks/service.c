@@ -4,9 +4,9 @@
 #include "link/member.h"
 #include "loop/pool.h"
 #include "worker/blocks/data_loop.h"
-#include "worker/blocks/doors.h"
+#include "worker/blocks/event_queue.h"
 #include "worker/blocks/keyring.h"
-#include "worker/blocks/notes.h"
+#include "worker/blocks/listener.h"
 #include "worker/blocks/protocol.h"
 #include "worker/blocks/pull.h"
 
@@ -23,10 +23,10 @@
 
 struct block_service {
 	struct data_plane plane;
-	struct notes *notes;
-	struct doors *doors;
-	struct protocol *protocol; /* optional, with doors of its own */
-	struct doors *protocol_doors;
+	struct store_event_queue *event_queue;
+	struct block_listeners *listeners;
+	struct protocol *protocol; /* optional, with listeners of its own */
+	struct block_listeners *protocol_listeners;
 	char *local_url, *data_url;
 	struct data_loop loops[MAX_DATA_LOOPS];
 	size_t loop_count, next_loop;
@@ -66,7 +66,7 @@ static bool listen_for_peers(struct block_service *service, const struct setting
 	if (!service->data_url)
 		return fail_within(error, "--data-listen or --data-advertise");
 	service->plane.tls = endpoint.tls;
-	doors_add_listener(service->doors, endpoint.fd);
+	listeners_add_socket(service->listeners, endpoint.fd);
 	return true;
 }
 
@@ -81,7 +81,7 @@ static bool listen_locally(struct block_service *service, const char *directory,
 	free(absolute);
 	int fd = net_listen_unix(service->local_url + strlen("unix://"), error);
 	if (fd >= 0)
-		doors_add_listener(service->doors, fd);
+		listeners_add_socket(service->listeners, fd);
 	return fd >= 0;
 }
 
@@ -97,8 +97,8 @@ static bool open_store(struct block_service *service, const struct settings *set
 	                                    .disk_budget = settings->disk_budget,
 	                                    .vram_budget = vram_budget,
 	                                    .directory = directory,
-	                                    .changed = notes_add,
-	                                    .context = service->notes};
+	                                    .changed = event_queue_add,
+	                                    .context = service->event_queue};
 
 	service->plane.store = store_create(&config, error);
 	free(directory);
@@ -130,9 +130,9 @@ struct block_service *block_service_create(struct loop *control, const struct se
 	service->plane.keyring = keyring_create();
 	service->plane.hooks = *hooks;
 	service->plane.control = mailbox_create(control);
-	service->notes = notes_create(control, hooks);
-	service->doors = doors_create(control, on_arrival, service);
-	service->protocol_doors = doors_create(control, on_protocol_arrival, service);
+	service->event_queue = event_queue_create(control, hooks);
+	service->listeners = listeners_create(control, on_arrival, service);
+	service->protocol_listeners = listeners_create(control, on_protocol_arrival, service);
 	/* The store refuses a directory that is in use before its socket could be replaced. */
 	if (!listen_for_peers(service, settings, error) ||
 	    !directory_create(settings->dir, error) || !open_store(service, settings, error) ||
@@ -152,8 +152,8 @@ void block_service_destroy(struct block_service *service)
 {
 	if (!service)
 		return;
-	doors_destroy(service->doors);
-	doors_destroy(service->protocol_doors);
+	listeners_destroy(service->listeners);
+	listeners_destroy(service->protocol_listeners);
 	for (size_t i = 0; i < service->loop_count; i++)
 		data_loop_stop(&service->loops[i]);
 	puller_destroy(service->plane.puller);
@@ -165,7 +165,7 @@ void block_service_destroy(struct block_service *service)
 	if (service->protocol)
 		service->protocol->destroy(service->protocol);
 	store_destroy(service->plane.store);
-	notes_destroy(service->notes);
+	event_queue_destroy(service->event_queue);
 	keyring_destroy(service->plane.keyring);
 	free(service->local_url);
 	free(service->data_url);
@@ -185,7 +185,7 @@ const char *block_service_data_url(const struct block_service *service)
 void block_service_speak(struct block_service *service, struct protocol *protocol, int listener)
 {
 	service->protocol = protocol;
-	doors_add_listener(service->protocol_doors, listener);
+	listeners_add_socket(service->protocol_listeners, listener);
 }
 
 void block_service_divert(struct block_service *service,
@@ -209,7 +209,7 @@ void block_service_drain_stats(struct block_service *service, block_stats_visito
                                void *context)
 {
 	for (size_t i = 0; i < service->loop_count; i++)
-		tallies_drain(&service->loops[i].tallies, visit, context);
+		block_stats_drain(&service->loops[i].stats, visit, context);
 }
 
 struct store *block_service_store(struct block_service *service)
@@ -237,7 +237,7 @@ void block_service_set_tenants(struct block_service *service, const Kvy__TenantT
 	free(tenants);
 	keyring_set_tenants(service->plane.keyring, table);
 	for (size_t i = 0; i < service->loop_count; i++)
-		data_loop_review(&service->loops[i]);
+		data_loop_recheck_access(&service->loops[i]);
 }
 
 static void vacate_vram(void *store)
@@ -264,10 +264,10 @@ void block_service_trust_until(struct block_service *service, kvy_time end)
 	keyring_trust_until(service->plane.keyring, end);
 }
 
-size_t block_service_take_events(struct block_service *service, struct store_event *notes,
+size_t block_service_take_events(struct block_service *service, struct store_event *events,
                                  size_t capacity, bool *lost)
 {
-	return notes_take(service->notes, notes, capacity, lost);
+	return event_queue_take(service->event_queue, events, capacity, lost);
 }
 
 int block_service_engine_link(struct block_service *service, struct error *error)
@@ -278,7 +278,7 @@ int block_service_engine_link(struct block_service *service, struct error *error
 		error_format(error, "cannot make the engine's link to the block store: %m");
 		return -1;
 	}
-	doors_add_dialer(service->doors, pair[0]);
+	listeners_add_dialer(service->listeners, pair[0]);
 	return pair[1];
 }
 

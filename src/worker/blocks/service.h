@@ -7,7 +7,7 @@
 #include "base/settings.h"
 #include "loop/loop.h"
 #include "store/store.h"
-#include "worker/blocks/gauge.h"
+#include "worker/blocks/bandwidth.h"
 #include "worker/blocks/stats.h"
 
 #include "control.pb-c.h"
@@ -30,7 +30,7 @@ struct engine_lookup {
 struct block_hooks {
 	/* Who holds this chain? Must be answered once, now or later, by block_service_located(). */
 	void (*locate)(void *context, struct locate *locate, const Kvy__Locate *question);
-	/* There are notes to take. */
+	/* There are events to take. */
 	void (*events_ready)(void *context);
 	void *context;
 
@@ -38,7 +38,7 @@ struct block_hooks {
 	void (*looked_up)(void *context, const struct engine_lookup *lookup);
 	struct recompute (*recompute)(void *context, const struct digest *grant);
 	/* Takes over fd, and carries its bytes to that node's block service. */
-	void (*relay)(void *context, const Kvy__Relay *wish, int fd);
+	void (*relay)(void *context, const Kvy__Relay *request, int fd);
 };
 
 /* Uses dir, the block budgets and what concerns the direct link of settings. */
@@ -84,7 +84,7 @@ void block_service_located(struct locate *locate, const Kvy__Holders *holders);
  * Takes changes in the order in which they happened. Sets *lost when some were dropped because
  * too many were waiting.
  */
-size_t block_service_take_events(struct block_service *service, struct store_event *notes,
+size_t block_service_take_events(struct block_service *service, struct store_event *events,
                                  size_t capacity, bool *lost);
 
 /*

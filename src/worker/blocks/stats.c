@@ -3,78 +3,79 @@
 
 #include <sys/param.h>
 
-struct block_stats *tallies_open(struct tallies *tallies, const uint8_t tenant_id[TENANT_ID_SIZE])
+struct block_stats *block_stats_lock(struct block_stats_table *table,
+                                     const uint8_t tenant_id[TENANT_ID_SIZE])
 {
-	struct block_stats *tally;
+	struct block_stats *stats;
 
-	pthread_mutex_lock(&tallies->lock);
-	HASH_FIND(hh, tallies->table, tenant_id, TENANT_ID_SIZE, tally);
-	if (!tally) {
-		tally = xcalloc(1, sizeof(*tally));
-		memcpy(tally->tenant_id, tenant_id, TENANT_ID_SIZE);
-		HASH_ADD(hh, tallies->table, tenant_id, TENANT_ID_SIZE, tally);
+	pthread_mutex_lock(&table->lock);
+	HASH_FIND(hh, table->by_tenant, tenant_id, TENANT_ID_SIZE, stats);
+	if (!stats) {
+		stats = xcalloc(1, sizeof(*stats));
+		memcpy(stats->tenant_id, tenant_id, TENANT_ID_SIZE);
+		HASH_ADD(hh, table->by_tenant, tenant_id, TENANT_ID_SIZE, stats);
 	}
-	return tally;
+	return stats;
 }
 
-void tallies_close(struct tallies *tallies)
+void block_stats_unlock(struct block_stats_table *table)
 {
-	pthread_mutex_unlock(&tallies->lock);
+	pthread_mutex_unlock(&table->lock);
 }
 
-void tallies_drain(struct tallies *tallies, block_stats_visitor *visit, void *context)
+void block_stats_drain(struct block_stats_table *table, block_stats_visitor *visit, void *context)
 {
-	struct block_stats *tally, *next;
+	struct block_stats *stats, *next;
 
-	pthread_mutex_lock(&tallies->lock);
-	struct block_stats *table = tallies->table;
-	tallies->table = NULL;
-	pthread_mutex_unlock(&tallies->lock);
-	TABLE_DRAIN (table, tally, next) {
+	pthread_mutex_lock(&table->lock);
+	struct block_stats *by_tenant = table->by_tenant;
+	table->by_tenant = NULL;
+	pthread_mutex_unlock(&table->lock);
+	TABLE_DRAIN (by_tenant, stats, next) {
 		if (visit)
-			visit(context, tally);
-		free(tally);
+			visit(context, stats);
+		free(stats);
 	}
 }
 
-static void count_read(struct block_stats *tally, const struct job *job)
+static void count_read(struct block_stats *stats, const struct block_op *op)
 {
-	size_t pulled = job->has_pulled ? job->done - MIN(job->done_before_pull, job->done) : 0;
-	size_t on_disk = MIN(job->on_disk, job->done - pulled);
+	size_t pulled = op->has_pulled ? op->done - MIN(op->done_before_pull, op->done) : 0;
+	size_t on_disk = MIN(op->on_disk, op->done - pulled);
 
-	tally->read_bytes += job->sent_bytes;
-	if (job->status != KVY_OK)
-		tally->misses[STATS_LINK][job->status] += job->count - job->done;
+	stats->read_bytes += op->sent_bytes;
+	if (op->status != KVY_OK)
+		stats->misses[STATS_LINK][op->status] += op->count - op->done;
 	/* A generation comes from a lookup, which has counted the hit. */
-	if (job->type != FRAME_LOOKUP && job->request->blocks[0].generation)
+	if (op->type != FRAME_LOOKUP && op->request->blocks[0].generation)
 		return;
-	tally->hits[STATS_LINK][FOUND_ON_PEER] += pulled;
-	tally->hits[STATS_LINK][FOUND_ON_DISK] += on_disk;
-	tally->hits[STATS_LINK][FOUND_IN_RAM] += job->done - pulled - on_disk;
+	stats->hits[STATS_LINK][FOUND_ON_PEER] += pulled;
+	stats->hits[STATS_LINK][FOUND_ON_DISK] += on_disk;
+	stats->hits[STATS_LINK][FOUND_IN_RAM] += op->done - pulled - on_disk;
 }
 
-static void count_write(struct block_stats *tally, const struct job *job)
+static void count_write(struct block_stats *stats, const struct block_op *op)
 {
-	tally->puts[STATS_LINK][KVY_OK] += job->done;
-	if (job->status != KVY_OK)
-		tally->puts[STATS_LINK][job->status] += job->count - job->done;
-	for (size_t i = 0; i < job->done; i++)
-		tally->written_bytes += job->hits[i].size;
+	stats->puts[STATS_LINK][KVY_OK] += op->done;
+	if (op->status != KVY_OK)
+		stats->puts[STATS_LINK][op->status] += op->count - op->done;
+	for (size_t i = 0; i < op->done; i++)
+		stats->written_bytes += op->hits[i].size;
 }
 
-void tally_job(struct connection *connection)
+void op_add_to_stats(struct block_connection *connection)
 {
-	struct job *job = &connection->job;
+	struct block_op *op = &connection->op;
 
-	if (!job->request || !job->count || job->tallied)
+	if (!op->request || !op->count || op->counted)
 		return;
-	job->tallied = true;
-	struct block_stats *tally = tallies_open(&connection->loop->tallies, job->owner.tenant_id);
+	op->counted = true;
+	struct block_stats *stats = block_stats_lock(&connection->loop->stats, op->owner.tenant_id);
 	if (connection->access.kind == ACCESS_PEER)
-		tally->lent_bytes += job->sent_bytes;
-	else if (job->type == FRAME_PUT || job->type == FRAME_RESERVE)
-		count_write(tally, job);
-	else if (job->type == FRAME_LOOKUP || job->type == FRAME_GET || job->type == FRAME_PIN)
-		count_read(tally, job);
-	tallies_close(&connection->loop->tallies);
+		stats->lent_bytes += op->sent_bytes;
+	else if (op->type == FRAME_PUT || op->type == FRAME_RESERVE)
+		count_write(stats, op);
+	else if (op->type == FRAME_LOOKUP || op->type == FRAME_GET || op->type == FRAME_PIN)
+		count_read(stats, op);
+	block_stats_unlock(&connection->loop->stats);
 }

@@ -33,19 +33,20 @@ struct block_stats {
 	UT_hash_handle hh;
 };
 
-struct tallies {
+struct block_stats_table {
 	pthread_mutex_t lock;
-	struct block_stats *table;
+	struct block_stats *by_tenant;
 };
 
-typedef void block_stats_visitor(void *context, const struct block_stats *tally);
+typedef void block_stats_visitor(void *context, const struct block_stats *stats);
 
-/* Locks them until tallies_close(). */
-struct block_stats *tallies_open(struct tallies *tallies, const uint8_t tenant_id[TENANT_ID_SIZE]);
-void tallies_close(struct tallies *tallies);
+/* Locks them until block_stats_unlock(). */
+struct block_stats *block_stats_lock(struct block_stats_table *table,
+                                     const uint8_t tenant_id[TENANT_ID_SIZE]);
+void block_stats_unlock(struct block_stats_table *table);
 /* Empties them. visit may be NULL. */
-void tallies_drain(struct tallies *tallies, block_stats_visitor *visit, void *context);
+void block_stats_drain(struct block_stats_table *table, block_stats_visitor *visit, void *context);
 
-struct connection;
-/* Counts the connection's job, if it has one that is not yet counted. */
-void tally_job(struct connection *connection);
+struct block_connection;
+/* Counts the connection's operation, if it has one that is not yet counted. */
+void op_add_to_stats(struct block_connection *connection);

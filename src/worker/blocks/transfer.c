@@ -12,7 +12,7 @@ static struct wanted wanted_for(const struct digest *key, uint64_t generation)
 	return wanted;
 }
 
-static kvy_status ask(struct transfer *transfer, const struct patience *patience)
+static kvy_status ask(struct block_transfer *transfer, const struct link_timeout *timeout)
 {
 	const struct pull_order *order = transfer->order;
 	struct link *link = &transfer->link;
@@ -27,12 +27,12 @@ static kvy_status ask(struct transfer *transfer, const struct patience *patience
 	                                       sizeof(*request) + count * sizeof(struct wanted));
 	if (!request)
 		return channel_break(link);
-	*request = (struct request){.timeout_ms = patience_left_ms(patience)};
+	*request = (struct request){.timeout_ms = timeout_left_ms(timeout)};
 	for (size_t i = 0; i < count; i++)
 		request->blocks[i] = wanted_for(&order->keys[transfer->next + i], 0);
 	link_seal(link, request);
 
-	kvy_status status = channel_receive(link, &frame, patience);
+	kvy_status status = channel_receive(link, &frame, timeout);
 	if (status != KVY_OK)
 		return status;
 	if (frame.type != FRAME_OWNER)
@@ -42,14 +42,14 @@ static kvy_status ask(struct transfer *transfer, const struct patience *patience
 	return frame.status;
 }
 
-static kvy_status store_refused(struct transfer *transfer, kvy_status status)
+static kvy_status store_refused(struct block_transfer *transfer, kvy_status status)
 {
 	transfer->store_failed = true;
 	link_finish(&transfer->link);
 	return status;
 }
 
-static kvy_status copy_next(struct transfer *transfer, const struct patience *patience)
+static kvy_status copy_next(struct block_transfer *transfer, const struct link_timeout *timeout)
 {
 	const struct pull_order *order = transfer->order;
 	const struct digest *key = &order->keys[transfer->next];
@@ -61,7 +61,7 @@ static kvy_status copy_next(struct transfer *transfer, const struct patience *pa
 	bool later;
 
 	kvy_status status =
-		channel_receive_head(&transfer->link, KVY_MAX_BLOCK_BYTES, &head, patience);
+		channel_receive_head(&transfer->link, KVY_MAX_BLOCK_BYTES, &head, timeout);
 	if (status != KVY_OK)
 		return status;
 	if (!transfer->bytes)
@@ -71,14 +71,14 @@ static kvy_status copy_next(struct transfer *transfer, const struct patience *pa
 	if (status != KVY_OK)
 		return store_refused(transfer, status);
 	status = channel_receive_block(&transfer->link, &name, &head,
-	                               store_write_payload(write).runs, patience);
+	                               store_write_payload(write).runs, timeout);
 	if (status != KVY_OK) {
 		struct wanted damaged = wanted_for(key, head.hit.generation);
 
 		store_abort(transfer->store, write);
 		if (status == KVY_CHECKSUM_MISMATCH)
 			channel_report_mismatch(&transfer->link, transfer->end - transfer->next - 1,
-			                        &damaged, patience);
+			                        &damaged, timeout);
 		return status;
 	}
 	status = store_commit(transfer->store, write, head.checksum, false, NULL, &generation,
@@ -91,32 +91,33 @@ static kvy_status copy_next(struct transfer *transfer, const struct patience *pa
 	return KVY_OK;
 }
 
-static kvy_status copy_all(struct transfer *transfer, const struct patience *patience)
+static kvy_status copy_all(struct block_transfer *transfer, const struct link_timeout *timeout)
 {
-	kvy_status status = ask(transfer, patience);
+	kvy_status status = ask(transfer, timeout);
 
 	while (status == KVY_OK && transfer->next < transfer->end)
-		status = copy_next(transfer, patience);
+		status = copy_next(transfer, timeout);
 	return status;
 }
 
-void transfer_run(struct transfer *transfer)
+void transfer_run(struct block_transfer *transfer)
 {
-	const struct patience patience = {transfer->order->deadline, PEER_STALL, transfer->cancel};
-	kvy_status status = patience_check(&patience);
+	const struct link_timeout timeout = {transfer->order->deadline, PEER_STALL,
+	                                     transfer->cancel};
+	kvy_status status = timeout_check(&timeout);
 	bool reached = true;
 
 	transfer->started = transfer->advanced = clock_now();
 	/* An old connection may have died unseen, so its loss earns a second try. */
 	if (status == KVY_OK)
-		status = channel_is_idle(&transfer->link) ? copy_all(transfer, &patience)
+		status = channel_is_idle(&transfer->link) ? copy_all(transfer, &timeout)
 		                                          : KVY_MISS_UNAVAILABLE;
 	if (status == KVY_MISS_UNAVAILABLE) {
 		link_finish(&transfer->link);
-		status = channel_open(&transfer->link, transfer->peer, &patience, &transfer->error);
+		status = channel_open(&transfer->link, transfer->peer, &timeout, &transfer->error);
 		reached = status == KVY_OK;
 		if (reached)
-			status = copy_all(transfer, &patience);
+			status = copy_all(transfer, &timeout);
 	}
 	transfer->status = status;
 	if (reached)

@@ -16,7 +16,7 @@ struct pull_order {
 	size_t count;
 };
 
-struct transfer {
+struct block_transfer {
 	struct store *store;
 	const struct pull_order *order;
 	const struct address *peer;
@@ -33,4 +33,4 @@ struct transfer {
 	bool store_failed;  /* so no other peer would help */
 };
 
-void transfer_run(struct transfer *transfer);
+void transfer_run(struct block_transfer *transfer);

@@ -5,12 +5,12 @@
 
 #include <string.h>
 
-bool job_in_window(const struct job *job)
+bool op_in_window(const struct block_op *op)
 {
-	return job->request->flags & REQUEST_IN_WINDOW;
+	return op->request->flags & REQUEST_IN_WINDOW;
 }
 
-bool window_admits(const struct connection *connection, const struct frame *frame)
+bool window_admits(const struct block_connection *connection, const struct frame *frame)
 {
 	const struct request *request = frame->body;
 	size_t size = 0;
@@ -23,7 +23,7 @@ bool window_admits(const struct connection *connection, const struct frame *fram
 	       (frame->type == FRAME_GET || frame->type == FRAME_PUT);
 }
 
-static enum flow await_gpu(struct connection *connection, loop_task *work, step *next)
+static enum flow await_gpu(struct block_connection *connection, loop_task *work, step *next)
 {
 	struct pool *pool = connection->loop->plane->gpu_threads;
 
@@ -34,7 +34,7 @@ static enum flow await_gpu(struct connection *connection, loop_task *work, step 
 }
 
 /* The client answers a failure by giving up its window, so each is logged once. */
-static void answer(struct connection *connection, const char *failure)
+static void answer(struct block_connection *connection, const char *failure)
 {
 	if (failure)
 		log_warn("a GPU client's blocks will go through its socket: %s", failure);
@@ -43,40 +43,40 @@ static void answer(struct connection *connection, const char *failure)
 
 static void map_window(void *context)
 {
-	struct connection *connection = context;
-	struct job *job = &connection->job;
+	struct block_connection *connection = context;
+	struct block_op *op = &connection->op;
 	struct error error;
 
 	gpu_window_destroy(connection->window);
-	connection->window = gpu_window_import(job->ordinal, &job->handle, &error);
+	connection->window = gpu_window_import(op->ordinal, &op->handle, &error);
 	if (!connection->window)
 		error_prefix(&error, "cannot map its memory");
 	answer(connection, connection->window ? NULL : error.message);
 }
 
-static enum flow on_mapped(struct connection *connection)
+static enum flow on_mapped(struct block_connection *connection)
 {
-	connection->job.status = connection->store_status;
-	return job_report_and_end(connection);
+	connection->op.status = connection->store_status;
+	return op_report_and_end(connection);
 }
 
-enum flow window_attach(struct connection *connection, const struct attachment *attachment)
+enum flow window_attach(struct block_connection *connection, const struct attachment *attachment)
 {
-	struct job *job = &connection->job;
+	struct block_op *op = &connection->op;
 	struct gpu_id id;
 
 	memcpy(&id, attachment->device, sizeof(id));
-	memcpy(&job->handle, attachment->handle, sizeof(job->handle));
-	job->status = keyring_check(connection->loop->plane->keyring, &connection->access);
+	memcpy(&op->handle, attachment->handle, sizeof(op->handle));
+	op->status = keyring_check(connection->loop->plane->keyring, &connection->access);
 	if (connection->access.kind == ACCESS_PEER ||
 	    !transport_is_local(&connection->link.transport))
-		job->status = KVY_UNAUTHORIZED;
-	job->ordinal =
+		op->status = KVY_UNAUTHORIZED;
+	op->ordinal =
 		store_has_vram(connection->store) ? store_find_gpu(connection->store, &id) : -1;
-	if (job->status == KVY_OK && job->ordinal < 0)
-		job->status = KVY_NO_SPACE;
-	if (job->status != KVY_OK)
-		return job_report_and_end(connection);
+	if (op->status == KVY_OK && op->ordinal < 0)
+		op->status = KVY_NO_SPACE;
+	if (op->status != KVY_OK)
+		return op_report_and_end(connection);
 	return await_gpu(connection, map_window, on_mapped);
 }
 
@@ -85,7 +85,7 @@ static void unmap_window(void *window)
 	gpu_window_destroy(window);
 }
 
-void window_detach(struct connection *connection)
+void window_detach(struct block_connection *connection)
 {
 	struct pool *pool = connection->loop->plane->gpu_threads;
 
@@ -94,80 +94,80 @@ void window_detach(struct connection *connection)
 	connection->window = NULL;
 }
 
-static struct iovec take_slot(struct connection *connection, size_t index)
+static struct iovec take_slot(struct block_connection *connection, size_t index)
 {
-	struct job *job = &connection->job;
-	size_t size = job->request->blocks[index].size;
-	struct iovec slot = {connection->window->memory + job->window_offset, size};
+	struct block_op *op = &connection->op;
+	size_t size = op->request->blocks[index].size;
+	struct iovec slot = {connection->window->memory + op->window_offset, size};
 
-	job->window_offset += window_slot(size);
+	op->window_offset += window_slot(size);
 	return slot;
 }
 
 static void copy_out(void *context)
 {
-	struct connection *connection = context;
-	struct job *job = &connection->job;
-	struct iovec *targets = xreallocarray(NULL, job->done, sizeof(*targets));
+	struct block_connection *connection = context;
+	struct block_op *op = &connection->op;
+	struct iovec *targets = xreallocarray(NULL, op->done, sizeof(*targets));
 
-	for (size_t i = 0; i < job->done; i++)
+	for (size_t i = 0; i < op->done; i++)
 		targets[i] = take_slot(connection, i);
 	gpu_window_enter(connection->window);
-	const char *failure = store_copy_to_gpu(connection->store, connection->window, job->pins,
-	                                        targets, job->done);
+	const char *failure = store_copy_to_gpu(connection->store, connection->window, op->pins,
+	                                        targets, op->done);
 	free(targets);
 	answer(connection, failure);
 }
 
-static enum flow on_copied_out(struct connection *connection)
+static enum flow on_copied_out(struct block_connection *connection)
 {
-	struct job *job = &connection->job;
+	struct block_op *op = &connection->op;
 
 	if (connection->store_status != KVY_OK) {
-		job->status = connection->store_status;
-		return job_report_and_end(connection);
+		op->status = connection->store_status;
+		return op_report_and_end(connection);
 	}
-	for (size_t i = 0; i < job->done; i++) {
-		const struct block_head head = {job->hits[i], store_pin_checksum(job->pins[i])};
+	for (size_t i = 0; i < op->done; i++) {
+		const struct block_head head = {op->hits[i], store_pin_checksum(op->pins[i])};
 
 		link_queue(&connection->link, FRAME_BLOCK, KVY_OK, &head, sizeof(head));
 	}
-	return job->status == KVY_OK ? job_end(connection) : job_report_and_end(connection);
+	return op->status == KVY_OK ? op_end(connection) : op_report_and_end(connection);
 }
 
-enum flow window_deliver(struct connection *connection)
+enum flow window_deliver(struct block_connection *connection)
 {
 	return await_gpu(connection, copy_out, on_copied_out);
 }
 
 static void copy_in(void *context)
 {
-	struct connection *connection = context;
-	struct job *job = &connection->job;
+	struct block_connection *connection = context;
+	struct block_op *op = &connection->op;
 
 	gpu_window_enter(connection->window);
-	answer(connection, store_copy_from_gpu(connection->store, connection->window, job->write,
-	                                       &job->slot, &job->payload.checksum));
+	answer(connection, store_copy_from_gpu(connection->store, connection->window, op->write,
+	                                       &op->slot, &op->payload.checksum));
 }
 
-static enum flow on_copied_in(struct connection *connection)
+static enum flow on_copied_in(struct block_connection *connection)
 {
-	struct job *job = &connection->job;
+	struct block_op *op = &connection->op;
 
 	if (connection->store_status != KVY_OK) {
-		store_abort(connection->store, job->write);
-		job->write = NULL;
-		job->status = connection->store_status;
+		store_abort(connection->store, op->write);
+		op->write = NULL;
+		op->status = connection->store_status;
 	}
 	return connection_go(connection, await_data);
 }
 
-enum flow window_receive(struct connection *connection)
+enum flow window_receive(struct block_connection *connection)
 {
-	struct job *job = &connection->job;
+	struct block_op *op = &connection->op;
 
-	job->unannounced = 0;
-	job->slot = take_slot(connection, job->received);
-	return job->write ? await_gpu(connection, copy_in, on_copied_in)
-	                  : connection_go(connection, await_data);
+	op->unannounced = 0;
+	op->slot = take_slot(connection, op->received);
+	return op->write ? await_gpu(connection, copy_in, on_copied_in)
+	                 : connection_go(connection, await_data);
 }

@@ -8,14 +8,14 @@ enum trait {
 	UNQUEUED = 1 << 1,
 };
 
-struct verb {
+struct resp_verb {
 	const char *name;
 	stage *serve;
 	size_t least, most; /* arguments after the name */
 	unsigned traits;
 };
 
-void transaction_drop_first(struct transaction *transaction)
+void transaction_drop_first(struct resp_transaction *transaction)
 {
 	struct resp_command *first = transaction->commands;
 
@@ -26,16 +26,16 @@ void transaction_drop_first(struct transaction *transaction)
 	free(first);
 }
 
-void transaction_discard(struct transaction *transaction)
+void transaction_discard(struct resp_transaction *transaction)
 {
 	while (transaction->commands)
 		transaction_drop_first(transaction);
 	transaction->state = TRANSACTION_NONE;
 }
 
-static enum flow enqueue(struct session *session)
+static enum flow enqueue(struct resp_session *session)
 {
-	struct transaction *transaction = &session->transaction;
+	struct resp_transaction *transaction = &session->transaction;
 	struct resp_command *command = xmalloc(sizeof(*command));
 
 	*command = session->parser.command;
@@ -46,7 +46,7 @@ static enum flow enqueue(struct session *session)
 	return answer_status(session, "QUEUED");
 }
 
-static enum flow serve_multi(struct session *session)
+static enum flow serve_multi(struct resp_session *session)
 {
 	if (session->transaction.state != TRANSACTION_NONE)
 		return answer_error(session, "ERR MULTI calls can not be nested");
@@ -54,13 +54,13 @@ static enum flow serve_multi(struct session *session)
 	return answer_status(session, "OK");
 }
 
-static enum flow serve_exec(struct session *session)
+static enum flow serve_exec(struct resp_session *session)
 {
-	struct transaction *transaction = &session->transaction;
+	struct resp_transaction *transaction = &session->transaction;
 
 	if (transaction->state == TRANSACTION_NONE)
 		return answer_error(session, "ERR EXEC without MULTI");
-	if (transaction->state == TRANSACTION_SPOILED) {
+	if (transaction->state == TRANSACTION_ABORTED) {
 		transaction_discard(transaction);
 		return answer_error(session,
 		                    "EXECABORT Transaction discarded because of previous errors.");
@@ -70,7 +70,7 @@ static enum flow serve_exec(struct session *session)
 	return session_done(session);
 }
 
-static enum flow serve_discard(struct session *session)
+static enum flow serve_discard(struct resp_session *session)
 {
 	if (session->transaction.state == TRANSACTION_NONE)
 		return answer_error(session, "ERR DISCARD without MULTI");
@@ -78,13 +78,13 @@ static enum flow serve_discard(struct session *session)
 	return answer_status(session, "OK");
 }
 
-static enum flow serve_quit(struct session *session)
+static enum flow serve_quit(struct resp_session *session)
 {
 	reply_bytes(session, "+OK\r\n", 5);
-	return session_dismiss(session);
+	return session_quit(session);
 }
 
-static const struct verb verbs[] = {
+static const struct resp_verb verbs[] = {
 	{"GET", serve_get, 1, 1, 0},
 	{"SET", serve_set, 2, SIZE_MAX, 0},
 	{"EXISTS", serve_exists, 1, SIZE_MAX, 0},
@@ -105,7 +105,7 @@ static const struct verb verbs[] = {
 	{"INFO", serve_info, 0, SIZE_MAX, 0},
 };
 
-static const struct verb *verb_of(const struct resp_command *command)
+static const struct resp_verb *verb_of(const struct resp_command *command)
 {
 	for (size_t i = 0; i < COUNT_OF(verbs); i++)
 		if (command_has(command, 0, verbs[i].name))
@@ -113,7 +113,7 @@ static const struct verb *verb_of(const struct resp_command *command)
 	return NULL;
 }
 
-static bool is_well_formed(struct session *session, const struct verb *verb)
+static bool is_well_formed(struct resp_session *session, const struct resp_verb *verb)
 {
 	const struct resp_command *command = session->task.command;
 
@@ -129,16 +129,16 @@ static bool is_well_formed(struct session *session, const struct verb *verb)
 	return false;
 }
 
-enum flow serve_command(struct session *session)
+enum flow serve_command(struct resp_session *session)
 {
-	struct connection *connection = session->connection;
-	struct transaction *transaction = &session->transaction;
-	const struct verb *verb = verb_of(session->task.command);
+	struct block_connection *connection = session->connection;
+	struct resp_transaction *transaction = &session->transaction;
+	const struct resp_verb *verb = verb_of(session->task.command);
 	bool queues =
-		transaction->state == TRANSACTION_OPEN || transaction->state == TRANSACTION_SPOILED;
+		transaction->state == TRANSACTION_OPEN || transaction->state == TRANSACTION_ABORTED;
 
 	if (!verb || !(verb->traits & BEFORE_AUTH)) {
-		if (!session->ledger)
+		if (!session->tenant)
 			return answer_error(session, "NOAUTH Authentication required: give a "
 			                             "tenant's API key as the password");
 		kvy_status status =
@@ -146,12 +146,12 @@ enum flow serve_command(struct session *session)
 		/* A client that reads replies of fixed lengths is out of step after any error. */
 		if (status != KVY_OK) {
 			reply_refusal(session, status);
-			return session_dismiss(session);
+			return session_quit(session);
 		}
 	}
 	if (!is_well_formed(session, verb)) {
 		if (queues)
-			transaction->state = TRANSACTION_SPOILED;
+			transaction->state = TRANSACTION_ABORTED;
 		return session_done(session);
 	}
 	return queues && !(verb->traits & UNQUEUED) ? enqueue(session) : verb->serve(session);

@@ -5,77 +5,78 @@
 #include <sys/param.h>
 #include <time.h>
 
-struct hold_name {
+struct resp_hold_name {
 	struct store_owner owner;
 	struct digest key;
 };
 
-struct hold {
-	struct hold_name name;
-	struct value *value;
+struct resp_hold {
+	struct resp_hold_name name;
+	struct resp_value *value;
 	size_t reads; /* that have yet to come */
 	kvy_time end;
 	UT_hash_handle hh;
 };
 
-struct keyspace {
+struct resp_keyspace {
 	struct store *store;
 	pthread_mutex_t lock;
-	struct ledger *ledgers;
-	struct marks marks;
-	struct hold *holds;      /* the first to end comes first */
+	struct resp_tenant *tenants;
+	struct write_times write_times;
+	struct resp_hold *holds; /* the first to end comes first */
 	_Atomic uint64_t latest; /* of the stamps made or served here */
 };
 
-struct keyspace *keyspace_create(struct store *store)
+struct resp_keyspace *keyspace_create(struct store *store)
 {
-	struct keyspace *keyspace = xcalloc(1, sizeof(*keyspace));
+	struct resp_keyspace *keyspace = xcalloc(1, sizeof(*keyspace));
 
 	keyspace->store = store;
 	pthread_mutex_init(&keyspace->lock, NULL);
-	marks_init(&keyspace->marks, MAX_MARKS);
+	write_times_init(&keyspace->write_times, MAX_WRITE_TIMES);
 	return keyspace;
 }
 
-void keyspace_destroy(struct keyspace *keyspace)
+void keyspace_destroy(struct resp_keyspace *keyspace)
 {
-	struct ledger *ledger, *next;
+	struct resp_tenant *tenant, *next;
 
 	keyspace_end_holds(keyspace, INT64_MAX);
-	marks_finish(&keyspace->marks);
-	TABLE_DRAIN (keyspace->ledgers, ledger, next)
-		free(ledger);
+	write_times_finish(&keyspace->write_times);
+	TABLE_DRAIN (keyspace->tenants, tenant, next)
+		free(tenant);
 	pthread_mutex_destroy(&keyspace->lock);
 	free(keyspace);
 }
 
-struct ledger *keyspace_ledger(struct keyspace *keyspace, const uint8_t tenant_id[TENANT_ID_SIZE])
+struct resp_tenant *keyspace_tenant(struct resp_keyspace *keyspace,
+                                    const uint8_t tenant_id[TENANT_ID_SIZE])
 {
-	struct ledger *ledger;
+	struct resp_tenant *tenant;
 
 	pthread_mutex_lock(&keyspace->lock);
-	HASH_FIND(hh, keyspace->ledgers, tenant_id, TENANT_ID_SIZE, ledger);
-	if (!ledger) {
-		ledger = xcalloc(1, sizeof(*ledger));
-		memcpy(ledger->tenant_id, tenant_id, TENANT_ID_SIZE);
-		HASH_ADD(hh, keyspace->ledgers, tenant_id, TENANT_ID_SIZE, ledger);
-		marks_enrol(&keyspace->marks, &ledger->marks);
+	HASH_FIND(hh, keyspace->tenants, tenant_id, TENANT_ID_SIZE, tenant);
+	if (!tenant) {
+		tenant = xcalloc(1, sizeof(*tenant));
+		memcpy(tenant->tenant_id, tenant_id, TENANT_ID_SIZE);
+		HASH_ADD(hh, keyspace->tenants, tenant_id, TENANT_ID_SIZE, tenant);
+		write_times_add_list(&keyspace->write_times, &tenant->write_times);
 	}
 	pthread_mutex_unlock(&keyspace->lock);
-	return ledger;
+	return tenant;
 }
 
-static struct hold *find_hold(struct keyspace *keyspace, const struct resp_key *key)
+static struct resp_hold *find_hold(struct resp_keyspace *keyspace, const struct resp_key *key)
 {
-	const struct hold_name name = {key->owner, key->name.key};
-	struct hold *hold;
+	const struct resp_hold_name name = {key->owner, key->name.key};
+	struct resp_hold *hold;
 
 	HASH_FIND(hh, keyspace->holds, &name, sizeof(name), hold);
 	return hold;
 }
 
 /* Safe on NULL. */
-static void end_hold(struct keyspace *keyspace, struct hold *hold)
+static void end_hold(struct resp_keyspace *keyspace, struct resp_hold *hold)
 {
 	if (!hold)
 		return;
@@ -84,25 +85,25 @@ static void end_hold(struct keyspace *keyspace, struct hold *hold)
 	free(hold);
 }
 
-static uint64_t mark_of(const struct keyspace *keyspace, const struct resp_key *key)
+static uint64_t mark_of(const struct resp_keyspace *keyspace, const struct resp_key *key)
 {
-	return marks_get(&keyspace->marks, &key->ledger->marks, &key->name.key);
+	return write_times_get(&keyspace->write_times, &key->tenant->write_times, &key->name.key);
 }
 
-void keyspace_hold(struct keyspace *keyspace, const struct resp_key *key, const struct found *found,
-                   kvy_time now)
+void keyspace_hold(struct resp_keyspace *keyspace, const struct resp_key *key,
+                   const struct resp_found *found, kvy_time now)
 {
 	pthread_mutex_lock(&keyspace->lock);
 	/* A write since the value was found would have ended the hold. */
 	if (mark_of(keyspace, key) <= found->written) {
-		struct hold *hold = find_hold(keyspace, key);
+		struct resp_hold *hold = find_hold(keyspace, key);
 
 		if (hold) {
 			HASH_DEL(keyspace->holds, hold);
 		} else {
 			hold = xmalloc(sizeof(*hold));
-			*hold = (struct hold){.name = {key->owner, key->name.key},
-			                      .value = value_share(found->value)};
+			*hold = (struct resp_hold){.name = {key->owner, key->name.key},
+			                           .value = value_share(found->value)};
 		}
 		hold->reads++;
 		hold->end = now + HOLD_TIME;
@@ -111,7 +112,7 @@ void keyspace_hold(struct keyspace *keyspace, const struct resp_key *key, const 
 	pthread_mutex_unlock(&keyspace->lock);
 }
 
-void keyspace_end_holds(struct keyspace *keyspace, kvy_time now)
+void keyspace_end_holds(struct resp_keyspace *keyspace, kvy_time now)
 {
 	for (bool due = true; due;) {
 		pthread_mutex_lock(&keyspace->lock);
@@ -122,18 +123,18 @@ void keyspace_end_holds(struct keyspace *keyspace, kvy_time now)
 	}
 }
 
-kvy_status keyspace_find(struct keyspace *keyspace, const struct resp_key *key, bool collects,
-                         const struct store_waiter *waiter, struct found *found)
+kvy_status keyspace_find(struct resp_keyspace *keyspace, const struct resp_key *key, bool collects,
+                         const struct store_waiter *waiter, struct resp_found *found)
 {
 	kvy_status status = KVY_OK;
 	struct store_pin *pin;
 	bool later;
 
 	pthread_mutex_lock(&keyspace->lock);
-	struct hold *hold = find_hold(keyspace, key);
+	struct resp_hold *hold = find_hold(keyspace, key);
 	uint64_t written = mark_of(keyspace, key);
 	if (hold) {
-		*found = (struct found){value_share(hold->value), false, collects, written};
+		*found = (struct resp_found){value_share(hold->value), false, collects, written};
 		if (collects && --hold->reads == 0)
 			end_hold(keyspace, hold);
 	} else {
@@ -142,7 +143,8 @@ kvy_status keyspace_find(struct keyspace *keyspace, const struct resp_key *key, 
 	}
 	pthread_mutex_unlock(&keyspace->lock);
 	if (!hold && status == KVY_OK)
-		*found = (struct found){value_create(keyspace->store, pin), later, false, written};
+		*found = (struct resp_found){value_create(keyspace->store, pin), later, false,
+		                             written};
 	return status;
 }
 
@@ -155,7 +157,7 @@ static uint64_t wall_clock(void)
 }
 
 /* Later stamps are then above this one, even where it came from a clock that is ahead. */
-static void witness(struct keyspace *keyspace, uint64_t stamp)
+static void witness(struct resp_keyspace *keyspace, uint64_t stamp)
 {
 	uint64_t latest = keyspace->latest;
 
@@ -163,16 +165,16 @@ static void witness(struct keyspace *keyspace, uint64_t stamp)
 		continue;
 }
 
-bool keyspace_accepts(struct keyspace *keyspace, const struct found *found,
-                      const struct trailer *trailer)
+bool keyspace_accepts(struct resp_keyspace *keyspace, const struct resp_found *found,
+                      const struct value_trailer *trailer)
 {
 	witness(keyspace, trailer->stamp);
 	return trailer->stamp >= found->written &&
 	       (found->promised || !trailer->expiry || wall_clock() < trailer->expiry);
 }
 
-void keyspace_discard(struct keyspace *keyspace, const struct resp_key *key,
-                      const struct found *found, bool damaged)
+void keyspace_discard(struct resp_keyspace *keyspace, const struct resp_key *key,
+                      const struct resp_found *found, bool damaged)
 {
 	uint64_t generation = store_pin_generation(found->value->pin);
 
@@ -181,24 +183,24 @@ void keyspace_discard(struct keyspace *keyspace, const struct resp_key *key,
 	else
 		store_invalidate(keyspace->store, &key->owner, &key->name, generation);
 	pthread_mutex_lock(&keyspace->lock);
-	struct hold *hold = find_hold(keyspace, key);
+	struct resp_hold *hold = find_hold(keyspace, key);
 	if (hold && hold->value == found->value)
 		end_hold(keyspace, hold);
 	pthread_mutex_unlock(&keyspace->lock);
 }
 
 /* Under the lock. Removes the key's value, and outdates every copy that was made before now. */
-static bool clear(struct keyspace *keyspace, const struct resp_key *key, uint64_t *stamp)
+static bool clear(struct resp_keyspace *keyspace, const struct resp_key *key, uint64_t *stamp)
 {
 	witness(keyspace, wall_clock());
 	*stamp = ++keyspace->latest;
-	marks_set(&keyspace->marks, &key->ledger->marks, &key->name.key, *stamp);
+	write_times_set(&keyspace->write_times, &key->tenant->write_times, &key->name.key, *stamp);
 	end_hold(keyspace, find_hold(keyspace, key));
 	return store_invalidate(keyspace->store, &key->owner, &key->name, 0) == KVY_OK;
 }
 
-bool keyspace_set(struct keyspace *keyspace, const struct resp_key *key, struct store_write *write,
-                  struct payload *payload, kvy_duration lifetime)
+bool keyspace_set(struct resp_keyspace *keyspace, const struct resp_key *key,
+                  struct store_write *write, struct payload *payload, kvy_duration lifetime)
 {
 	uint64_t expiry = lifetime ? wall_clock() + (uint64_t)lifetime : 0;
 	uint64_t stamp, generation;
@@ -213,7 +215,7 @@ bool keyspace_set(struct keyspace *keyspace, const struct resp_key *key, struct 
 	return status == KVY_OK;
 }
 
-bool keyspace_delete(struct keyspace *keyspace, const struct resp_key *key)
+bool keyspace_delete(struct resp_keyspace *keyspace, const struct resp_key *key)
 {
 	uint64_t stamp;
 

@@ -7,7 +7,7 @@
 #define KEPT_FOOTPRINT (32 * KIB)
 #define TLS_HANDSHAKE 22 /* the first byte of one */
 
-struct unread {
+struct resp_unread {
 	const char *bytes;
 	size_t size;
 };
@@ -76,31 +76,31 @@ static void begin_argument(struct resp_command *command, size_t size)
 		command->arguments = xreallocarray(command->arguments, command->arguments_capacity,
 		                                   sizeof(*command->arguments));
 	}
-	command->arguments[command->count++] = (struct argument){command->size, size};
+	command->arguments[command->count++] = (struct resp_argument){command->size, size};
 }
 
-void parser_clear(struct parser *parser)
+void parser_clear(struct resp_parser *parser)
 {
 	if (command_footprint(&parser->command) > KEPT_FOOTPRINT)
 		command_finish(&parser->command);
 	parser->command.count = parser->command.size = 0;
 }
 
-static const char *take(struct unread *unread, size_t size)
+static const char *take(struct resp_unread *unread, size_t size)
 {
 	unread->bytes += size;
 	unread->size -= size;
 	return unread->bytes - size;
 }
 
-static enum parsed refuse(struct parser *parser, const char *error)
+static enum parsed refuse(struct resp_parser *parser, const char *error)
 {
 	parser->state = FAILED;
 	parser->error = error;
 	return PARSED_ERROR;
 }
 
-static enum parsed split_inline(struct parser *parser)
+static enum parsed split_inline(struct resp_parser *parser)
 {
 	struct resp_command *command = &parser->command;
 	struct words words = {0};
@@ -121,7 +121,7 @@ static enum parsed split_inline(struct parser *parser)
 	             : refuse(parser, "an inline command has a NUL or lacks a quote");
 }
 
-static enum parsed read_inline(struct parser *parser, struct unread *unread)
+static enum parsed read_inline(struct resp_parser *parser, struct resp_unread *unread)
 {
 	const char *end = memchr(unread->bytes, '\n', unread->size);
 	size_t size = end ? (size_t)(end - unread->bytes) + 1 : unread->size;
@@ -132,7 +132,7 @@ static enum parsed read_inline(struct parser *parser, struct unread *unread)
 	return end ? split_inline(parser) : PARSED_NOTHING;
 }
 
-static enum parsed on_count(struct parser *parser, uint64_t count)
+static enum parsed on_count(struct resp_parser *parser, uint64_t count)
 {
 	if (count > MAX_ARGUMENTS)
 		return refuse(parser, "a command has more than 1048576 arguments");
@@ -141,7 +141,7 @@ static enum parsed on_count(struct parser *parser, uint64_t count)
 	return PARSED_NOTHING;
 }
 
-static enum parsed on_length(struct parser *parser, uint64_t length)
+static enum parsed on_length(struct resp_parser *parser, uint64_t length)
 {
 	struct resp_command *command = &parser->command;
 	bool is_value = command->count == SET_VALUE_INDEX && command_has(command, 0, "SET");
@@ -158,7 +158,7 @@ static enum parsed on_length(struct parser *parser, uint64_t length)
 }
 
 /* A marker, a number and CRLF. */
-static enum parsed read_header(struct parser *parser, struct unread *unread)
+static enum parsed read_header(struct resp_parser *parser, struct resp_unread *unread)
 {
 	char *header = parser->header;
 	bool is_count = parser->state == IN_COUNT;
@@ -178,7 +178,7 @@ static enum parsed read_header(struct parser *parser, struct unread *unread)
 	return is_count ? on_count(parser, number) : on_length(parser, number);
 }
 
-static enum parsed read_argument(struct parser *parser, struct unread *unread)
+static enum parsed read_argument(struct resp_parser *parser, struct resp_unread *unread)
 {
 	size_t size = MIN(parser->left, unread->size);
 
@@ -191,7 +191,7 @@ static enum parsed read_argument(struct parser *parser, struct unread *unread)
 	return PARSED_NOTHING;
 }
 
-static enum parsed read_ending(struct parser *parser, struct unread *unread)
+static enum parsed read_ending(struct resp_parser *parser, struct resp_unread *unread)
 {
 	if (*take(unread, 1) != (parser->state == AT_RETURN ? '\r' : '\n'))
 		return refuse(parser, "an argument is longer than its length says");
@@ -202,7 +202,7 @@ static enum parsed read_ending(struct parser *parser, struct unread *unread)
 	return parser->state == AT_START ? PARSED_COMMAND : PARSED_NOTHING;
 }
 
-static enum parsed advance(struct parser *parser, struct unread *unread)
+static enum parsed advance(struct resp_parser *parser, struct resp_unread *unread)
 {
 	switch (parser->state) {
 	case AT_START:
@@ -229,9 +229,9 @@ static enum parsed advance(struct parser *parser, struct unread *unread)
 	}
 }
 
-enum parsed parser_feed(struct parser *parser, const char *bytes, size_t size, size_t *used)
+enum parsed parser_feed(struct resp_parser *parser, const char *bytes, size_t size, size_t *used)
 {
-	struct unread unread = {bytes, size};
+	struct resp_unread unread = {bytes, size};
 	enum parsed parsed = PARSED_NOTHING;
 
 	while (parsed == PARSED_NOTHING && unread.size)

@@ -11,12 +11,12 @@
 #define SMALL_VALUE_BYTES (16 * KIB) /* cheaper to copy than to move in place */
 #define SET_VALUE_INDEX 2
 
-struct argument {
+struct resp_argument {
 	size_t start, size;
 };
 
 struct resp_command {
-	struct argument *arguments;
+	struct resp_argument *arguments;
 	size_t count, arguments_capacity;
 	char *text; /* each argument has a NUL after it, and may hold more */
 	size_t size, capacity;
@@ -31,7 +31,7 @@ enum parsed {
 };
 
 /* Zeroed, it is ready. */
-struct parser {
+struct resp_parser {
 	enum {
 		AT_START,
 		IN_INLINE,
@@ -52,9 +52,9 @@ struct parser {
 	const char *error;
 };
 
-enum parsed parser_feed(struct parser *parser, const char *bytes, size_t size, size_t *used);
+enum parsed parser_feed(struct resp_parser *parser, const char *bytes, size_t size, size_t *used);
 /* Forgets the command that was parsed last, and lets go of its memory if that is large. */
-void parser_clear(struct parser *parser);
+void parser_clear(struct resp_parser *parser);
 
 void command_finish(struct resp_command *command);
 size_t command_footprint(const struct resp_command *command);

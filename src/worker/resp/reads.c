@@ -9,13 +9,13 @@
 
 static stage begin_key, look;
 
-static void let_go(struct task *task)
+static void let_go(struct resp_task *task)
 {
 	value_release(task->found.value);
 	task->found.value = NULL;
 }
 
-static enum flow end_key(struct session *session)
+static enum flow end_key(struct resp_session *session)
 {
 	let_go(&session->task);
 	session->task.next++;
@@ -23,41 +23,41 @@ static enum flow end_key(struct session *session)
 }
 
 /* After one pull that took too long, the rest of the command does without. */
-static bool start_pull(struct session *session)
+static bool start_pull(struct resp_session *session)
 {
-	struct connection *connection = session->connection;
-	struct job *job = &connection->job;
+	struct block_connection *connection = session->connection;
+	struct block_op *op = &connection->op;
 
-	if (session->task.pulled || job->pull_status == KVY_MISS_TIMEOUT)
+	if (session->task.pulled || op->pull_status == KVY_MISS_TIMEOUT)
 		return false;
-	struct pull *pull = pull_create(connection->loop->plane->puller, 1);
+	struct block_pull *pull = pull_create(connection->loop->plane->puller, 1);
 	if (!pull)
 		return false;
 	session->task.pulled = true;
 	pull->order.keys[0] = session->task.key.name.key;
 	pull->order.deadline = clock_now() + PULL_TIME;
-	job->owner = session->task.key.owner;
-	job->pull_by = clock_now() + PULL_PATIENCE;
-	job_start_pull(connection, pull);
+	op->owner = session->task.key.owner;
+	op->pull_by = clock_now() + PULL_PATIENCE;
+	op_start_pull(connection, pull);
 	return true;
 }
 
-static enum flow missed(struct session *session, kvy_status status)
+static enum flow missed(struct resp_session *session, kvy_status status)
 {
 	let_go(&session->task);
 	if (status >= KVY_MISS_ABSENT && status <= KVY_MISS_QUARANTINED && start_pull(session)) {
 		session->stage = look;
 		return FLOW_DONE;
 	}
-	session->ledger->misses++;
-	session_open_tally(session)->misses[STATS_RESP][status]++;
-	session_close_tally(session);
+	session->tenant->misses++;
+	session_lock_stats(session)->misses[STATS_RESP][status]++;
+	session_unlock_stats(session);
 	if (!session->task.counts)
 		reply_nil(session);
 	return end_key(session);
 }
 
-static enum flow send_value(struct session *session)
+static enum flow send_value(struct resp_session *session)
 {
 	struct payload payload = value_reply(session->task.found.value);
 	size_t size = payload.left - 2;
@@ -73,58 +73,57 @@ static enum flow send_value(struct session *session)
 	return session_go(session, end_key);
 }
 
-static void count_hit(struct session *session)
+static void count_hit(struct resp_session *session)
 {
-	const struct task *task = &session->task;
+	const struct resp_task *task = &session->task;
 	enum found_in place = task->found.later ? FOUND_ON_DISK : FOUND_IN_RAM;
-	struct block_stats *tally = session_open_tally(session);
+	struct block_stats *stats = session_lock_stats(session);
 
 	/* The EXISTS that promised the value has counted it. */
-	tally->hits[STATS_RESP][task->pulled ? FOUND_ON_PEER : place] += !task->found.promised;
+	stats->hits[STATS_RESP][task->pulled ? FOUND_ON_PEER : place] += !task->found.promised;
 	if (!task->counts)
-		tally->read_bytes +=
+		stats->read_bytes +=
 			store_pin_payload(task->found.value->pin).size - VALUE_OVERHEAD;
-	session_close_tally(session);
-	session->ledger->hits++;
+	session_unlock_stats(session);
+	session->tenant->hits++;
 }
 
-static enum flow inspect(struct session *session)
+static enum flow inspect(struct resp_session *session)
 {
-	struct keyspace *keyspace = session->service->keyspace;
-	struct task *task = &session->task;
-	size_t before = task->inspection.rest.left;
-	enum verdict verdict = inspection_step(&task->inspection, task->found.value);
+	struct resp_keyspace *keyspace = session->service->keyspace;
+	struct resp_task *task = &session->task;
+	size_t before = task->check.rest.left;
+	enum check_result result = value_check_step(&task->check, task->found.value);
 
-	session->effort += (before - task->inspection.rest.left) / CHECKSUMS_A_COPY;
-	if (verdict == UNFINISHED)
+	session->effort += (before - task->check.rest.left) / CHECKSUMS_A_COPY;
+	if (result == UNFINISHED)
 		return FLOW_MORE;
-	if (verdict == DAMAGED ||
-	    !keyspace_accepts(keyspace, &task->found, &task->inspection.trailer)) {
-		keyspace_discard(keyspace, &task->key, &task->found, verdict == DAMAGED);
-		return missed(session, verdict == DAMAGED ? KVY_MISS_QUARANTINED : KVY_MISS_ABSENT);
+	if (result == DAMAGED || !keyspace_accepts(keyspace, &task->found, &task->check.trailer)) {
+		keyspace_discard(keyspace, &task->key, &task->found, result == DAMAGED);
+		return missed(session, result == DAMAGED ? KVY_MISS_QUARANTINED : KVY_MISS_ABSENT);
 	}
 	count_hit(session);
 	if (!task->counts)
 		return send_value(session);
 	keyspace_hold(keyspace, &task->key, &task->found, clock_now());
-	task->tally++;
+	task->count++;
 	return end_key(session);
 }
 
-static enum flow on_found(struct session *session)
+static enum flow on_found(struct resp_session *session)
 {
-	struct task *task = &session->task;
+	struct resp_task *task = &session->task;
 
 	if (task->found.later && session->connection->store_status != KVY_OK)
 		return missed(session, session->connection->store_status);
-	inspection_begin(&task->inspection, task->found.value, &task->key.name);
+	value_check_begin(&task->check, task->found.value, &task->key.name);
 	return session_go(session, inspect);
 }
 
-static enum flow look(struct session *session)
+static enum flow look(struct resp_session *session)
 {
-	struct connection *connection = session->connection;
-	struct task *task = &session->task;
+	struct block_connection *connection = session->connection;
+	struct resp_task *task = &session->task;
 	kvy_status status = keyspace_find(session->service->keyspace, &task->key, !task->counts,
 	                                  &connection->waiter, &task->found);
 
@@ -134,31 +133,31 @@ static enum flow look(struct session *session)
 	return task->found.later ? connection_await_store(connection, connection->step) : FLOW_MORE;
 }
 
-static enum flow begin_key(struct session *session)
+static enum flow begin_key(struct resp_session *session)
 {
-	struct task *task = &session->task;
+	struct resp_task *task = &session->task;
 
 	if (task->next == task->command->count)
-		return task->counts ? answer_number(session, task->tally) : session_done(session);
+		return task->counts ? answer_number(session, task->count) : session_done(session);
 	session_name_key(session, task->next);
 	task->pulled = false;
 	session->connection->cutoff = clock_now() + COMMAND_TIME;
 	return look(session);
 }
 
-enum flow serve_get(struct session *session)
+enum flow serve_get(struct resp_session *session)
 {
 	session->task.next = 1;
 	return begin_key(session);
 }
 
-enum flow serve_mget(struct session *session)
+enum flow serve_mget(struct resp_session *session)
 {
 	reply_header(session, '*', session->task.command->count - 1);
 	return serve_get(session);
 }
 
-enum flow serve_exists(struct session *session)
+enum flow serve_exists(struct resp_session *session)
 {
 	session->task.counts = true;
 	return serve_get(session);

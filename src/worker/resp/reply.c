@@ -5,20 +5,20 @@
 #include <inttypes.h>
 #include <string.h>
 
-void reply_bytes(struct session *session, const void *bytes, size_t size)
+void reply_bytes(struct resp_session *session, const void *bytes, size_t size)
 {
 	link_queue_bytes(&session->connection->link, bytes, size);
 	session->unsent += size;
 }
 
-static void reply_line(struct session *session, const char *type, const char *text)
+static void reply_line(struct resp_session *session, const char *type, const char *text)
 {
 	reply_bytes(session, type, 1);
 	reply_bytes(session, text, strlen(text));
 	reply_bytes(session, "\r\n", 2);
 }
 
-void reply_header(struct session *session, char type, uint64_t number)
+void reply_header(struct resp_session *session, char type, uint64_t number)
 {
 	char digits[24];
 
@@ -26,24 +26,24 @@ void reply_header(struct session *session, char type, uint64_t number)
 	reply_line(session, &type, digits);
 }
 
-void reply_string(struct session *session, const char *bytes, size_t size)
+void reply_string(struct resp_session *session, const char *bytes, size_t size)
 {
 	reply_header(session, '$', size);
 	reply_bytes(session, bytes, size);
 	reply_bytes(session, "\r\n", 2);
 }
 
-void reply_map(struct session *session, size_t pairs)
+void reply_map(struct resp_session *session, size_t pairs)
 {
 	reply_header(session, session->resp3 ? '%' : '*', session->resp3 ? pairs : 2 * pairs);
 }
 
-void reply_nil(struct session *session)
+void reply_nil(struct resp_session *session)
 {
 	reply_line(session, session->resp3 ? "_" : "$", session->resp3 ? "" : "-1");
 }
 
-void reply_error(struct session *session, const char *format, ...)
+void reply_error(struct resp_session *session, const char *format, ...)
 {
 	va_list arguments;
 
@@ -55,13 +55,13 @@ void reply_error(struct session *session, const char *format, ...)
 	free(text);
 }
 
-enum flow answer_status(struct session *session, const char *status)
+enum flow answer_status(struct resp_session *session, const char *status)
 {
 	reply_line(session, "+", status);
 	return session_done(session);
 }
 
-enum flow answer_number(struct session *session, uint64_t number)
+enum flow answer_number(struct resp_session *session, uint64_t number)
 {
 	reply_header(session, ':', number);
 	return session_done(session);

@@ -21,37 +21,37 @@
 #define MAX_TENANT_BUFFER (256 * MIB)
 #define MAX_WORKER_BUFFER GIB
 
-static void set_charge(struct session *session, size_t bytes)
+static void set_charge(struct resp_session *session, size_t bytes)
 {
 	if (bytes == session->charged)
 		return;
-	session->ledger->buffered += bytes - session->charged;
+	session->tenant->buffered += bytes - session->charged;
 	session->service->buffered += bytes - session->charged;
 	session->charged = bytes;
 }
 
 /* Accounts for the session's memory. False when it has just grown past a limit. */
-static bool charge(struct session *session)
+static bool charge(struct resp_session *session)
 {
 	size_t used = evbuffer_get_length(session->input) + session->transaction.footprint +
 	              command_footprint(&session->parser.command);
 	size_t excess = used - MIN(used, FREE_BUFFER);
 	bool grew = excess > session->charged;
 
-	if (!session->ledger)
+	if (!session->tenant)
 		return !excess;
 	set_charge(session, excess);
-	return !grew || (session->ledger->buffered <= MAX_TENANT_BUFFER &&
+	return !grew || (session->tenant->buffered <= MAX_TENANT_BUFFER &&
 	                 session->service->buffered <= MAX_WORKER_BUFFER);
 }
 
-void session_set_ledger(struct session *session, struct ledger *ledger)
+void session_set_tenant(struct resp_session *session, struct resp_tenant *tenant)
 {
 	set_charge(session, 0);
-	session->ledger = ledger;
+	session->tenant = tenant;
 }
 
-static enum flow fill(struct session *session, size_t size)
+static enum flow fill(struct resp_session *session, size_t size)
 {
 	struct iovec room;
 	size_t moved;
@@ -65,7 +65,7 @@ static enum flow fill(struct session *session, size_t size)
 }
 
 /* Gives the next bytes of input, for the caller to drain. */
-static enum flow peek(struct session *session, struct iovec *bytes)
+static enum flow peek(struct resp_session *session, struct iovec *bytes)
 {
 	if (!evbuffer_get_length(session->input)) {
 		/* The client is most likely waiting for the replies. */
@@ -80,7 +80,7 @@ static enum flow peek(struct session *session, struct iovec *bytes)
 	return FLOW_DONE;
 }
 
-enum flow session_receive(struct session *session, struct payload *payload)
+enum flow session_receive(struct resp_session *session, struct payload *payload)
 {
 	struct iovec piece;
 	size_t moved = 0;
@@ -106,13 +106,13 @@ enum flow session_receive(struct session *session, struct payload *payload)
  */
 static void on_input_while_blocked(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
-	struct session *session = context;
+	struct resp_session *session = context;
 
 	if (!session->sending) {
 		connection_pump(session->connection);
 		return;
 	}
-	if (!charge(session) || session->ledger->buffered >= MAX_TENANT_BUFFER ||
+	if (!charge(session) || session->tenant->buffered >= MAX_TENANT_BUFFER ||
 	    session->service->buffered >= MAX_WORKER_BUFFER)
 		return;
 	enum flow flow = fill(session, READ_AHEAD_BYTES);
@@ -121,28 +121,28 @@ static void on_input_while_blocked(UNUSED evutil_socket_t fd, UNUSED short what,
 		connection_pump(session->connection);
 }
 
-void session_read_ahead(struct connection *connection, bool sending)
+void session_read_ahead(struct block_connection *connection, bool sending)
 {
-	struct session *session = connection->session;
+	struct resp_session *session = connection->session;
 
 	session->sending = sending;
-	if (session->ledger)
+	if (session->tenant)
 		event_add(session->read_ahead, NULL);
 }
 
-void session_unwatch(struct connection *connection)
+void session_unwatch(struct block_connection *connection)
 {
 	event_del(connection->session->read_ahead);
 }
 
-enum flow session_go(struct session *session, stage *next)
+enum flow session_go(struct resp_session *session, stage *next)
 {
 	session->stage = next;
 	return FLOW_MORE;
 }
 
 /* Closing with input unread would reset the connection, and could lose the last reply. */
-static enum flow linger(struct session *session)
+static enum flow linger(struct resp_session *session)
 {
 	if (session->unsent)
 		return FLOW_WANT_READ;
@@ -150,22 +150,22 @@ static enum flow linger(struct session *session)
 	return session_receive(session, &(struct payload){.left = SIZE_MAX});
 }
 
-enum flow session_dismiss(struct session *session)
+enum flow session_quit(struct resp_session *session)
 {
 	session->connection->cutoff = clock_now() + LINGER_TIME;
 	return session_go(session, linger);
 }
 
 /* Until it has a key, a connection keeps the deadline that it came with. */
-static void allow(struct session *session, kvy_duration time)
+static void allow(struct resp_session *session, kvy_duration time)
 {
-	if (session->ledger)
+	if (session->tenant)
 		session->connection->cutoff = clock_now() + time;
 }
 
-enum flow await_command(struct session *session)
+enum flow await_command(struct resp_session *session)
 {
-	struct parser *parser = &session->parser;
+	struct resp_parser *parser = &session->parser;
 	struct iovec bytes;
 	size_t used;
 
@@ -181,12 +181,12 @@ enum flow await_command(struct session *session)
 	session->task.command = &parser->command;
 	if (parsed == PARSED_ERROR) {
 		reply_error(session, "ERR Protocol error: %s", parser->error);
-		return session_dismiss(session);
+		return session_quit(session);
 	}
 	if (!charge(session)) {
 		reply_error(session, "OOM commands that wait take more than 128 KiB before AUTH, "
 		                     "256 MiB for a tenant or 1 GiB for the worker");
-		return session_dismiss(session);
+		return session_quit(session);
 	}
 	if (parsed == PARSED_VALUE)
 		return receive_value(session, parser->left);
@@ -196,21 +196,21 @@ enum flow await_command(struct session *session)
 	return parser->state == AT_START ? session_done(session) : FLOW_MORE;
 }
 
-static void end_task(struct session *session)
+static void end_task(struct resp_session *session)
 {
-	struct job *job = &session->connection->job;
+	struct block_op *op = &session->connection->op;
 
-	if (job->write)
-		store_abort(session->connection->store, job->write);
-	job->write = NULL;
-	job->pull_status = KVY_OK;
+	if (op->write)
+		store_abort(session->connection->store, op->write);
+	op->write = NULL;
+	op->pull_status = KVY_OK;
 	value_release(session->task.found.value);
-	session->task = (struct task){0};
+	session->task = (struct resp_task){0};
 }
 
-enum flow session_done(struct session *session)
+enum flow session_done(struct resp_session *session)
 {
-	struct transaction *transaction = &session->transaction;
+	struct resp_transaction *transaction = &session->transaction;
 
 	if (transaction->commands && session->task.command == transaction->commands)
 		transaction_drop_first(transaction);
@@ -226,23 +226,23 @@ enum flow session_done(struct session *session)
 	return session_go(session, serve_command);
 }
 
-struct block_stats *session_open_tally(struct session *session)
+struct block_stats *session_lock_stats(struct resp_session *session)
 {
-	return tallies_open(&session->connection->loop->tallies, session->ledger->tenant_id);
+	return block_stats_lock(&session->connection->loop->stats, session->tenant->tenant_id);
 }
 
-void session_close_tally(struct session *session)
+void session_unlock_stats(struct resp_session *session)
 {
-	tallies_close(&session->connection->loop->tallies);
+	block_stats_unlock(&session->connection->loop->stats);
 }
 
-void session_name_key(struct session *session, size_t index)
+void session_name_key(struct resp_session *session, size_t index)
 {
 	const struct resp_command *command = session->task.command;
-	const struct connection *connection = session->connection;
+	const struct block_connection *connection = session->connection;
 
 	session->task.key = (struct resp_key){
-		.ledger = session->ledger,
+		.tenant = session->tenant,
 		.owner = connection->access.owner,
 		.name = value_name(&connection->scope, command_text(command, index),
 	                           command->arguments[index].size),
@@ -250,9 +250,9 @@ void session_name_key(struct session *session, size_t index)
 	session->effort += command->arguments[index].size;
 }
 
-static enum flow run_stages(struct connection *connection)
+static enum flow run_stages(struct block_connection *connection)
 {
-	struct session *session = connection->session;
+	struct resp_session *session = connection->session;
 	enum flow flow = FLOW_MORE;
 
 	session_unwatch(connection);
@@ -265,14 +265,14 @@ static enum flow run_stages(struct connection *connection)
 	return flow == FLOW_WANT_READ && session->unsent ? FLOW_MORE : flow;
 }
 
-void session_open(struct protocol *protocol, struct connection *connection)
+void session_open(struct protocol *protocol, struct block_connection *connection)
 {
-	struct session *session = xmalloc(sizeof(*session));
+	struct resp_session *session = xmalloc(sizeof(*session));
 	int fd = connection->link.transport.fd;
 
 	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
 	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){PROBE_AFTER_SECONDS}, sizeof(int));
-	*session = (struct session){
+	*session = (struct resp_session){
 		.service = (struct resp_service *)protocol,
 		.connection = connection,
 		.stage = await_command,
@@ -284,9 +284,9 @@ void session_open(struct protocol *protocol, struct connection *connection)
 	connection->step = run_stages;
 }
 
-void session_close(struct connection *connection)
+void session_close(struct block_connection *connection)
 {
-	struct session *session = connection->session;
+	struct resp_session *session = connection->session;
 
 	end_task(session);
 	set_charge(session, 0);

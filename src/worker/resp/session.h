@@ -13,21 +13,22 @@
 
 struct resp_service {
 	struct protocol protocol;
-	struct keyspace *keyspace;
+	struct resp_keyspace *keyspace;
 	struct timer *sweeper;
 	char *url;
 	_Atomic uint64_t dropped_sets;
 	atomic_size_t buffered;
 };
 
-struct session;
-typedef enum flow stage(struct session *session);
+struct resp_session;
+typedef enum flow stage(struct resp_session *session);
 
-/* The command being served. A SET's write and payload, and a pull, are in the connection's job. */
-struct task {
+/* The command being served. A SET's write and payload, and a pull, are in the connection's
+ * operation. */
+struct resp_task {
 	const struct resp_command *command;
 	size_t next; /* the argument whose key is being served */
-	uint64_t tally;
+	uint64_t count;
 	struct resp_key key;
 
 	bool received;      /* a SET's value, or dropped */
@@ -36,80 +37,80 @@ struct task {
 
 	bool counts; /* the values, and sends none */
 	bool pulled; /* for this key */
-	struct found found;
-	struct inspection inspection;
+	struct resp_found found;
+	struct value_check check;
 };
 
-struct transaction {
+struct resp_transaction {
 	enum {
 		TRANSACTION_NONE,
 		TRANSACTION_OPEN,
-		TRANSACTION_SPOILED,
+		TRANSACTION_ABORTED,
 		TRANSACTION_RUNNING, /* its first command */
 	} state;
 	struct resp_command *commands;
 	size_t count, footprint;
 };
 
-struct session {
+struct resp_session {
 	struct resp_service *service;
-	struct connection *connection;
+	struct block_connection *connection;
 	stage *stage;
 	size_t effort, unsent; /* in this step, as bytes */
 
 	struct evbuffer *input;
 	struct event *read_ahead;
 	bool sending; /* when that was last added */
-	struct parser parser;
-	size_t charged; /* to the ledger's and the service's `buffered` */
+	struct resp_parser parser;
+	size_t charged; /* to the tenant's and the service's `buffered` */
 
-	struct ledger *ledger; /* NULL until a key is accepted */
+	struct resp_tenant *tenant; /* NULL until a key is accepted */
 	bool resp3;
-	struct task task;
-	struct transaction transaction;
+	struct resp_task task;
+	struct resp_transaction transaction;
 };
 
 /* session.c */
-void session_open(struct protocol *protocol, struct connection *connection);
-void session_read_ahead(struct connection *connection, bool sending);
-void session_unwatch(struct connection *connection);
-void session_close(struct connection *connection);
+void session_open(struct protocol *protocol, struct block_connection *connection);
+void session_read_ahead(struct block_connection *connection, bool sending);
+void session_unwatch(struct block_connection *connection);
+void session_close(struct block_connection *connection);
 stage await_command;
-enum flow session_go(struct session *session, stage *next);
+enum flow session_go(struct resp_session *session, stage *next);
 /* Ends the task, and goes on to the next command. */
-enum flow session_done(struct session *session);
+enum flow session_done(struct resp_session *session);
 /* Sends what is queued, and closes. */
-enum flow session_dismiss(struct session *session);
-void session_set_ledger(struct session *session, struct ledger *ledger);
+enum flow session_quit(struct resp_session *session);
+void session_set_tenant(struct resp_session *session, struct resp_tenant *tenant);
 /* Both are for its tenant's metrics, and lock them between the two calls. */
-struct block_stats *session_open_tally(struct session *session);
-void session_close_tally(struct session *session);
+struct block_stats *session_lock_stats(struct resp_session *session);
+void session_unlock_stats(struct resp_session *session);
 /* Points the task's key at an argument. */
-void session_name_key(struct session *session, size_t index);
+void session_name_key(struct resp_session *session, size_t index);
 /* Moves bytes from the client into the payload. */
-enum flow session_receive(struct session *session, struct payload *payload);
+enum flow session_receive(struct resp_session *session, struct payload *payload);
 
 /* reply.c */
-void reply_bytes(struct session *session, const void *bytes, size_t size);
-void reply_header(struct session *session, char type, uint64_t number);
-void reply_string(struct session *session, const char *bytes, size_t size);
-void reply_map(struct session *session, size_t pairs);
-void reply_nil(struct session *session);
-void reply_error(struct session *session, const char *format, ...) PRINTF(2, 3);
+void reply_bytes(struct resp_session *session, const void *bytes, size_t size);
+void reply_header(struct resp_session *session, char type, uint64_t number);
+void reply_string(struct resp_session *session, const char *bytes, size_t size);
+void reply_map(struct resp_session *session, size_t pairs);
+void reply_nil(struct resp_session *session);
+void reply_error(struct resp_session *session, const char *format, ...) PRINTF(2, 3);
 /* These are whole replies, and end the task. */
-enum flow answer_status(struct session *session, const char *status);
-enum flow answer_number(struct session *session, uint64_t number);
+enum flow answer_status(struct resp_session *session, const char *status);
+enum flow answer_number(struct resp_session *session, uint64_t number);
 #define answer_error(session, ...) (reply_error(session, __VA_ARGS__), session_done(session))
 
 /* commands.c */
 stage serve_command;
-void transaction_drop_first(struct transaction *transaction);
-void transaction_discard(struct transaction *transaction);
+void transaction_drop_first(struct resp_transaction *transaction);
+void transaction_discard(struct resp_transaction *transaction);
 
-/* greetings.c */
+/* handshake.c */
 stage serve_auth, serve_hello, serve_ping, serve_select, serve_client, serve_config, serve_info;
 /* For a key that the keyring does not take. */
-void reply_refusal(struct session *session, kvy_status status);
+void reply_refusal(struct resp_session *session, kvy_status status);
 
 /* reads.c */
 stage serve_get, serve_mget, serve_exists;
@@ -117,4 +118,4 @@ stage serve_get, serve_mget, serve_exists;
 /* writes.c */
 stage serve_set, serve_del;
 /* Receives a large value into the store, in the middle of its SET. */
-enum flow receive_value(struct session *session, size_t size);
+enum flow receive_value(struct resp_session *session, size_t size);

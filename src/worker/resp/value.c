@@ -25,21 +25,21 @@ struct block_name value_name(const struct block_scope *scope, const char *key, s
 	return block_name_of(scope, &prefix);
 }
 
-struct value *value_create(struct store *store, struct store_pin *pin)
+struct resp_value *value_create(struct store *store, struct store_pin *pin)
 {
-	struct value *value = xmalloc(sizeof(*value));
+	struct resp_value *value = xmalloc(sizeof(*value));
 
-	*value = (struct value){1, store, pin};
+	*value = (struct resp_value){1, store, pin};
 	return value;
 }
 
-struct value *value_share(struct value *value)
+struct resp_value *value_share(struct resp_value *value)
 {
 	value->references++;
 	return value;
 }
 
-void value_release(struct value *value)
+void value_release(struct resp_value *value)
 {
 	if (!value || --value->references > 0)
 		return;
@@ -47,7 +47,7 @@ void value_release(struct value *value)
 	free(value);
 }
 
-struct payload value_reply(const struct value *value)
+struct payload value_reply(const struct resp_value *value)
 {
 	struct store_span span = store_pin_payload(value->pin);
 
@@ -60,7 +60,7 @@ struct payload payload_begin(struct store_write *write, const struct block_name 
 	static const char preface[PREFACE_SIZE] = LABEL;
 	struct store_span span = store_write_payload(write);
 	struct payload payload = {.runs = span.runs,
-	                          .left = span.size - sizeof(struct trailer),
+	                          .left = span.size - sizeof(struct value_trailer),
 	                          .checksum = checksum_begin(name)};
 
 	payload_write(&payload, preface, sizeof(preface));
@@ -90,25 +90,25 @@ void payload_write(struct payload *payload, const void *bytes, size_t size)
 
 void payload_write_trailer(struct payload *payload, uint64_t stamp, uint64_t expiry)
 {
-	const struct trailer trailer = {{'\r', '\n'}, htole64(stamp), htole64(expiry)};
+	const struct value_trailer trailer = {{'\r', '\n'}, htole64(stamp), htole64(expiry)};
 
 	payload->left = sizeof(trailer);
 	payload_write(payload, &trailer, sizeof(trailer));
 }
 
-void inspection_begin(struct inspection *inspection, const struct value *value,
-                      const struct block_name *name)
+void value_check_begin(struct value_check *check, const struct resp_value *value,
+                       const struct block_name *name)
 {
 	struct store_span span = store_pin_payload(value->pin);
 
-	inspection->rest = (struct payload){
+	check->rest = (struct payload){
 		.runs = span.runs, .left = span.size, .checksum = checksum_begin(name)};
 }
 
-enum verdict inspection_step(struct inspection *inspection, const struct value *value)
+enum check_result value_check_step(struct value_check *check, const struct resp_value *value)
 {
-	struct payload *rest = &inspection->rest;
-	struct trailer *trailer = &inspection->trailer;
+	struct payload *rest = &check->rest;
+	struct value_trailer *trailer = &check->trailer;
 
 	if (store_pin_payload(value->pin).size < VALUE_OVERHEAD)
 		return DAMAGED;

@@ -3,7 +3,7 @@
 
 #define MAX_LIFETIME (HOUR * 24 * 365 * 100)
 
-static bool reserve(struct session *session, size_t size, struct store_write **write)
+static bool reserve(struct resp_session *session, size_t size, struct store_write **write)
 {
 	const struct resp_key *key = &session->task.key;
 
@@ -13,10 +13,10 @@ static bool reserve(struct session *session, size_t size, struct store_write **w
 	return session->task.refusal == KVY_OK;
 }
 
-/* Without room, the job's payload drops what it is given. */
-static void make_room(struct session *session, size_t size)
+/* Without room, the operation's payload drops what it is given. */
+static void make_room(struct resp_session *session, size_t size)
 {
-	struct job *job = &session->connection->job;
+	struct block_op *op = &session->connection->op;
 	struct store_write *write;
 
 	session_name_key(session, 1);
@@ -25,24 +25,24 @@ static void make_room(struct session *session, size_t size)
 	    (!keyspace_delete(session->service->keyspace, &session->task.key) ||
 	     !reserve(session, size, &write)))
 		return;
-	job->write = write;
-	job->payload = payload_begin(write, &session->task.key.name);
+	op->write = write;
+	op->payload = payload_begin(write, &session->task.key.name);
 }
 
-static enum flow await_value(struct session *session)
+static enum flow await_value(struct resp_session *session)
 {
-	enum flow flow = session_receive(session, &session->connection->job.payload);
+	enum flow flow = session_receive(session, &session->connection->op.payload);
 
 	return flow == FLOW_DONE ? session_go(session, await_command) : flow;
 }
 
-enum flow receive_value(struct session *session, size_t size)
+enum flow receive_value(struct resp_session *session, size_t size)
 {
-	struct connection *connection = session->connection;
+	struct block_connection *connection = session->connection;
 
-	connection->job.payload = (struct payload){.left = size};
+	connection->op.payload = (struct payload){.left = size};
 	session->task.received = true;
-	if (session->ledger &&
+	if (session->tenant &&
 	    keyring_check(connection->loop->plane->keyring, &connection->access) == KVY_OK)
 		make_room(session, size);
 	return session_go(session, await_value);
@@ -67,19 +67,19 @@ static const char *read_lifetime(const struct resp_command *command, kvy_duratio
 	return NULL;
 }
 
-static void count_set(struct session *session, bool stored)
+static void count_set(struct resp_session *session, bool stored)
 {
-	const struct task *task = &session->task;
+	const struct resp_task *task = &session->task;
 	/* One that had its room was overtaken by a purge. */
 	kvy_status refusal = task->refusal ? task->refusal : KVY_STALE_HANDLE;
-	struct block_stats *tally = session_open_tally(session);
+	struct block_stats *stats = session_lock_stats(session);
 
-	tally->puts[STATS_RESP][stored ? KVY_OK : refusal]++;
-	tally->written_bytes += stored ? task->value_size : 0;
-	session_close_tally(session);
+	stats->puts[STATS_RESP][stored ? KVY_OK : refusal]++;
+	stats->written_bytes += stored ? task->value_size : 0;
+	session_unlock_stats(session);
 	if (stored)
 		return;
-	session->ledger->dropped_sets++;
+	session->tenant->dropped_sets++;
 	session->service->dropped_sets++;
 }
 
@@ -87,11 +87,11 @@ static void count_set(struct session *session, bool stored)
  * A value that the store refuses is answered like one that was evicted at once: LMCache's native
  * client reads five bytes of any reply, and would take the rest of an error for later replies.
  */
-enum flow serve_set(struct session *session)
+enum flow serve_set(struct resp_session *session)
 {
-	struct keyspace *keyspace = session->service->keyspace;
-	struct job *job = &session->connection->job;
-	struct task *task = &session->task;
+	struct resp_keyspace *keyspace = session->service->keyspace;
+	struct block_op *op = &session->connection->op;
+	struct resp_task *task = &session->task;
 	kvy_duration lifetime;
 
 	const char *objection = read_lifetime(task->command, &lifetime);
@@ -103,27 +103,27 @@ enum flow serve_set(struct session *session)
 	} else {
 		size_t size = task->command->arguments[SET_VALUE_INDEX].size;
 
-		job->payload = (struct payload){.left = size};
+		op->payload = (struct payload){.left = size};
 		make_room(session, size);
-		payload_write(&job->payload, command_text(task->command, SET_VALUE_INDEX), size);
+		payload_write(&op->payload, command_text(task->command, SET_VALUE_INDEX), size);
 		session->effort += size;
 	}
-	struct store_write *write = job->write;
-	job->write = NULL;
+	struct store_write *write = op->write;
+	op->write = NULL;
 	if (!write)
 		keyspace_delete(keyspace, &task->key);
 	count_set(session,
-	          write && keyspace_set(keyspace, &task->key, write, &job->payload, lifetime));
+	          write && keyspace_set(keyspace, &task->key, write, &op->payload, lifetime));
 	return answer_status(session, "OK");
 }
 
-enum flow serve_del(struct session *session)
+enum flow serve_del(struct resp_session *session)
 {
-	struct task *task = &session->task;
+	struct resp_task *task = &session->task;
 
 	if (++task->next == task->command->count)
-		return answer_number(session, task->tally);
+		return answer_number(session, task->count);
 	session_name_key(session, task->next);
-	task->tally += keyspace_delete(session->service->keyspace, &task->key);
+	task->count += keyspace_delete(session->service->keyspace, &task->key);
 	return session_go(session, serve_del);
 }

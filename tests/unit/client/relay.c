@@ -14,7 +14,7 @@ struct passage {
 	struct relay *relay;
 	struct link sides[2];
 	size_t passed[2];
-	struct patience patience;
+	struct link_timeout timeout;
 };
 
 static bool strikes(const struct passage *passage, size_t side)
@@ -55,7 +55,7 @@ static enum flow pass(struct passage *passage, size_t side)
 	bytes[0] ^= due;
 	passage->passed[side] += size;
 	*(side ? &relay->from_worker : &relay->to_worker) += size;
-	return channel_send(&passage->sides[!side], bytes, size, &passage->patience) == KVY_OK
+	return channel_send(&passage->sides[!side], bytes, size, &passage->timeout) == KVY_OK
 	               ? FLOW_MORE
 	               : FLOW_BROKEN;
 }
@@ -70,25 +70,25 @@ static bool greet(struct passage *passage)
 
 	if (worker.kind == ADDRESS_TLS)
 		cr_assert(transport_encrypt(&client->transport, tls_accept(rig.member)));
-	while (channel_again(client, link_receive_hello(client, &hello), &passage->patience,
+	while (channel_again(client, link_receive_hello(client, &hello), &passage->timeout,
 	                     &status))
 		continue;
 	if (status != KVY_OK ||
-	    channel_open(&passage->sides[1], &worker, &passage->patience, NULL) != KVY_OK)
+	    channel_open(&passage->sides[1], &worker, &passage->timeout, NULL) != KVY_OK)
 		return false;
 	if (is_due(passage, 1))
 		return true;
 	passage->passed[0] = passage->passed[1] = sizeof(hello);
 	if (!link_offer_ring(client, &hello))
 		link_queue_hello(client, 0);
-	return channel_send(client, NULL, 0, &passage->patience) == KVY_OK;
+	return channel_send(client, NULL, 0, &passage->timeout) == KVY_OK;
 }
 
 static void *carry(void *context)
 {
 	struct passage *passage = context;
 
-	for (bool open = greet(passage); open && patience_check(&passage->patience) == KVY_OK;) {
+	for (bool open = greet(passage); open && timeout_check(&passage->timeout) == KVY_OK;) {
 		struct pollfd watches[2];
 		bool moved = false;
 
@@ -113,15 +113,15 @@ static void *carry(void *context)
 static void *run(void *context)
 {
 	struct relay *relay = context;
-	const struct patience patience = {INT64_MAX, .cancel = relay->stopping};
+	const struct link_timeout timeout = {INT64_MAX, .cancel = relay->stopping};
 	pthread_t threads[RELAY_CONNECTIONS] = {0};
 
-	while (patience_check(&patience) == KVY_OK) {
+	while (timeout_check(&timeout) == KVY_OK) {
 		if (poll(&(struct pollfd){relay->listener, POLLIN, 0}, 1, TURN_MS) <= 0)
 			continue;
 		struct passage *passage = xmalloc(sizeof(*passage));
 
-		*passage = (struct passage){relay, .patience = patience};
+		*passage = (struct passage){relay, .timeout = timeout};
 		link_init(&passage->sides[0], accept4(relay->listener, NULL, NULL, SOCK_NONBLOCK));
 		link_init(&passage->sides[1], -1);
 		cr_assert(relay->connections < RELAY_CONNECTIONS);

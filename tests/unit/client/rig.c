@@ -12,7 +12,7 @@ struct rig_worker *const w1 = &rig.workers[0];
 struct rig_worker *const w2 = &rig.workers[1];
 struct rig_worker *const w3 = &rig.workers[2];
 const kvy_call patient = {.timeout_ms = LONG_MS, .lease_ms = LONG_MS};
-const struct patience forever = {.deadline = INT64_MAX, .stall = MINUTE};
+const struct link_timeout forever = {.deadline = INT64_MAX, .stall = MINUTE};
 const kvy_identity test_id = {"",        "domain", "model",  "config", "tokenizer",
                               "adapter", "extra",  "test/1", "f16",    "none",
                               "0/1",     "rope",   "64"};

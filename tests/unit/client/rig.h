@@ -104,7 +104,7 @@ void sample_expect(kvy_client *client, const struct sample *sample);
 struct address rig_address(const char *url);
 
 /* A bare link, for saying what libkvyard never would. */
-extern const struct patience forever;
+extern const struct link_timeout forever;
 void bare_open(struct link *link, const char *url);
 kvy_status bare_prove(struct link *link, const struct peer_proof *proof);
 void bare_scope(struct link *link, const char *key);

@@ -288,7 +288,7 @@ static void memory_that_a_kernel_would_stray_from_is_refused(void)
 	kv_free(host);
 }
 
-static const struct patience forever = {.deadline = INT64_MAX, .stall = MINUTE};
+static const struct link_timeout forever = {.deadline = INT64_MAX, .stall = MINUTE};
 
 static kvy_status answer(struct link *link)
 {

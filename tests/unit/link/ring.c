@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static const struct patience patience = {INT64_MAX, .stall = MINUTE};
+static const struct link_timeout timeout = {INT64_MAX, .stall = MINUTE};
 static struct link worker, client;
 static struct ring_side *sides;
 static int memory;
@@ -51,7 +51,7 @@ static void receive_noise(struct link *link, size_t size)
 	uint8_t *bytes = xmalloc(size);
 	struct payload payload = {&(struct iovec){bytes, size}, .left = size};
 
-	cr_assert_eq(channel_receive_payload(link, &payload, &patience), KVY_OK);
+	cr_assert_eq(channel_receive_payload(link, &payload, &timeout), KVY_OK);
 	cr_assert(memcmp(bytes, noise, size) == 0);
 	cr_assert_eq(payload.checksum, checksum_extend(0, noise, size));
 	free(bytes);
@@ -61,7 +61,7 @@ static void *answer(UNUSED void *context)
 {
 	for (unsigned round = 0, seed = 1; round < ROUNDS; round++) {
 		receive_noise(&worker, next_size(&seed));
-		cr_assert_eq(channel_send(&worker, noise, next_size(&seed), &patience), KVY_OK);
+		cr_assert_eq(channel_send(&worker, noise, next_size(&seed), &timeout), KVY_OK);
 	}
 	return NULL;
 }
@@ -73,7 +73,7 @@ Test(ring, carries_any_sizes_both_ways_and_loses_no_wake_up)
 	random_fill(noise, sizeof(noise));
 	pthread_create(&thread, NULL, answer, NULL);
 	for (unsigned round = 0, seed = 1; round < ROUNDS; round++) {
-		cr_assert_eq(channel_send(&client, noise, next_size(&seed), &patience), KVY_OK);
+		cr_assert_eq(channel_send(&client, noise, next_size(&seed), &timeout), KVY_OK);
 		receive_noise(&client, next_size(&seed));
 	}
 	pthread_join(thread, NULL);
@@ -85,12 +85,12 @@ Test(ring, gives_what_was_sent_before_the_other_side_closed)
 	struct frame frame;
 
 	link_queue(&worker, FRAME_RESULT, KVY_OK, NULL, 0);
-	cr_assert_eq(channel_send(&worker, NULL, 0, &patience), KVY_OK);
+	cr_assert_eq(channel_send(&worker, NULL, 0, &timeout), KVY_OK);
 	cr_assert_not(channel_is_idle(&client));
 	link_finish(&worker);
 	cr_assert_eq(link_receive(&client, &frame), FLOW_DONE);
 	cr_assert_not(channel_is_idle(&client));
-	cr_assert_eq(channel_send(&client, noise, sizeof(noise), &patience), KVY_MISS_UNAVAILABLE);
+	cr_assert_eq(channel_send(&client, noise, sizeof(noise), &timeout), KVY_MISS_UNAVAILABLE);
 }
 
 Test(ring, breaks_on_counts_that_cannot_be)

@@ -6,7 +6,7 @@
 #define SIZE (3 * LINK_PIECE + 5)
 
 static struct store *store;
-static struct keyspace *keyspace;
+static struct resp_keyspace *keyspace;
 static struct resp_key key;
 
 static void start(void)
@@ -17,7 +17,7 @@ static void start(void)
 	store = store_create(&(struct store_config){.ram_budget = 8 * MIB}, &error);
 	store_set_tenants(store, 1, &(struct store_tenant_limits){.max_pins = 1}, 1);
 	keyspace = keyspace_create(store);
-	key.ledger = keyspace_ledger(keyspace, key.owner.tenant_id);
+	key.tenant = keyspace_tenant(keyspace, key.owner.tenant_id);
 	key.name = value_name(&scope, "k", 1);
 }
 
@@ -61,38 +61,38 @@ static void pull_from_peer(uint64_t stamp, uint64_t expiry)
 	             KVY_OK);
 }
 
-static struct found find(bool collects)
+static struct resp_found find(bool collects)
 {
-	struct found found;
+	struct resp_found found;
 
 	cr_assert_eq(keyspace_find(keyspace, &key, collects, NULL, &found), KVY_OK);
 	return found;
 }
 
-static enum verdict inspect(const struct found *found, struct inspection *inspection)
+static enum check_result inspect(const struct resp_found *found, struct value_check *check)
 {
-	enum verdict verdict = UNFINISHED;
+	enum check_result result = UNFINISHED;
 
-	inspection_begin(inspection, found->value, &key.name);
-	while (verdict == UNFINISHED)
-		verdict = inspection_step(inspection, found->value);
-	return verdict;
+	value_check_begin(check, found->value, &key.name);
+	while (result == UNFINISHED)
+		result = value_check_step(check, found->value);
+	return result;
 }
 
 static bool get(void)
 {
-	struct found found = find(true);
-	struct inspection inspection;
+	struct resp_found found = find(true);
+	struct value_check check;
 
-	cr_assert_eq(inspect(&found, &inspection), INTACT);
-	bool accepted = keyspace_accepts(keyspace, &found, &inspection.trailer);
+	cr_assert_eq(inspect(&found, &check), INTACT);
+	bool accepted = keyspace_accepts(keyspace, &found, &check.trailer);
 	value_release(found.value);
 	return accepted;
 }
 
 static void exists(kvy_time now)
 {
-	struct found found = find(false);
+	struct resp_found found = find(false);
 
 	keyspace_hold(keyspace, &key, &found, now);
 	value_release(found.value);
@@ -112,13 +112,13 @@ static bool is_held(void)
 
 Test(keyspace, quarantines_a_value_that_changed_in_ram_even_while_held)
 {
-	struct inspection inspection;
+	struct value_check check;
 
 	set(0);
 	exists(0);
-	struct found found = find(false);
+	struct resp_found found = find(false);
 	((char *)store_pin_payload(found.value->pin).runs->iov_base)[7] ^= 1;
-	cr_assert_eq(inspect(&found, &inspection), DAMAGED);
+	cr_assert_eq(inspect(&found, &check), DAMAGED);
 	keyspace_discard(keyspace, &key, &found, true);
 	value_release(found.value);
 	cr_assert_eq(keyspace_find(keyspace, &key, true, NULL, &found), KVY_MISS_QUARANTINED);
@@ -149,7 +149,7 @@ Test(keyspace, ends_a_hold_ten_seconds_after_the_last_exists)
 Test(keyspace, makes_no_hold_on_a_value_that_was_deleted_while_it_was_verified)
 {
 	set(0);
-	struct found found = find(false);
+	struct resp_found found = find(false);
 	cr_assert(keyspace_delete(keyspace, &key));
 	keyspace_hold(keyspace, &key, &found, 0);
 	value_release(found.value);
@@ -180,32 +180,32 @@ static struct digest numbered(uint64_t number)
 	return digest_of(&number, sizeof(number));
 }
 
-Test(marks, leave_each_tenant_its_share_of_the_most_recent)
+Test(write_times, leave_each_tenant_its_share_of_the_most_recent)
 {
-	struct mark_list early = {0}, quiet = {0}, loud = {0};
+	struct write_time_list early = {0}, quiet = {0}, loud = {0};
 	struct digest keys[301];
-	struct marks marks;
+	struct write_times write_times;
 
-	marks_init(&marks, 90);
-	marks_enrol(&marks, &early);
-	marks_enrol(&marks, &quiet);
-	marks_enrol(&marks, &loud);
+	write_times_init(&write_times, 90);
+	write_times_add_list(&write_times, &early);
+	write_times_add_list(&write_times, &quiet);
+	write_times_add_list(&write_times, &loud);
 	for (uint64_t i = 1; i <= 300; i++) {
 		keys[i] = numbered(i);
-		marks_set(&marks, &early, &keys[i], i);
+		write_times_set(&write_times, &early, &keys[i], i);
 	}
 	for (uint64_t i = 1; i <= 30; i++)
-		marks_set(&marks, &quiet, &keys[i], i);
+		write_times_set(&write_times, &quiet, &keys[i], i);
 	for (uint64_t i = 2; i <= 300; i++) {
-		marks_set(&marks, &loud, &keys[i], i);
-		marks_set(&marks, &loud, &keys[1], i);
+		write_times_set(&write_times, &loud, &keys[i], i);
+		write_times_set(&write_times, &loud, &keys[1], i);
 	}
-	cr_assert_eq(marks.count, 90);
+	cr_assert_eq(write_times.count, 90);
 	for (uint64_t i = 2; i <= 300; i++) {
-		cr_assert_eq(marks_get(&marks, &early, &keys[i]), i > 270 ? i : 0);
-		cr_assert_eq(marks_get(&marks, &quiet, &keys[i]), i <= 30 ? i : 0);
-		cr_assert_eq(marks_get(&marks, &loud, &keys[i]), i > 271 ? i : 0);
+		cr_assert_eq(write_times_get(&write_times, &early, &keys[i]), i > 270 ? i : 0);
+		cr_assert_eq(write_times_get(&write_times, &quiet, &keys[i]), i <= 30 ? i : 0);
+		cr_assert_eq(write_times_get(&write_times, &loud, &keys[i]), i > 271 ? i : 0);
 	}
-	cr_assert_eq(marks_get(&marks, &loud, &keys[1]), 300);
-	marks_finish(&marks);
+	cr_assert_eq(write_times_get(&write_times, &loud, &keys[1]), 300);
+	write_times_finish(&write_times);
 }

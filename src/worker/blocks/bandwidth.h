@@ -6,11 +6,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define GAUGE_SAMPLES 8
+#define BANDWIDTH_SAMPLES 8
 /* Older samples count no more, so a link that was found slow is tried again. */
-#define GAUGE_MEMORY (5 * MINUTE)
+#define BANDWIDTH_MEMORY (5 * MINUTE)
 
-struct gauge_sample {
+struct bandwidth_sample {
 	kvy_time ended;
 	kvy_duration latency; /* until the first answer */
 	kvy_duration duration;
@@ -18,10 +18,10 @@ struct gauge_sample {
 };
 
 /* Zero the rest. */
-struct gauge {
+struct bandwidth {
 	kvy_duration
 		evidence; /* pulls that took less together tell of scheduling, not of the link */
-	struct gauge_sample samples[GAUGE_SAMPLES];
+	struct bandwidth_sample samples[BANDWIDTH_SAMPLES];
 	size_t next;
 };
 
@@ -31,12 +31,12 @@ struct recompute {
 	kvy_duration block_time;
 };
 
-void gauge_add(struct gauge *gauge, const struct gauge_sample *sample);
+void bandwidth_add(struct bandwidth *bandwidth, const struct bandwidth_sample *sample);
 /* In bytes a second; 0 while it is not measured. */
-double gauge_rate(const struct gauge *gauge, kvy_time now);
+double bandwidth_rate(const struct bandwidth *bandwidth, kvy_time now);
 /*
  * How many of count blocks to pull now: none when recomputing them is faster, and only some while
  * little is known of the link, so that finding it slow costs little.
  */
-size_t gauge_allow(const struct gauge *gauge, kvy_time now, struct recompute recompute,
-                   size_t count);
+size_t bandwidth_allow(const struct bandwidth *bandwidth, kvy_time now, struct recompute recompute,
+                       size_t count);

@@ -8,12 +8,12 @@
 /* Clients choose their commands by it; HELLO came with this one. */
 #define REDIS_VERSION "6.0.0"
 
-static void reply_text(struct session *session, const char *text)
+static void reply_text(struct resp_session *session, const char *text)
 {
 	reply_string(session, text, strlen(text));
 }
 
-void reply_refusal(struct session *session, kvy_status status)
+void reply_refusal(struct resp_session *session, kvy_status status)
 {
 	if (status == KVY_UNAUTHORIZED)
 		reply_error(session, "WRONGPASS invalid username-password pair: the password is a "
@@ -29,17 +29,17 @@ static bool is_text(const struct resp_command *command, size_t index)
 }
 
 /* user is 0 when none was given. A failure is answered, and changes nothing. */
-static bool log_in(struct session *session, size_t user, size_t password)
+static bool log_in(struct resp_session *session, size_t user, size_t password)
 {
 	const struct resp_command *command = session->task.command;
-	struct connection *connection = session->connection;
+	struct block_connection *connection = session->connection;
 	bool names_tenant = user && !command_has(command, user, "default");
 	const kvy_identity id = {.tenant = names_tenant ? command_text(command, user) : "",
 	                         .domain = ""};
 	char *key = text_trimmed_copy(command_text(command, password));
 	kvy_status status = KVY_UNAUTHORIZED;
 	struct owner_names names;
-	struct access access;
+	struct block_access access;
 
 	if (is_text(command, user) && is_text(command, password))
 		status = keyring_admit(connection->loop->plane->keyring, key, &id, &access, &names);
@@ -50,12 +50,12 @@ static bool log_in(struct session *session, size_t user, size_t password)
 	}
 	connection->access = access;
 	connection->scope = value_scope(names.tenant, names.domain);
-	session_set_ledger(session,
-	                   keyspace_ledger(session->service->keyspace, access.owner.tenant_id));
+	session_set_tenant(session,
+	                   keyspace_tenant(session->service->keyspace, access.owner.tenant_id));
 	return true;
 }
 
-enum flow serve_auth(struct session *session)
+enum flow serve_auth(struct resp_session *session)
 {
 	size_t last = session->task.command->count - 1;
 
@@ -63,7 +63,7 @@ enum flow serve_auth(struct session *session)
 	                                       : session_done(session);
 }
 
-static enum flow introduce(struct session *session)
+static enum flow introduce(struct resp_session *session)
 {
 	static const char *const facts[] = {"server", "kvyard",     "version", REDIS_VERSION,
 	                                    "mode",   "standalone", "role",    "master"};
@@ -78,7 +78,7 @@ static enum flow introduce(struct session *session)
 	return session_done(session);
 }
 
-enum flow serve_hello(struct session *session)
+enum flow serve_hello(struct resp_session *session)
 {
 	const struct resp_command *command = session->task.command;
 	size_t user = 0;
@@ -93,7 +93,7 @@ enum flow serve_hello(struct session *session)
 	}
 	if (user && !log_in(session, user, user + 1))
 		return session_done(session);
-	if (!session->ledger)
+	if (!session->tenant)
 		return answer_error(session, "NOAUTH HELLO must come after AUTH, or carry it: give "
 		                             "a tenant's API key as the password");
 	if (command->count > 1)
@@ -101,7 +101,7 @@ enum flow serve_hello(struct session *session)
 	return introduce(session);
 }
 
-enum flow serve_ping(struct session *session)
+enum flow serve_ping(struct resp_session *session)
 {
 	const struct resp_command *command = session->task.command;
 
@@ -111,14 +111,14 @@ enum flow serve_ping(struct session *session)
 	return session_done(session);
 }
 
-enum flow serve_select(struct session *session)
+enum flow serve_select(struct resp_session *session)
 {
 	if (!command_has(session->task.command, 1, "0"))
 		return answer_error(session, "ERR DB index is out of range: a tenant has only 0");
 	return answer_status(session, "OK");
 }
 
-enum flow serve_client(struct session *session)
+enum flow serve_client(struct resp_session *session)
 {
 	const struct resp_command *command = session->task.command;
 
@@ -129,7 +129,7 @@ enum flow serve_client(struct session *session)
 }
 
 /* redis-benchmark asks for these two, and complains without them. */
-enum flow serve_config(struct session *session)
+enum flow serve_config(struct resp_session *session)
 {
 	const struct resp_command *command = session->task.command;
 	bool is_save = command_has(command, 2, "save");
@@ -145,15 +145,15 @@ enum flow serve_config(struct session *session)
 	return session_done(session);
 }
 
-enum flow serve_info(struct session *session)
+enum flow serve_info(struct resp_session *session)
 {
-	const struct ledger *ledger = session->ledger;
+	const struct resp_tenant *tenant = session->tenant;
 	char *text = xformat("# Server\r\nredis_version:" REDIS_VERSION "\r\n"
 	                     "kvyard_version:" KVYARD_VERSION "\r\nredis_mode:standalone\r\n"
 	                     "\r\n# Replication\r\nrole:master\r\n"
 	                     "\r\n# Stats\r\nkeyspace_hits:%" PRIu64 "\r\n"
 	                     "keyspace_misses:%" PRIu64 "\r\ndropped_sets:%" PRIu64 "\r\n",
-	                     ledger->hits, ledger->misses, ledger->dropped_sets);
+	                     tenant->hits, tenant->misses, tenant->dropped_sets);
 
 	reply_text(session, text);
 	free(text);
