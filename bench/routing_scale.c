@@ -17,7 +17,7 @@
 static struct directory *directory;
 static struct candidate fleet[WORKERS], *candidates[WORKERS];
 static uint16_t nodes[WORKERS];
-static struct marks common;
+static struct prefix_hashes common;
 
 static uint64_t hint_of(uint64_t conversation, uint64_t index)
 {
@@ -27,27 +27,27 @@ static uint64_t hint_of(uint64_t conversation, uint64_t index)
 	return mixed ^ mixed >> 32;
 }
 
-static struct marks marks_for(uint64_t conversation)
+static struct prefix_hashes prefixes_for(uint64_t conversation)
 {
-	struct marks marks = common;
+	struct prefix_hashes prefixes = common;
 
-	for (size_t i = 0; i < marks.count; i++)
-		if (marks.ends[i] > SHARED_TEXT)
-			marks.hashes[i] = hint_of(conversation, BLOCKS + i);
-	return marks;
+	for (size_t i = 0; i < prefixes.count; i++)
+		if (prefixes.ends[i] > SHARED_TEXT)
+			prefixes.hashes[i] = hint_of(conversation, BLOCKS + i);
+	return prefixes;
 }
 
 static void hold(uint16_t node, uint64_t conversation, unsigned short *seed)
 {
-	const struct marks marks = marks_for(conversation);
+	const struct prefix_hashes prefixes = prefixes_for(conversation);
 	uint8_t tier = (uint8_t)(2 + nrand48(seed) % 2);
 
 	for (size_t i = 0; i < BLOCKS; i++)
 		directory_note(directory, &(struct directory_entry){hint_of(conversation, i),
 		                                                    LAYOUT, node, tier});
-	for (size_t i = 0; i < marks.count; i++)
+	for (size_t i = 0; i < prefixes.count; i++)
 		directory_note(directory,
-		               &(struct directory_entry){marks.hashes[i], 0, node, tier});
+		               &(struct directory_entry){prefixes.hashes[i], 0, node, tier});
 }
 
 static void add_worker(uint16_t node, unsigned short *seed)
@@ -69,16 +69,16 @@ static void add_worker(uint16_t node, unsigned short *seed)
 
 static void by_time(uint64_t conversation)
 {
-	const struct marks marks = marks_for(conversation);
+	const struct prefix_hashes prefixes = prefixes_for(conversation);
 
-	route_by_time(&(struct routing){directory, &marks, candidates, WORKERS, WORKERS, 0});
+	route_by_time(&(struct routing){directory, &prefixes, candidates, WORKERS, WORKERS, 0});
 }
 
 static void by_affinity(uint64_t conversation)
 {
-	const struct marks marks = marks_for(conversation);
+	const struct prefix_hashes prefixes = prefixes_for(conversation);
 
-	route_by_affinity(&(struct routing){directory, &marks, candidates, WORKERS, WORKERS, 0});
+	route_by_affinity(&(struct routing){directory, &prefixes, candidates, WORKERS, WORKERS, 0});
 }
 
 static void locate(uint64_t conversation)
@@ -130,7 +130,7 @@ int main(void)
 	unsigned short seed[3] = {1, 2, 3};
 
 	directory = directory_new();
-	marks_of_text(&common, &(struct digest){0}, text, sizeof(text));
+	prefix_hash_text(&common, &(struct digest){0}, text, sizeof(text));
 	for (uint16_t node = 0; node < WORKERS; node++)
 		add_worker(node, seed);
 	struct mallinfo2 heap = mallinfo2();

@@ -1,6 +1,6 @@
 /*
- * Replays requests on a simulated fleet. The marks, router, directory, stores and indexes are the
- * real ones; engines, links and the clock are not.
+ * Replays requests on a simulated fleet. The prefix hashes, router, directory, stores and indexes
+ * are the real ones; engines, links and the clock are not.
  *
  * Usage: bench-routing-trace REQUESTS POLICY WORKERS BLOCKS_IN_ALL
  * REQUESTS is a JSON list of [milliseconds, output tokens, [block ids]].
@@ -29,7 +29,7 @@
 struct request {
 	const json_t *ids;
 	size_t blocks, held;
-	struct marks marks;
+	struct prefix_hashes prefixes;
 	kvy_time arrived, prefilled, ends; /* the last two are 0 until they are known */
 	kvy_duration expected, decoding;
 	struct request *prev, *next;
@@ -123,7 +123,7 @@ static void pull(struct worker *worker, struct request *request, const struct st
 
 static void begin_prefill(struct worker *worker, struct request *request, kvy_time now)
 {
-	const struct marks *marks = &request->marks;
+	const struct prefix_hashes *prefixes = &request->prefixes;
 	struct store_event chain[MAX_BLOCKS] = {0};
 
 	for (size_t i = 0; i < request->blocks; i++) {
@@ -133,10 +133,10 @@ static void begin_prefill(struct worker *worker, struct request *request, kvy_ti
 		                                block_layout_tag(&name.layout),
 		                                store_peek(worker->store, &tenant.owner, &name)};
 	}
-	prefix_index_bind(
-		worker->prefixes,
-		&(struct prompt_hashes){marks->hashes, marks->ends, marks->count, marks->size},
-		chain, request->blocks);
+	prefix_index_bind(worker->prefixes,
+	                  &(struct prompt_hashes){prefixes->hashes, prefixes->ends, prefixes->count,
+	                                          prefixes->size},
+	                  chain, request->blocks);
 	size_t local = request->held = look_up(worker, request, 0, request->blocks);
 	if (pulls)
 		pull(worker, request, chain);
@@ -197,14 +197,15 @@ static void send_heartbeat(struct worker *worker, kvy_time now)
 }
 
 /* Each block's text is its id, padded. */
-static void mark(struct request *request)
+static void hash_prefixes(struct request *request)
 {
 	char *text = xcalloc(request->blocks, BLOCK_TEXT);
 
 	for (size_t i = 0; i < request->blocks; i++)
 		snprintf(text + i * BLOCK_TEXT, BLOCK_TEXT, "%" JSON_INTEGER_FORMAT,
 		         json_integer_value(json_array_get(request->ids, i)));
-	marks_of_text(&request->marks, &(struct digest){0}, text, request->blocks * BLOCK_TEXT);
+	prefix_hash_text(&request->prefixes, &(struct digest){0}, text,
+	                 request->blocks * BLOCK_TEXT);
 	free(text);
 }
 
@@ -227,9 +228,9 @@ static void submit(const json_t *row, size_t number, kvy_time now)
 	request->blocks = MIN(json_array_size(request->ids), MAX_BLOCKS);
 	request->arrived = now;
 	request->decoding = json_integer_value(json_array_get(row, 1)) * DECODE_TIME;
-	mark(request);
-	struct verdict verdict = route_by_time(&(struct routing){
-		directory, &request->marks, candidates, worker_count, worker_count, now});
+	hash_prefixes(request);
+	struct route_result verdict = route_by_time(&(struct routing){
+		directory, &request->prefixes, candidates, worker_count, worker_count, now});
 	struct worker *worker = &workers[choose(request, number, verdict.index)];
 
 	request->expected = verdict.prefill;

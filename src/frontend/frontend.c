@@ -25,19 +25,20 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#define REVIEW_PERIOD (200 * MILLISECOND)
-#define REVIEW_REST 9 /* times as long as a review took, so that they get a tenth of the loop */
+#define RECONCILE_PERIOD (200 * MILLISECOND)
+#define RECONCILE_REST                                                                             \
+	9 /* times as long as a reconcile took, so that they get a tenth of the loop */
 #define POLL_SLICE (20 * MILLISECOND)
 #define BEACON_PERIOD SECOND
 #define PARSER_THREADS 2
-#define LOOKOUT_THREADS 2
+#define FS_THREADS 2
 #define MAX_LOOKS 1024
 
 void frontend_changed(struct frontend *frontend)
 {
-	if (!frontend->review_due)
-		timer_once(frontend->review, MAX(frontend->rested - clock_now(), 0));
-	frontend->review_due = true;
+	if (!frontend->reconcile_due)
+		timer_once(frontend->reconcile, MAX(frontend->rested - clock_now(), 0));
+	frontend->reconcile_due = true;
 }
 
 void frontend_wait(struct frontend *frontend, struct waiter *waiter)
@@ -70,25 +71,25 @@ static void poll_waiters(struct frontend *frontend)
 	}
 }
 
-static void review(void *context)
+static void reconcile(void *context)
 {
 	struct frontend *frontend = context;
 	kvy_time start = clock_now();
 
-	frontend->review_due = false;
-	timer_once(frontend->review, REVIEW_PERIOD);
-	fleet_review(frontend);
-	admission_review(frontend);
-	revocations_review(frontend);
+	frontend->reconcile_due = false;
+	timer_once(frontend->reconcile, RECONCILE_PERIOD);
+	fleet_reconcile(frontend);
+	admission_reconcile(frontend);
+	revocations_reconcile(frontend);
 	tenants_push(frontend);
-	jobs_review(frontend);
-	scaling_review(frontend);
-	sources_review(frontend->sources);
+	jobs_reconcile(frontend);
+	scaling_reconcile(frontend);
+	sources_reconcile(frontend->sources);
 	poll_waiters(frontend);
 	kvy_time end = clock_now();
-	frontend->rested = end + MIN((end - start) * REVIEW_REST, REVIEW_PERIOD);
-	if (frontend->review_due)
-		timer_once(frontend->review, frontend->rested - end);
+	frontend->rested = end + MIN((end - start) * RECONCILE_REST, RECONCILE_PERIOD);
+	if (frontend->reconcile_due)
+		timer_once(frontend->reconcile, frontend->rested - end);
 }
 
 static void send_beacon(struct frontend *frontend, bool starting)
@@ -135,7 +136,7 @@ static void on_heard(void *context, enum topic topic, const char *sender, const 
 	else if (topic == TOPIC_BOUNCE)
 		fleet_hear_bounce(frontend, sender);
 	else if (topic == TOPIC_BLOCKS)
-		block_feed_hear(frontend, sender, data, size);
+		directory_sync_hear(frontend, sender, data, size);
 }
 
 static void on_called(void *context, struct stream *stream, unsigned method, const void *data,
@@ -149,7 +150,7 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 	         method == KVY__METHOD__METHOD_REFER)
 		sources_serve(frontend->sources, stream, method, data, size);
 	else if (method == KVY__METHOD__METHOD_LOCATE)
-		block_feed_locate(frontend, stream, data, size);
+		directory_sync_locate(frontend, stream, data, size);
 	else if (method == KVY__METHOD__METHOD_RELAY)
 		relay_serve(frontend, stream, data, size);
 	else
@@ -207,9 +208,9 @@ bool frontend_run(struct settings *settings, const struct join *join, struct err
 	};
 	const struct bus_handlers handlers = {on_heard, on_called, &frontend};
 	snprintf(frontend.name, sizeof(frontend.name), "f%016" PRIx64, random_u64());
-	frontend.review = timer_new(frontend.loop, review, &frontend);
+	frontend.reconcile = timer_new(frontend.loop, reconcile, &frontend);
 	frontend.parsers = pool_create(frontend.loop, PARSER_THREADS, HTTP_MAX_CONNECTIONS);
-	frontend.lookouts = pool_create(frontend.loop, LOOKOUT_THREADS, MAX_LOOKS);
+	frontend.fs_pool = pool_create(frontend.loop, FS_THREADS, MAX_LOOKS);
 	frontend.sources = sources_create(&frontend);
 	frontend.revocations = revocations_create(&frontend);
 	struct certifier *certifier = certifier_create(frontend.loop, settings, join, error);
@@ -226,7 +227,7 @@ bool frontend_run(struct settings *settings, const struct join *join, struct err
 
 	bus_stop(frontend.bus);
 	pool_destroy(frontend.parsers);
-	pool_destroy(frontend.lookouts);
+	pool_destroy(frontend.fs_pool);
 	sources_destroy(frontend.sources);
 	mirror_close(frontend.mirror);
 	jobs_finish(&frontend);
@@ -237,7 +238,7 @@ bool frontend_run(struct settings *settings, const struct join *join, struct err
 	revocations_destroy(frontend.revocations);
 	bus_destroy(frontend.bus);
 	certifier_destroy(certifier);
-	timer_free(frontend.review);
+	timer_free(frontend.reconcile);
 	loop_destroy(frontend.loop);
 	close(lock);
 	return served;

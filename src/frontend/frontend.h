@@ -24,26 +24,26 @@ struct frontend {
 	char name[MEMBER_NAME_SIZE]; /* new at every start */
 	kvy_time listening_since;    /* with no break in what NATS delivers */
 	kvy_time echoed;             /* its own beacon */
-	kvy_time reviewed;
+	kvy_time reconciled;
 	struct digest admin_key; /* of the join file */
 	struct loop *loop;
 	struct bus *bus;
 	struct mirror *mirror;
 	const struct records *records;
 	struct pool *parsers;
-	struct pool *lookouts; /* look for files, which may hang on a network mount */
+	struct pool *fs_pool; /* look for files, which may hang on a network mount */
 
-	struct node *nodes;              /* fleet.c */
-	struct colleague *colleagues;    /* fleet.c */
-	struct roster *rosters;          /* roster.c */
-	struct directory *directory;     /* block_feed.c */
-	struct revocations *revocations; /* revocations.c */
-	struct tenant_key *keys, *ids;   /* admission.c, as are the next */
-	struct allowance *allowances;
-	struct pass *passes;
-	kvy_time allowances_swept;
+	struct node *nodes;                   /* fleet.c */
+	struct peer_frontend *peer_frontends; /* fleet.c */
+	struct replica_set *replica_sets;     /* replica_set.c */
+	struct directory *directory;          /* block_feed.c */
+	struct revocations *revocations;      /* revocations.c */
+	struct tenant_key *keys, *ids;        /* admission.c, as are the next */
+	struct rate_limit *rate_limits;
+	struct active_request *active_requests;
+	kvy_time rate_limits_swept;
 	bool keys_stale, keys_changed;
-	struct drive *drives;           /* jobs.c */
+	struct job_run *drives;         /* jobs.c */
 	struct sources *sources;        /* sources.c */
 	size_t requests, request_bytes; /* infer.c */
 	size_t dumps;                   /* block_feed.c */
@@ -51,9 +51,9 @@ struct frontend {
 	struct monitor *monitor;
 
 	struct waiter *waiters;
-	struct timer *review;
-	bool review_due;
-	kvy_time rested; /* no review begins before this */
+	struct timer *reconcile;
+	bool reconcile_due;
+	kvy_time rested; /* no reconcile begins before this */
 };
 
 /* Has jobs and waiters look at the cluster as soon as the last look has been paid for. */

@@ -176,7 +176,7 @@ static const struct route *authorize(struct frontend *frontend, struct http_requ
 	if (route->access == TENANT)
 		*tenant = admission_tenant(frontend, digest);
 	if (route == &inference)
-		visit_infer(visit_of(request), *tenant);
+		request_log_infer(request_log_of(request), *tenant);
 	if (*tenant || (route->access != TENANT && admission_is_admin(frontend, digest)) ||
 	    (route->access == SCRAPER && metrics_key_matches(frontend->settings, digest)))
 		return route;
@@ -195,7 +195,7 @@ static void admit(void *context, struct http_request *request)
 	const Kvy__Tenant *tenant;
 	struct digest key;
 
-	visit_begin(frontend, request);
+	request_log_begin(frontend, request);
 	const struct route *route = authorize(frontend, request, &key, &tenant);
 	if (route == &inference && frontend->leaving)
 		refuse_while_leaving(request);
@@ -219,7 +219,7 @@ static void handle(void *frontend, struct http_request *request)
 static void on_closed(void *frontend, struct http_request *request)
 {
 	admission_leave(frontend, request);
-	visit_end(request);
+	request_log_end(request);
 }
 
 struct http_server *api_start(struct frontend *frontend, int listener, bool secure,

@@ -40,7 +40,7 @@ def commands(build):
 
 
 def routes():
-    table = (ROOT / "src/frontend/api.c").read_text()
+    table = (ROOT / "src/frontend/routes.c").read_text()
     return {" ".join(route) for route in re.findall(r'{"(GET|POST)", "(\S+)"', table)}
 
 

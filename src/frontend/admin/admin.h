@@ -27,9 +27,9 @@ operation_step admin_remove_model;
 operation_step admin_set_model;
 operation_step admin_read_logs;
 
-struct search;
-/* Reads "name" and "node" into search. Fails the operation, and returns NULL, for a bad one. */
-const Kvy__Model *admin_find_model(struct operation *operation, struct search *search);
+struct dispatch;
+/* Reads "name" and "node" into dispatch. Fails the operation, and returns NULL, for a bad one. */
+const Kvy__Model *admin_find_model(struct operation *operation, struct dispatch *dispatch);
 /* A mistyped label must not unload a model that is serving. */
 bool admin_check_selector(const struct frontend *frontend, const Kvy__Model *model,
                           struct error *error);

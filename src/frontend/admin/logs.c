@@ -5,7 +5,7 @@
 
 #define FOLLOW_PERIOD (200 * MILLISECOND)
 
-struct reader {
+struct log_reader {
 	struct operation *operation;
 	const struct node *node;
 	struct stream *stream;
@@ -14,14 +14,14 @@ struct reader {
 	UT_hash_handle hh;
 };
 
-struct reading {
-	struct search search;
-	struct reader *readers;
+struct log_request {
+	struct dispatch dispatch;
+	struct log_reader *readers;
 };
 
 static void on_lines(void *context, void *data, size_t size)
 {
-	struct reader *reader = context;
+	struct log_reader *reader = context;
 	Kvy__LogLines *reply = message_unpack(&kvy__log_lines__descriptor, data, size);
 
 	if (reply && reply->n_lines > 0) {
@@ -36,16 +36,16 @@ static void on_lines(void *context, void *data, size_t size)
 
 static void on_ended(void *context, UNUSED enum stream_result result, UNUSED const char *error)
 {
-	struct reader *reader = context;
+	struct log_reader *reader = context;
 
 	reader->stream = NULL;
 	frontend_changed(reader->operation->frontend);
 }
 
-static struct reader *reader_of(struct operation *operation, const struct node *node)
+static struct log_reader *reader_of(struct operation *operation, const struct node *node)
 {
-	struct reading *reading = operation->state;
-	struct reader *reader;
+	struct log_request *reading = operation->state;
+	struct log_reader *reader;
 
 	HASH_FIND_PTR(reading->readers, &node, reader);
 	if (!reader) {
@@ -57,7 +57,7 @@ static struct reader *reader_of(struct operation *operation, const struct node *
 	return reader;
 }
 
-static void ask(struct reader *reader)
+static void ask(struct log_reader *reader)
 {
 	static const struct stream_handlers handlers = {.message = on_lines, .ended = on_ended};
 	Kvy__LogQuery query = KVY__LOG_QUERY__INIT;
@@ -72,7 +72,7 @@ static void ask(struct reader *reader)
 
 static void poll_workers(struct operation *operation)
 {
-	const char *pinned = ((struct reading *)operation->state)->search.pinned;
+	const char *pinned = ((struct log_request *)operation->state)->dispatch.pinned;
 	bool follow = json_is_true(json_object_get(operation->input, "follow"));
 	bool has_room = http_stream_backlog(operation->request) < HTTP_BACKLOG_HIGH;
 	bool waiting = false;
@@ -80,7 +80,7 @@ static void poll_workers(struct operation *operation)
 	NODES_EACH (node, operation->frontend) {
 		if (!node->online || (*pinned && strcmp(pinned, node->name) != 0))
 			continue;
-		struct reader *reader = reader_of(operation, node);
+		struct log_reader *reader = reader_of(operation, node);
 		bool due = follow && has_room && node_has_model(node, operation->name) &&
 		           clock_now() - reader->asked >= FOLLOW_PERIOD;
 		if (!reader->stream && (!reader->asked || due))
@@ -95,8 +95,8 @@ static void poll_workers(struct operation *operation)
 
 static void release(struct operation *operation)
 {
-	struct reading *reading = operation->state;
-	struct reader *reader, *next;
+	struct log_request *reading = operation->state;
+	struct log_reader *reader, *next;
 
 	TABLE_DRAIN (reading->readers, reader, next) {
 		stream_end(reader->stream, "the client has gone");
@@ -106,9 +106,9 @@ static void release(struct operation *operation)
 
 void admin_read_logs(struct operation *operation)
 {
-	struct reading *reading = operation->state = xcalloc(1, sizeof(*reading));
+	struct log_request *reading = operation->state = xcalloc(1, sizeof(*reading));
 
 	operation->release = release;
-	if (admin_find_model(operation, &reading->search))
+	if (admin_find_model(operation, &reading->dispatch))
 		operation_poll(operation, poll_workers);
 }

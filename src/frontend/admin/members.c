@@ -10,13 +10,13 @@
 #include "frontend/state/nodes.h"
 #include "trust/issuer.h"
 
-#define REVOCATION_PATIENCE (10 * SECOND)
+#define REVOCATION_TIMEOUT (10 * SECOND)
 /* Until every frontend has seen a drain, and a heartbeat has counted their last requests. */
 #define DRAIN_SETTLING (500 * MILLISECOND)
 #define DRAIN_MARGIN (5 * SECOND)
 
 /* A node that is being added. */
-struct recruit {
+struct new_node {
 	Kvy__Node record;
 	struct join join;
 	struct words labels;
@@ -59,7 +59,7 @@ static void await_revocation(struct operation *operation)
 	bool enforced = revocations->enforced >= revocations->count;
 
 	if (!enforced && operation->frontend->join->nats_secret &&
-	    clock_now() - operation->started < REVOCATION_PATIENCE)
+	    clock_now() - operation->started < REVOCATION_TIMEOUT)
 		return;
 	json_object_set_new(operation->result, "revoked_in_nats", json_boolean(enforced));
 	operation_succeed(operation);
@@ -102,10 +102,10 @@ static bool check_advertised(const char *host, struct error *error)
 }
 
 /* A node needs a reachable port only where the cluster spans hosts. Any free one will do. */
-static bool read_address(struct recruit *recruit, const struct operation *operation,
+static bool read_address(struct new_node *new_node, const struct operation *operation,
                          struct error *error)
 {
-	struct join *join = &recruit->join;
+	struct join *join = &new_node->join;
 	const char *listen = NULL;
 	bool secure;
 
@@ -113,58 +113,59 @@ static bool read_address(struct recruit *recruit, const struct operation *operat
 	    !input_text(operation->input, "listen", &listen, error))
 		return false;
 	if (!(join->advertise
-	              ? net_parse(join->advertise, "0", &recruit->address, error) &&
-	                        check_advertised(recruit->address.host, error)
-	              : join_nats_address(join->login.url, &recruit->address, &secure, error)))
+	              ? net_parse(join->advertise, "0", &new_node->address, error) &&
+	                        check_advertised(new_node->address.host, error)
+	              : join_nats_address(join->login.url, &new_node->address, &secure, error)))
 		return false;
 	if (listen && strcmp(listen, "none") != 0 &&
 	    !net_parse(listen, NULL, &(struct host_port){0}, error))
 		return false;
 	if (join->advertise)
-		recruit->record.host = recruit->address.host;
-	join->listen = recruit->listen =
+		new_node->record.host = new_node->address.host;
+	join->listen = new_node->listen =
 		listen ? xstrdup(listen)
-		       : issuer_listen_address(recruit->address.host,
-	                                       join->advertise ? recruit->address.port : "0");
+		       : issuer_listen_address(new_node->address.host,
+	                                       join->advertise ? new_node->address.port : "0");
 	return true;
 }
 
-static bool enlist(struct recruit *recruit, const struct operation *operation, struct error *error)
+static bool make_credentials(struct new_node *new_node, const struct operation *operation,
+                             struct error *error)
 {
 	const struct frontend *frontend = operation->frontend;
 	const struct join *own = frontend->join;
-	struct join *join = &recruit->join;
+	struct join *join = &new_node->join;
 	const char *labels = NULL;
 
 	*join = (struct join){
 		.name = operation->name, .login = own->login, .encryption = own->encryption};
 	join->login.url = json_string_value(json_object_get(own->document, "nats_url"));
 	if (!input_text(operation->input, "labels", &labels, error) ||
-	    !words_add_labels(&recruit->labels, labels, error) ||
-	    !read_address(recruit, operation, error))
+	    !words_add_labels(&new_node->labels, labels, error) ||
+	    !read_address(new_node, operation, error))
 		return false;
-	recruit->user = nats_user_new(own->nats_secret, operation->name);
-	recruit->key = key_new();
-	recruit->label_list = words_join(recruit->labels.items, recruit->labels.count, ",");
-	recruit->record.name = operation->name;
-	recruit->record.labels = recruit->labels.items;
-	recruit->record.n_labels = recruit->labels.count;
-	recruit->record.nats_user = recruit->user.public_key;
-	recruit->record.public_key = key_public(recruit->key);
-	recruit->certificate = issuer_certify(own, &recruit->record,
-	                                      frontend->settings->certificate_lifetime, error);
-	join->labels = recruit->labels.count ? recruit->label_list : NULL;
-	join->login.seed = recruit->user.seed;
-	join->login.jwt = recruit->user.jwt;
-	join->identity =
-		(struct tls_identity){own->identity.authority, recruit->certificate, recruit->key};
-	return recruit->certificate != NULL;
+	new_node->user = nats_user_new(own->nats_secret, operation->name);
+	new_node->key = key_new();
+	new_node->label_list = words_join(new_node->labels.items, new_node->labels.count, ",");
+	new_node->record.name = operation->name;
+	new_node->record.labels = new_node->labels.items;
+	new_node->record.n_labels = new_node->labels.count;
+	new_node->record.nats_user = new_node->user.public_key;
+	new_node->record.public_key = key_public(new_node->key);
+	new_node->certificate = issuer_certify(own, &new_node->record,
+	                                       frontend->settings->certificate_lifetime, error);
+	join->labels = new_node->labels.count ? new_node->label_list : NULL;
+	join->login.seed = new_node->user.seed;
+	join->login.jwt = new_node->user.jwt;
+	join->identity = (struct tls_identity){own->identity.authority, new_node->certificate,
+	                                       new_node->key};
+	return new_node->certificate != NULL;
 }
 
 void admin_add_node(struct operation *operation)
 {
 	const struct frontend *frontend = operation->frontend;
-	struct recruit recruit = {.record = KVY__NODE__INIT};
+	struct new_node new_node = {.record = KVY__NODE__INIT};
 	struct error error;
 
 	if (!read_name(operation))
@@ -179,25 +180,25 @@ void admin_add_node(struct operation *operation)
 	           records_count(frontend->records, RECORD_NODE) >= MAX_NODES) {
 		operation_fail(operation, 409, "the cluster has its limit of %d node names",
 		               MAX_NODES);
-	} else if (!enlist(&recruit, operation, &error)) {
+	} else if (!make_credentials(&new_node, operation, &error)) {
 		operation_fail(operation, 400, "%s", error.message);
 	} else {
 		json_object_update_new(
 			operation->result,
 			json_pack("{s:s,s:o,s:o*}", "name", operation->name, "join",
-		                  join_document(&recruit.join), "nats_user",
-		                  recruit.user.jwt
+		                  join_document(&new_node.join), "nats_user",
+		                  new_node.user.jwt
 		                          ? NULL
-		                          : nats_user_entry(&recruit.user, operation->name)));
-		supersede(operation, recruit.record);
+		                          : nats_user_entry(&new_node.user, operation->name)));
+		supersede(operation, new_node.record);
 	}
-	words_finish(&recruit.labels);
-	nats_user_finish(&recruit.user);
-	free(recruit.record.public_key.data);
-	free(recruit.label_list);
-	free(recruit.listen);
-	free(recruit.key);
-	free(recruit.certificate);
+	words_finish(&new_node.labels);
+	nats_user_finish(&new_node.user);
+	free(new_node.record.public_key.data);
+	free(new_node.label_list);
+	free(new_node.listen);
+	free(new_node.key);
+	free(new_node.certificate);
 }
 
 void admin_remove_node(struct operation *operation)

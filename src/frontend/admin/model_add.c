@@ -20,7 +20,7 @@
 #define MAX_RECORD (256 * KIB) /* two specs must fit one NATS message */
 #define QUICK (500 * MILLISECOND)
 
-struct registration {
+struct model_registration {
 	Kvy__ModelSpec *spec;
 	struct hashing hashing;
 	bool found;
@@ -60,7 +60,8 @@ static bool resolve(char **path, const char *roots)
 	return **path == '/';
 }
 
-static bool find_files(struct registration *registration, const char *roots, struct error *error)
+static bool find_files(struct model_registration *registration, const char *roots,
+                       struct error *error)
 {
 	Kvy__ModelSpec *spec = registration->spec;
 	char **missing = NULL;
@@ -160,14 +161,15 @@ static void await_rollover(struct operation *operation)
 /* The operator asked just now, so an earlier failure's back-off does not apply. */
 static void begin_rollover(struct operation *operation)
 {
-	const struct wish wish = {.model = records_value(operation->frontend->records, RECORD_MODEL,
-	                                                 operation->name, NULL),
-	                          .insist = true};
+	const struct placement_request request = {
+		.model = records_value(operation->frontend->records, RECORD_MODEL, operation->name,
+	                               NULL),
+		.insist = true};
 
-	if (wish.model && wish.model->previous) {
-		struct choice choice = placement_choose(operation->frontend, &wish);
+	if (request.model && request.model->previous) {
+		struct placement choice = placement_choose(operation->frontend, &request);
 
-		placement_pursue(&wish, &choice);
+		placement_pursue(&request, &choice);
 	}
 	operation_poll(operation, await_rollover);
 }
@@ -177,18 +179,18 @@ static bool check_room(const struct frontend *frontend, const Kvy__Model *model,
                        struct error *error)
 {
 	Kvy__Model alone = *model;
-	const struct wish wish = {.model = &alone, .insist = true};
+	const struct placement_request request = {.model = &alone, .insist = true};
 
 	alone.previous_digest.len = 0;
-	if (placement_choose(frontend, &wish).standing < STANDING_BUSY)
+	if (placement_choose(frontend, &request).rank < RANK_BUSY)
 		return true;
-	placement_explain(frontend, &wish, error);
+	placement_explain(frontend, &request, error);
 	return fail_within(error, "nothing was changed");
 }
 
 static void store(struct operation *operation)
 {
-	struct registration *registration = operation->state;
+	struct model_registration *registration = operation->state;
 	const Kvy__Model *known =
 		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
 	Kvy__Model model = KVY__MODEL__INIT;
@@ -222,7 +224,7 @@ static void store(struct operation *operation)
 static void on_hashed(void *context)
 {
 	struct operation *operation = context;
-	struct registration *registration = operation->state;
+	struct model_registration *registration = operation->state;
 	const struct source *source = registration->hashing.source;
 	Kvy__ModelSpec *spec = registration->spec;
 
@@ -243,7 +245,7 @@ static void on_hashed(void *context)
 static void report_hashing(struct operation *operation)
 {
 	const struct hash_progress *progress =
-		&((struct registration *)operation->state)->hashing.progress;
+		&((struct model_registration *)operation->state)->hashing.progress;
 
 	/* Most mistakes show at once, and deserve an HTTP status of their own. */
 	if (clock_now() - operation->started > QUICK)
@@ -271,7 +273,7 @@ static bool check_name(const struct operation *operation, const Kvy__ModelSpec *
 static void look(void *context)
 {
 	struct operation *operation = context;
-	struct registration *registration = operation->state;
+	struct model_registration *registration = operation->state;
 	const char *roots = operation->frontend->settings->model_roots;
 
 	registration->found = find_files(registration, roots, &registration->hashing.error);
@@ -282,7 +284,7 @@ static void look(void *context)
 static void on_looked(void *context)
 {
 	struct operation *operation = context;
-	struct registration *registration = operation->state;
+	struct model_registration *registration = operation->state;
 	struct hashing *hashing = &registration->hashing;
 
 	if (!operation_resume(operation))
@@ -325,12 +327,12 @@ static bool bind_tenant(const struct operation *operation, Kvy__Server *server, 
 
 static void cancel(struct operation *operation)
 {
-	((struct registration *)operation->state)->hashing.progress.cancel = true;
+	((struct model_registration *)operation->state)->hashing.progress.cancel = true;
 }
 
 static void release(struct operation *operation)
 {
-	struct registration *registration = operation->state;
+	struct model_registration *registration = operation->state;
 
 	source_close(registration->hashing.source);
 	message_free(registration->spec);
@@ -338,7 +340,8 @@ static void release(struct operation *operation)
 
 void admin_add_model(struct operation *operation)
 {
-	struct registration *registration = operation->state = xcalloc(1, sizeof(*registration));
+	struct model_registration *registration = operation->state =
+		xcalloc(1, sizeof(*registration));
 	struct error error;
 
 	operation->cancel = cancel;
@@ -358,6 +361,6 @@ void admin_add_model(struct operation *operation)
 		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
 	registration->spec->name = xstrdup(known ? known->spec->name : operation->name);
 	operation_hold(operation);
-	if (!pool_submit(operation->frontend->lookouts, look, on_looked, operation))
+	if (!pool_submit(operation->frontend->fs_pool, look, on_looked, operation))
 		operation_fail(operation, 503, "too many models are being added at once");
 }

@@ -92,13 +92,13 @@ static json_t *replicas_json(const struct frontend *frontend, const Kvy__Model *
 /* Why there are fewer replicas than the policy asks for, or NULL. */
 static json_t *trouble_json(const struct frontend *frontend, const Kvy__Model *model)
 {
-	const struct wish wish = {.model = model, .another = true};
+	const struct placement_request request = {.model = model, .another = true};
 	struct error error;
 
 	if (fit_count_hosts(frontend, model) >= model->policy->min_replicas ||
-	    placement_choose(frontend, &wish).standing < STANDING_JUST_FAILED)
+	    placement_choose(frontend, &request).rank < RANK_JUST_FAILED)
 		return NULL;
-	placement_explain(frontend, &wish, &error);
+	placement_explain(frontend, &request, &error);
 	return json_lossy_text(error.message);
 }
 

@@ -6,10 +6,10 @@
 #include "frontend/policy/dispatch.h"
 #include "model/room.h"
 
-#define UNLOAD_PATIENCE (3 * MINUTE)
+#define UNLOAD_TIMEOUT (3 * MINUTE)
 
 struct unloading {
-	struct search search;
+	struct dispatch dispatch;
 	bool only_loads;
 	bool asked[MAX_NODES]; /* a load that comes after that is somebody else's wish */
 };
@@ -24,7 +24,7 @@ void admin_list_models(struct operation *operation)
 	operation_succeed(operation);
 }
 
-const Kvy__Model *admin_find_model(struct operation *operation, struct search *search)
+const Kvy__Model *admin_find_model(struct operation *operation, struct dispatch *dispatch)
 {
 	const Kvy__Model *model = operation_find(operation, RECORD_MODEL, "model");
 	const char *node = "";
@@ -34,7 +34,7 @@ const Kvy__Model *admin_find_model(struct operation *operation, struct search *s
 		return NULL;
 	json_object_set_new(operation->result, "name", json_string(model->spec->name));
 	if (input_text(operation->input, "node", &node, &error) &&
-	    search_pin(operation->frontend, search, node, &error))
+	    dispatch_pin(operation->frontend, dispatch, node, &error))
 		return model;
 	operation_fail(operation, 400, "%s", error.message);
 	return NULL;
@@ -75,24 +75,25 @@ void admin_set_model(struct operation *operation)
 
 static void await_load(struct operation *operation)
 {
-	struct search *search = operation->state;
+	struct dispatch *dispatch = operation->state;
 	const Kvy__Model *model =
 		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
 	struct error error = {"the model was removed"};
-	enum search_result result =
-		model ? search_poll(operation->frontend, search, model, &error) : SEARCH_FAILED;
-	const struct node *node = search->node;
+	enum dispatch_result result =
+		model ? dispatch_poll(operation->frontend, dispatch, model, &error)
+		      : DISPATCH_FAILED;
+	const struct node *node = dispatch->node;
 
-	if (!model || (result != SEARCH_READY && result != SEARCH_PENDING)) {
+	if (!model || (result != DISPATCH_READY && result != DISPATCH_PENDING)) {
 		operation_fail(operation, 503, "%s", error.message);
 		return;
 	}
 	const Kvy__Replica *replica =
 		node && node->online ? node_replica(node, model->spec_digest) : NULL;
 	/* What is left of an earlier load is not this one's progress. */
-	json_t *status = replica_json(node ? node->name : search->pinned,
+	json_t *status = replica_json(node ? node->name : dispatch->pinned,
 	                              replica && replica_is_live(replica) ? replica : NULL);
-	if (result == SEARCH_PENDING || model->previous) {
+	if (result == DISPATCH_PENDING || model->previous) {
 		operation_report(operation, status);
 		return;
 	}
@@ -102,10 +103,10 @@ static void await_load(struct operation *operation)
 
 void admin_load_model(struct operation *operation)
 {
-	struct search *search = operation->state = xcalloc(1, sizeof(*search));
+	struct dispatch *dispatch = operation->state = xcalloc(1, sizeof(*dispatch));
 
-	search->insist = true;
-	if (admin_find_model(operation, search))
+	dispatch->insist = true;
+	if (admin_find_model(operation, dispatch))
 		operation_poll(operation, await_load);
 }
 
@@ -131,7 +132,7 @@ static bool unload_from(struct operation *operation, const struct node *node)
 
 static void await_unload(struct operation *operation)
 {
-	const char *pinned = ((struct unloading *)operation->state)->search.pinned;
+	const char *pinned = ((struct unloading *)operation->state)->dispatch.pinned;
 	json_t *unconfirmed = json_array();
 	const struct node *awaited = NULL;
 
@@ -147,7 +148,7 @@ static void await_unload(struct operation *operation)
 		operation_succeed(operation);
 	else if (!bus_is_connected(operation->frontend->bus))
 		operation_fail(operation, 503, "the frontend has lost its connection to NATS");
-	else if (clock_now() - operation->started > UNLOAD_PATIENCE)
+	else if (clock_now() - operation->started > UNLOAD_TIMEOUT)
 		operation_fail(operation, 504, "node %s is still unloading model %s", awaited->name,
 		               operation->name);
 	else
@@ -158,7 +159,7 @@ static void await_unload(struct operation *operation)
 void admin_unload_model(struct operation *operation)
 {
 	struct unloading *unloading = operation->state = xcalloc(1, sizeof(*unloading));
-	const Kvy__Model *model = admin_find_model(operation, &unloading->search);
+	const Kvy__Model *model = admin_find_model(operation, &unloading->dispatch);
 
 	if (!model)
 		return;
@@ -167,7 +168,7 @@ void admin_unload_model(struct operation *operation)
 		operation_fail(operation, 409,
 		               "the model is rolling over; `kvyard model add` with its earlier "
 		               "files and options takes that back");
-	else if (model->policy->min_replicas && !*unloading->search.pinned)
+	else if (model->policy->min_replicas && !*unloading->dispatch.pinned)
 		operation_fail(operation, 409,
 		               "it would be loaded again at once; first run `kvyard model set NAME "
 		               "--min-replicas 0`");
@@ -179,6 +180,6 @@ void admin_remove_model(struct operation *operation)
 {
 	struct unloading *unloading = operation->state = xcalloc(1, sizeof(*unloading));
 
-	if (admin_find_model(operation, &unloading->search))
+	if (admin_find_model(operation, &unloading->dispatch))
 		operation_write(operation, RECORD_MODEL, NULL, await_unload);
 }

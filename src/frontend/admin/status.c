@@ -9,16 +9,16 @@
 #define MAX_AGE (2 * SECOND) /* so that many open pages cost the workers no more than one */
 #define RECENT (5 * MINUTE)
 
-struct usage {
+struct tenant_usage {
 	const Kvy__Tenant *tenant;
 	uint64_t bytes, blocks, fullest_bytes;
 	double hits, misses, requests, prompt_tokens, cached_tokens;
 	UT_hash_handle by_id, by_name;
 };
 
-struct usages {
-	struct usage *all, *by_id, *by_name;
-	struct usage nobody;
+struct tenant_usages {
+	struct tenant_usage *all, *by_id, *by_name;
+	struct tenant_usage nobody;
 };
 
 static json_t *amount(double value)
@@ -94,7 +94,7 @@ static json_t *describe_nodes(const struct frontend *frontend)
 	json_array_foreach (nodes, i, json) {
 		const struct node *node =
 			fleet_node(frontend, json_string_value(json_object_get(json, "name")));
-		const struct readings *readings = node ? census_readings(node) : NULL;
+		const struct worker_readings *readings = node ? worker_scrape_readings(node) : NULL;
 
 		json_object_set_new(json, "tiers",
 		                    readings ? describe_tiers(&readings->samples) : json_null());
@@ -102,19 +102,19 @@ static json_t *describe_nodes(const struct frontend *frontend)
 	return nodes;
 }
 
-static struct usage *usage_named(struct usages *usages, const struct series *series)
+static struct tenant_usage *usage_named(struct tenant_usages *usages, const struct series *series)
 {
-	struct usage *usage;
+	struct tenant_usage *usage;
 
 	HASH_FIND(by_name, usages->by_name, series->labels[0], strlen(series->labels[0]), usage);
 	return usage ? usage : &usages->nobody;
 }
 
-static void add_node_usage(struct usages *usages, const struct readings *readings)
+static void add_node_usage(struct tenant_usages *usages, const struct worker_readings *readings)
 {
 	for (size_t i = 0; i < readings->message->n_tenants; i++) {
 		const Kvy__TenantUsage *held = readings->message->tenants[i];
-		struct usage *usage;
+		struct tenant_usage *usage;
 
 		HASH_FIND(by_id, usages->by_id, held->tenant_id.data, held->tenant_id.len, usage);
 		if (!usage)
@@ -129,12 +129,12 @@ static void add_node_usage(struct usages *usages, const struct readings *reading
 		usage_named(usages, series)->misses += series->value;
 }
 
-static void add_usage(struct usages *usages, const struct frontend *frontend)
+static void add_usage(struct tenant_usages *usages, const struct frontend *frontend)
 {
 	const struct samples *own = &frontend->monitor->samples;
 
 	NODES_EACH (node, frontend) {
-		const struct readings *readings = census_readings(node);
+		const struct worker_readings *readings = worker_scrape_readings(node);
 
 		if (readings)
 			add_node_usage(usages, readings);
@@ -147,7 +147,7 @@ static void add_usage(struct usages *usages, const struct frontend *frontend)
 		usage_named(usages, series)->cached_tokens += series->value;
 }
 
-static json_t *describe_usage(const struct usage *usage)
+static json_t *describe_usage(const struct tenant_usage *usage)
 {
 	return json_pack("{s:s,s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o}", "name", usage->tenant->name,
 	                 "bytes", amount((double)usage->bytes), "blocks",
@@ -161,13 +161,14 @@ static json_t *describe_usage(const struct usage *usage)
 
 static json_t *describe_tenants(const struct frontend *frontend)
 {
-	struct usages usages = {.all = xcalloc(records_count(frontend->records, RECORD_TENANT),
-	                                       sizeof(struct usage))};
+	struct tenant_usages usages = {
+		.all = xcalloc(records_count(frontend->records, RECORD_TENANT),
+	                       sizeof(struct tenant_usage))};
 	json_t *tenants = json_array();
 	size_t count = 0;
 
 	RECORDS_EACH (record, frontend->records, RECORD_TENANT) {
-		struct usage *usage = &usages.all[count++];
+		struct tenant_usage *usage = &usages.all[count++];
 		const Kvy__Tenant *tenant = usage->tenant = record->value;
 
 		HASH_ADD_KEYPTR(by_id, usages.by_id, tenant->id.data, tenant->id.len, usage);
@@ -182,12 +183,12 @@ static json_t *describe_tenants(const struct frontend *frontend)
 	return tenants;
 }
 
-static void await_census(struct operation *operation)
+static void await_scrape(struct operation *operation)
 {
 	struct frontend *frontend = operation->frontend;
 	json_t *models;
 
-	if (!census_poll(frontend, operation->started, MAX_AGE))
+	if (!worker_scrape_poll(frontend, operation->started, MAX_AGE))
 		return;
 	json_object_update_new(
 		operation->result,
@@ -204,5 +205,5 @@ static void await_census(struct operation *operation)
 
 void admin_report_status(struct operation *operation)
 {
-	operation_poll(operation, await_census);
+	operation_poll(operation, await_scrape);
 }

@@ -7,11 +7,11 @@
 #include "frontend/control/config_push.h"
 #include "frontend/policy/access.h"
 
-#define CONFIRM_PATIENCE (10 * SECOND)
+#define CONFIRM_TIMEOUT (10 * SECOND)
 #define MAX_LISTED_MODELS 1024
 
 /* A tenant that is being added or changed. */
-struct draft {
+struct tenant_draft {
 	Kvy__Tenant tenant;
 	struct words models, selector;
 };
@@ -56,7 +56,7 @@ static void await_workers(struct operation *operation, bool removal)
 		awaited |= node && node->online;
 	}
 	json_object_set_new(operation->result, "unconfirmed", unconfirmed);
-	if (!awaited || clock_now() - operation->started > CONFIRM_PATIENCE)
+	if (!awaited || clock_now() - operation->started > CONFIRM_TIMEOUT)
 		operation_succeed(operation);
 }
 
@@ -96,7 +96,7 @@ static bool read_limit(const json_t *input, const char *field, uint32_t *limit, 
 	return read;
 }
 
-static bool read_models(const json_t *input, struct draft *draft, struct error *error)
+static bool read_models(const json_t *input, struct tenant_draft *draft, struct error *error)
 {
 	json_t *list, *item;
 	size_t i;
@@ -118,7 +118,7 @@ static bool read_models(const json_t *input, struct draft *draft, struct error *
 	return true;
 }
 
-static bool read_selector(const json_t *input, struct draft *draft, struct error *error)
+static bool read_selector(const json_t *input, struct tenant_draft *draft, struct error *error)
 {
 	const char *text = NULL;
 
@@ -133,7 +133,7 @@ static bool read_selector(const json_t *input, struct draft *draft, struct error
 }
 
 /* A node that a selector leaves out drops the tenant's blocks, so a typo must not leave out all. */
-static bool check_selector(const struct frontend *frontend, const struct draft *draft,
+static bool check_selector(const struct frontend *frontend, const struct tenant_draft *draft,
                            struct error *error)
 {
 	RECORDS_EACH (record, frontend->records, RECORD_NODE)
@@ -149,7 +149,7 @@ static bool check_selector(const struct frontend *frontend, const struct draft *
 static void revise(struct operation *operation, Kvy__Tenant tenant, bool new_key)
 {
 	const json_t *input = operation->input;
-	struct draft draft = {.tenant = tenant};
+	struct tenant_draft draft = {.tenant = tenant};
 	Kvy__Tenant *next = &draft.tenant;
 	struct error error;
 

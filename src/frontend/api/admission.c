@@ -13,19 +13,19 @@ struct tenant_key {
 };
 
 /* What a tenant is using. It goes once there is nothing to remember. */
-struct allowance {
+struct rate_limit {
 	uint8_t tenant_id[TENANT_ID_BYTES];
 	uint32_t requests;
 	kvy_time paid_until; /* each request moves it on by its share of a minute */
 	UT_hash_handle hh;
 };
 
-struct pass {
+struct active_request {
 	struct http_request *request;
 	struct digest key;
-	struct allowance *allowance; /* NULL for the admin */
+	struct rate_limit *rate_limit; /* NULL for the admin */
 	bool spared;
-	struct pass *prev, *next;
+	struct active_request *prev, *next;
 };
 
 static void forget_keys(struct frontend *frontend)
@@ -92,17 +92,17 @@ bool admission_is_admin(const struct frontend *frontend, const struct digest *ke
 	               : digest_matches(key, frontend->admin_key.bytes, DIGEST_SIZE);
 }
 
-static struct allowance *allowance_of(struct frontend *frontend, const Kvy__Tenant *tenant)
+static struct rate_limit *rate_limit_of(struct frontend *frontend, const Kvy__Tenant *tenant)
 {
-	struct allowance *allowance;
+	struct rate_limit *rate_limit;
 
-	HASH_FIND(hh, frontend->allowances, tenant->id.data, TENANT_ID_BYTES, allowance);
-	if (!allowance) {
-		allowance = xcalloc(1, sizeof(*allowance));
-		memcpy(allowance->tenant_id, tenant->id.data, TENANT_ID_BYTES);
-		HASH_ADD(hh, frontend->allowances, tenant_id, TENANT_ID_BYTES, allowance);
+	HASH_FIND(hh, frontend->rate_limits, tenant->id.data, TENANT_ID_BYTES, rate_limit);
+	if (!rate_limit) {
+		rate_limit = xcalloc(1, sizeof(*rate_limit));
+		memcpy(rate_limit->tenant_id, tenant->id.data, TENANT_ID_BYTES);
+		HASH_ADD(hh, frontend->rate_limits, tenant_id, TENANT_ID_BYTES, rate_limit);
 	}
-	return allowance;
+	return rate_limit;
 }
 
 static bool refuse(struct http_request *request, kvy_duration wait, uint32_t limit,
@@ -118,96 +118,100 @@ static bool refuse(struct http_request *request, kvy_duration wait, uint32_t lim
 	return false;
 }
 
-static bool charge(struct allowance *allowance, const Kvy__Tenant *tenant,
+static bool charge(struct rate_limit *rate_limit, const Kvy__Tenant *tenant,
                    struct http_request *request)
 {
 	uint32_t most = tenant->max_requests ? tenant->max_requests : DEFAULT_MAX_REQUESTS;
 	uint32_t rate = tenant->requests_per_minute;
 	kvy_time now = clock_now();
-	kvy_time paid = (allowance->paid_until > now ? allowance->paid_until : now) +
+	kvy_time paid = (rate_limit->paid_until > now ? rate_limit->paid_until : now) +
 	                (rate ? MINUTE / rate : 0);
 
-	if (allowance->requests >= most)
+	if (rate_limit->requests >= most)
 		return refuse(request, SECOND, most, "at once");
 	if (paid > now + MINUTE)
 		return refuse(request, paid - now - MINUTE, rate, "a minute");
-	allowance->paid_until = paid;
-	allowance->requests++;
+	rate_limit->paid_until = paid;
+	rate_limit->requests++;
 	return true;
 }
 
 void admission_enter(struct frontend *frontend, struct http_request *request,
                      const struct digest *key, const Kvy__Tenant *tenant)
 {
-	struct allowance *allowance = tenant ? allowance_of(frontend, tenant) : NULL;
+	struct rate_limit *rate_limit = tenant ? rate_limit_of(frontend, tenant) : NULL;
 
-	if (allowance && !charge(allowance, tenant, request))
+	if (rate_limit && !charge(rate_limit, tenant, request))
 		return;
-	struct pass *pass = xmalloc(sizeof(*pass));
-	*pass = (struct pass){.request = request, .key = *key, .allowance = allowance};
-	DL_APPEND(frontend->passes, pass);
-	visit_of(request)->pass = pass;
+	struct active_request *active = xmalloc(sizeof(*active));
+	*active =
+		(struct active_request){.request = request, .key = *key, .rate_limit = rate_limit};
+	DL_APPEND(frontend->active_requests, active);
+	request_log_of(request)->active = active;
 }
 
 void admission_leave(struct frontend *frontend, struct http_request *request)
 {
-	struct pass *pass = visit_of(request)->pass;
+	struct active_request *active = request_log_of(request)->active;
 
-	if (!pass)
+	if (!active)
 		return;
-	if (pass->allowance)
-		pass->allowance->requests--;
-	DL_DELETE(frontend->passes, pass);
-	free(pass);
+	if (active->rate_limit)
+		active->rate_limit->requests--;
+	DL_DELETE(frontend->active_requests, active);
+	free(active);
 }
 
 void admission_spare(struct http_request *request)
 {
-	visit_of(request)->pass->spared = true;
+	request_log_of(request)->active->spared = true;
 }
 
 size_t admission_count(const struct frontend *frontend)
 {
 	size_t count = 0;
 
-	for (const struct pass *pass = frontend->passes; pass; pass = pass->next)
-		count += pass->allowance != NULL;
+	for (const struct active_request *active = frontend->active_requests; active;
+	     active = active->next)
+		count += active->rate_limit != NULL;
 	return count;
 }
 
 static void cut_off_revoked(struct frontend *frontend)
 {
-	for (struct pass *pass = frontend->passes; pass; pass = pass->next)
-		if (!pass->spared && (pass->allowance ? !admission_tenant(frontend, &pass->key)
-		                                      : !admission_is_admin(frontend, &pass->key)))
-			http_break_off(pass->request, 401, "invalid_api_key",
+	for (struct active_request *active = frontend->active_requests; active;
+	     active = active->next)
+		if (!active->spared &&
+		    (active->rate_limit ? !admission_tenant(frontend, &active->key)
+		                        : !admission_is_admin(frontend, &active->key)))
+			http_break_off(active->request, 401, "invalid_api_key",
 			               "the key was rotated or removed during the request");
 }
 
-void admission_review(struct frontend *frontend)
+void admission_reconcile(struct frontend *frontend)
 {
-	struct allowance *allowance, *next;
+	struct rate_limit *rate_limit, *next;
 	kvy_time now = clock_now();
 
 	if (frontend->keys_changed)
 		cut_off_revoked(frontend);
 	frontend->keys_changed = false;
-	if (now - frontend->allowances_swept < MINUTE)
+	if (now - frontend->rate_limits_swept < MINUTE)
 		return;
-	frontend->allowances_swept = now;
-	TABLE_DRAIN (frontend->allowances, allowance, next) {
-		if (allowance->requests == 0 && allowance->paid_until < now)
-			free(allowance);
+	frontend->rate_limits_swept = now;
+	TABLE_DRAIN (frontend->rate_limits, rate_limit, next) {
+		if (rate_limit->requests == 0 && rate_limit->paid_until < now)
+			free(rate_limit);
 		else
-			HASH_ADD(hh, frontend->allowances, tenant_id, TENANT_ID_BYTES, allowance);
+			HASH_ADD(hh, frontend->rate_limits, tenant_id, TENANT_ID_BYTES, rate_limit);
 	}
 }
 
 void admission_finish(struct frontend *frontend)
 {
-	struct allowance *allowance, *next;
+	struct rate_limit *rate_limit, *next;
 
 	forget_keys(frontend);
-	TABLE_DRAIN (frontend->allowances, allowance, next)
-		free(allowance);
+	TABLE_DRAIN (frontend->rate_limits, rate_limit, next)
+		free(rate_limit);
 }

@@ -22,5 +22,5 @@ void admission_leave(struct frontend *frontend, struct http_request *request);
 void admission_spare(struct http_request *request);
 size_t admission_count(const struct frontend *frontend);
 
-void admission_review(struct frontend *frontend);
+void admission_reconcile(struct frontend *frontend);
 void admission_finish(struct frontend *frontend);

@@ -28,7 +28,7 @@ struct inference {
 	const char *bad_field; /* "" for the body as a whole */
 	struct error error;
 
-	struct search search;
+	struct dispatch dispatch;
 	struct waiter waiter;
 	kvy_time deadline;
 	unsigned attempts;
@@ -42,7 +42,7 @@ struct inference {
 static void end_attempt(struct inference *inference)
 {
 	if (inference->stream)
-		search_end_request(&inference->search);
+		dispatch_end_request(&inference->dispatch);
 	inference->stream = NULL;
 	message_free(inference->head);
 	inference->head = NULL;
@@ -80,11 +80,11 @@ static void take_head(struct inference *inference, const void *data, size_t size
 
 	if (!head || head->status < 200 || head->status > 599) {
 		error_format(&inference->error, "node %s sent a malformed reply",
-		             inference->search.node->name);
+		             inference->dispatch.node->name);
 		refuse(inference, 502, "bad_gateway", NULL);
 		return;
 	}
-	visit_take_head(visit_of(inference->request), inference->search.node, head);
+	request_log_take_head(request_log_of(inference->request), inference->dispatch.node, head);
 }
 
 static void pass_on(struct inference *inference)
@@ -93,7 +93,7 @@ static void pass_on(struct inference *inference)
 	size_t size = evbuffer_get_length(inference->reply);
 
 	if (!inference->streaming) {
-		http_set_header(request, HEADER_NODE, inference->search.node->name);
+		http_set_header(request, HEADER_NODE, inference->dispatch.node->name);
 		http_stream_begin(request, inference->head->status, inference->head->content_type);
 	}
 	inference->streaming = true;
@@ -109,7 +109,7 @@ static void on_message(void *context, void *data, size_t size)
 	if (!inference->head) {
 		take_head(inference, data, size);
 	} else {
-		visit_take_piece(visit_of(inference->request), data, size);
+		request_log_take_piece(request_log_of(inference->request), data, size);
 		evbuffer_add(inference->reply, data, size);
 		if (inference->streaming || http_is_events(inference->head->content_type) ||
 		    evbuffer_get_length(inference->reply) > MAX_HELD_REPLY)
@@ -130,10 +130,10 @@ static void on_ended(void *context, enum stream_result result, const char *cause
 		http_stream_end(inference->request);
 	} else {
 		error_format(&inference->error, "node %s did not finish the request: %s",
-		             inference->search.node->name,
+		             inference->dispatch.node->name,
 		             cause ? cause : "the model is not loaded there");
-		visit_fail_attempt(visit_of(inference->request), inference->error.message,
-		                   inference->streaming);
+		request_log_fail_attempt(request_log_of(inference->request),
+		                         inference->error.message, inference->streaming);
 		/* Once part of the reply has gone out, it cannot be tried again. */
 		if (inference->streaming)
 			http_stream_fail(inference->request, inference->head->content_type, 503,
@@ -147,7 +147,7 @@ static void on_ended(void *context, enum stream_result result, const char *cause
 	} else if (inference->attempts >= MAX_ATTEMPTS) {
 		refuse(inference, 503, "unavailable", NULL);
 	} else {
-		search_shun(&inference->search);
+		dispatch_back_off(&inference->dispatch);
 		inference->deadline =
 			clock_after(clock_now(), inference->frontend->settings->load_wait);
 		frontend_wait(inference->frontend, &inference->waiter);
@@ -175,23 +175,23 @@ static void forward(struct inference *inference, const Kvy__Model *model)
 	static const struct stream_handlers handlers = {.message = on_message, .ended = on_ended};
 	const struct request_body *body = &inference->body;
 	Kvy__InferRequest request = KVY__INFER_REQUEST__INIT;
-	struct node *node = inference->search.node;
+	struct node *node = inference->dispatch.node;
 	size_t size;
 
 	request.spec_digest = serving_digest(model);
 	request.path = (char *)http_path(inference->request);
 	request.tenant_id = tenant_id_of(inference);
-	request.request_id = visit_of(inference->request)->id;
+	request.request_id = request_log_of(inference->request)->id;
 	request.domain = body->domain;
 	request.content_type = body->type;
-	request.marks = inference->body.marks.hashes;
-	request.mark_ends = inference->body.marks.ends;
+	request.marks = inference->body.prefixes.hashes;
+	request.mark_ends = inference->body.prefixes.ends;
 	request.n_marks = request.n_mark_ends =
-		is_stateless(serving_spec(model)) ? 0 : body->marks.count;
-	request.text_bytes = (uint32_t)body->marks.size;
-	request.prefill_ms = (uint32_t)(inference->search.prefill / MILLISECOND);
+		is_stateless(serving_spec(model)) ? 0 : body->prefixes.count;
+	request.text_bytes = (uint32_t)body->prefixes.size;
+	request.prefill_ms = (uint32_t)(inference->dispatch.prefill / MILLISECOND);
 	frontend_unwait(inference->frontend, &inference->waiter);
-	search_begin_request(&inference->search);
+	dispatch_begin_request(&inference->dispatch);
 	inference->stream = stream_open(inference->frontend->bus, node->name,
 	                                KVY__METHOD__METHOD_INFER, &handlers, inference);
 	request.connector_domain = connector_domain(serving_spec(model), &body->salt_key, body);
@@ -232,7 +232,7 @@ static bool admit(struct inference *inference, const Kvy__ModelSpec *spec)
 
 static void give_up_waiting(struct inference *inference, const Kvy__Model *model)
 {
-	const struct node *node = inference->search.node;
+	const struct node *node = inference->dispatch.node;
 	const Kvy__Replica *replica = node_replica(node, model->spec_digest);
 	struct error progress = {"waiting for a worker"};
 
@@ -258,7 +258,7 @@ static void place(void *context)
 	struct inference *inference = context;
 	const Kvy__Model *model = records_value(inference->frontend->records, RECORD_MODEL,
 	                                        inference->body.model, NULL);
-	const Kvy__Tenant *tenant = inference->search.tenant = records_value(
+	const Kvy__Tenant *tenant = inference->dispatch.tenant = records_value(
 		inference->frontend->records, RECORD_TENANT, inference->tenant_name, NULL);
 
 	if (!tenant || !bytes_equal(tenant->id, tenant_id_of(inference))) {
@@ -273,26 +273,27 @@ static void place(void *context)
 		refuse(inference, 404, "model_not_found", "model");
 		return;
 	}
-	visit_name_model(visit_of(inference->request), model);
+	request_log_name_model(request_log_of(inference->request), model);
 	if (!admit(inference, serving_spec(model)))
 		return;
-	marks_set_model(&inference->body.marks, serving_digest(model).data);
-	inference->search.marks = &inference->body.marks;
-	switch (search_poll(inference->frontend, &inference->search, model, &inference->error)) {
-	case SEARCH_READY:
+	prefix_hash_set_model(&inference->body.prefixes, serving_digest(model).data);
+	inference->dispatch.prefixes = &inference->body.prefixes;
+	switch (dispatch_poll(inference->frontend, &inference->dispatch, model,
+	                      &inference->error)) {
+	case DISPATCH_READY:
 		forward(inference, model);
 		break;
-	case SEARCH_PENDING:
+	case DISPATCH_PENDING:
 		if (clock_now() < inference->deadline)
 			frontend_wait(inference->frontend, &inference->waiter);
 		else
 			give_up_waiting(inference, model);
 		break;
 
-	case SEARCH_UNAVAILABLE:
+	case DISPATCH_UNAVAILABLE:
 		refuse(inference, 503, "unavailable", NULL);
 		break;
-	case SEARCH_FAILED:
+	case DISPATCH_FAILED:
 		refuse(inference, 503, "model_load_failed", NULL);
 		break;
 	}
@@ -357,7 +358,7 @@ void infer_handle(struct frontend *frontend, struct http_request *request,
 	memcpy(inference->tenant_id, tenant->id.data, sizeof(inference->tenant_id));
 	frontend->requests++;
 	frontend->request_bytes += inference->body.size;
-	if (pinned && !search_pin(frontend, &inference->search, pinned, &inference->error)) {
+	if (pinned && !dispatch_pin(frontend, &inference->dispatch, pinned, &inference->error)) {
 		refuse(inference, 400, "node_not_found", NULL);
 		return;
 	}

@@ -7,16 +7,16 @@
 
 #define MAX_PART_HEADERS 4096
 
-static void mark_prompt(struct request_body *body, const json_t *json)
+static void hash_prompt(struct request_body *body, const json_t *json)
 {
 	const char *domain = body->domain ? body->domain : "";
 	const struct digest owner[] = {digest_of("marks", strlen("marks")), body->salt_key,
 	                               digest_of(domain, strlen(domain))};
 	const struct digest seed = digest_of(owner, sizeof(owner));
 
-	marks_of_request(&body->marks, &seed, json);
+	prefix_hash_request(&body->prefixes, &seed, json);
 	if (body->bypasses_cache)
-		body->marks.count = 0;
+		body->prefixes.count = 0;
 }
 
 /* A server with several models must not read another name than the one that was checked. */
@@ -63,7 +63,7 @@ static const char *read_json(struct request_body *body, json_t *json, struct err
 	}
 	body->bypasses_cache = json_is_false(json_object_get(json, "cache_prompt"));
 	bool changed = drop_media_ids(json);
-	mark_prompt(body, json);
+	hash_prompt(body, json);
 	if (json_object_del(json, "cache_salt") == 0 || changed)
 		body->unsalted = json_dumps(json, JSON_COMPACT);
 	return NULL;

@@ -16,7 +16,7 @@ struct request_body {
 	char *model;
 	char *domain; /* a digest of cache_salt, or NULL */
 	bool bypasses_cache;
-	struct marks marks;
+	struct prefix_hashes prefixes;
 	char *unsalted; /* the JSON without its cache_salt and uuids, when it has any */
 };
 

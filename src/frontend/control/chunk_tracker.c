@@ -3,7 +3,7 @@
 /* A worker that so many have failed probably reaches no peer at all. */
 #define MAX_AVOIDED 16
 
-struct swarm {
+struct chunk_tracker {
 	const struct node *node;
 	uint64_t transfer;
 	uint64_t frontier; /* a worker asks in order, so it has or is getting every earlier chunk */
@@ -30,26 +30,27 @@ static const Kvy__Holding *holding_of(const struct node *node, const Kvy__Fetch 
 	return NULL;
 }
 
-static struct swarm *find_member(struct swarm *swarm, const struct node *node)
+static struct chunk_tracker *find_member(struct chunk_tracker *tracker, const struct node *node)
 {
-	struct swarm *member;
+	struct chunk_tracker *member;
 
-	HASH_FIND_PTR(swarm, &node, member);
+	HASH_FIND_PTR(tracker, &node, member);
 	return member;
 }
 
 /* False when the node had already passed that chunk. */
-static bool advance(struct swarm **swarm, const struct node *node, const Kvy__Fetch *fetch)
+static bool advance(struct chunk_tracker **tracker, const struct node *node,
+                    const Kvy__Fetch *fetch)
 {
 	const Kvy__Holding *holding = holding_of(node, fetch);
-	struct swarm *member = find_member(*swarm, node);
+	struct chunk_tracker *member = find_member(*tracker, node);
 
 	if (!holding)
 		return true;
 	if (!member) {
 		member = xcalloc(1, sizeof(*member));
 		member->node = node;
-		HASH_ADD_PTR(*swarm, node, member);
+		HASH_ADD_PTR(*tracker, node, member);
 	}
 	if (member->transfer == holding->transfer && fetch->chunk < member->frontier)
 		return false;
@@ -58,19 +59,19 @@ static bool advance(struct swarm **swarm, const struct node *node, const Kvy__Fe
 	return true;
 }
 
-static bool is_ahead(struct swarm *swarm, const struct node *node, const Kvy__Holding *holding,
-                     uint64_t chunk)
+static bool is_ahead(struct chunk_tracker *tracker, const struct node *node,
+                     const Kvy__Holding *holding, uint64_t chunk)
 {
-	const struct swarm *member = find_member(swarm, node);
+	const struct chunk_tracker *member = find_member(tracker, node);
 
 	return member && member->transfer == holding->transfer && chunk < member->frontier;
 }
 
-const struct node *swarm_refer(struct swarm **swarm, const struct node *asker,
-                               const Kvy__Fetch *fetch)
+const struct node *chunk_tracker_refer(struct chunk_tracker **tracker, const struct node *asker,
+                                       const Kvy__Fetch *fetch)
 {
 	/* On a second try, a peer that seems ahead may itself be waiting for the asker. */
-	bool first_try = advance(swarm, asker, fetch);
+	bool first_try = advance(tracker, asker, fetch);
 	const struct node *chosen = NULL;
 	uint64_t candidates = 0;
 
@@ -83,17 +84,17 @@ const struct node *swarm_refer(struct swarm **swarm, const struct node *asker,
 		    fetch_avoids(fetch, node->heartbeat->data_url))
 			continue;
 		if ((holding->whole ||
-		     (first_try && is_ahead(*swarm, node, holding, fetch->chunk))) &&
+		     (first_try && is_ahead(*tracker, node, holding, fetch->chunk))) &&
 		    (uint64_t)random() % ++candidates == 0)
 			chosen = node;
 	}
 	return chosen;
 }
 
-void swarm_free(struct swarm *swarm)
+void chunk_tracker_free(struct chunk_tracker *tracker)
 {
-	struct swarm *member, *next;
+	struct chunk_tracker *member, *next;
 
-	TABLE_DRAIN (swarm, member, next)
+	TABLE_DRAIN (tracker, member, next)
 		free(member);
 }

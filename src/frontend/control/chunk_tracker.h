@@ -3,15 +3,15 @@
 
 #include "frontend/state/nodes.h"
 
-/* How far the workers that stage one revision have come. An empty swarm is NULL. */
-struct swarm;
+/* How far the workers that stage one revision have come. An empty tracker is NULL. */
+struct chunk_tracker;
 
 /*
  * Notes that the node is about to get the chunk, and picks at random another that has it or is
  * ahead in getting it. NULL when the frontend must send it.
  */
-const struct node *swarm_refer(struct swarm **swarm, const struct node *asker,
-                               const Kvy__Fetch *fetch);
-void swarm_free(struct swarm *swarm);
+const struct node *chunk_tracker_refer(struct chunk_tracker **tracker, const struct node *asker,
+                                       const Kvy__Fetch *fetch);
+void chunk_tracker_free(struct chunk_tracker *tracker);
 
 bool fetch_avoids(const Kvy__Fetch *fetch, const char *url);

@@ -9,7 +9,7 @@
 #include <time.h>
 
 /* A tenant as one table shows it. */
-struct entry {
+struct tenant_entry {
 	Kvy__Tenant tenant;
 	struct digest peer_key;
 };
@@ -81,7 +81,7 @@ static void push(struct node *node)
 	static const struct stream_handlers handlers = {.ended = on_pushed};
 	const struct records *records = node->frontend->records;
 	size_t count = records_count(records, RECORD_TENANT);
-	struct entry *entries = xcalloc(count, sizeof(*entries));
+	struct tenant_entry *entries = xcalloc(count, sizeof(*entries));
 	Kvy__TenantTable table = KVY__TENANT_TABLE__INIT;
 
 	if (needs_certificate(node))
@@ -91,7 +91,7 @@ static void push(struct node *node)
 	                       records_revision(records, RECORD_NODE));
 	table.tenants = xcalloc(count, sizeof(*table.tenants));
 	RECORDS_EACH (record, records, RECORD_TENANT) {
-		struct entry *entry = &entries[table.n_tenants];
+		struct tenant_entry *entry = &entries[table.n_tenants];
 
 		if (!access_allows_node(record->value, node))
 			continue;

@@ -19,7 +19,8 @@ static void apply(struct node *node, const Kvy__BlockEvents *events)
 	}
 }
 
-void block_feed_hear(struct frontend *frontend, const char *sender, const void *data, size_t size)
+void directory_sync_hear(struct frontend *frontend, const char *sender, const void *data,
+                         size_t size)
 {
 	Kvy__BlockEvents *events = message_unpack(&kvy__block_events__descriptor, data, size);
 	struct node *node = fleet_node(frontend, sender);
@@ -70,7 +71,7 @@ static void ask_for_dump(struct node *node)
 	stream_send(node->dump, "", 0);
 }
 
-void block_feed_forget(struct node *node)
+void directory_sync_forget(struct node *node)
 {
 	node->frontend->dumps -= node->dump != NULL;
 	stream_end(node->dump, "no longer needed");
@@ -79,7 +80,7 @@ void block_feed_forget(struct node *node)
 	directory_forget_node(node->frontend->directory, node->number);
 }
 
-void block_feed_check(struct node *node)
+void directory_sync_check(struct node *node)
 {
 	node->in_step &= node->heartbeat->last_events == node->last_events;
 	node->last_events = node->heartbeat->last_events;
@@ -127,8 +128,8 @@ static void answer(const struct node *asker, const Kvy__Tenant *tenant, struct s
 	stream_send_message(stream, &reply);
 }
 
-void block_feed_locate(struct frontend *frontend, struct stream *stream, const void *data,
-                       size_t size)
+void directory_sync_locate(struct frontend *frontend, struct stream *stream, const void *data,
+                           size_t size)
 {
 	Kvy__Locate *question = message_unpack(&kvy__locate__descriptor, data, size);
 	const struct node *asker = fleet_node(frontend, stream_peer(stream));

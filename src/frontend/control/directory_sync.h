@@ -3,10 +3,11 @@
 
 #include "frontend/state/nodes.h"
 
-void block_feed_hear(struct frontend *frontend, const char *sender, const void *data, size_t size);
+void directory_sync_hear(struct frontend *frontend, const char *sender, const void *data,
+                         size_t size);
 /* After a heartbeat: asks for a dump if events were missed. */
-void block_feed_check(struct node *node);
-void block_feed_forget(struct node *node);
+void directory_sync_check(struct node *node);
+void directory_sync_forget(struct node *node);
 /* Answers METHOD_LOCATE. */
-void block_feed_locate(struct frontend *frontend, struct stream *stream, const void *data,
-                       size_t size);
+void directory_sync_locate(struct frontend *frontend, struct stream *stream, const void *data,
+                           size_t size);

@@ -14,7 +14,7 @@
 #define REORDER_DELAY SECOND
 
 /* The owner's view of one revision of a job. */
-struct drive {
+struct job_run {
 	struct frontend *frontend;
 	const struct record *record;
 	uint64_t revision;
@@ -101,7 +101,7 @@ void jobs_record_crash(const struct node *node, const Kvy__Replica *replica)
 }
 
 /* GOAL_UNLOAD first stops what is still running; the error then stays. */
-static void fail_job(struct drive *drive, const Kvy__Model *model, Kvy__Job__Goal goal,
+static void fail_job(struct job_run *drive, const Kvy__Model *model, Kvy__Job__Goal goal,
                      const char *error)
 {
 	Kvy__Job job = *(const Kvy__Job *)drive->record->value;
@@ -115,7 +115,7 @@ static void fail_job(struct drive *drive, const Kvy__Model *model, Kvy__Job__Goa
 
 static void on_ordered(void *context, enum stream_result result, const char *error)
 {
-	struct drive *drive = context;
+	struct job_run *drive = context;
 
 	drive->order = NULL;
 	drive->acknowledged = result == STREAM_DONE;
@@ -124,7 +124,7 @@ static void on_ordered(void *context, enum stream_result result, const char *err
 	frontend_changed(drive->frontend);
 }
 
-static void send_order(struct drive *drive, const struct node *node, const Kvy__Model *model)
+static void send_order(struct job_run *drive, const struct node *node, const Kvy__Model *model)
 {
 	static const struct stream_handlers handlers = {.ended = on_ordered};
 	const Kvy__Job *job = drive->record->value;
@@ -147,7 +147,7 @@ static void send_order(struct drive *drive, const struct node *node, const Kvy__
 	stream_send_message(drive->order, &order);
 }
 
-static void renew_hold(struct drive *drive, const struct node *node, const Kvy__Replica *replica,
+static void renew_hold(struct job_run *drive, const struct node *node, const Kvy__Replica *replica,
                        const Kvy__ModelSpec *spec)
 {
 	uint64_t progress = replica->staged_bytes + sources_hashed(drive->frontend->sources, spec) +
@@ -167,7 +167,7 @@ static void renew_hold(struct drive *drive, const struct node *node, const Kvy__
 		                duration_of_ms(spec->server->install_timeout_ms));
 }
 
-static void fail_for_time(struct drive *drive, const Kvy__Model *model, enum hold_state state,
+static void fail_for_time(struct job_run *drive, const Kvy__Model *model, enum hold_state state,
                           const Kvy__Replica *replica)
 {
 	const Kvy__Job *job = drive->record->value;
@@ -204,7 +204,7 @@ static void look_for_files(void *context)
 static void on_looked(void *context)
 {
 	struct look *look = context;
-	struct drive *drive;
+	struct job_run *drive;
 
 	HASH_FIND_PTR(look->frontend->drives, &look->record, drive);
 	if (drive)
@@ -214,18 +214,18 @@ static void on_looked(void *context)
 	free(look);
 }
 
-static void start_looking(struct drive *drive, const char *path)
+static void start_looking(struct job_run *drive, const char *path)
 {
 	struct look *look = xmalloc(sizeof(*look));
 
 	*look = (struct look){drive->frontend, drive->record, xstrdup(path), true};
 	drive->sight = LOOKING;
-	if (!pool_submit(drive->frontend->lookouts, look_for_files, on_looked, look))
+	if (!pool_submit(drive->frontend->fs_pool, look_for_files, on_looked, look))
 		on_looked(look);
 }
 
 /* One that cannot see the files passes the job on. The last keeps it: the worker may need none. */
-static bool keeps_job(struct drive *drive, const Kvy__Model *model)
+static bool keeps_job(struct job_run *drive, const Kvy__Model *model)
 {
 	Kvy__Job job = *(const Kvy__Job *)drive->record->value;
 	const char *other = fleet_other_frontend(drive->frontend, job.blind, job.n_blind);
@@ -249,7 +249,7 @@ static bool keeps_job(struct drive *drive, const Kvy__Model *model)
 	return false;
 }
 
-static void drive_load(struct drive *drive, const Kvy__Job *job, const Kvy__Model *model)
+static void drive_load(struct job_run *drive, const Kvy__Job *job, const Kvy__Model *model)
 {
 	const struct node *node = fleet_node(drive->frontend, job->node);
 	const Kvy__Replica *replica = node_replica(node, model->spec_digest);
@@ -276,7 +276,7 @@ static void drive_load(struct drive *drive, const Kvy__Job *job, const Kvy__Mode
 }
 
 /* It has no deadline: a node that is away is told when it returns. */
-static void drive_unload(struct drive *drive, Kvy__Job job)
+static void drive_unload(struct job_run *drive, Kvy__Job job)
 {
 	const struct node *node = fleet_node(drive->frontend, job.node);
 
@@ -290,18 +290,18 @@ static void drive_unload(struct drive *drive, Kvy__Job job)
 	}
 }
 
-static void free_drive(struct drive *drive)
+static void free_drive(struct job_run *drive)
 {
 	stream_end(drive->order, "superseded");
 	free(drive->refusal);
 	free(drive);
 }
 
-static struct drive *drive_of(struct frontend *frontend, const struct record *record,
-                              const Kvy__Model *model)
+static struct job_run *drive_of(struct frontend *frontend, const struct record *record,
+                                const Kvy__Model *model)
 {
 	kvy_duration override = frontend->settings->model_load_timeout;
-	struct drive *drive;
+	struct job_run *drive;
 
 	HASH_FIND_PTR(frontend->drives, &record, drive);
 	if (drive)
@@ -320,7 +320,7 @@ static struct drive *drive_of(struct frontend *frontend, const struct record *re
 	return drive;
 }
 
-static void review_job(struct frontend *frontend, const struct record *record)
+static void reconcile_job(struct frontend *frontend, const struct record *record)
 {
 	Kvy__Job job = *(const Kvy__Job *)record->value;
 	const Kvy__Model *model = records_value(frontend->records, RECORD_MODEL, job.model, NULL);
@@ -344,9 +344,9 @@ static void review_job(struct frontend *frontend, const struct record *record)
 	}
 }
 
-void jobs_review(struct frontend *frontend)
+void jobs_reconcile(struct frontend *frontend)
 {
-	struct drive *drive, *next;
+	struct job_run *drive, *next;
 
 	TABLE_DRAIN (frontend->drives, drive, next) {
 		if (drive->revision == drive->record->revision)
@@ -356,12 +356,12 @@ void jobs_review(struct frontend *frontend)
 	}
 	RECORDS_EACH (record, frontend->records, RECORD_JOB)
 		if (!record->writing)
-			review_job(frontend, record);
+			reconcile_job(frontend, record);
 }
 
 void jobs_finish(struct frontend *frontend)
 {
-	struct drive *drive, *next;
+	struct job_run *drive, *next;
 
 	TABLE_DRAIN (frontend->drives, drive, next)
 		free_drive(drive);

@@ -20,5 +20,5 @@ enum job_state jobs_state(const struct node *node, const char *model, const stru
 void jobs_request(const struct node *node, const char *model, Kvy__Job__Goal goal);
 /* Leaves a failed job for a replica that failed after its load, so that retries back off. */
 void jobs_record_crash(const struct node *node, const Kvy__Replica *replica);
-void jobs_review(struct frontend *frontend);
+void jobs_reconcile(struct frontend *frontend);
 void jobs_finish(struct frontend *frontend);

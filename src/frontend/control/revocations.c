@@ -8,7 +8,7 @@
 /* In case a slower frontend overwrote the list, or a server came back with an empty disk. */
 #define REPEAT_PERIOD MINUTE
 
-struct push {
+struct revocation_push {
 	struct frontend *frontend;
 	struct words users;
 	bool done;
@@ -53,7 +53,7 @@ const struct revocations *revocations_of(const struct frontend *frontend)
 
 static void push(void *context)
 {
-	struct push *work = context;
+	struct revocation_push *work = context;
 	const struct join *join = work->frontend->join;
 
 	work->done = accounts_revoke(join->nats_secret, &join->login, work->users.items,
@@ -62,7 +62,7 @@ static void push(void *context)
 
 static void on_pushed(void *context)
 {
-	struct push *work = context;
+	struct revocation_push *work = context;
 	struct revocations *revocations = work->frontend->revocations;
 
 	revocations->pushing = false;
@@ -77,7 +77,7 @@ static void on_pushed(void *context)
 	free(work);
 }
 
-void revocations_review(struct frontend *frontend)
+void revocations_reconcile(struct frontend *frontend)
 {
 	struct revocations *revocations = frontend->revocations;
 
@@ -85,7 +85,7 @@ void revocations_review(struct frontend *frontend)
 	    revocations->pushing || clock_now() < revocations->due ||
 	    !bus_is_connected(frontend->bus))
 		return;
-	struct push *work = xcalloc(1, sizeof(*work));
+	struct revocation_push *work = xcalloc(1, sizeof(*work));
 	work->frontend = frontend;
 	RECORDS_EACH (record, frontend->records, RECORD_NODE) {
 		const Kvy__Node *node = record->value;

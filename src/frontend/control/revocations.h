@@ -17,4 +17,4 @@ struct revocations *revocations_create(struct frontend *frontend);
 void revocations_destroy(struct revocations *revocations);
 /* Set `stale` when a node's record changes. */
 const struct revocations *revocations_of(const struct frontend *frontend);
-void revocations_review(struct frontend *frontend);
+void revocations_reconcile(struct frontend *frontend);

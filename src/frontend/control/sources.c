@@ -13,19 +13,19 @@
 #define MAX_READS 20 /* chunks in memory at once; later fetches wait */
 #define IDLE_LIFE MINUTE
 
-struct entry {
+struct open_source {
 	struct hashing hashing;
 	bool opening;
 	bool stale; /* serves no new fetch */
 	unsigned users;
 	kvy_time used;
-	struct swarm *swarm;
-	struct entry *prev, *next;
+	struct chunk_tracker *tracker;
+	struct open_source *prev, *next;
 };
 
-struct send {
+struct chunk_send {
 	struct sources *sources;
-	struct entry *entry;
+	struct open_source *entry;
 	struct stream *stream; /* NULL once the worker has given up */
 	struct node *node;
 	unsigned method;
@@ -39,15 +39,15 @@ struct send {
 	void *data;
 	size_t size;
 	struct error error;
-	struct send *prev, *next;
+	struct chunk_send *prev, *next;
 };
 
 struct sources {
 	struct frontend *frontend;
 	char *cache;
 	struct pool *hashers, *readers;
-	struct entry *entries;
-	struct send *sends;
+	struct open_source *entries;
+	struct chunk_send *sends;
 	unsigned reads;
 	struct chunk_server *chunk_server;
 	char *url; /* of the chunk server */
@@ -85,7 +85,7 @@ bool sources_hash(struct sources *sources, struct hashing *hashing)
 
 static void on_opened(void *context)
 {
-	struct entry *entry = context;
+	struct open_source *entry = context;
 	struct hashing *hashing = &entry->hashing;
 	const Kvy__ModelSpec *spec = hashing->spec;
 
@@ -103,9 +103,9 @@ static void on_opened(void *context)
 	advance(hashing->sources);
 }
 
-static struct entry *find_entry(const struct sources *sources, const Kvy__ModelSpec *spec)
+static struct open_source *find_entry(const struct sources *sources, const Kvy__ModelSpec *spec)
 {
-	struct entry *entry;
+	struct open_source *entry;
 
 	DL_FOREACH (sources->entries, entry)
 		if (!entry->stale && bytes_equal(entry->hashing.spec->revision, spec->revision) &&
@@ -114,9 +114,9 @@ static struct entry *find_entry(const struct sources *sources, const Kvy__ModelS
 	return entry;
 }
 
-static void attach(struct send *send, const Kvy__ModelSpec *spec)
+static void attach(struct chunk_send *send, const Kvy__ModelSpec *spec)
 {
-	struct entry *entry = find_entry(send->sources, spec);
+	struct open_source *entry = find_entry(send->sources, spec);
 
 	if (!entry) {
 		entry = xcalloc(1, sizeof(*entry));
@@ -131,13 +131,13 @@ static void attach(struct send *send, const Kvy__ModelSpec *spec)
 	send->entry = entry;
 }
 
-static void detach(struct send *send)
+static void detach(struct chunk_send *send)
 {
 	send->entry->users--;
 	send->entry->used = clock_now();
 }
 
-static void finish(struct send *send, const char *error)
+static void finish(struct chunk_send *send, const char *error)
 {
 	stream_end(send->stream, error);
 	send->sources->reads -= send->stage != WAITING;
@@ -150,7 +150,7 @@ static void finish(struct send *send, const char *error)
 
 static void on_drained(void *context)
 {
-	struct send *send = context;
+	struct chunk_send *send = context;
 	struct sources *sources = send->sources;
 
 	finish(send, NULL);
@@ -159,7 +159,7 @@ static void on_drained(void *context)
 
 static void on_ended(void *context, UNUSED enum stream_result result, UNUSED const char *error)
 {
-	struct send *send = context;
+	struct chunk_send *send = context;
 
 	send->stream = NULL;
 	if (send->stage != READING)
@@ -168,7 +168,7 @@ static void on_ended(void *context, UNUSED enum stream_result result, UNUSED con
 
 static void read_piece(void *context)
 {
-	struct send *send = context;
+	struct chunk_send *send = context;
 	struct source *source = send->entry->hashing.source;
 
 	if (send->method == KVY__METHOD__METHOD_CHUNK) {
@@ -182,7 +182,7 @@ static void read_piece(void *context)
 
 static void on_read(void *context)
 {
-	struct send *send = context;
+	struct chunk_send *send = context;
 	struct sources *sources = send->sources;
 
 	if (send->stream && send->data) {
@@ -207,10 +207,11 @@ static void on_read(void *context)
 	advance(sources);
 }
 
-static void refer(struct send *send)
+static void refer(struct chunk_send *send)
 {
 	struct sources *sources = send->sources;
-	const struct node *peer = swarm_refer(&send->entry->swarm, send->node, send->fetch);
+	const struct node *peer =
+		chunk_tracker_refer(&send->entry->tracker, send->node, send->fetch);
 	struct chunk_ticket ticket = {*source_revision(send->entry->hashing.source),
 	                              send->fetch->chunk, .bearer = send->node->number};
 	Kvy__Referral referral = KVY__REFERRAL__INIT;
@@ -228,7 +229,7 @@ static void refer(struct send *send)
 
 static void advance(struct sources *sources)
 {
-	struct send *send, *next;
+	struct chunk_send *send, *next;
 
 	DL_FOREACH_SAFE (sources->sends, send, next) {
 		if (send->stage != WAITING || send->entry->opening)
@@ -265,13 +266,13 @@ void sources_serve(struct sources *sources, struct stream *stream, unsigned meth
 	const Kvy__ModelSpec *spec = fetch && node ? ordered_spec(node, fetch) : NULL;
 
 	if (spec) {
-		struct send *send = xmalloc(sizeof(*send));
+		struct chunk_send *send = xmalloc(sizeof(*send));
 
-		*send = (struct send){.sources = sources,
-		                      .stream = stream,
-		                      .node = node,
-		                      .method = method,
-		                      .fetch = fetch};
+		*send = (struct chunk_send){.sources = sources,
+		                            .stream = stream,
+		                            .node = node,
+		                            .method = method,
+		                            .fetch = fetch};
 		DL_APPEND(sources->sends, send);
 		attach(send, spec);
 		stream_accept(stream, &handlers, send);
@@ -286,7 +287,7 @@ static enum presence find_chunk(void *context, const struct chunk_ticket *ticket
                                 struct extent *extent)
 {
 	struct sources *sources = context;
-	struct entry *entry;
+	struct open_source *entry;
 
 	DL_FOREACH (sources->entries, entry)
 		if (!entry->stale && !entry->opening &&
@@ -315,23 +316,23 @@ bool sources_listen(struct sources *sources, struct error *error)
 
 uint64_t sources_hashed(const struct sources *sources, const Kvy__ModelSpec *spec)
 {
-	const struct entry *entry = find_entry(sources, spec);
+	const struct open_source *entry = find_entry(sources, spec);
 
 	return entry && entry->opening ? entry->hashing.progress.hashed : 0;
 }
 
-static void close_entry(struct sources *sources, struct entry *entry)
+static void close_entry(struct sources *sources, struct open_source *entry)
 {
 	DL_DELETE(sources->entries, entry);
-	swarm_free(entry->swarm);
+	chunk_tracker_free(entry->tracker);
 	source_close(entry->hashing.source);
 	message_free(entry->hashing.spec);
 	free(entry);
 }
 
-void sources_review(struct sources *sources)
+void sources_reconcile(struct sources *sources)
 {
-	struct entry *entry, *next;
+	struct open_source *entry, *next;
 
 	DL_FOREACH_SAFE (sources->entries, entry, next)
 		if (!entry->users && !entry->opening &&
@@ -354,7 +355,7 @@ struct sources *sources_create(struct frontend *frontend)
 
 void sources_destroy(struct sources *sources)
 {
-	struct entry *entry, *next;
+	struct open_source *entry, *next;
 
 	DL_FOREACH (sources->entries, entry)
 		entry->hashing.progress.cancel = true;

@@ -11,7 +11,7 @@ struct sources *sources_create(struct frontend *frontend);
 bool sources_listen(struct sources *sources, struct error *error);
 void sources_destroy(struct sources *sources);
 /* Closes those that have been idle. */
-void sources_review(struct sources *sources);
+void sources_reconcile(struct sources *sources);
 
 /* Answers METHOD_MANIFEST, METHOD_CHUNK or METHOD_REFER. */
 void sources_serve(struct sources *sources, struct stream *stream, unsigned method,

@@ -1,27 +1,27 @@
 #include "frontend/control/worker_scrape.h"
 #include "frontend/observe/monitor.h"
 
-#define PATIENCE (3 * SECOND) /* well inside Prometheus's usual timeout */
-#define SHELF_LIFE (10 * SECOND)
+#define TIMEOUT (3 * SECOND) /* well inside Prometheus's usual timeout */
+#define MAX_READINGS_AGE (10 * SECOND)
 #define MAX_OPEN_CALLS 256
 
-struct answer {
+struct scrape_call {
 	const struct node *node;
 	struct stream *stream;
 	kvy_time asked, heard;
-	struct readings readings;
+	struct worker_readings readings;
 	UT_hash_handle hh;
 };
 
-static struct answer *find(const struct node *node)
+static struct scrape_call *find(const struct node *node)
 {
-	struct answer *answer;
+	struct scrape_call *answer;
 
 	HASH_FIND_PTR(node->frontend->monitor->answers, &node, answer);
 	return answer;
 }
 
-static void forget(struct readings *readings)
+static void forget(struct worker_readings *readings)
 {
 	samples_finish(&readings->samples);
 	message_free(readings->message);
@@ -30,8 +30,8 @@ static void forget(struct readings *readings)
 
 static void on_message(void *context, void *data, size_t size)
 {
-	struct answer *answer = context;
-	struct readings *readings = &answer->readings;
+	struct scrape_call *answer = context;
+	struct worker_readings *readings = &answer->readings;
 
 	forget(readings);
 	readings->message = message_unpack(&kvy__metrics__descriptor, data, size);
@@ -43,14 +43,14 @@ static void on_message(void *context, void *data, size_t size)
 
 static void on_ended(void *context, UNUSED enum stream_result result, UNUSED const char *error)
 {
-	struct answer *answer = context;
+	struct scrape_call *answer = context;
 
 	answer->stream = NULL;
 	if (--answer->node->frontend->monitor->open_calls == 0)
 		frontend_changed(answer->node->frontend);
 }
 
-static void ask(struct answer *answer)
+static void ask(struct scrape_call *answer)
 {
 	static const struct stream_handlers handlers = {.message = on_message, .ended = on_ended};
 	struct frontend *frontend = answer->node->frontend;
@@ -62,13 +62,13 @@ static void ask(struct answer *answer)
 	stream_send(answer->stream, "", 0);
 }
 
-bool census_poll(struct frontend *frontend, kvy_time started, kvy_duration max_age)
+bool worker_scrape_poll(struct frontend *frontend, kvy_time started, kvy_duration max_age)
 {
 	struct monitor *monitor = frontend->monitor;
 	bool whole = true;
 
 	NODES_EACH (node, frontend) {
-		struct answer *answer = find(node);
+		struct scrape_call *answer = find(node);
 
 		if (!node->online)
 			continue;
@@ -83,21 +83,21 @@ bool census_poll(struct frontend *frontend, kvy_time started, kvy_duration max_a
 		if (!answer->stream && monitor->open_calls < MAX_OPEN_CALLS)
 			ask(answer);
 	}
-	return whole || clock_now() - started > PATIENCE;
+	return whole || clock_now() - started > TIMEOUT;
 }
 
-const struct readings *census_readings(const struct node *node)
+const struct worker_readings *worker_scrape_readings(const struct node *node)
 {
-	const struct answer *answer = node->online ? find(node) : NULL;
+	const struct scrape_call *answer = node->online ? find(node) : NULL;
 
-	return answer && answer->readings.message && clock_now() - answer->heard < SHELF_LIFE
+	return answer && answer->readings.message && clock_now() - answer->heard < MAX_READINGS_AGE
 	               ? &answer->readings
 	               : NULL;
 }
 
-void census_finish(struct frontend *frontend)
+void worker_scrape_finish(struct frontend *frontend)
 {
-	struct answer *answer, *next;
+	struct scrape_call *answer, *next;
 
 	TABLE_DRAIN (frontend->monitor->answers, answer, next) {
 		forget(&answer->readings);

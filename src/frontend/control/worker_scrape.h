@@ -4,7 +4,7 @@
 #include "frontend/state/nodes.h"
 #include "metrics/wire.h"
 
-struct readings {
+struct worker_readings {
 	struct samples samples;
 	Kvy__Metrics *message;
 };
@@ -13,7 +13,7 @@ struct readings {
  * For a waiter that began at `started`. True once each worker that is online has answered a call
  * made at most max_age before that, or has had its time.
  */
-bool census_poll(struct frontend *frontend, kvy_time started, kvy_duration max_age);
+bool worker_scrape_poll(struct frontend *frontend, kvy_time started, kvy_duration max_age);
 /* NULL for a node that is offline, or has not answered of late. */
-const struct readings *census_readings(const struct node *node);
-void census_finish(struct frontend *frontend);
+const struct worker_readings *worker_scrape_readings(const struct node *node);
+void worker_scrape_finish(struct frontend *frontend);

@@ -25,7 +25,7 @@ struct monitor *monitor_create(void)
 
 void monitor_destroy(struct frontend *frontend)
 {
-	census_finish(frontend);
+	worker_scrape_finish(frontend);
 	samples_finish(&frontend->monitor->samples);
 	free(frontend->monitor);
 }
@@ -117,7 +117,7 @@ static void expose(const struct scrape *scrape)
 	measure(frontend, &frontend->monitor->samples);
 	exhibits[count++].samples = &frontend->monitor->samples;
 	NODES_EACH (node, frontend) {
-		const struct readings *readings = census_readings(node);
+		const struct worker_readings *readings = worker_scrape_readings(node);
 
 		if (readings && scrape->has_workers)
 			exhibits[count++] = (struct exhibit){&readings->samples, node->name};
@@ -140,7 +140,7 @@ static void poll_scrape(void *context)
 {
 	struct scrape *scrape = context;
 
-	if (scrape->has_workers && !census_poll(scrape->frontend, scrape->started, 0))
+	if (scrape->has_workers && !worker_scrape_poll(scrape->frontend, scrape->started, 0))
 		return;
 	expose(scrape);
 	end_scrape(scrape);

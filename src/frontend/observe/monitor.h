@@ -9,7 +9,7 @@ struct monitor {
 	kvy_time started;
 	struct samples samples; /* its own */
 	struct history history;
-	struct answer *answers; /* census.c */
+	struct scrape_call *answers; /* census.c */
 	size_t open_calls;
 };
 

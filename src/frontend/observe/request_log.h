@@ -7,12 +7,12 @@
 
 #define HEADER_REQUEST_ID "X-Request-Id"
 #define MAX_REQUEST_ID 64
-#define VISIT_TAIL 2048
+#define REQUEST_LOG_TAIL 2048
 
-struct visit {
+struct request_log {
 	struct frontend *frontend;
 	char id[MAX_REQUEST_ID + 1];
-	struct pass *pass; /* admission.c */
+	struct active_request *active; /* admission.c */
 	kvy_time started;
 
 	/* The rest is for inference. A name is empty until it is known to exist. */
@@ -23,20 +23,21 @@ struct visit {
 	kvy_duration first_token; /* negative when not known, as are the next */
 	int64_t prompt_tokens, cached_tokens;
 	bool sends_events;
-	char tail[VISIT_TAIL + 1]; /* of the reply, where other engines tell their usage */
+	char tail[REQUEST_LOG_TAIL + 1]; /* of the reply, where other engines tell their usage */
 	size_t tail_size;
 };
 
 /* Takes the client's id if it is a token, or else makes one, and puts it in the reply. */
-void visit_begin(struct frontend *frontend, struct http_request *request);
-struct visit *visit_of(struct http_request *request);
+void request_log_begin(struct frontend *frontend, struct http_request *request);
+struct request_log *request_log_of(struct http_request *request);
 /* tenant is NULL for a key that is refused. */
-void visit_infer(struct visit *visit, const Kvy__Tenant *tenant);
-void visit_name_model(struct visit *visit, const Kvy__Model *model);
+void request_log_infer(struct request_log *log, const Kvy__Tenant *tenant);
+void request_log_name_model(struct request_log *log, const Kvy__Model *model);
 
 /* These follow an attempt on a node. */
-void visit_take_head(struct visit *visit, const struct node *node, const Kvy__InferHead *head);
-void visit_take_piece(struct visit *visit, const char *data, size_t size);
-void visit_fail_attempt(struct visit *visit, const char *message, bool broken);
+void request_log_take_head(struct request_log *log, const struct node *node,
+                           const Kvy__InferHead *head);
+void request_log_take_piece(struct request_log *log, const char *data, size_t size);
+void request_log_fail_attempt(struct request_log *log, const char *message, bool broken);
 
-void visit_end(struct http_request *request);
+void request_log_end(struct http_request *request);

@@ -4,9 +4,9 @@
 #include "frontend/policy/access.h"
 #include "frontend/policy/place.h"
 
-#define SHUN_TIME (500 * MILLISECOND)
-#define ABSENCE_PATIENCE (20 * SECOND)
-#define BUSY_PATIENCE (5 * SECOND)
+#define BACK_OFF (500 * MILLISECOND)
+#define ABSENCE_TIMEOUT (20 * SECOND)
+#define BUSY_TIMEOUT (5 * SECOND)
 
 const Kvy__ModelSpec *serving_spec(const Kvy__Model *model)
 {
@@ -18,9 +18,9 @@ ProtobufCBinaryData serving_digest(const Kvy__Model *model)
 	return model->previous ? model->previous_digest : model->spec_digest;
 }
 
-static struct seat *seat_of(struct candidate *candidate)
+static struct replica_endpoint *endpoint_of(struct candidate *candidate)
 {
-	return (struct seat *)candidate;
+	return (struct replica_endpoint *)candidate;
 }
 
 static void swap(struct candidate **list, size_t a, size_t b)
@@ -32,59 +32,63 @@ static void swap(struct candidate **list, size_t a, size_t b)
 }
 
 /* Lists the replicas that the tenant may use, those that may take the request first. */
-static void gather(struct routing *routing, struct candidate **list, struct seat *seats,
-                   const struct search *search)
+static void gather(struct routing *routing, struct candidate **list,
+                   struct replica_endpoint *endpoints, const struct dispatch *dispatch)
 {
-	for (struct seat *seat = seats; seat; seat = seat->next) {
-		const struct node *node = seat->node;
+	for (struct replica_endpoint *endpoint = endpoints; endpoint; endpoint = endpoint->next) {
+		const struct node *node = endpoint->node;
 
-		if (!seat->ready || !node->online || !access_allows_node(search->tenant, node))
+		if (!endpoint->ready || !node->online ||
+		    !access_allows_node(dispatch->tenant, node))
 			continue;
-		list[routing->count++] = &seat->candidate;
+		list[routing->count++] = &endpoint->candidate;
 		if (!node->draining &&
-		    (!*search->pinned || strcmp(search->pinned, node->name) == 0))
+		    (!*dispatch->pinned || strcmp(dispatch->pinned, node->name) == 0))
 			swap(list, routing->serving++, routing->count - 1);
 	}
 }
 
 /* Jobs are slow to look up and seldom in the way, so only the winner's is. */
-static struct seat *route(const struct frontend *frontend, struct search *search,
-                          const Kvy__Model *model)
+static struct replica_endpoint *route(const struct frontend *frontend, struct dispatch *dispatch,
+                                      const Kvy__Model *model)
 {
-	static const struct marks none;
+	static const struct prefix_hashes none;
 	struct candidate *list[MAX_NODES];
 	struct routing routing = {.directory = frontend->directory,
-	                          .marks = search->marks ? search->marks : &none,
+	                          .prefixes = dispatch->prefixes ? dispatch->prefixes : &none,
 	                          .candidates = list,
 	                          .now = clock_now()};
-	struct seat *last_resort = NULL;
+	struct replica_endpoint *last_resort = NULL;
 
 	gather(&routing, list,
-	       roster_seats(frontend, search->insist ? model->spec_digest : serving_digest(model)),
-	       search);
+	       replica_set_endpoints(frontend,
+	                             dispatch->insist ? model->spec_digest : serving_digest(model)),
+	       dispatch);
 	while (routing.serving > 0) {
-		struct verdict found = serving_spec(model)->server ? route_by_affinity(&routing)
-		                                                   : route_by_time(&routing);
-		struct seat *seat = seat_of(list[found.index]);
+		struct route_result found = serving_spec(model)->server
+		                                    ? route_by_affinity(&routing)
+		                                    : route_by_time(&routing);
+		struct replica_endpoint *endpoint = endpoint_of(list[found.index]);
 
 		swap(list, found.index, --routing.serving);
-		if (jobs_state(seat->node, model->spec->name, NULL) == JOB_UNLOADING)
+		if (jobs_state(endpoint->node, model->spec->name, NULL) == JOB_UNLOADING)
 			continue;
-		search->prefill = found.prefill;
-		if (seat->node != search->shunned)
-			return seat;
-		last_resort = seat;
+		dispatch->prefill = found.prefill;
+		if (endpoint->node != dispatch->avoided)
+			return endpoint;
+		last_resort = endpoint;
 	}
 	return last_resort;
 }
 
-/* What became of the job that this search was waiting for. */
-static bool check_awaited(const struct search *search, const Kvy__Model *model, struct error *error)
+/* What became of the job that this dispatch was waiting for. */
+static bool check_awaited(const struct dispatch *dispatch, const Kvy__Model *model,
+                          struct error *error)
 {
 	const struct record *record;
 
-	jobs_state(search->node, model->spec->name, &record);
-	const Kvy__Job *job = record && record->revision > search->since ? record->value : NULL;
+	jobs_state(dispatch->node, model->spec->name, &record);
+	const Kvy__Job *job = record && record->revision > dispatch->since ? record->value : NULL;
 	if (job && *job->error && bytes_equal(job->spec_digest, model->spec_digest))
 		return fail(error, "%s", job->error);
 	if (job && job->goal == GOAL_UNLOAD)
@@ -94,100 +98,102 @@ static bool check_awaited(const struct search *search, const Kvy__Model *model, 
 }
 
 /* A node that was loading may be back, or a busy model idle, in a moment. */
-static bool is_worth_waiting(const struct frontend *frontend, struct search *search,
-                             enum standing standing)
+static bool is_worth_waiting(const struct frontend *frontend, struct dispatch *dispatch,
+                             enum placement_rank rank)
 {
 	kvy_time now = clock_now();
 
-	if (search->node && !search->node->online && now - search->node->heard < ABSENCE_PATIENCE)
+	if (dispatch->node && !dispatch->node->online &&
+	    now - dispatch->node->heard < ABSENCE_TIMEOUT)
 		return true;
-	if (standing == STANDING_UNFIT)
+	if (rank == RANK_UNFIT)
 		return !fleet_is_known(frontend) && bus_is_connected(frontend->bus);
-	if (!search->busy_since)
-		search->busy_since = now;
-	return now - search->busy_since < BUSY_PATIENCE;
+	if (!dispatch->busy_since)
+		dispatch->busy_since = now;
+	return now - dispatch->busy_since < BUSY_TIMEOUT;
 }
 
 /* Thousands may wait for one load, and none of them need look at the other nodes. */
-static bool awaits_running_load(const struct search *search, const Kvy__Model *model)
+static bool awaits_running_load(const struct dispatch *dispatch, const Kvy__Model *model)
 {
-	const struct node *node = search->node;
+	const struct node *node = dispatch->node;
 
 	return node && node->online && !node->draining &&
-	       access_allows_node(search->tenant, node) &&
+	       access_allows_node(dispatch->tenant, node) &&
 	       jobs_state(node, model->spec->name, NULL) == JOB_LOADING;
 }
 
-static enum search_result await_load(struct frontend *frontend, struct search *search,
-                                     const Kvy__Model *model, struct error *error)
+static enum dispatch_result await_load(struct frontend *frontend, struct dispatch *dispatch,
+                                       const Kvy__Model *model, struct error *error)
 {
-	const struct wish wish = {model, search->pinned, search->insist, false, search->tenant};
-	struct choice choice = placement_choose(frontend, &wish);
+	const struct placement_request request = {model, dispatch->pinned, dispatch->insist, false,
+	                                          dispatch->tenant};
+	struct placement choice = placement_choose(frontend, &request);
 
-	if (choice.standing == STANDING_JUST_FAILED) {
+	if (choice.rank == RANK_JUST_FAILED) {
 		error_format(error, "%s", ((const Kvy__Job *)choice.job->value)->error);
-		return SEARCH_FAILED;
+		return DISPATCH_FAILED;
 	}
-	if (choice.standing >= STANDING_BUSY) {
-		if (is_worth_waiting(frontend, search, choice.standing))
-			return SEARCH_PENDING;
-		placement_explain(frontend, &wish, error);
-		return SEARCH_UNAVAILABLE;
+	if (choice.rank >= RANK_BUSY) {
+		if (is_worth_waiting(frontend, dispatch, choice.rank))
+			return DISPATCH_PENDING;
+		placement_explain(frontend, &request, error);
+		return DISPATCH_UNAVAILABLE;
 	}
-	if (choice.standing <= STANDING_COLD && search->node != choice.node) {
-		search->since = choice.job ? choice.job->revision : 0;
-		search->node = choice.node;
+	if (choice.rank <= RANK_COLD && dispatch->node != choice.node) {
+		dispatch->since = choice.job ? choice.job->revision : 0;
+		dispatch->node = choice.node;
 	}
-	placement_pursue(&wish, &choice);
-	return SEARCH_PENDING;
+	placement_pursue(&request, &choice);
+	return DISPATCH_PENDING;
 }
 
-enum search_result search_poll(struct frontend *frontend, struct search *search,
-                               const Kvy__Model *model, struct error *error)
+enum dispatch_result dispatch_poll(struct frontend *frontend, struct dispatch *dispatch,
+                                   const Kvy__Model *model, struct error *error)
 {
-	search->seat = route(frontend, search, model);
-	struct node *node = search->seat ? search->seat->node : NULL;
-	if (node && node == search->shunned && clock_now() < search->shunned_until)
-		return SEARCH_PENDING;
+	dispatch->endpoint = route(frontend, dispatch, model);
+	struct node *node = dispatch->endpoint ? dispatch->endpoint->node : NULL;
+	if (node && node == dispatch->avoided && clock_now() < dispatch->avoided_until)
+		return DISPATCH_PENDING;
 	if (node) {
-		search->node = node;
-		return SEARCH_READY;
+		dispatch->node = node;
+		return DISPATCH_READY;
 	}
-	if (search->node && !check_awaited(search, model, error))
-		return SEARCH_FAILED;
-	if (awaits_running_load(search, model))
-		return SEARCH_PENDING;
-	return await_load(frontend, search, model, error);
+	if (dispatch->node && !check_awaited(dispatch, model, error))
+		return DISPATCH_FAILED;
+	if (awaits_running_load(dispatch, model))
+		return DISPATCH_PENDING;
+	return await_load(frontend, dispatch, model, error);
 }
 
-bool search_pin(const struct frontend *frontend, struct search *search, const char *name,
-                struct error *error)
+bool dispatch_pin(const struct frontend *frontend, struct dispatch *dispatch, const char *name,
+                  struct error *error)
 {
 	char *clean = text_lower(text_trimmed_copy(name));
 	bool valid = !*clean || fleet_node(frontend, clean) ||
 	             records_value(frontend->records, RECORD_NODE, clean, NULL);
 
 	if (valid)
-		snprintf(search->pinned, sizeof(search->pinned), "%s", clean);
+		snprintf(dispatch->pinned, sizeof(dispatch->pinned), "%s", clean);
 	free(clean);
 	return valid || fail(error, "there is no node named %.80s; see `kvyard node ls`", name);
 }
 
-void search_begin_request(const struct search *search)
+void dispatch_begin_request(const struct dispatch *dispatch)
 {
-	search->node->requests++;
-	candidate_begin_request(&search->seat->candidate, search->prefill, clock_now());
+	dispatch->node->requests++;
+	candidate_begin_request(&dispatch->endpoint->candidate, dispatch->prefill, clock_now());
 }
 
-void search_end_request(const struct search *search)
+void dispatch_end_request(const struct dispatch *dispatch)
 {
-	search->node->requests--;
-	candidate_end_request(&search->seat->candidate);
+	dispatch->node->requests--;
+	candidate_end_request(&dispatch->endpoint->candidate);
 }
 
-void search_shun(struct search *search)
+void dispatch_back_off(struct dispatch *dispatch)
 {
-	search->shunned = search->node;
-	search->shunned_until = clock_now() + SHUN_TIME;
-	search->node = NULL;
+	dispatch->avoided = dispatch->node;
+	dispatch->avoided_until = clock_now() + BACK_OFF;
+	dispatch->node = NULL;
 }

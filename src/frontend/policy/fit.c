@@ -43,11 +43,13 @@ static bool has_spare_replica(const struct frontend *frontend, const Kvy__Model 
 	size_t count = 0, least = model->policy->min_replicas;
 
 	for (size_t i = 0; least && i < COUNT_OF(digests); i++) {
-		SEATS_EACH (seat, frontend, digests[i]) {
+		ENDPOINTS_EACH(endpoint, frontend, digests[i])
+		{
 			bool counted =
-				i > 0 && is_live(node_replica(seat->node, model->spec_digest));
+				i > 0 && is_live(node_replica(endpoint->node, model->spec_digest));
 
-			count += !counted && is_live(seat->replica) && fit_hosts(seat->node, model);
+			count += !counted && is_live(endpoint->replica) &&
+			         fit_hosts(endpoint->node, model);
 			if (count > least)
 				return true;
 		}

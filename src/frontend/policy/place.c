@@ -21,10 +21,10 @@ static bool is_backing_off(const struct record *record, const Kvy__Model *model)
 	       clock_now() - record->changed < FIRST_BACKOFF << doublings;
 }
 
-static bool is_eligible(const struct node *node, const struct wish *wish)
+static bool is_eligible(const struct node *node, const struct placement_request *request)
 {
-	return access_allows_node(wish->tenant, node) &&
-	       (!wish->pinned || !*wish->pinned || strcmp(wish->pinned, node->name) == 0);
+	return access_allows_node(request->tenant, node) &&
+	       (!request->pinned || !*request->pinned || strcmp(request->pinned, node->name) == 0);
 }
 
 static bool is_capped(const struct frontend *frontend, const Kvy__Model *model)
@@ -35,40 +35,38 @@ static bool is_capped(const struct frontend *frontend, const Kvy__Model *model)
 	return max && fit_count_hosts(frontend, model) >= max + (model->previous != NULL);
 }
 
-static enum standing stand(struct choice *choice, const struct wish *wish, bool capped,
-                           struct error *why)
+static enum placement_rank stand(struct placement *choice, const struct placement_request *request,
+                                 bool capped, struct error *why)
 {
 	const struct node *node = choice->node;
-	const Kvy__Model *model = wish->model;
+	const Kvy__Model *model = request->model;
 	enum job_state job = jobs_state(node, model->spec->name, &choice->job);
 
 	if (!node->online || node->draining) {
 		error_format(why, node->online ? "is draining" : "is offline");
-		return STANDING_UNFIT;
+		return RANK_UNFIT;
 	}
-	if (wish->another && fit_hosts(node, model)) {
+	if (request->another && fit_hosts(node, model)) {
 		error_format(why, "has it already");
-		return STANDING_UNFIT;
+		return RANK_UNFIT;
 	}
 	if (job == JOB_LOADING || job == JOB_WRITING)
-		return STANDING_LOADING;
+		return RANK_LOADING;
 	enum fit fit = fit_check(node, model, &choice->victim, why);
 	if (fit == FIT_NEVER)
-		return STANDING_UNFIT;
+		return RANK_UNFIT;
 	if (capped && !fit_hosts(node, model)) {
 		error_format(why, "would pass the model's --max-replicas of %u",
 		             model->policy->max_replicas);
-		return STANDING_UNFIT;
+		return RANK_UNFIT;
 	}
 	const Kvy__Replica *replica = node_replica(node, model->spec_digest);
 	/* A crash is about to be recorded as a failed job. */
 	if (job == JOB_UNLOADING || (job == JOB_NONE && replica && !replica_is_live(replica)))
-		return STANDING_SETTLING;
-	if (job == JOB_FAILED && !wish->insist && is_backing_off(choice->job, model))
-		return STANDING_JUST_FAILED;
-	return fit == FIT_NOW              ? STANDING_COLD
-	       : fit == FIT_AFTER_EVICTION ? STANDING_CROWDED
-	                                   : STANDING_BUSY;
+		return RANK_SETTLING;
+	if (job == JOB_FAILED && !request->insist && is_backing_off(choice->job, model))
+		return RANK_JUST_FAILED;
+	return fit == FIT_NOW ? RANK_COLD : fit == FIT_AFTER_EVICTION ? RANK_CROWDED : RANK_BUSY;
 }
 
 static bool holds_checkpoint(const struct node *node, const Kvy__ModelSpec *spec)
@@ -85,11 +83,11 @@ static bool holds_checkpoint(const struct node *node, const Kvy__ModelSpec *spec
 }
 
 /* Lower is better. Each part outweighs all that follow it. */
-static uint64_t cost_of(const struct choice *choice, const Kvy__Model *model)
+static uint64_t cost_of(const struct placement *choice, const Kvy__Model *model)
 {
 	const struct node *node = choice->node;
 	const Kvy__Job *job = choice->job ? choice->job->value : NULL;
-	uint64_t cost = choice->standing;
+	uint64_t cost = choice->rank;
 
 	cost = cost << 1 | (job && *job->error);
 	cost = cost << 1 | !node_has_model(node, model->spec->name);
@@ -97,20 +95,21 @@ static uint64_t cost_of(const struct choice *choice, const Kvy__Model *model)
 	return cost << 32 | node->heartbeat->n_replicas;
 }
 
-struct choice placement_choose(const struct frontend *frontend, const struct wish *wish)
+struct placement placement_choose(const struct frontend *frontend,
+                                  const struct placement_request *request)
 {
-	struct choice best = {.standing = STANDING_UNFIT};
+	struct placement best = {.rank = RANK_UNFIT};
 	uint64_t least = UINT64_MAX;
-	bool capped = is_capped(frontend, wish->model);
+	bool capped = is_capped(frontend, request->model);
 	struct error ignored;
 
 	NODES_EACH (node, frontend) {
-		struct choice next = {.node = node};
+		struct placement next = {.node = node};
 
-		if (!is_eligible(node, wish) ||
-		    (next.standing = stand(&next, wish, capped, &ignored)) == STANDING_UNFIT)
+		if (!is_eligible(node, request) ||
+		    (next.rank = stand(&next, request, capped, &ignored)) == RANK_UNFIT)
 			continue;
-		uint64_t cost = cost_of(&next, wish->model);
+		uint64_t cost = cost_of(&next, request->model);
 		if (!best.node || cost < least ||
 		    (cost == least && strverscmp(node->name, best.node->name) < 0)) {
 			best = next;
@@ -120,13 +119,13 @@ struct choice placement_choose(const struct frontend *frontend, const struct wis
 	return best;
 }
 
-void placement_pursue(const struct wish *wish, const struct choice *choice)
+void placement_pursue(const struct placement_request *request, const struct placement *choice)
 {
-	const char *name = wish->model->spec->name;
+	const char *name = request->model->spec->name;
 
-	if (choice->standing == STANDING_COLD)
+	if (choice->rank == RANK_COLD)
 		jobs_request(choice->node, name, GOAL_LOAD);
-	if (choice->standing != STANDING_CROWDED)
+	if (choice->rank != RANK_CROWDED)
 		return;
 	enum job_state job = jobs_state(choice->node, choice->victim->model, NULL);
 	if (job == JOB_UNLOADING || job == JOB_WRITING)
@@ -136,26 +135,26 @@ void placement_pursue(const struct wish *wish, const struct choice *choice)
 	jobs_request(choice->node, choice->victim->model, GOAL_UNLOAD);
 }
 
-void placement_explain(const struct frontend *frontend, const struct wish *wish,
+void placement_explain(const struct frontend *frontend, const struct placement_request *request,
                        struct error *error)
 {
 	struct words reasons = {0};
-	bool capped = is_capped(frontend, wish->model);
+	bool capped = is_capped(frontend, request->model);
 	size_t count = 0;
 
 	NODES_EACH (node, frontend) {
-		struct choice choice = {.node = node};
+		struct placement choice = {.node = node};
 		struct error why = {"is about to have it"};
 
-		if (!is_eligible(node, wish) || ++count > MAX_REASONS)
+		if (!is_eligible(node, request) || ++count > MAX_REASONS)
 			continue;
-		enum standing standing = stand(&choice, wish, capped, &why);
+		enum placement_rank rank = stand(&choice, request, capped, &why);
 		words_add(
 			&reasons,
 			xformat("%s %s%s", node->name,
-		                standing == STANDING_JUST_FAILED ? "has just failed to load it"
-		                                                 : why.message,
-		                standing == STANDING_BUSY
+		                rank == RANK_JUST_FAILED ? "has just failed to load it"
+		                                         : why.message,
+		                rank == RANK_BUSY
 		                        ? " (the models there are busy, or kept by --min-replicas)"
 		                        : ""));
 	}
@@ -165,15 +164,16 @@ void placement_explain(const struct frontend *frontend, const struct wish *wish,
 	char *text = words_join(reasons.items, reasons.count, "; ");
 	if (!bus_is_connected(frontend->bus))
 		error_format(error, "the frontend has lost its connection to NATS");
-	else if (count == 0 && wish->tenant && wish->tenant->n_selector)
+	else if (count == 0 && request->tenant && request->tenant->n_selector)
 		error_format(error,
 		             "no such node is online with the labels that tenant %s requires",
-		             wish->tenant->name);
+		             request->tenant->name);
 	else if (count == 0)
 		error_format(error, "%s is online; see `kvyard node ls`",
-		             wish->pinned && *wish->pinned ? "no such node" : "no worker");
+		             request->pinned && *request->pinned ? "no such node" : "no worker");
 	else
-		error_format(error, "no node can run model %s: %s", wish->model->spec->name, text);
+		error_format(error, "no node can run model %s: %s", request->model->spec->name,
+		             text);
 	free(text);
 	words_finish(&reasons);
 }

@@ -23,20 +23,22 @@ static uint64_t extend(struct digest *chain, const char *text, size_t size)
 	return head_of(chain->bytes);
 }
 
-void marks_of_text(struct marks *marks, const struct digest *seed, const char *text, size_t size)
+void prefix_hash_text(struct prefix_hashes *prefixes, const struct digest *seed, const char *text,
+                      size_t size)
 {
 	struct digest chain = *seed;
 	size_t end = 0;
 
-	*marks = (struct marks){.size = size};
-	for (size_t step = MARK_STEP; size - end >= step && marks->count < MAX_MARKS;) {
-		marks->hashes[marks->count] = extend(&chain, text + end, step);
+	*prefixes = (struct prefix_hashes){.size = size};
+	for (size_t step = PREFIX_STEP;
+	     size - end >= step && prefixes->count < MAX_PREFIX_HASHES;) {
+		prefixes->hashes[prefixes->count] = extend(&chain, text + end, step);
 		end += step;
-		marks->ends[marks->count++] = (uint32_t)end;
+		prefixes->ends[prefixes->count++] = (uint32_t)end;
 		if (end == step * MOST_STEPS)
 			step *= 2;
 	}
-	marks->whole = extend(&chain, text + end, size - end);
+	prefixes->whole = extend(&chain, text + end, size - end);
 }
 
 /*
@@ -84,7 +86,7 @@ static void write_message(FILE *text, const json_t *message)
 	fputc('\0', text);
 }
 
-/* A template may show its options anywhere in the prompt, so they change every mark. */
+/* A template may show its options anywhere in the prompt, so they change every hash. */
 static struct digest seed_with_options(const struct digest *seed, const json_t *request)
 {
 	const json_t *arguments = json_object_get(request, "chat_template_kwargs");
@@ -102,7 +104,8 @@ static struct digest seed_with_options(const struct digest *seed, const json_t *
 	return chain;
 }
 
-void marks_of_request(struct marks *marks, const struct digest *seed, const json_t *request)
+void prefix_hash_request(struct prefix_hashes *prefixes, const struct digest *seed,
+                         const json_t *request)
 {
 	const struct digest start = seed_with_options(seed, request);
 	const json_t *messages = json_object_get(request, "messages");
@@ -120,15 +123,15 @@ void marks_of_request(struct marks *marks, const struct digest *seed, const json
 		write_message(text, json_array_get(messages, i));
 	if (fclose(text) != 0)
 		abort();
-	marks_of_text(marks, &start, bytes, size);
+	prefix_hash_text(prefixes, &start, bytes, size);
 	free(bytes);
 }
 
-void marks_set_model(struct marks *marks, const uint8_t spec_digest[DIGEST_SIZE])
+void prefix_hash_set_model(struct prefix_hashes *prefixes, const uint8_t spec_digest[DIGEST_SIZE])
 {
-	uint64_t change = marks->model ^ head_of(spec_digest);
+	uint64_t change = prefixes->model ^ head_of(spec_digest);
 
-	for (size_t i = 0; i < marks->count; i++)
-		marks->hashes[i] ^= change;
-	marks->model ^= change;
+	for (size_t i = 0; i < prefixes->count; i++)
+		prefixes->hashes[i] ^= change;
+	prefixes->model ^= change;
 }

@@ -1,25 +1,28 @@
-/* Marks: a hash chain over a prompt's text, which stands for its tokens in routing. No I/O. */
+/* A hash chain over prefixes of a prompt's text, which stands for its tokens in routing. No I/O. */
 #pragma once
 
 #include "base/digest.h"
 
 #include <jansson.h>
 
-#define MARK_STEP 256 /* bytes; it doubles after 8 KiB, and again at each doubling of the text */
-#define MAX_MARKS 224 /* reach the end of the largest body */
+#define PREFIX_STEP 256 /* bytes; it doubles after 8 KiB, and again at each doubling of the text   \
+	                 */
+#define MAX_PREFIX_HASHES 224 /* reach the end of the largest body */
 
-struct marks {
-	uint64_t hashes[MAX_MARKS];
-	uint32_t ends[MAX_MARKS]; /* the bytes of text that each covers */
+struct prefix_hashes {
+	uint64_t hashes[MAX_PREFIX_HASHES];
+	uint32_t ends[MAX_PREFIX_HASHES]; /* the bytes of text that each covers */
 	size_t count;
 	size_t size;    /* of the text */
 	uint64_t whole; /* a hash of all of it */
 	uint64_t model;
 };
 
-/* seed is a secret of the prompt's owner, so that no two owners share a mark. */
-void marks_of_text(struct marks *marks, const struct digest *seed, const char *text, size_t size);
+/* seed is a secret of the prompt's owner, so that no two owners share a hash. */
+void prefix_hash_text(struct prefix_hashes *prefixes, const struct digest *seed, const char *text,
+                      size_t size);
 /* Of a request's `tools` and `messages`, or else its `prompt`. A token id counts as four bytes. */
-void marks_of_request(struct marks *marks, const struct digest *seed, const json_t *request);
+void prefix_hash_request(struct prefix_hashes *prefixes, const struct digest *seed,
+                         const json_t *request);
 /* Makes them particular to the model with this digest, in place of any earlier one. */
-void marks_set_model(struct marks *marks, const uint8_t spec_digest[DIGEST_SIZE]);
+void prefix_hash_set_model(struct prefix_hashes *prefixes, const uint8_t spec_digest[DIGEST_SIZE]);

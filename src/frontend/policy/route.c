@@ -23,17 +23,17 @@
 #define MAX_VAIN_WALKS 32
 #define GUARD_REQUESTS 2 /* more than the least busy replica has, plus a quarter of those */
 
-struct decision {
+struct route_decision {
 	const struct routing *routing;
 	struct directory_chain chain;
-	size_t longest; /* run of marks on any node */
+	size_t longest; /* run of prefixes on any node */
 	size_t holder;  /* a candidate that has it */
 	bool closed;    /* every node that has that run is */
 	uint64_t affinity;
 };
 
 /* Bytes of the text whose blocks a node holds. */
-struct holding {
+struct cached_text {
 	double all, on_disk;
 };
 
@@ -86,26 +86,26 @@ static double lot_of(uint64_t affinity, const struct candidate *candidate)
 	return (double)(uint32_t)(mixed >> 32) / UINT32_MAX;
 }
 
-static double bytes_before(const struct decision *decision, size_t marks)
+static double bytes_before(const struct route_decision *decision, size_t prefixes)
 {
-	return marks ? decision->routing->marks->ends[marks - 1] : 0;
+	return prefixes ? decision->routing->prefixes->ends[prefixes - 1] : 0;
 }
 
-static bool resumes_at(const struct decision *decision, const struct candidate *candidate,
+static bool resumes_at(const struct route_decision *decision, const struct candidate *candidate,
                        size_t index)
 {
-	const uint64_t mark = resume_mark(decision->chain.hints[index]);
+	const uint64_t hash = resume_mark(decision->chain.hints[index]);
 
 	return !candidate->snapshots ||
 	       directory_tier(decision->routing->directory, candidate->node,
-	                      &(struct directory_chain){&mark, 1, 0}, 0);
+	                      &(struct directory_chain){&hash, 1, 0}, 0);
 }
 
 /*
- * The leading marks that a replica holds and can resume from. 0 when they are fewer than `least`,
- * which one probe shows for most replicas.
+ * The leading prefixes that a replica holds and can resume from. 0 when they are fewer than
+ * `least`, which one probe shows for most replicas.
  */
-static size_t run_from(const struct decision *decision, const struct candidate *candidate,
+static size_t run_from(const struct route_decision *decision, const struct candidate *candidate,
                        size_t least)
 {
 	const struct directory *directory = decision->routing->directory;
@@ -120,15 +120,16 @@ static size_t run_from(const struct decision *decision, const struct candidate *
 }
 
 /* Prompts that go on alike after what is held draw the same lots. */
-static uint64_t affinity_after(const struct marks *marks, size_t held)
+static uint64_t affinity_after(const struct prefix_hashes *prefixes, size_t held)
 {
-	return held < marks->count ? marks->hashes[held] : marks->whole;
+	return held < prefixes->count ? prefixes->hashes[held] : prefixes->whole;
 }
 
-static struct decision survey(const struct routing *routing)
+static struct route_decision survey(const struct routing *routing)
 {
-	const struct marks *marks = routing->marks;
-	struct decision decision = {.routing = routing, .chain = {marks->hashes, marks->count, 0}};
+	const struct prefix_hashes *prefixes = routing->prefixes;
+	struct route_decision decision = {.routing = routing,
+	                                  .chain = {prefixes->hashes, prefixes->count, 0}};
 	size_t open = 0;
 
 	for (size_t i = 0; i < routing->count; i++) {
@@ -144,13 +145,14 @@ static struct decision survey(const struct routing *routing)
 			open = MAX(open, run);
 	}
 	decision.closed = open < decision.longest;
-	decision.affinity = affinity_after(marks, decision.longest);
+	decision.affinity = affinity_after(prefixes, decision.longest);
 	return decision;
 }
 
-static struct holding holding_of(const struct decision *decision, const struct candidate *candidate)
+static struct cached_text holding_of(const struct route_decision *decision,
+                                     const struct candidate *candidate)
 {
-	struct holding holding = {0}, resumable = {0};
+	struct cached_text holding = {0}, resumable = {0};
 
 	for (size_t i = 0; i < decision->longest; i++) {
 		uint8_t tier = directory_tier(decision->routing->directory, candidate->node,
@@ -168,8 +170,8 @@ static struct holding holding_of(const struct decision *decision, const struct c
 	return resumable;
 }
 
-static struct estimate estimate(const struct decision *decision, const struct candidate *candidate,
-                                struct holding holding)
+static struct estimate estimate(const struct route_decision *decision,
+                                const struct candidate *candidate, struct cached_text holding)
 {
 	const struct routing *routing = decision->routing;
 	double link = decision->closed ? candidate->relay_rate : candidate->pull_rate;
@@ -180,7 +182,7 @@ static struct estimate estimate(const struct decision *decision, const struct ca
 	double anywhere = bytes_before(decision, decision->longest);
 	double copying = (anywhere - holding.all) * fetching;
 	double work = holding.all * importing + holding.on_disk * candidate->kv_bytes / DISK_RATE +
-	              copying + ((double)routing->marks->size - anywhere) * computing +
+	              copying + ((double)routing->prefixes->size - anywhere) * computing +
 	              LAST_STEP_TOKENS * candidate->token_time;
 
 	double slots = candidate->slots, requests = requests_of(candidate);
@@ -194,17 +196,17 @@ static struct estimate estimate(const struct decision *decision, const struct ca
 	return (struct estimate){work, (first_token + copying * COPY_PENALTY) * slack};
 }
 
-static bool would_beat(const struct decision *decision, const struct candidate *candidate,
-                       size_t marks, double best)
+static bool would_beat(const struct route_decision *decision, const struct candidate *candidate,
+                       size_t prefixes, double best)
 {
-	const struct holding in_memory = {bytes_before(decision, marks), 0};
+	const struct cached_text in_memory = {bytes_before(decision, prefixes), 0};
 
 	return estimate(decision, candidate, in_memory).cost < best;
 }
 
-/* The fewest marks that it must hold to beat the best; more than the longest if none will do. */
-static size_t marks_needed(const struct decision *decision, const struct candidate *candidate,
-                           double best)
+/* The fewest prefixes that it must hold to beat the best; more than the longest if none will do. */
+static size_t prefixes_needed(const struct route_decision *decision,
+                              const struct candidate *candidate, double best)
 {
 	size_t low = 0, high = decision->longest;
 
@@ -227,19 +229,19 @@ static kvy_duration duration_of(double seconds)
 }
 
 /*
- * A replica costs one probe, and a walk along its marks only when it may be the best so far. The
+ * A replica costs one probe, and a walk along its prefixes only when it may be the best so far. The
  * likeliest comes first.
  */
-struct verdict route_by_time(const struct routing *routing)
+struct route_result route_by_time(const struct routing *routing)
 {
-	const struct decision decision = survey(routing);
+	const struct route_decision decision = survey(routing);
 	struct estimate best = {0, INFINITY};
 	size_t chosen = 0, vain_walks = 0;
 
 	for (size_t turn = 0; turn < routing->serving; turn++) {
 		size_t i = (decision.holder + turn) % routing->serving;
 		const struct candidate *candidate = routing->candidates[i];
-		size_t needed = marks_needed(&decision, candidate, best.cost);
+		size_t needed = prefixes_needed(&decision, candidate, best.cost);
 
 		if (needed > decision.longest)
 			continue;
@@ -257,14 +259,14 @@ struct verdict route_by_time(const struct routing *routing)
 			vain_walks++;
 		}
 	}
-	return (struct verdict){chosen, duration_of(best.work)};
+	return (struct route_result){chosen, duration_of(best.work)};
 }
 
-struct verdict route_by_affinity(const struct routing *routing)
+struct route_result route_by_affinity(const struct routing *routing)
 {
-	const struct marks *marks = routing->marks;
-	const struct decision decision = {.routing = routing,
-	                                  .chain = {marks->hashes, marks->count, 0}};
+	const struct prefix_hashes *prefixes = routing->prefixes;
+	const struct route_decision decision = {.routing = routing,
+	                                        .chain = {prefixes->hashes, prefixes->count, 0}};
 	double fewest = INFINITY, lightest = INFINITY;
 	size_t chosen = 0, longest = 0;
 
@@ -273,7 +275,7 @@ struct verdict route_by_affinity(const struct routing *routing)
 	for (size_t i = 0; i < routing->serving; i++) {
 		const struct candidate *candidate = routing->candidates[i];
 		double requests = requests_of(candidate);
-		double burden = requests + lot_of(affinity_after(marks, longest), candidate) / 2;
+		double burden = requests + lot_of(affinity_after(prefixes, longest), candidate) / 2;
 
 		if (requests >= fewest * 1.25 + GUARD_REQUESTS)
 			continue;
@@ -283,8 +285,8 @@ struct verdict route_by_affinity(const struct routing *routing)
 		if (run > longest || (run == longest && lighter)) {
 			chosen = i;
 			longest = run;
-			lightest = requests + lot_of(affinity_after(marks, run), candidate) / 2;
+			lightest = requests + lot_of(affinity_after(prefixes, run), candidate) / 2;
 		}
 	}
-	return (struct verdict){.index = chosen};
+	return (struct route_result){.index = chosen};
 }

@@ -22,7 +22,7 @@ struct candidate {
 	float token_time;
 	float byte_time; /* to prefill a byte of text */
 	float kv_bytes;  /* for a byte of text */
-	bool snapshots;  /* it resumes a prompt only at a resume mark */
+	bool snapshots;  /* it resumes a prompt only where it has a snapshot */
 };
 
 /* A heartbeat. What it counts beyond this frontend's requests belongs to the others. */
@@ -32,19 +32,19 @@ void candidate_end_request(struct candidate *candidate);
 
 struct routing {
 	const struct directory *directory;
-	const struct marks *marks;
+	const struct prefix_hashes *prefixes;
 	struct candidate *const *candidates;
 	size_t serving; /* the first so many may take the request; at least one */
 	size_t count;   /* the rest can only be pulled from */
 	kvy_time now;
 };
 
-struct verdict {
+struct route_result {
 	size_t index;
 	kvy_duration prefill; /* the work that the request adds */
 };
 
 /* For the built-in engine: the lowest expected time to the first token. */
-struct verdict route_by_time(const struct routing *routing);
+struct route_result route_by_time(const struct routing *routing);
 /* For other engines: the longest prefix, among replicas not much busier than the least busy. */
-struct verdict route_by_affinity(const struct routing *routing);
+struct route_result route_by_affinity(const struct routing *routing);

@@ -10,22 +10,22 @@
 /* An engine that is restarting, or on a node that is silent for now, may well serve again. */
 static bool may_serve(const struct frontend *frontend, ProtobufCBinaryData spec_digest)
 {
-	SEATS_EACH (seat, frontend, spec_digest)
-		if (seat->replica && replica_is_live(seat->replica))
-			return true;
+	ENDPOINTS_EACH(endpoint, frontend, spec_digest)
+	if (endpoint->replica && replica_is_live(endpoint->replica))
+		return true;
 	return false;
 }
 
 /* The old spec answers everything until one write of the record hands over to the new. */
 static void roll_over(struct frontend *frontend, const Kvy__Model *model)
 {
-	const struct wish wish = {.model = model};
-	struct choice choice = placement_choose(frontend, &wish);
+	const struct placement_request request = {.model = model};
+	struct placement choice = placement_choose(frontend, &request);
 	Kvy__Model switched = *model;
 
 	if (!fleet_serves(frontend, model->spec_digest) &&
-	    may_serve(frontend, model->previous_digest) && choice.standing != STANDING_BUSY) {
-		placement_pursue(&wish, &choice);
+	    may_serve(frontend, model->previous_digest) && choice.rank != RANK_BUSY) {
+		placement_pursue(&request, &choice);
 		return;
 	}
 	switched.previous = NULL;
@@ -43,11 +43,12 @@ static bool may_need_scaling(const struct frontend *frontend, const Kvy__Model *
 	size_t count = 0, saturated = 0;
 	bool idle = false;
 
-	SEATS_EACH (seat, frontend, model->spec_digest) {
-		const Kvy__Replica *replica = seat->replica;
+	ENDPOINTS_EACH(endpoint, frontend, model->spec_digest)
+	{
+		const Kvy__Replica *replica = endpoint->replica;
 
-		if (!replica || !replica_is_live(replica) || !seat->node->online ||
-		    seat->node->draining)
+		if (!replica || !replica_is_live(replica) || !endpoint->node->online ||
+		    endpoint->node->draining)
 			continue;
 		count++;
 		saturated += replica->saturated_ms > SATURATION_MS;
@@ -61,7 +62,7 @@ static bool may_need_scaling(const struct frontend *frontend, const Kvy__Model *
 static void keep_count(struct frontend *frontend, const Kvy__Model *model)
 {
 	const Kvy__Policy *policy = model->policy;
-	const struct wish wish = {.model = model, .another = true};
+	const struct placement_request request = {.model = model, .another = true};
 	const struct node *idlest = NULL;
 	uint64_t idle_ms = 0;
 	size_t count = 0, saturated = 0;
@@ -84,9 +85,9 @@ static void keep_count(struct frontend *frontend, const Kvy__Model *model)
 	}
 	if (count < policy->min_replicas ||
 	    (count > 0 && saturated == count && count < policy->max_replicas)) {
-		struct choice choice = placement_choose(frontend, &wish);
+		struct placement choice = placement_choose(frontend, &request);
 
-		placement_pursue(&wish, &choice);
+		placement_pursue(&request, &choice);
 	} else if (idlest && ((policy->max_replicas && count > policy->max_replicas) ||
 	                      (policy->idle_ms && idle_ms >= policy->idle_ms &&
 	                       count > policy->min_replicas))) {
@@ -96,7 +97,7 @@ static void keep_count(struct frontend *frontend, const Kvy__Model *model)
 }
 
 /* Replaces or unloads a replica whose model has changed, gone or left the node. */
-static void review_replica(const struct node *node, const Kvy__Replica *replica)
+static void reconcile_replica(const struct node *node, const Kvy__Replica *replica)
 {
 	const Kvy__Model *model =
 		records_value(node->frontend->records, RECORD_MODEL, replica->model, NULL);
@@ -114,38 +115,41 @@ static void review_replica(const struct node *node, const Kvy__Replica *replica)
 		return;
 	}
 	const Kvy__Replica *successor = model ? node_replica(node, model->spec_digest) : NULL;
-	const struct wish wish = {.model = model, .pinned = node->name};
+	const struct placement_request request = {.model = model, .pinned = node->name};
 	bool replaced = model && (successor || replica_is_live(replica)) &&
 	                fit_check(node, model, NULL, &why) == FIT_NOW &&
-	                placement_choose(node->frontend, &wish).standing == STANDING_COLD;
+	                placement_choose(node->frontend, &request).rank == RANK_COLD;
 	jobs_request(node, replica->model, replaced ? GOAL_LOAD : GOAL_UNLOAD);
 }
 
 /* One look at the model clears every healthy replica of its current spec. */
-static void review_roster(const struct frontend *frontend, const struct roster *roster)
+static void reconcile_replica_set(const struct frontend *frontend,
+                                  const struct replica_set *replica_set)
 {
 	const Kvy__Model *model = NULL;
 
-	for (const struct seat *seat = roster->seats; seat; seat = seat->next) {
-		const Kvy__Replica *replica = seat->replica;
+	for (const struct replica_endpoint *endpoint = replica_set->endpoints; endpoint;
+	     endpoint = endpoint->next) {
+		const Kvy__Replica *replica = endpoint->replica;
 
-		if (!replica || !seat->node->online)
+		if (!replica || !endpoint->node->online)
 			continue;
 		if (!model)
 			model = records_value(frontend->records, RECORD_MODEL, replica->model,
 			                      NULL);
 		if (!model || !bytes_equal(replica->spec_digest, model->spec_digest) ||
 		    replica->phase == KVY__REPLICA__PHASE__FAILED ||
-		    missing_label(seat->node->heartbeat->resources, model->policy->selector,
+		    missing_label(endpoint->node->heartbeat->resources, model->policy->selector,
 		                  model->policy->n_selector))
-			review_replica(seat->node, replica);
+			reconcile_replica(endpoint->node, replica);
 	}
 }
 
-void scaling_review(struct frontend *frontend)
+void scaling_reconcile(struct frontend *frontend)
 {
-	for (const struct roster *roster = frontend->rosters; roster; roster = roster->hh.next)
-		review_roster(frontend, roster);
+	for (const struct replica_set *replica_set = frontend->replica_sets; replica_set;
+	     replica_set = replica_set->hh.next)
+		reconcile_replica_set(frontend, replica_set);
 	if (!fleet_is_known(frontend) || !bus_is_connected(frontend->bus))
 		return;
 	RECORDS_EACH (record, frontend->records, RECORD_MODEL) {

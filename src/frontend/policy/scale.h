@@ -3,4 +3,4 @@
 
 #include "frontend/frontend.h"
 
-void scaling_review(struct frontend *frontend);
+void scaling_reconcile(struct frontend *frontend);

@@ -9,14 +9,14 @@
 
 #define MIN_SLOTS 16
 
-struct shelf {
+struct node_table {
 	struct directory_entry *slots; /* NULL until the node's first entry */
 	uint32_t mask;
 	uint32_t size;
 };
 
 struct directory {
-	struct shelf shelves[UINT16_MAX + 1];
+	struct node_table tables[UINT16_MAX + 1];
 	size_t size;
 };
 
@@ -27,8 +27,8 @@ struct directory *directory_new(void)
 
 void directory_free(struct directory *directory)
 {
-	for (size_t node = 0; node < COUNT_OF(directory->shelves); node++)
-		free(directory->shelves[node].slots);
+	for (size_t node = 0; node < COUNT_OF(directory->tables); node++)
+		free(directory->tables[node].slots);
 	free(directory);
 }
 
@@ -38,33 +38,34 @@ size_t directory_size(const struct directory *directory)
 }
 
 /* The entry's slot, or the empty one where it would go. */
-static struct directory_entry *slot_of(const struct shelf *shelf, uint64_t hint, uint32_t layout)
+static struct directory_entry *slot_of(const struct node_table *table, uint64_t hint,
+                                       uint32_t layout)
 {
-	for (size_t at = hint & shelf->mask;; at = (at + 1) & shelf->mask) {
-		struct directory_entry *entry = &shelf->slots[at];
+	for (size_t at = hint & table->mask;; at = (at + 1) & table->mask) {
+		struct directory_entry *entry = &table->slots[at];
 
 		if (!entry->tier || (entry->hint == hint && entry->layout == layout))
 			return entry;
 	}
 }
 
-static void resize(struct shelf *shelf, uint32_t slots)
+static void resize(struct node_table *table, uint32_t slots)
 {
-	const struct shelf old = *shelf;
+	const struct node_table old = *table;
 
-	shelf->slots = xcalloc(slots, sizeof(*shelf->slots));
-	shelf->mask = slots - 1;
+	table->slots = xcalloc(slots, sizeof(*table->slots));
+	table->mask = slots - 1;
 	for (size_t i = 0; old.slots && i <= old.mask; i++)
 		if (old.slots[i].tier)
-			*slot_of(shelf, old.slots[i].hint, old.slots[i].layout) = old.slots[i];
+			*slot_of(table, old.slots[i].hint, old.slots[i].layout) = old.slots[i];
 	free(old.slots);
 }
 
 /* Closes the gap with later entries of the run, so that no tombstone is needed. */
-static void remove_at(struct shelf *shelf, size_t gap)
+static void remove_at(struct node_table *table, size_t gap)
 {
-	struct directory_entry *slots = shelf->slots;
-	size_t mask = shelf->mask;
+	struct directory_entry *slots = table->slots;
+	size_t mask = table->mask;
 
 	for (size_t at = (gap + 1) & mask; slots[at].tier; at = (at + 1) & mask) {
 		if (((at - slots[at].hint) & mask) >= ((at - gap) & mask)) {
@@ -76,52 +77,52 @@ static void remove_at(struct shelf *shelf, size_t gap)
 }
 
 /* Between a sixth and a half full: 32 to 96 bytes an entry. */
-static void fit(struct shelf *shelf)
+static void fit(struct node_table *table)
 {
-	uint32_t slots = shelf->mask + 1;
+	uint32_t slots = table->mask + 1;
 
-	if (shelf->size > slots / 2)
-		resize(shelf, slots * 2);
-	else if (slots > MIN_SLOTS && shelf->size < slots / 6)
-		resize(shelf, slots / 2);
+	if (table->size > slots / 2)
+		resize(table, slots * 2);
+	else if (slots > MIN_SLOTS && table->size < slots / 6)
+		resize(table, slots / 2);
 }
 
 void directory_note(struct directory *directory, const struct directory_entry *entry)
 {
-	struct shelf *shelf = &directory->shelves[entry->node];
+	struct node_table *table = &directory->tables[entry->node];
 
-	if (!shelf->slots)
-		resize(shelf, MIN_SLOTS);
-	struct directory_entry *slot = slot_of(shelf, entry->hint, entry->layout);
+	if (!table->slots)
+		resize(table, MIN_SLOTS);
+	struct directory_entry *slot = slot_of(table, entry->hint, entry->layout);
 	bool known = slot->tier != 0;
 
 	if (known && !entry->tier) {
-		remove_at(shelf, (size_t)(slot - shelf->slots));
-		shelf->size--;
+		remove_at(table, (size_t)(slot - table->slots));
+		table->size--;
 		directory->size--;
 	} else if (entry->tier && (known || directory->size < DIRECTORY_MAX_ENTRIES)) {
 		*slot = *entry;
-		shelf->size += !known;
+		table->size += !known;
 		directory->size += !known;
 	}
-	fit(shelf);
+	fit(table);
 }
 
 void directory_forget_node(struct directory *directory, uint16_t node)
 {
-	struct shelf *shelf = &directory->shelves[node];
+	struct node_table *table = &directory->tables[node];
 
-	directory->size -= shelf->size;
-	free(shelf->slots);
-	*shelf = (struct shelf){0};
+	directory->size -= table->size;
+	free(table->slots);
+	*table = (struct node_table){0};
 }
 
 uint8_t directory_tier(const struct directory *directory, uint16_t node,
                        const struct directory_chain *chain, size_t index)
 {
-	const struct shelf *shelf = &directory->shelves[node];
+	const struct node_table *table = &directory->tables[node];
 
-	return shelf->slots ? slot_of(shelf, chain->hints[index], chain->layout)->tier : 0;
+	return table->slots ? slot_of(table, chain->hints[index], chain->layout)->tier : 0;
 }
 
 size_t directory_run(const struct directory *directory, uint16_t node,
@@ -134,11 +135,11 @@ size_t directory_run(const struct directory *directory, uint16_t node,
 	return count;
 }
 
-static bool holds_in_any_layout(const struct shelf *shelf, uint64_t hint)
+static bool holds_in_any_layout(const struct node_table *table, uint64_t hint)
 {
-	for (size_t at = hint & shelf->mask; shelf->slots && shelf->slots[at].tier;
-	     at = (at + 1) & shelf->mask)
-		if (shelf->slots[at].hint == hint)
+	for (size_t at = hint & table->mask; table->slots && table->slots[at].tier;
+	     at = (at + 1) & table->mask)
+		if (table->slots[at].hint == hint)
 			return true;
 	return false;
 }
@@ -170,7 +171,7 @@ size_t directory_locate(const struct directory *directory, const struct director
 		if (to_beat == chain->length)
 			break;
 		/* One probe rules out a node that could not make the list. */
-		if (holds_in_any_layout(&directory->shelves[nodes[i]], chain->hints[to_beat]))
+		if (holds_in_any_layout(&directory->tables[nodes[i]], chain->hints[to_beat]))
 			found = rank(holders, found,
 			             (struct directory_holder){
 					     nodes[i], directory_run(directory, nodes[i], chain)});

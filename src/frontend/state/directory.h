@@ -9,7 +9,7 @@
 #define DIRECTORY_MAX_HOLDERS 3
 
 struct directory_entry {
-	uint64_t hint; /* of a block; or a mark in a prompt's text, with layout 0 */
+	uint64_t hint; /* of a block; or a prefix hash, with layout 0 */
 	uint32_t layout;
 	uint16_t node;
 	uint8_t tier; /* 0 for none */

@@ -12,9 +12,9 @@
 #define NODE_SILENCE (4 * SECOND)
 #define FRONTEND_SILENCE (8 * SECOND)
 #define OWN_PAUSE (2 * SECOND)
-#define ROLL_CALL (2 * SECOND)
+#define DISCOVERY_TIME (2 * SECOND)
 
-struct colleague {
+struct peer_frontend {
 	char name[MEMBER_NAME_SIZE];
 	kvy_time heard;
 	UT_hash_handle hh;
@@ -47,7 +47,7 @@ static void set_offline(struct node *node, const char *why)
 	log_info("node %s is offline: %s", node->name, why);
 	node->online = false;
 	node->has_tenants = false;
-	block_feed_forget(node);
+	directory_sync_forget(node);
 	frontend_changed(node->frontend);
 }
 
@@ -123,7 +123,7 @@ void fleet_hear_heartbeat(struct frontend *frontend, const char *name, const voi
 	monitor_hear(frontend, node->heartbeat, heartbeat);
 	message_free(node->heartbeat);
 	node->heartbeat = heartbeat;
-	roster_hear(node);
+	replica_set_hear(node);
 	node->heard = clock_now();
 	if (heartbeat->leaving) {
 		set_gone(node, "it is shutting down");
@@ -135,7 +135,7 @@ void fleet_hear_heartbeat(struct frontend *frontend, const char *name, const voi
 		frontend_changed(frontend);
 	node->online = true;
 	follow_record(node);
-	block_feed_check(node);
+	directory_sync_check(node);
 }
 
 void fleet_hear_bounce(struct frontend *frontend, const char *name)
@@ -148,36 +148,37 @@ void fleet_hear_bounce(struct frontend *frontend, const char *name)
 
 void fleet_hear_beacon(struct frontend *frontend, const char *name)
 {
-	struct colleague *colleague;
+	struct peer_frontend *peer_frontend;
 
-	HASH_FIND_STR(frontend->colleagues, name, colleague);
-	if (!colleague) {
-		colleague = xcalloc(1, sizeof(*colleague));
-		snprintf(colleague->name, sizeof(colleague->name), "%s", name);
-		HASH_ADD_STR(frontend->colleagues, name, colleague);
+	HASH_FIND_STR(frontend->peer_frontends, name, peer_frontend);
+	if (!peer_frontend) {
+		peer_frontend = xcalloc(1, sizeof(*peer_frontend));
+		snprintf(peer_frontend->name, sizeof(peer_frontend->name), "%s", name);
+		HASH_ADD_STR(frontend->peer_frontends, name, peer_frontend);
 	}
-	colleague->heard = clock_now();
+	peer_frontend->heard = clock_now();
 	if (strcmp(name, frontend->name) == 0)
-		frontend->echoed = colleague->heard;
+		frontend->echoed = peer_frontend->heard;
 }
 
 bool fleet_is_known(const struct frontend *frontend)
 {
-	return clock_now() - frontend->listening_since > ROLL_CALL;
+	return clock_now() - frontend->listening_since > DISCOVERY_TIME;
 }
 
 bool fleet_frontend_is_dead(const struct frontend *frontend, const char *name)
 {
-	struct colleague *colleague;
+	struct peer_frontend *peer_frontend;
 
-	HASH_FIND_STR(frontend->colleagues, name, colleague);
+	HASH_FIND_STR(frontend->peer_frontends, name, peer_frontend);
 	return fleet_is_known(frontend) &&
-	       (!colleague || clock_now() - colleague->heard > FRONTEND_SILENCE);
+	       (!peer_frontend || clock_now() - peer_frontend->heard > FRONTEND_SILENCE);
 }
 
 const char *fleet_other_frontend(const struct frontend *frontend, char *const *except, size_t count)
 {
-	for (const struct colleague *other = frontend->colleagues; other; other = other->hh.next)
+	for (const struct peer_frontend *other = frontend->peer_frontends; other;
+	     other = other->hh.next)
 		if (strcmp(other->name, frontend->name) != 0 &&
 		    !words_contain(except, count, other->name) &&
 		    !fleet_frontend_is_dead(frontend, other->name))
@@ -191,18 +192,18 @@ static void excuse_pause(struct frontend *frontend, kvy_time now)
 	NODES_EACH (node, frontend)
 		if (node->online)
 			node->heard = now;
-	for (struct colleague *other = frontend->colleagues; other; other = other->hh.next)
-		if (frontend->reviewed - other->heard <= FRONTEND_SILENCE)
+	for (struct peer_frontend *other = frontend->peer_frontends; other; other = other->hh.next)
+		if (frontend->reconciled - other->heard <= FRONTEND_SILENCE)
 			other->heard = now;
 }
 
-void fleet_review(struct frontend *frontend)
+void fleet_reconcile(struct frontend *frontend)
 {
 	kvy_time now = clock_now();
 
-	if (now - frontend->reviewed > OWN_PAUSE)
+	if (now - frontend->reconciled > OWN_PAUSE)
 		excuse_pause(frontend, now);
-	frontend->reviewed = now;
+	frontend->reconciled = now;
 	if (!bus_is_connected(frontend->bus) || now - frontend->echoed > OWN_PAUSE)
 		frontend->listening_since = now;
 	NODES_EACH (node, frontend)
@@ -212,17 +213,17 @@ void fleet_review(struct frontend *frontend)
 
 void fleet_finish(struct frontend *frontend)
 {
-	struct colleague *colleague, *next_colleague;
+	struct peer_frontend *peer_frontend, *next_peer_frontend;
 	struct node *node, *next_node;
 
 	TABLE_DRAIN (frontend->nodes, node, next_node) {
-		roster_forget(node);
+		replica_set_forget(node);
 		message_free(node->heartbeat);
 		free(node->certificate);
 		free(node);
 	}
-	TABLE_DRAIN (frontend->colleagues, colleague, next_colleague)
-		free(colleague);
+	TABLE_DRAIN (frontend->peer_frontends, peer_frontend, next_peer_frontend)
+		free(peer_frontend);
 }
 
 const Kvy__Replica *node_replica(const struct node *node, ProtobufCBinaryData spec_digest)

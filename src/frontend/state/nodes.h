@@ -16,9 +16,9 @@ struct node {
 	kvy_time heard;
 	Kvy__Heartbeat *heartbeat; /* the latest */
 
-	struct seat *seats;  /* roster.c */
-	unsigned requests;   /* from this frontend, in flight */
-	uint64_t bytes_sent; /* of checkpoints */
+	struct replica_endpoint *endpoints; /* replica_set.c */
+	unsigned requests;                  /* from this frontend, in flight */
+	uint64_t bytes_sent;                /* of checkpoints */
 
 	bool has_tenants; /* tenants.c */
 	uint64_t tenants_revision, pushing_revision;
@@ -41,7 +41,7 @@ void fleet_hear_heartbeat(struct frontend *frontend, const char *name, const voi
 void fleet_hear_bounce(struct frontend *frontend, const char *name);
 void fleet_hear_beacon(struct frontend *frontend, const char *name);
 void fleet_follow_records(struct frontend *frontend); /* after a node's record has changed */
-void fleet_review(struct frontend *frontend);
+void fleet_reconcile(struct frontend *frontend);
 void fleet_finish(struct frontend *frontend);
 
 struct node *fleet_node(const struct frontend *frontend, const char *name); /* or NULL */

@@ -2,71 +2,75 @@
 
 #include <utlist.h>
 
-static struct roster *find_roster(const struct frontend *frontend, ProtobufCBinaryData spec_digest)
+static struct replica_set *find_replica_set(const struct frontend *frontend,
+                                            ProtobufCBinaryData spec_digest)
 {
-	struct roster *roster;
+	struct replica_set *replica_set;
 
-	HASH_FIND(hh, frontend->rosters, spec_digest.data, spec_digest.len, roster);
-	return roster;
+	HASH_FIND(hh, frontend->replica_sets, spec_digest.data, spec_digest.len, replica_set);
+	return replica_set;
 }
 
-struct seat *roster_seats(const struct frontend *frontend, ProtobufCBinaryData spec_digest)
+struct replica_endpoint *replica_set_endpoints(const struct frontend *frontend,
+                                               ProtobufCBinaryData spec_digest)
 {
-	const struct roster *roster = find_roster(frontend, spec_digest);
+	const struct replica_set *replica_set = find_replica_set(frontend, spec_digest);
 
-	return roster ? roster->seats : NULL;
+	return replica_set ? replica_set->endpoints : NULL;
 }
 
-static struct seat *seat_for(struct node *node, ProtobufCBinaryData spec_digest)
+static struct replica_endpoint *endpoint_for(struct node *node, ProtobufCBinaryData spec_digest)
 {
-	struct roster *roster = find_roster(node->frontend, spec_digest);
-	struct seat *seat;
+	struct replica_set *replica_set = find_replica_set(node->frontend, spec_digest);
+	struct replica_endpoint *endpoint;
 
-	LL_FOREACH2 (node->seats, seat, neighbour)
-		if (seat->roster == roster)
-			return seat;
-	if (!roster) {
-		roster = xcalloc(1, sizeof(*roster));
-		memcpy(roster->spec_digest.bytes, spec_digest.data, DIGEST_SIZE);
-		HASH_ADD(hh, node->frontend->rosters, spec_digest, DIGEST_SIZE, roster);
+	LL_FOREACH2 (node->endpoints, endpoint, neighbour)
+		if (endpoint->replica_set == replica_set)
+			return endpoint;
+	if (!replica_set) {
+		replica_set = xcalloc(1, sizeof(*replica_set));
+		memcpy(replica_set->spec_digest.bytes, spec_digest.data, DIGEST_SIZE);
+		HASH_ADD(hh, node->frontend->replica_sets, spec_digest, DIGEST_SIZE, replica_set);
 	}
-	seat = xmalloc(sizeof(*seat));
-	*seat = (struct seat){.candidate.node = node->number, .node = node, .roster = roster};
-	memcpy(&seat->candidate.name, digest_of(node->name, strlen(node->name)).bytes,
-	       sizeof(seat->candidate.name));
-	DL_APPEND(roster->seats, seat);
-	LL_PREPEND2(node->seats, seat, neighbour);
-	return seat;
+	endpoint = xmalloc(sizeof(*endpoint));
+	*endpoint = (struct replica_endpoint){
+		.candidate.node = node->number, .node = node, .replica_set = replica_set};
+	memcpy(&endpoint->candidate.name, digest_of(node->name, strlen(node->name)).bytes,
+	       sizeof(endpoint->candidate.name));
+	DL_APPEND(replica_set->endpoints, endpoint);
+	LL_PREPEND2(node->endpoints, endpoint, neighbour);
+	return endpoint;
 }
 
 static void vacate_all(struct node *node)
 {
-	for (struct seat *seat = node->seats; seat; seat = seat->neighbour) {
-		seat->replica = NULL;
-		seat->ready = false;
+	for (struct replica_endpoint *endpoint = node->endpoints; endpoint;
+	     endpoint = endpoint->neighbour) {
+		endpoint->replica = NULL;
+		endpoint->ready = false;
 	}
 }
 
 static void remove_vacant(struct node *node)
 {
-	for (struct seat **link = &node->seats, *seat; (seat = *link);) {
-		struct roster *roster = seat->roster;
+	for (struct replica_endpoint **link = &node->endpoints, *endpoint; (endpoint = *link);) {
+		struct replica_set *replica_set = endpoint->replica_set;
 
-		if (seat->replica || seat->candidate.own) {
-			link = &seat->neighbour;
+		if (endpoint->replica || endpoint->candidate.own) {
+			link = &endpoint->neighbour;
 			continue;
 		}
-		*link = seat->neighbour;
-		DL_DELETE(roster->seats, seat);
-		free(seat);
-		if (!roster->seats && node->frontend->rosters) {
-			HASH_DEL(node->frontend->rosters, roster);
-			free(roster);
+		*link = endpoint->neighbour;
+		DL_DELETE(replica_set->endpoints, endpoint);
+		free(endpoint);
+		if (!replica_set->endpoints && node->frontend->replica_sets) {
+			HASH_DEL(node->frontend->replica_sets, replica_set);
+			free(replica_set);
 		}
 	}
 }
 
-void roster_hear(struct node *node)
+void replica_set_hear(struct node *node)
 {
 	static const Kvy__Load unknown = KVY__LOAD__INIT;
 	const Kvy__Heartbeat *heartbeat = node->heartbeat;
@@ -77,19 +81,19 @@ void roster_hear(struct node *node)
 
 		if (replica->phase == KVY__REPLICA__PHASE__STOPPING)
 			continue;
-		struct seat *seat = seat_for(node, replica->spec_digest);
-		seat->replica = replica;
-		seat->ready = replica->phase == KVY__REPLICA__PHASE__READY;
-		seat->candidate.closed = !*heartbeat->data_url;
-		seat->candidate.pull_rate = heartbeat->pull_rate;
-		seat->candidate.relay_rate = heartbeat->relay_rate;
-		candidate_hear(&seat->candidate, replica->load ? replica->load : &unknown,
+		struct replica_endpoint *endpoint = endpoint_for(node, replica->spec_digest);
+		endpoint->replica = replica;
+		endpoint->ready = replica->phase == KVY__REPLICA__PHASE__READY;
+		endpoint->candidate.closed = !*heartbeat->data_url;
+		endpoint->candidate.pull_rate = heartbeat->pull_rate;
+		endpoint->candidate.relay_rate = heartbeat->relay_rate;
+		candidate_hear(&endpoint->candidate, replica->load ? replica->load : &unknown,
 		               clock_now());
 	}
 	remove_vacant(node);
 }
 
-void roster_forget(struct node *node)
+void replica_set_forget(struct node *node)
 {
 	vacate_all(node);
 	remove_vacant(node);

@@ -5,29 +5,30 @@
 #include "frontend/state/nodes.h"
 
 /* A replica that is not stopping, as its node's last heartbeat had it. */
-struct seat {
+struct replica_endpoint {
 	struct candidate candidate;
 	struct node *node;
 	bool ready;
 	const Kvy__Replica *replica; /* NULL for one that has gone, until its requests end */
-	struct roster *roster;
-	struct seat *prev, *next; /* of the same spec */
-	struct seat *neighbour;   /* on the same node */
+	struct replica_set *replica_set;
+	struct replica_endpoint *prev, *next; /* of the same spec */
+	struct replica_endpoint *neighbour;   /* on the same node */
 };
 
-struct roster {
+struct replica_set {
 	struct digest spec_digest;
-	struct seat *seats; /* at least one */
+	struct replica_endpoint *endpoints; /* at least one */
 	UT_hash_handle hh;
 };
 
 /* As soon as the node has another heartbeat. */
-void roster_hear(struct node *node);
+void replica_set_hear(struct node *node);
 /* Every request must have ended. */
-void roster_forget(struct node *node);
-/* The first of a spec's seats, or NULL. */
-struct seat *roster_seats(const struct frontend *frontend, ProtobufCBinaryData spec_digest);
+void replica_set_forget(struct node *node);
+/* The first of a spec's endpoints, or NULL. */
+struct replica_endpoint *replica_set_endpoints(const struct frontend *frontend,
+                                               ProtobufCBinaryData spec_digest);
 
-#define SEATS_EACH(each, frontend, spec_digest)                                                    \
-	for (struct seat * (each) = roster_seats(frontend, spec_digest); (each);                   \
-	     (each) = (each)->next)
+#define ENDPOINTS_EACH(each, frontend, spec_digest)                                                \
+	for (struct replica_endpoint * (each) = replica_set_endpoints(frontend, spec_digest);      \
+	     (each); (each) = (each)->next)

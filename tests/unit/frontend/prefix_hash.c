@@ -7,22 +7,22 @@
 static const struct digest seed;
 
 /* A chat of a message of 600 bytes, then one with these members, then one of 600 again. */
-static struct marks marks_with(const char *request_members, const char *message_members)
+static struct prefix_hashes marks_with(const char *request_members, const char *message_members)
 {
 	char *text = xformat("{\"messages\": [{\"role\": \"user\", \"content\": \"%0600d\"},"
 	                     "{\"role\": \"assistant\"%s}, {\"content\": \"%0600d\"}]%s}",
 	                     0, message_members, 0, request_members);
 	json_t *request = json_loads(text, 0, NULL);
-	struct marks marks;
+	struct prefix_hashes prefixes;
 
 	cr_assert(request, "%s", text);
-	marks_of_request(&marks, &seed, request);
+	prefix_hash_request(&prefixes, &seed, request);
 	json_decref(request);
 	free(text);
-	return marks;
+	return prefixes;
 }
 
-static size_t shared(struct marks first, struct marks second)
+static size_t shared(struct prefix_hashes first, struct prefix_hashes second)
 {
 	size_t count = 0;
 
@@ -31,38 +31,38 @@ static size_t shared(struct marks first, struct marks second)
 	return count;
 }
 
-Test(marks, of_a_plain_chat_are_those_of_its_roles_and_contents)
+Test(prefixes, of_a_plain_chat_are_those_of_its_roles_and_contents)
 {
 	static const char text[] = "user\0hi\0";
 	json_t *request = json_pack("{s:[{ss ss}]}", "messages", "role", "user", "content", "hi");
-	struct marks chat, plain;
+	struct prefix_hashes chat, plain;
 
-	marks_of_request(&chat, &seed, request);
-	marks_of_text(&plain, &seed, text, sizeof(text) - 1);
+	prefix_hash_request(&chat, &seed, request);
+	prefix_hash_text(&plain, &seed, text, sizeof(text) - 1);
 	cr_assert_eq(chat.whole, plain.whole);
 	json_decref(request);
 }
 
-Test(marks, ignore_fields_that_are_null_or_empty)
+Test(prefixes, ignore_fields_that_are_null_or_empty)
 {
-	struct marks echoed =
+	struct prefix_hashes echoed =
 		marks_with(",\"tools\":[],\"chat_template_kwargs\":{},\"reasoning_effort\":null",
 	                   ",\"tool_calls\":null,\"reasoning_content\":\"\",\"content\":null");
 
 	cr_assert_eq(echoed.whole, marks_with("", "").whole);
 }
 
-Test(marks, start_with_the_tools_in_the_order_of_their_keys)
+Test(prefixes, start_with_the_tools_in_the_order_of_their_keys)
 {
 	static const char tools[] = "[{\"a\":1,\"b\":2}]";
-	struct marks first = marks_with(",\"tools\":[{\"a\":1,\"b\":2}]", "");
+	struct prefix_hashes first = marks_with(",\"tools\":[{\"a\":1,\"b\":2}]", "");
 
 	cr_assert_eq(first.size, marks_with("", "").size + strlen(tools));
 	cr_assert_eq(shared(first, marks_with(",\"tools\":[ {\"a\": 1, \"b\": 2} ]", "")), 4);
 	cr_assert_eq(shared(first, marks_with(",\"tools\":[{\"b\":2,\"a\":1}]", "")), 0);
 }
 
-Test(marks, part_where_calls_and_reasoning_differ)
+Test(prefixes, part_where_calls_and_reasoning_differ)
 {
 	static const char *const pairs[][2] = {
 		{",\"tool_calls\":[{\"id\":\"a\"}]", ",\"tool_calls\":[{\"id\":\"b\"}]"},
@@ -75,7 +75,7 @@ Test(marks, part_where_calls_and_reasoning_differ)
 		             "%s", pairs[i][0]);
 }
 
-Test(marks, all_differ_with_the_options_of_the_template)
+Test(prefixes, all_differ_with_the_options_of_the_template)
 {
 	static const char *const options[] = {
 		"",

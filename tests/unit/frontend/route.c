@@ -17,7 +17,7 @@ enum {
 
 static struct directory *directory;
 static struct candidate fleet[NODES], *list[NODES];
-static struct marks marks;
+static struct prefix_hashes prefixes;
 static char text[TEXT];
 
 static void report(size_t node, float rate, uint32_t backlog_ms, uint32_t requests)
@@ -36,7 +36,7 @@ static void report(size_t node, float rate, uint32_t backlog_ms, uint32_t reques
 static void create(void)
 {
 	directory = directory_new();
-	marks_of_text(&marks, &(struct digest){0}, text, TEXT);
+	prefix_hash_text(&prefixes, &(struct digest){0}, text, TEXT);
 	for (uint16_t node = 0; node < NODES; node++) {
 		fleet[node] = (struct candidate){.node = node, .name = node * 0x123456789abcdefU};
 		list[node] = &fleet[node];
@@ -53,14 +53,14 @@ TestSuite(router, .init = create, .fini = destroy);
 
 static void hold(uint16_t node, size_t bytes, uint8_t tier)
 {
-	for (size_t i = 0; i < marks.count && marks.ends[i] <= bytes; i++)
+	for (size_t i = 0; i < prefixes.count && prefixes.ends[i] <= bytes; i++)
 		directory_note(directory,
-		               &(struct directory_entry){marks.hashes[i], 0, node, tier});
+		               &(struct directory_entry){prefixes.hashes[i], 0, node, tier});
 }
 
-static struct verdict among(size_t serving, kvy_time now)
+static struct route_result among(size_t serving, kvy_time now)
 {
-	return route_by_time(&(struct routing){directory, &marks, list, serving, NODES, now});
+	return route_by_time(&(struct routing){directory, &prefixes, list, serving, NODES, now});
 }
 
 static size_t by_time(void)
@@ -70,7 +70,8 @@ static size_t by_time(void)
 
 static size_t by_affinity(void)
 {
-	return route_by_affinity(&(struct routing){directory, &marks, list, NODES, NODES, 0}).index;
+	return route_by_affinity(&(struct routing){directory, &prefixes, list, NODES, NODES, 0})
+	        .index;
 }
 
 Test(router, prefers_the_longest_prefix)
@@ -118,7 +119,7 @@ Test(router, waits_for_a_holder_until_a_prefill_elsewhere_is_clearly_quicker)
 Test(router, counts_its_own_requests_before_a_heartbeat_does)
 {
 	for (int i = 0; i < 2 * NODES; i++) {
-		struct verdict verdict = among(NODES, 0);
+		struct route_result verdict = among(NODES, 0);
 
 		candidate_begin_request(&fleet[verdict.index], verdict.prefill, 0);
 	}
@@ -152,10 +153,10 @@ static void use_snapshots(void)
 
 static void hold_snapshot(uint16_t node, size_t bytes)
 {
-	for (size_t i = 0; i < marks.count; i++)
-		if (marks.ends[i] == bytes)
+	for (size_t i = 0; i < prefixes.count; i++)
+		if (prefixes.ends[i] == bytes)
 			directory_note(directory,
-			               &(struct directory_entry){resume_mark(marks.hashes[i]), 0,
+			               &(struct directory_entry){resume_mark(prefixes.hashes[i]), 0,
 			                                         node, RAM});
 }
 
@@ -203,7 +204,7 @@ Test(router, spreads_new_prompts_though_every_replica_holds_their_start)
 		hold(node, 1024, RAM);
 	for (int i = 0; i < 400; i++) {
 		memcpy(text + 1024, &i, sizeof(i));
-		marks_of_text(&marks, &(struct digest){0}, text, 2048);
+		prefix_hash_text(&prefixes, &(struct digest){0}, text, 2048);
 		timed[by_time()]++;
 		affine[by_affinity()]++;
 	}
@@ -220,7 +221,7 @@ Test(router, survives_a_heartbeat_of_nonsense)
 		fleet[0].pull_rate = rates[i];
 		hold(0, TEXT / 2, DISK);
 		cr_assert_neq(by_time(), 0);
-		struct verdict alone = among(1, 0);
+		struct route_result alone = among(1, 0);
 		cr_assert(alone.index == 0 && alone.prefill >= 0 && alone.prefill <= HOUR);
 	}
 }
@@ -228,7 +229,7 @@ Test(router, survives_a_heartbeat_of_nonsense)
 static size_t shared_marks(const char *first, const char *second, uint8_t second_owner)
 {
 	const char *contents[] = {first, second};
-	struct marks both[2];
+	struct prefix_hashes both[2];
 	size_t count = 0;
 
 	memset(text, 'x', 600);
@@ -237,7 +238,7 @@ static size_t shared_marks(const char *first, const char *second, uint8_t second
 		                            "system", "content", text, "role", "user", "content",
 		                            "text", contents[i], "text", text);
 
-		marks_of_request(&both[i], &(struct digest){{i ? second_owner : 0}}, request);
+		prefix_hash_request(&both[i], &(struct digest){{i ? second_owner : 0}}, request);
 		json_decref(request);
 	}
 	while (count < both[0].count && both[0].hashes[count] == both[1].hashes[count])
