@@ -6,7 +6,7 @@
 #include "cluster/up.h"
 #include "frontend/run.h"
 #include "metrics/exposition.h"
-#include "worker/worker.h"
+#include "worker/run.h"
 
 #include <signal.h>
 #include <string.h>

@@ -5,11 +5,13 @@ worker_needs = [metrics_dep, model_dep, http_server_dep, resp_dep, gpu_dep, stor
   llama_dep, jansson]
 worker_dep = declare_dependency(dependencies: worker_needs,
   link_with: static_library('worker',
-    'exporter.c', 'metrics.c', 'worker.c',
+    'exporter.c', 'metrics.c', 'run.c', 'tenants.c', 'worker.c',
     'checkpoints/downloader.c',
     'directory/block_events.c', 'directory/directory.c', 'directory/directory_client.c',
     'directory/frontend_set.c', 'directory/prefix_index.c', 'directory/tunnel.c',
-    'engines/connector.c', 'engines/engine_stats.c', 'engines/environment.c', 'engines/launch.c',
-    'engines/log_buffer.c', 'engines/process.c', 'engines/proxy.c', 'engines/replica.c',
-    'engines/replicas.c', 'engines/resources.c', 'engines/supervisor.c',
+    'engines/engine_ops.c', 'engines/engine_stats.c', 'engines/environment.c',
+    'engines/file_check.c', 'engines/generic.c', 'engines/health.c', 'engines/launch.c',
+    'engines/launcher.c', 'engines/llama.c', 'engines/log_buffer.c', 'engines/orders.c',
+    'engines/process.c', 'engines/proxy.c', 'engines/replica.c', 'engines/replicas.c',
+    'engines/resources.c', 'engines/supervisor.c', 'engines/vllm.c',
     dependencies: worker_needs))

@@ -1,16 +1,8 @@
 #include "worker/metrics.h"
-#include "base/message.h"
 #include "base/text.h"
 #include "model/room.h"
-#include "worker/blocks/keyring.h"
 #include "worker/checkpoints/downloader.h"
 #include "worker/engines/replicas.h"
-
-struct known_tenant {
-	const Kvy__Tenant *tenant;
-	Kvy__TenantUsage usage;
-	UT_hash_handle by_id, by_name;
-};
 
 static const char *const protocols[STATS_PROTOCOLS] = {"link", "resp"};
 static const char *const places[FOUND_PLACES] = {"ram", "disk", "peer"};
@@ -27,46 +19,20 @@ void worker_metrics_start(struct worker_metrics *metrics)
 	samples_open(&metrics->samples, METRIC_load_budget_used_ratio, NULL);
 }
 
-static void forget_tenants(struct worker_metrics *metrics)
-{
-	HASH_CLEAR(by_id, metrics->by_id);
-	HASH_CLEAR(by_name, metrics->by_name);
-	free(metrics->tenants);
-	message_free(metrics->table);
-}
-
 void worker_metrics_finish(struct worker_metrics *metrics)
 {
-	forget_tenants(metrics);
 	samples_finish(&metrics->samples);
 }
 
 static bool is_tenant(void *context, const char *name)
 {
 	const struct worker_metrics *metrics = context;
-	struct known_tenant *known;
 
-	HASH_FIND(by_name, metrics->by_name, name, strlen(name), known);
-	return known != NULL;
+	return node_tenants_has_name(metrics->tenants, name);
 }
 
-void worker_metrics_set_tenants(struct worker_metrics *metrics, const Kvy__TenantTable *table)
+void worker_metrics_forget_tenants(struct worker_metrics *metrics)
 {
-	forget_tenants(metrics);
-	metrics->table = message_clone(table);
-	metrics->tenants = xcalloc(table->n_tenants, sizeof(*metrics->tenants));
-	for (size_t i = 0; metrics->table && i < table->n_tenants; i++) {
-		struct known_tenant *known = &metrics->tenants[i];
-		const Kvy__Tenant *tenant = known->tenant = metrics->table->tenants[i];
-
-		if (!tenant_is_usable(tenant))
-			continue;
-		kvy__tenant_usage__init(&known->usage);
-		known->usage.tenant_id = tenant->id;
-		HASH_ADD_KEYPTR(by_id, metrics->by_id, tenant->id.data, TENANT_ID_SIZE, known);
-		HASH_ADD_KEYPTR(by_name, metrics->by_name, tenant->name, strlen(tenant->name),
-		                known);
-	}
 	samples_retain(&metrics->samples, LABEL_TENANT, is_tenant, metrics);
 }
 
@@ -95,10 +61,10 @@ static void add_by_status(struct worker_metrics *metrics, enum metric_id metric,
 static void take_stats(void *context, const struct block_stats *stats)
 {
 	struct worker_metrics *metrics = context;
-	struct known_tenant *known;
+	const ProtobufCBinaryData id = {TENANT_ID_SIZE, (uint8_t *)stats->tenant_id};
+	const Kvy__Tenant *known = node_tenants_find(metrics->tenants, id);
+	const char *tenant = known ? known->name : "";
 
-	HASH_FIND(by_id, metrics->by_id, stats->tenant_id, TENANT_ID_SIZE, known);
-	const char *tenant = known ? known->tenant->name : "";
 	for (size_t i = 0; i < STATS_PROTOCOLS; i++) {
 		for (size_t place = 0; place < FOUND_PLACES; place++) {
 			add(metrics, METRIC_block_hits_total,
@@ -151,21 +117,37 @@ static void read_store(struct worker_metrics *metrics)
 	    usage.disk_evictions.for_quota);
 }
 
-static void read_tenants(struct worker_metrics *metrics)
+static struct store_share share_of(const struct worker_metrics *metrics, const Kvy__Tenant *tenant)
 {
-	for (struct known_tenant *known = metrics->by_id; known; known = known->by_id.next) {
-		const Kvy__Tenant *tenant = known->tenant;
-		struct store_owner owner = {.epoch = tenant->epoch};
+	struct store_owner owner = {.epoch = tenant->epoch};
 
-		memcpy(owner.tenant_id, tenant->id.data, TENANT_ID_SIZE);
-		struct store_share share =
-			store_share(block_service_store(metrics->blocks), &owner);
-		known->usage.bytes = share.bytes;
-		known->usage.blocks = share.blocks;
+	memcpy(owner.tenant_id, tenant->id.data, TENANT_ID_SIZE);
+	return store_share(block_service_store(metrics->blocks), &owner);
+}
+
+/* usage is NULL, or has room for every tenant. Returns how many hold bytes. */
+static size_t read_tenants(struct worker_metrics *metrics, Kvy__TenantUsage *usage)
+{
+	size_t count = 0;
+
+	for (const struct node_tenant *entry = metrics->tenants->entries; entry;
+	     entry = entry->hh.next) {
+		const Kvy__Tenant *tenant = entry->tenant;
+		struct store_share share = share_of(metrics, tenant);
+
+		if (!share.bytes)
+			continue;
 		add(metrics, METRIC_tenant_bytes, LABELS(tenant->name), share.bytes);
-		add(metrics, METRIC_tenant_quota_bytes, LABELS(tenant->name),
-		    share.bytes ? tenant->max_bytes : 0);
+		add(metrics, METRIC_tenant_quota_bytes, LABELS(tenant->name), tenant->max_bytes);
+		if (usage) {
+			kvy__tenant_usage__init(&usage[count]);
+			usage[count].tenant_id = tenant->id;
+			usage[count].bytes = share.bytes;
+			usage[count].blocks = share.blocks;
+		}
+		count++;
 	}
+	return count;
 }
 
 static void read_replica(struct worker_metrics *metrics, const Kvy__Replica *replica)
@@ -194,41 +176,46 @@ static bool is_never(UNUSED void *context, UNUSED const char *name)
 
 static void read_models(struct worker_metrics *metrics)
 {
-	Kvy__Heartbeat report = KVY__HEARTBEAT__INIT;
-	Kvy__Replica *replicas[MAX_REPLICAS];
+	struct replica_list replicas;
 	const Kvy__Stock *stock = downloader_report(metrics->downloader);
 
 	/* Only gauges name models here. */
 	samples_retain(&metrics->samples, LABEL_MODEL, is_never, NULL);
-	replicas_report(metrics->replicas, &report, replicas);
-	for (size_t i = 0; i < report.n_replicas; i++)
-		read_replica(metrics, replicas[i]);
+	replicas_list(metrics->replicas, &replicas);
+	for (size_t i = 0; i < replicas.count; i++)
+		read_replica(metrics, replicas.items[i]);
 	set(metrics, METRIC_staging_bytes_total, LABELS("nats"), stock->from_nats);
 	set(metrics, METRIC_staging_bytes_total, LABELS("frontend"), stock->from_frontend);
 	set(metrics, METRIC_staging_bytes_total, LABELS("peers"), stock->from_peers);
 }
 
-void worker_metrics_read(struct worker_metrics *metrics)
+static size_t read_all(struct worker_metrics *metrics, Kvy__TenantUsage *usage)
 {
 	block_service_drain_stats(metrics->blocks, take_stats, metrics);
 	samples_renew(&metrics->samples, bus_is_connected(metrics->bus));
 	read_store(metrics);
-	read_tenants(metrics);
 	read_models(metrics);
+	return read_tenants(metrics, usage);
+}
+
+void worker_metrics_read(struct worker_metrics *metrics)
+{
+	read_all(metrics, NULL);
 }
 
 void worker_metrics_send(struct worker_metrics *metrics, struct stream *stream)
 {
 	Kvy__Metrics message = KVY__METRICS__INIT;
+	Kvy__TenantUsage *usage = xcalloc(HASH_COUNT(metrics->tenants->entries), sizeof(*usage));
 
-	worker_metrics_read(metrics);
+	message.n_tenants = read_all(metrics, usage);
+	message.tenants = xcalloc(message.n_tenants, sizeof(*message.tenants));
+	for (size_t i = 0; i < message.n_tenants; i++)
+		message.tenants[i] = &usage[i];
 	samples_lend(&metrics->samples, &message);
-	message.tenants = xcalloc(HASH_CNT(by_id, metrics->by_id), sizeof(*message.tenants));
-	for (struct known_tenant *known = metrics->by_id; known; known = known->by_id.next)
-		if (known->usage.bytes)
-			message.tenants[message.n_tenants++] = &known->usage;
 	stream_send_message(stream, &message);
 	stream_end(stream, NULL);
 	free(message.tenants);
 	free(message.samples);
+	free(usage);
 }

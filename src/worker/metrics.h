@@ -4,6 +4,7 @@
 #include "bus/stream.h"
 #include "metrics/wire.h"
 #include "worker/blocks/service.h"
+#include "worker/tenants.h"
 
 /* Zero the rest, and set the first group before worker_metrics_start(). */
 struct worker_metrics {
@@ -12,18 +13,17 @@ struct worker_metrics {
 	struct block_service *blocks;
 	struct downloader *downloader;
 	struct replicas *replicas;
+	const struct node_tenants *tenants;
 
 	struct samples samples;
-	Kvy__TenantTable *table;
-	struct known_tenant *tenants, *by_id, *by_name;
 	uint64_t hits, misses;
 };
 
 void worker_metrics_start(struct worker_metrics *metrics);
 void worker_metrics_finish(struct worker_metrics *metrics);
 
-void worker_metrics_set_tenants(struct worker_metrics *metrics,
-                                const Kvy__TenantTable *table); /* copies it */
+/* Drops the series of tenants that are no longer in the set. */
+void worker_metrics_forget_tenants(struct worker_metrics *metrics);
 /* Fills in the totals of hits and misses. */
 void worker_metrics_report(struct worker_metrics *metrics, Kvy__Heartbeat *heartbeat);
 /* Brings the samples up to date. */

@@ -1,99 +1,135 @@
 #include "worker/worker.h"
 #include "base/digest.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/message.h"
 #include "base/units.h"
-#include "bus/stream.h"
-#include "loop/drain.h"
-#include "trust/certificate.h"
 #include "worker/checkpoints/downloader.h"
-#include "worker/directory/directory.h"
 #include "worker/directory/tunnel.h"
 #include "worker/engines/replicas.h"
-#include "worker/exporter.h"
+#include "worker/metrics.h"
 #include "worker/resp/service.h"
 
-#include <fcntl.h>
 #include <math.h>
 #include <string.h>
 #include <sys/param.h>
-#include <time.h>
-#include <unistd.h>
 
 #define HEARTBEAT_PERIOD SECOND
-#define BUSY_HEARTBEAT_PERIOD (200 * MILLISECOND)
+#define STARTING_HEARTBEAT_PERIOD (200 * MILLISECOND)
+/* The least time from one heartbeat to the next, however many replicas have news. */
+#define CHANGE_SPACING (5 * MILLISECOND)
+#define LOAD_SPACING (250 * MILLISECOND)
 /* How long a worker that is cut off goes on honouring the keys it knows. */
 #define TENANTS_TRUST (15 * MINUTE)
 #define ADMISSION_TIMEOUT (15 * SECOND)
 #define MAX_SKEW_SECONDS 300
 
 struct worker {
-	struct tls *tls;
-	char *ready_path;
-	ProtobufCBinaryData public_key;
+	struct worker_host host;
+	const char *name;
+	uint64_t boot;
+	int64_t started; /* Unix time in milliseconds */
 	struct loop *loop;
 	struct bus *bus;
 	struct block_service *blocks;
 	struct resp_service *resp; /* optional */
-	uint64_t boot;
 	struct worker_directory directory;
 	struct downloader *downloader;
 	struct replicas *replicas;
 	struct worker_metrics metrics;
-	struct exporter *exporter; /* optional */
+
 	struct timer *heartbeat_timer;
-	uint64_t tenants_revision;
-	bool has_tenants;
+	kvy_time heartbeat_sent, heartbeat_due;
 	bool draining, leaving;
+	bool is_duplicate;
+
+	struct node_tenants tenants;
 	uint64_t announced_revision; /* the highest of any beacon */
 	kvy_time doubted_since;      /* 0 while beacons confirm the table */
 	bool warned_of_clock, warned_of_admission;
 };
 
-static size_t count_requests(void *context)
+size_t worker_count_requests(const struct worker *worker)
 {
-	const struct worker *worker = context;
-
 	return bus_count_calls(worker->bus, KVY__METHOD__METHOD_INFER);
+}
+
+/* Brings the next heartbeat forward to `spacing` after the last. */
+static void schedule_heartbeat(struct worker *worker, kvy_duration spacing)
+{
+	kvy_time due = worker->heartbeat_sent + spacing;
+
+	if (worker->leaving || due >= worker->heartbeat_due)
+		return;
+	worker->heartbeat_due = due;
+	timer_once(worker->heartbeat_timer, MAX(due - clock_now(), 0));
+}
+
+static void on_replica_changed(void *worker)
+{
+	schedule_heartbeat(worker, CHANGE_SPACING);
+}
+
+static void on_load_changed(void *worker)
+{
+	schedule_heartbeat(worker, LOAD_SPACING);
+}
+
+static void report_identity(const struct worker *worker, Kvy__Heartbeat *heartbeat)
+{
+	heartbeat->boot = worker->boot;
+	heartbeat->started = worker->started;
+	heartbeat->pid = worker->host.pid;
+	heartbeat->instance = worker->host.instance;
+	heartbeat->public_key = worker->host.public_key;
+	heartbeat->version = KVYARD_VERSION;
+	heartbeat->takes_tenant_changes = true;
+}
+
+static void report_blocks(struct worker *worker, Kvy__Heartbeat *heartbeat)
+{
+	struct store *store = block_service_store(worker->blocks);
+	struct store_usage usage = store_usage(store);
+
+	heartbeat->local_url = (char *)block_service_local_url(worker->blocks);
+	heartbeat->data_url = (char *)block_service_data_url(worker->blocks);
+	heartbeat->last_events = block_events_last_number(worker->directory.events);
+	heartbeat->tenants_revision = store_tenants_settled(store);
+	heartbeat->blocks = usage.blocks;
+	heartbeat->ram_bytes = usage.ram_bytes;
+	heartbeat->disk_bytes = usage.disk_bytes;
+	heartbeat->pins = usage.pins;
+	resp_service_report(worker->resp, heartbeat);
+	block_service_report(worker->blocks, heartbeat);
+	worker_metrics_report(&worker->metrics, heartbeat);
 }
 
 static void send_heartbeat(void *context)
 {
 	struct worker *worker = context;
-	struct store *store = block_service_store(worker->blocks);
-	struct store_usage usage = store_usage(store);
 	Kvy__Heartbeat heartbeat = KVY__HEARTBEAT__INIT;
-	Kvy__Replica *replicas[MAX_REPLICAS];
-	bool starting = replicas_report(worker->replicas, &heartbeat, replicas);
+	struct replica_list replicas;
 
-	heartbeat.boot = worker->boot;
-	heartbeat.pid = (uint32_t)getpid();
-	heartbeat.local_url = (char *)block_service_local_url(worker->blocks);
-	heartbeat.data_url = (char *)block_service_data_url(worker->blocks);
-	resp_service_report(worker->resp, &heartbeat);
+	/* Frontends would take it for news of the worker that keeps the name. */
+	if (worker->is_duplicate)
+		return;
+	bool starting = replicas_report(worker->replicas, &heartbeat, &replicas);
+	report_identity(worker, &heartbeat);
+	report_blocks(worker, &heartbeat);
 	heartbeat.stock = downloader_report(worker->downloader);
-	block_service_report(worker->blocks, &heartbeat);
-	worker_metrics_report(&worker->metrics, &heartbeat);
-	heartbeat.last_events = block_events_last_number(worker->directory.events);
-	heartbeat.tenants_revision = store_tenants_settled(store);
-	heartbeat.blocks = usage.blocks;
-	heartbeat.ram_bytes = usage.ram_bytes;
-	heartbeat.disk_bytes = usage.disk_bytes;
-	heartbeat.pins = usage.pins;
-	heartbeat.version = KVYARD_VERSION;
-	heartbeat.public_key = worker->public_key;
-	heartbeat.requests = (uint32_t)count_requests(worker);
+	heartbeat.requests = (uint32_t)worker_count_requests(worker);
 	heartbeat.draining = worker->draining;
 	heartbeat.leaving = worker->leaving;
 	bus_broadcast(worker->bus, TOPIC_HEARTBEAT, &heartbeat);
-	bool busy = starting || heartbeat.tenants_revision < worker->tenants_revision;
-	timer_once(worker->heartbeat_timer, busy ? BUSY_HEARTBEAT_PERIOD : HEARTBEAT_PERIOD);
+
+	starting |= heartbeat.tenants_revision < worker->tenants.revision;
+	worker->heartbeat_sent = clock_now();
+	worker->heartbeat_due = INT64_MAX;
+	schedule_heartbeat(worker, starting ? STARTING_HEARTBEAT_PERIOD : HEARTBEAT_PERIOD);
 }
 
 static void warn_of_faults(struct worker *worker, const Kvy__Beacon *beacon)
 {
-	double skew = difftime(time(NULL), beacon->time);
+	double skew = (double)clock_unix_ms() / 1000 - (double)beacon->time;
 	double size = fmin(fabs(skew), INT32_MAX);
 
 	if (size > MAX_SKEW_SECONDS && !worker->warned_of_clock)
@@ -122,11 +158,20 @@ static void trust_tenants(struct worker *worker)
 static void check_tenants(struct worker *worker, uint64_t revision)
 {
 	worker->announced_revision = MAX(worker->announced_revision, revision);
-	if (worker->has_tenants && revision == worker->announced_revision &&
-	    revision <= worker->tenants_revision)
+	if (worker->tenants.received && revision == worker->announced_revision &&
+	    revision <= worker->tenants.revision)
 		trust_tenants(worker);
 	else if (!worker->doubted_since)
 		worker->doubted_since = clock_now();
+}
+
+static void check_duplicate(struct worker *worker, const Kvy__Duplicate *duplicate)
+{
+	if (!duplicate || duplicate->boot != worker->boot ||
+	    strcasecmp(duplicate->node, worker->name) != 0)
+		return;
+	worker->is_duplicate = true;
+	loop_stop(worker->loop);
 }
 
 static void on_heard(void *context, UNUSED enum topic topic, const char *sender, const void *data,
@@ -137,6 +182,7 @@ static void on_heard(void *context, UNUSED enum topic topic, const char *sender,
 
 	if (!beacon)
 		return;
+	check_duplicate(worker, beacon->duplicate);
 	check_tenants(worker, beacon->tenants_revision);
 	warn_of_faults(worker, beacon);
 	directory_client_hear(worker->directory.client, sender);
@@ -145,43 +191,42 @@ static void on_heard(void *context, UNUSED enum topic topic, const char *sender,
 	message_free(beacon);
 }
 
-/* For probes, since a worker need have no port: the file exists from admission until SIGTERM. */
-static void show_readiness(const struct worker *worker, bool ready)
+static void use_tenants(struct worker *worker)
 {
-	int fd = ready ? open(worker->ready_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644) : -1;
+	Kvy__TenantTable table = node_tenants_table(&worker->tenants);
 
-	if (fd >= 0)
-		close(fd);
-	else if (ready)
-		log_warn("cannot write %s: %m", worker->ready_path);
-	else
-		unlink(worker->ready_path);
+	worker_metrics_forget_tenants(&worker->metrics);
+	block_service_set_tenants(worker->blocks, &table);
+	trust_tenants(worker);
+	free(table.tenants);
 }
 
 static void take_tenants(struct worker *worker, struct stream *stream, const void *data,
                          size_t size)
 {
 	Kvy__TenantTable *table = message_unpack(&kvy__tenant_table__descriptor, data, size);
-	struct error error;
+	const struct worker_host *host = &worker->host;
+	bool first = !worker->tenants.received;
 
-	if (table && *table->certificate &&
-	    (!tls_renew(worker->tls, table->certificate, &error) ||
-	     !exporter_renew(worker->exporter, table->certificate, &error)))
-		log_warn("cannot renew: %s", error.message);
-	if (table && (!worker->has_tenants || table->revision > worker->tenants_revision)) {
-		if (!worker->has_tenants)
-			show_readiness(worker, !worker->draining);
-		worker->has_tenants = true;
-		worker->tenants_revision = table->revision;
-		worker_metrics_set_tenants(&worker->metrics, table);
-		block_service_set_tenants(worker->blocks, table);
-		trust_tenants(worker);
+	if (!table) {
+		stream_end(stream, "the table of tenants is malformed");
+		return;
+	}
+	if (*table->certificate && host->renew)
+		host->renew(host->context, table->certificate);
+	enum tenant_update update = node_tenants_apply(&worker->tenants, table);
+	message_free(table);
+	if (update == TENANTS_APPLIED) {
+		use_tenants(worker);
+		if (first && host->admitted)
+			host->admitted(host->context);
 		/* The first beacon may be a second away. */
 		directory_client_hear(worker->directory.client, stream_peer(stream));
 		send_heartbeat(worker);
 	}
-	stream_end(stream, table ? NULL : "the table of tenants is malformed");
-	message_free(table);
+	stream_end(stream, update == TENANTS_GAP
+	                           ? "it lacks the table of tenants that these changes apply to"
+	                           : NULL);
 }
 
 static void take_order(struct worker *worker, struct stream *stream, const void *data, size_t size)
@@ -229,15 +274,28 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 	}
 }
 
-static bool start_metrics(struct worker *worker, const struct settings *settings,
-                          const struct join *join, struct error *error)
+static bool start_replicas(struct worker *worker, const struct settings *settings,
+                           struct error *error)
 {
-	worker->metrics = (struct worker_metrics){settings, worker->bus, worker->blocks,
-	                                          worker->downloader, .replicas = worker->replicas};
-	worker_metrics_start(&worker->metrics);
-	return !settings->metrics_listen ||
-	       (worker->exporter = exporter_create(worker->loop, &worker->metrics, join, error)) !=
-	               NULL;
+	worker->downloader =
+		downloader_create(worker->loop, worker->bus, worker->blocks, settings, error);
+	if (!worker->downloader)
+		return false;
+	const struct replica_host host = {
+		.loop = worker->loop,
+		.blocks = worker->blocks,
+		.downloader = worker->downloader,
+		.settings = settings,
+		.node = worker->name,
+		.max_open_files = worker->host.max_open_files,
+		.directory = &worker->directory,
+		.samples = &worker->metrics.samples,
+		.changed = on_replica_changed,
+		.load_changed = on_load_changed,
+		.context = worker,
+	};
+	worker->replicas = replicas_create(&host, error);
+	return worker->replicas != NULL;
 }
 
 static bool start(struct worker *worker, const struct settings *settings, const struct join *join,
@@ -256,76 +314,89 @@ static bool start(struct worker *worker, const struct settings *settings, const 
 	                          error);
 	if (!worker->bus)
 		return false;
-	worker->boot = random_u64();
+	bus_set_boot(worker->bus, worker->boot);
+	/* Not earlier: one that has waited long for NATS must not displace one that serves. */
+	worker->started = clock_unix_ms();
 	worker_directory_start(&worker->directory, worker->loop, worker->bus, worker->blocks,
 	                       worker->boot);
-	worker->downloader =
-		downloader_create(worker->loop, worker->bus, worker->blocks, settings, error);
-	if (!worker->downloader)
+	if (!start_replicas(worker, settings, error))
 		return false;
-	const struct replica_host host = {
-		.loop = worker->loop,
-		.bus = worker->bus,
-		.blocks = worker->blocks,
-		.downloader = worker->downloader,
-		.settings = settings,
-		.node = join->name,
-		.changed = send_heartbeat,
-		.directory = &worker->directory,
-		.samples = &worker->metrics.samples,
-		.context = worker,
-	};
-	worker->replicas = replicas_create(&host, error);
-	return worker->replicas && start_metrics(worker, settings, join, error);
+	worker->metrics = (struct worker_metrics){settings,         worker->bus,
+	                                          worker->blocks,   worker->downloader,
+	                                          worker->replicas, .tenants = &worker->tenants};
+	worker_metrics_start(&worker->metrics);
+	return true;
 }
 
-/* Frontends send it nothing new, and peers can pull its blocks to the end. */
-static void drain(struct worker *worker, kvy_duration timeout)
+struct worker *worker_create(struct loop *loop, const struct settings *settings,
+                             const struct join *join, const struct worker_host *host,
+                             struct error *error)
+{
+	struct worker *worker = xmalloc(sizeof(*worker));
+
+	*worker = (struct worker){.host = *host,
+	                          .name = join->name,
+	                          .boot = random_u64(),
+	                          .loop = loop,
+	                          .heartbeat_timer = timer_new(loop, send_heartbeat, worker)};
+	if (!start(worker, settings, join, error)) {
+		worker_destroy(worker);
+		return NULL;
+	}
+	log_info("serving blocks at %s", block_service_data_url(worker->blocks));
+	send_heartbeat(worker);
+	return worker;
+}
+
+bool worker_check(struct worker *worker, struct error *error)
+{
+	if (worker->is_duplicate)
+		return fail(error,
+		            "another worker already runs as node %s, from a copy of this join "
+		            "file; give "
+		            "each host its own, from `kvyard node add`",
+		            worker->name);
+	return bus_check(worker->bus, error);
+}
+
+struct worker_metrics *worker_metrics(struct worker *worker)
+{
+	return &worker->metrics;
+}
+
+void worker_drain(struct worker *worker)
 {
 	worker->draining = true;
 	send_heartbeat(worker);
-	loop_drain(worker->loop, count_requests, worker, timeout);
 }
 
-bool worker_run(struct settings *settings, const struct join *join, struct error *error)
+void worker_leave(struct worker *worker)
 {
-	int lock = directory_lock(settings->dir, error);
+	worker->leaving = true;
+	send_heartbeat(worker);
+	timer_stop(worker->heartbeat_timer);
+	bus_stop(worker->bus);
+	replicas_stop(worker->replicas);
+}
 
-	if (lock < 0)
-		return false;
-	struct worker worker = {.loop = loop_create(),
-	                        .ready_path = xformat("%s/ready", settings->dir)};
-	show_readiness(&worker, false);
-	worker.heartbeat_timer = timer_new(worker.loop, send_heartbeat, &worker);
-	worker.public_key = key_public(join->identity.key);
-	worker.tls = settings->tls = tls_create(&join->identity, error);
-	bool started = (worker.tls || fail_within(error, "%s", settings->join)) &&
-	               start(&worker, settings, join, error);
-	if (started) {
-		loop_stop_on_signals(worker.loop);
-		log_info("serving blocks at %s", block_service_data_url(worker.blocks));
-		send_heartbeat(&worker);
-		loop_run(worker.loop);
-		show_readiness(&worker, false);
-		if (loop_was_signalled(worker.loop))
-			drain(&worker, settings->drain_timeout);
-		started = bus_check(worker.bus, error);
-		worker.leaving = true;
-		send_heartbeat(&worker);
-	}
-	exporter_destroy(worker.exporter);
-	bus_stop(worker.bus);
-	replicas_destroy(worker.replicas);
-	downloader_destroy(worker.downloader);
-	worker_directory_stop(&worker.directory);
-	block_service_destroy(worker.blocks);
-	worker_metrics_finish(&worker.metrics);
-	bus_destroy(worker.bus);
-	timer_free(worker.heartbeat_timer);
-	loop_destroy(worker.loop);
-	tls_destroy(worker.tls);
-	free(worker.public_key.data);
-	free(worker.ready_path);
-	close(lock);
-	return started;
+size_t worker_count_replicas(const struct worker *worker)
+{
+	return replicas_count(worker->replicas);
+}
+
+void worker_destroy(struct worker *worker)
+{
+	if (!worker)
+		return;
+	if (!worker->leaving)
+		bus_stop(worker->bus);
+	replicas_destroy(worker->replicas);
+	downloader_destroy(worker->downloader);
+	worker_directory_stop(&worker->directory);
+	block_service_destroy(worker->blocks);
+	worker_metrics_finish(&worker->metrics);
+	bus_destroy(worker->bus);
+	node_tenants_finish(&worker->tenants);
+	timer_free(worker->heartbeat_timer);
+	free(worker);
 }

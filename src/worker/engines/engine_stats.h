@@ -1,37 +1,27 @@
-/* A replica's queue and speed, kept fresh in the heartbeats while it has requests. */
+/* A replica's queue and speed, from the engine's reports and the requests sent to it. Free of I/O.
+ */
 #pragma once
 
-#include "worker/engines/supervisor.h"
+#include "worker/engines/engine_ops.h"
 
-#define MAX_NO_REUSE 600 /* bytes */
-
+/* Starts as ENGINE_STATS_INIT. */
 struct engine_stats {
-	const struct replica_host *host;
-	struct http_client *http;
 	Kvy__Load load;
 	struct recompute recompute;
 	kvy_time busy_until; /* with the prompts that it has */
 
-	/* As the built-in engine last reported them; zero and empty until it has. */
+	/* As the engine last reported them; zero and empty until it has. */
 	uint64_t memory;
 	uint32_t context_tokens;
 	char no_reuse[MAX_NO_REUSE + 1];
-	loop_task *reported; /* set by the owner: one of those three, or load.snapshots, changed */
-	void *context;
-
-	const char *socket; /* of the built-in engine, while it serves */
-	struct timer *timer;
-	bool ticking;
-	struct http_call *call;
-	char reply[8 * KIB];
-	size_t reply_size;
 };
 
-void engine_stats_init(struct engine_stats *stats, const struct replica_host *host,
-                       struct http_client *http);
-void engine_stats_finish(struct engine_stats *stats);
-/* The engine has begun to serve; NULL once it has ended. */
-void engine_stats_watch(struct engine_stats *stats, const struct launch *engine);
+#define ENGINE_STATS_INIT ((struct engine_stats){.load = KVY__LOAD__INIT})
+
+/* True when the frontends should hear of it at once: the first speed, or another set-up. */
+bool engine_stats_update(struct engine_stats *stats, const struct engine_report *report,
+                         kvy_time now);
 /* prefill is what the router expects of a request that has just come. */
-void engine_stats_count(struct engine_stats *stats, unsigned requests, kvy_duration prefill);
-Kvy__Load *engine_stats_report(struct engine_stats *stats);
+void engine_stats_count(struct engine_stats *stats, unsigned requests, kvy_duration prefill,
+                        kvy_time now);
+Kvy__Load *engine_stats_load(struct engine_stats *stats, kvy_time now);

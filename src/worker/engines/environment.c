@@ -2,7 +2,6 @@
 #include "model/room.h"
 
 #include <fnmatch.h>
-#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -14,8 +13,7 @@ static const char inherited[] =
 	"VIRTUAL_ENV,CONDA_PREFIX,HF_HOME,HF_HUB_*,CUDA_*,NVIDIA_*,NCCL_*,VK_*,GGML_*,OMP_*,MKL_*,"
 	"LLAMA_ARG_*,OPENBLAS_*,*SAN_OPTIONS";
 
-/* Takes over the assignment, which replaces an earlier one of that name. */
-static void assign(struct words *environment, char *assignment)
+void environment_set(struct words *environment, char *assignment)
 {
 	size_t length = strcspn(assignment, "=") + 1;
 
@@ -40,7 +38,7 @@ static void inherit(struct words *environment, const char *list)
 		for (size_t i = 0; i < patterns.count; i++)
 			if (fnmatch(patterns.items[i], name, 0) == 0 &&
 			    fnmatch("KVYARD_*", name, 0) != 0)
-				assign(environment, xstrdup(*variable));
+				environment_set(environment, xstrdup(*variable));
 		free(name);
 	}
 	words_finish(&patterns);
@@ -58,54 +56,31 @@ static void show_devices(struct words *environment, uint64_t devices, size_t cou
 			words_add(&shown,
 			          gpu < own.count ? xstrdup(own.items[gpu]) : xformat("%zu", gpu));
 	char *list = words_join(shown.items, shown.count, ",");
-	assign(environment, xformat(VISIBLE_DEVICES "=%s", list));
+	environment_set(environment, xformat(VISIBLE_DEVICES "=%s", list));
 	free(list);
 	words_finish(&shown);
 	words_finish(&own);
 }
 
-/* The engine runs in another directory. Links stay, since a program may go by its name. */
-static void name_llama_server(struct words *environment, const char *program)
+void environment_build(struct words *environment, const struct launch_order *order)
 {
-	char *here = *program != '/' && strchr(program, '/') ? getcwd(NULL, 0) : NULL;
-
-	assign(environment,
-	       xformat("KVYARD_LLAMA_SERVER=%s%s%s", here ? here : "", here ? "/" : "", program));
-	free(here);
-}
-
-/* Not flags, which a program given as --engine may not know. */
-static void instruct_builtin(struct words *environment, const struct settings *settings,
-                             const struct launch_order *order)
-{
-	assign(environment, xformat("KVYARD_ENGINE_MEMORY=%" PRIu64, order->allowance));
-	if (order->spec->own_context)
-		assign(environment, xstrdup("KVYARD_ENGINE_OWN_CONTEXT=1"));
-	if (settings->llama_server && *settings->llama_server)
-		name_llama_server(environment, settings->llama_server);
-}
-
-void environment_build(struct words *environment, const struct launcher *launcher,
-                       const struct launch_order *order)
-{
+	const struct launcher *launcher = order->launcher;
 	const Kvy__Server *server = order->spec->server;
 
 	/* Otherwise a Python server's output reaches `model logs` only when it exits. */
-	assign(environment, xstrdup("PYTHONUNBUFFERED=1"));
+	environment_set(environment, xstrdup("PYTHONUNBUFFERED=1"));
 	inherit(environment, inherited);
-	inherit(environment, launcher->host->settings->engine_env);
-	if (!server)
-		instruct_builtin(environment, launcher->host->settings, order);
+	inherit(environment, launcher->settings->engine_env);
 	if (server && launcher->has_user)
-		assign(environment, xformat("HOME=%s", launcher->workspace));
-	if (launcher->resources->n_gpu_memory > 0)
-		show_devices(environment, order->devices, launcher->resources->n_gpu_memory);
+		environment_set(environment, xformat("HOME=%s", launcher->workspace));
+	if (order->resources->n_gpu_memory > 0)
+		show_devices(environment, order->devices, order->resources->n_gpu_memory);
 	for (size_t i = 0; server && i < server->n_environment; i++) {
 		const Kvy__Variant *variant = server->environment[i];
 
-		if (!missing_label(launcher->resources, variant->selector, variant->n_selector))
+		if (!missing_label(order->resources, variant->selector, variant->n_selector))
 			for (size_t word = 0; word < variant->n_words; word++)
-				assign(environment, xstrdup(variant->words[word]));
+				environment_set(environment, xstrdup(variant->words[word]));
 	}
 }
 

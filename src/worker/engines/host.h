@@ -7,13 +7,14 @@
 
 struct replica_host {
 	struct loop *loop;
-	struct bus *bus;
 	struct block_service *blocks;
 	struct downloader *downloader;
 	const struct settings *settings;
 	const char *node;
+	uint64_t max_open_files; /* 0 for no limit */
 	struct worker_directory *directory;
 	struct samples *samples;
-	loop_task *changed; /* a replica is in another phase, or has another load */
+	loop_task *changed;      /* frontends should hear of it at once, as of a phase */
+	loop_task *load_changed; /* they should hear of it soon */
 	void *context;
 };

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "worker/engines/engine_stats.h"
+#include "worker/engines/host.h"
+#include "worker/engines/supervisor.h"
 
 /* The requests of one replica. */
 struct proxies {
@@ -16,7 +18,8 @@ struct proxies {
 	struct engine_stats stats;
 };
 
+/* Takes over request, which came from message_unpack(). */
 void proxy_start(struct proxies *proxies, const struct launch *engine, struct stream *stream,
-                 const Kvy__InferRequest *request);
+                 Kvy__InferRequest *request);
 /* Fails them all, without calling `counted`. */
 void proxies_abort(struct proxies *proxies, const char *why);

@@ -11,6 +11,8 @@
 
 #define DEFAULT_SLOTS 4
 #define NOTABLE_IDLENESS (500 * MILLISECOND)
+#define LOAD_PERIOD (250 * MILLISECOND)
+#define FILE_CHECK_TIMEOUT (2 * MINUTE)
 #define RATE_WINDOW SECOND
 #define VRAM_TIMEOUT (30 * SECOND)
 #define ROOM_POLL (50 * MILLISECOND)
@@ -24,13 +26,28 @@ static const Kvy__ModelSpec *spec_of(const struct replica *replica)
 	return replica->order->load->spec;
 }
 
-static void enter(struct replica *replica, Kvy__Replica__Phase phase)
+static void announce(const struct replica *replica)
 {
 	const struct replica_host *host = &replica->replicas->host;
 
+	host->changed(host->context);
+}
+
+static void enter(struct replica *replica, Kvy__Replica__Phase phase)
+{
 	replica->status.phase = phase;
 	replica->replicas->checkpoints_stale = true;
-	host->changed(host->context);
+	announce(replica);
+}
+
+static void release_files(struct replica *replica)
+{
+	if (replica->file_check)
+		file_check_abandon(replica->file_check);
+	else
+		staging_release(replica->staging);
+	replica->file_check = NULL;
+	replica->staging = NULL;
 }
 
 static void count(const struct replica *replica, enum metric_id metric, const char *const *labels)
@@ -42,8 +59,7 @@ static void give_up(struct replica *replica)
 {
 	log_warn("%s", replica->failure.message);
 	count(replica, METRIC_replica_failures_total, LABELS(replica_phase_name(&replica->status)));
-	staging_release(replica->staging);
-	replica->staging = NULL;
+	release_files(replica);
 	enter(replica, PHASE(FAILED));
 }
 
@@ -67,7 +83,6 @@ static void on_ready(void *context)
 	                (double)supervisor_loading_time(replica->supervisor) /
 	                        fmax((double)budget_duration(&replica->budget), 1));
 	replica->idle_since = clock_now();
-	engine_stats_watch(&replica->proxies.stats, supervisor_launch(replica->supervisor));
 	enter(replica, PHASE(READY));
 }
 
@@ -108,6 +123,7 @@ static void restart_or_fail(struct replica *replica, const char *how)
 	}
 	log_warn("restarting model %s: the engine %s", replica->order->model, how);
 	count(replica, METRIC_engine_restarts_total, NULL);
+	replica->needs_file_check = replica->staging != NULL;
 	timer_once(replica->timer, replica->restarts++ * RESTART_STEP);
 	enter(replica, PHASE(LOADING));
 }
@@ -129,7 +145,7 @@ static void on_process_ended(void *context, enum supervisor_end end, const char 
 	Kvy__Replica__Phase phase = replica->status.phase;
 
 	replica->supervisor = NULL;
-	engine_stats_watch(&replica->proxies.stats, NULL);
+	replica->status.health = KVY__REPLICA__HEALTH__HEALTHY;
 	proxies_abort(&replica->proxies, "its engine has stopped");
 	if (phase == PHASE(STOPPING))
 		timer_once(replica->timer, 0);
@@ -145,11 +161,62 @@ static void on_process_ended(void *context, enum supervisor_end end, const char 
 		fail_to(replica, "load", "the engine ", how);
 }
 
+/* A record without memory_wanted has only the size of its files, which is less than it will hold.
+ */
+static uint64_t memory_of(const struct replica *replica)
+{
+	const Kvy__ModelSpec *spec = spec_of(replica);
+	uint64_t reported = replica->proxies.stats.memory;
+
+	if (spec->memory_declared)
+		return spec->memory;
+	if (!spec->memory_wanted)
+		return MAX(spec->memory, reported);
+	return reported ? reported : replica->room.allowance;
+}
+
+static void on_reported(void *context, const struct engine_report *report)
+{
+	struct replica *replica = context;
+
+	if (!engine_stats_update(&replica->proxies.stats, report, clock_now()))
+		return;
+	if (*report->no_reuse && !replica->warned_no_reuse)
+		log_warn("model %s serves without the block store: %s", replica->order->model,
+		         report->no_reuse);
+	replica->warned_no_reuse = *report->no_reuse;
+	replica->status.memory = memory_of(replica);
+	announce(replica);
+}
+
+static void on_health_changed(void *context, Kvy__Replica__Health health)
+{
+	struct replica *replica = context;
+	const char *model = replica->order->model;
+
+	if (health == KVY__REPLICA__HEALTH__SILENT)
+		log_warn("model %s: the engine does not answer at %s and shows no work, so "
+		         "requests go to other replicas",
+		         model, supervisor_launch(replica->supervisor)->ready_path);
+	else if (replica->status.health == KVY__REPLICA__HEALTH__SILENT)
+		log_info("model %s: the engine works again", model);
+	replica->status.health = health;
+	announce(replica);
+}
+
 static struct launch_order launch_order_of(const struct replica *replica)
 {
-	return (struct launch_order){spec_of(replica), replica->staging,
-	                             replica->status.devices | replica->status.shared_devices,
-	                             replica->allowance};
+	struct replicas *replicas = replica->replicas;
+
+	return (struct launch_order){
+		.launcher = &replicas->launcher,
+		.blocks = replicas->host.blocks,
+		.resources = &replicas->resources.message,
+		.spec = spec_of(replica),
+		.staged = replica->staging,
+		.devices = replica->status.devices | replica->status.shared_devices,
+		.allowance = replica->room.allowance,
+	};
 }
 
 static bool start_process(struct replica *replica, struct launch *launch, kvy_duration deadline,
@@ -163,6 +230,8 @@ static bool start_process(struct replica *replica, struct launch *launch, kvy_du
 		.deadline = deadline,
 		.stall = duration_of_ms(spec_of(replica)->stall_ms),
 		.ready = on_ready,
+		.reported = on_reported,
+		.health_changed = on_health_changed,
 		.ended = on_process_ended,
 		.context = replica,
 	};
@@ -177,7 +246,7 @@ static void install(struct replica *replica)
 	struct launch launch = {0};
 	struct error error;
 
-	launch_install(&launch, &replica->replicas->launcher, &order);
+	launch_install(&launch, &order);
 	if (start_process(replica, &launch, duration_of_ms(order.spec->server->install_timeout_ms),
 	                  &error))
 		enter(replica, PHASE(INSTALLING));
@@ -192,11 +261,10 @@ static void load(struct replica *replica)
 	struct error error;
 
 	replica->budget = *replica->order->budget;
-	if ((replica->restarts && !staging_is_intact(replica->staging, &error)) ||
-	    !launch_engine(&launch, &replica->replicas->launcher, &order, &error))
+	if (!launch_engine(&launch, &order, &error))
 		launch_finish(&launch);
 	else if (start_process(replica, &launch, budget_duration(&replica->budget), &error))
-		replica->needs_freed_room = false;
+		replica->room.needs_freed_room = false;
 	if (!replica->supervisor) {
 		fail_to(replica, "load", "", error.message);
 		return;
@@ -213,7 +281,7 @@ static bool awaits_freed_room(const struct replica *replica)
 
 	DL_FOREACH (replica->replicas->list, other)
 		if (other->status.phase == PHASE(STOPPING) && other->supervisor &&
-		    (replica->needs_freed_room ||
+		    (replica->room.needs_freed_room ||
 		     (other->status.devices &
 		      (replica->status.devices | replica->status.shared_devices))))
 			return true;
@@ -242,6 +310,31 @@ static bool awaits_vram(struct replica *replica)
 	return false;
 }
 
+static void on_files_checked(void *context, const char *failure)
+{
+	struct replica *replica = context;
+
+	replica->file_check = NULL;
+	replica->needs_file_check = false;
+	if (failure) {
+		timer_stop(replica->timer);
+		fail_to(replica, "load", "", failure);
+	} else {
+		timer_once(replica->timer, 0);
+	}
+}
+
+/* Files that are used in place may have changed while the engine ran. */
+static void check_files(struct replica *replica)
+{
+	replica->file_check = file_check_start(replica->replicas->file_checks, replica->staging,
+	                                       on_files_checked, replica);
+	timer_once(replica->timer, FILE_CHECK_TIMEOUT);
+	if (!replica->file_check)
+		on_files_checked(replica,
+		                 "too many checks of files are waiting for shared storage");
+}
+
 static void advance(void *context)
 {
 	struct replica *replica = context;
@@ -253,6 +346,11 @@ static void advance(void *context)
 	} else if (replica->status.phase == PHASE(STOPPING)) {
 		replica_destroy(replica);
 		host->changed(host->context);
+	} else if (replica->file_check) {
+		fail_to(replica, "load", "the storage of its files has not answered for ",
+		        format_duration(FILE_CHECK_TIMEOUT).text);
+	} else if (replica->needs_file_check) {
+		check_files(replica);
 	} else if (replica->staged && (awaits_freed_room(replica) || awaits_vram(replica))) {
 		timer_once(replica->timer, ROOM_POLL);
 	} else if (replica->staged) {
@@ -264,52 +362,39 @@ static void advance(void *context)
 	}
 }
 
+static void report_load(void *context)
+{
+	struct replica *replica = context;
+	const struct replica_host *host = &replica->replicas->host;
+
+	replica->reporting_load = replica->proxies.count > 0;
+	if (replica->reporting_load)
+		timer_once(replica->load_timer, LOAD_PERIOD);
+	if (replica->status.phase == PHASE(READY))
+		supervisor_refresh(replica->supervisor);
+	host->load_changed(host->context);
+}
+
 static void on_counted(void *context)
 {
 	struct replica *replica = context;
 	unsigned slots = replica->proxies.stats.load.slots;
-	const struct replica_host *host = &replica->replicas->host;
 	bool wakes =
 		replica->proxies.count == 1 && clock_now() - replica->idle_since > NOTABLE_IDLENESS;
 
 	replica->idle_since = clock_now();
 	/* Until the next heartbeat, a frontend would take it for idle and might evict it. */
 	if (wakes)
-		host->changed(host->context);
+		announce(replica);
+	if (!replica->reporting_load)
+		timer_once(replica->load_timer, LOAD_PERIOD);
+	replica->reporting_load = true;
 	if (replica->proxies.count < slots)
 		replica->saturated_since = 0;
 	else if (replica->proxies.count > slots && !replica->saturated_since)
 		replica->saturated_since = replica->idle_since;
 	if (replica->status.phase == PHASE(STOPPING) && replica->proxies.count == 0)
 		timer_once(replica->timer, 0);
-}
-
-/* A record without memory_wanted has only the size of its files, which is less than it will hold.
- */
-static uint64_t memory_of(const struct replica *replica)
-{
-	const Kvy__ModelSpec *spec = spec_of(replica);
-	uint64_t reported = replica->proxies.stats.memory;
-
-	if (spec->memory_declared)
-		return spec->memory;
-	if (!spec->memory_wanted)
-		return MAX(spec->memory, reported);
-	return reported ? reported : replica->allowance;
-}
-
-static void on_reported(void *context)
-{
-	struct replica *replica = context;
-	const struct replica_host *host = &replica->replicas->host;
-	const struct engine_stats *stats = &replica->proxies.stats;
-
-	if (*stats->no_reuse && !replica->warned_no_reuse)
-		log_warn("model %s serves without the block store: %s", replica->order->model,
-		         stats->no_reuse);
-	replica->warned_no_reuse = *stats->no_reuse;
-	replica->status.memory = memory_of(replica);
-	host->changed(host->context);
 }
 
 struct replica *replica_create(struct replicas *replicas, struct log_buffer *logs,
@@ -323,29 +408,29 @@ struct replica *replica_create(struct replicas *replicas, struct log_buffer *log
 	kvy__replica__init(&replica->status);
 	replica->status.devices = room->devices;
 	replica->status.shared_devices = room->shared_devices;
-	replica->allowance = room->allowance;
-	replica->needs_freed_room = room->needs_freed_room;
+	replica->room = *room;
 	replica->source.downloader = host->downloader;
 	replica->proxies = (struct proxies){
 		.host = host, .http = replicas->http, .counted = on_counted, .context = replica};
-	engine_stats_init(&replica->proxies.stats, host, replicas->http);
-	replica->proxies.stats.reported = on_reported;
-	replica->proxies.stats.context = replica;
+	replica->proxies.stats = ENGINE_STATS_INIT;
+	replica->load_timer = timer_new(host->loop, report_load, replica);
 	replica->timer = timer_new(host->loop, advance, replica);
 	timer_once(replica->timer, 0);
 	DL_APPEND(replicas->list, replica);
 	return replica;
 }
 
-void replica_take_order(struct replica *replica, const Kvy__Order *order, const char *frontend)
+void replica_take_order(struct replica *replica, const Kvy__Order *order)
 {
 	message_free(replica->order);
 	replica->order = message_clone(order);
+	replica->status.model = replica->order->model;
+	replica->status.spec_digest = replica->order->load->spec_digest;
+	replica->status.order_revision = order->revision;
 	replica->status.memory = memory_of(replica);
 	replica->proxies.stats.load.slots =
 		spec_of(replica)->slots ? spec_of(replica)->slots : DEFAULT_SLOTS;
 	replica->source.model = replica->proxies.model = replica->order->model;
-	download_source_set_frontend(&replica->source, frontend);
 	if (!replica->staged)
 		replica->budget = *order->budget;
 }
@@ -367,9 +452,9 @@ void replica_stop(struct replica *replica, kvy_duration timeout)
 void replica_destroy(struct replica *replica)
 {
 	proxies_abort(&replica->proxies, "its engine has stopped");
-	engine_stats_finish(&replica->proxies.stats);
+	timer_free(replica->load_timer);
 	supervisor_destroy(replica->supervisor);
-	staging_release(replica->staging);
+	release_files(replica);
 	DL_DELETE(replica->replicas->list, replica);
 	timer_free(replica->timer);
 	message_free(replica->order);
@@ -402,9 +487,6 @@ Kvy__Replica *replica_status(struct replica *replica)
 	const char *trouble = replica->staging ? staging_trouble(replica->staging) : NULL;
 	bool serving = status->phase == PHASE(READY);
 
-	status->model = replica->order->model;
-	status->spec_digest = replica->order->load->spec_digest;
-	status->order_revision = replica->order->revision;
 	status->budget = &replica->budget;
 	status->staged_bytes = replica->staging ? staging_bytes(replica->staging) : 0;
 	measure_staging(replica);
@@ -418,7 +500,7 @@ Kvy__Replica *replica_status(struct replica *replica)
 	status->saturated_ms = serving && replica->proxies.count && replica->saturated_since
 	                               ? ms_since(replica->saturated_since)
 	                               : 0;
-	status->load = engine_stats_report(&replica->proxies.stats);
+	status->load = engine_stats_load(&replica->proxies.stats, clock_now());
 	status->context = replica->proxies.stats.context_tokens;
 	status->no_reuse = replica->proxies.stats.no_reuse;
 	status->error = replica->failure.message;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "worker/checkpoints/downloader.h"
+#include "worker/engines/file_check.h"
+#include "worker/engines/orders.h"
 #include "worker/engines/proxy.h"
 #include "worker/engines/resources.h"
 
@@ -15,6 +17,9 @@ struct replicas {
 	struct http_client *http;
 	struct replica *list;
 	struct model_history *histories;
+	size_t history_count;
+	struct pool *file_checks;
+	kvy_time builtin_check_due, warning_due;
 	uint64_t checkpoints[1024];
 	size_t checkpoint_count;
 	bool checkpoints_stale;
@@ -22,21 +27,24 @@ struct replicas {
 
 struct replica {
 	struct replicas *replicas;
-	Kvy__Order *order;     /* the latest that asked for it */
-	Kvy__Replica status;   /* phase, memory and devices are always current */
-	Kvy__Budget budget;    /* of the load that was last started */
-	uint64_t allowance;    /* bytes that the built-in engine may take */
-	bool needs_freed_room; /* its room is still held by replicas that are stopping */
+	Kvy__Order *order;   /* the latest that asked for it */
+	Kvy__Replica status; /* its order, phase, health, memory and devices are always current */
+	Kvy__Budget budget;  /* of the load that was last started */
+	struct replica_room room;
 	bool warned_no_reuse;
 	struct log_buffer *logs;
 	struct download_source source;
 	struct staging *staging;
 	bool staged;
+	bool needs_file_check; /* before its engine starts again */
+	struct file_check *file_check;
 	kvy_time rate_since; /* when it had staged rate_bytes */
 	uint64_t rate_bytes;
 	struct supervisor *supervisor;
 	struct proxies proxies;
 	struct timer *timer;
+	struct timer *load_timer; /* keeps its load fresh in the heartbeats while it has requests */
+	bool reporting_load;
 	struct error failure;
 	unsigned restarts;
 	kvy_time last_restart, idle_since, saturated_since, drain_end;
@@ -44,18 +52,11 @@ struct replica {
 	struct replica *prev, *next;
 };
 
-/* The room that was found for a replica. */
-struct replica_room {
-	uint64_t devices, shared_devices;
-	uint64_t allowance;
-	bool needs_freed_room;
-};
-
 /* Adds it to the list. Its first phase begins on the next turn of the loop. */
 struct replica *replica_create(struct replicas *replicas, struct log_buffer *logs,
                                const struct replica_room *room);
-/* Copies the order. A load that is running keeps its clock. */
-void replica_take_order(struct replica *replica, const Kvy__Order *order, const char *frontend);
+/* Copies the order, which must be for its spec. A load that is running keeps its clock. */
+void replica_take_order(struct replica *replica, const Kvy__Order *order);
 /* Lets its requests finish for at most timeout; it then destroys itself. */
 void replica_stop(struct replica *replica, kvy_duration timeout);
 void replica_destroy(struct replica *replica);

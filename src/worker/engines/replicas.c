@@ -1,140 +1,202 @@
 #include "worker/engines/replicas.h"
+#include "base/log.h"
 #include "base/message.h"
+#include "base/units.h"
 #include "worker/engines/replica.h"
 
 #include <strings.h>
-#include <unistd.h>
 #include <utlist.h>
 
 #define UNLOAD_TIMEOUT (30 * SECOND)
 #define ROLLOVER_TIMEOUT (10 * MINUTE)
-#define EXIT_TIMEOUT (15 * SECOND)
+#define MAX_HISTORIES (2 * MAX_KEPT_REPLICAS)
+#define BUILTIN_CHECK_PERIOD (500 * MILLISECOND)
+#define WARNING_PERIOD MINUTE
 
-/* What outlives a model's replicas. */
+/* What outlives a model's replicas. The list has the model that was ordered last at its end. */
 struct model_history {
 	char *model;
 	uint64_t revision; /* of the latest order */
 	struct log_buffer logs;
-	struct model_history *next;
+	struct model_history *prev, *next;
 };
 
 static struct model_history *find_history(const struct replicas *replicas, const char *model)
 {
 	struct model_history *history;
 
-	LL_FOREACH (replicas->histories, history)
+	DL_FOREACH (replicas->histories, history)
 		if (strcasecmp(history->model, model) == 0)
 			break;
 	return history;
 }
 
-static struct replica *find_replica(const struct replicas *replicas,
-                                    ProtobufCBinaryData spec_digest)
+static void history_destroy(struct replicas *replicas, struct model_history *history)
+{
+	DL_DELETE(replicas->histories, history);
+	replicas->history_count--;
+	log_buffer_finish(&history->logs);
+	free(history->model);
+	free(history);
+}
+
+static bool has_replica(const struct replicas *replicas, const struct model_history *history)
+{
+	const struct replica *replica;
+
+	DL_FOREACH (replicas->list, replica)
+		if (replica->logs == &history->logs)
+			return true;
+	return false;
+}
+
+static struct model_history *history_create(struct replicas *replicas, const char *model)
+{
+	struct model_history *history, *next;
+
+	DL_FOREACH_SAFE (replicas->histories, history, next)
+		if (replicas->history_count >= MAX_HISTORIES && !has_replica(replicas, history))
+			history_destroy(replicas, history);
+	history = xcalloc(1, sizeof(*history));
+	history->model = xstrdup(model);
+	DL_APPEND(replicas->histories, history);
+	replicas->history_count++;
+	return history;
+}
+
+static struct model_history *record_order(struct replicas *replicas, struct model_history *history,
+                                          const Kvy__Order *order)
+{
+	if (history) {
+		DL_DELETE(replicas->histories, history);
+		DL_APPEND(replicas->histories, history);
+	} else {
+		history = history_create(replicas, order->model);
+	}
+	history->revision = order->revision;
+	return history;
+}
+
+size_t replicas_count(const struct replicas *replicas)
+{
+	const struct replica *replica;
+	size_t count;
+
+	DL_COUNT(replicas->list, replica, count);
+	return count;
+}
+
+void replicas_list(struct replicas *replicas, struct replica_list *list)
 {
 	struct replica *replica;
 
+	list->count = 0;
 	DL_FOREACH (replicas->list, replica)
-		if (replica->status.phase != PHASE(STOPPING) &&
-		    bytes_equal(replica->order->load->spec_digest, spec_digest))
-			break;
-	return replica;
+		list->items[list->count++] = replica_status(replica);
 }
 
-/* Whether the order ends this replica. A newer order retries a failed one. */
-static bool displaces(const Kvy__Order *order, const struct replica *replica)
+static bool find_room(struct replicas *replicas, const Kvy__Order *order, struct replica_room *room,
+                      struct error *error)
 {
-	ProtobufCBinaryData digest = replica->order->load->spec_digest;
+	struct replica_list list;
 
-	if (strcasecmp(order->model, replica->order->model) != 0)
-		return false;
-	if (!order->load ||
-	    (replica->status.phase == PHASE(FAILED) && order->revision > replica->order->revision))
-		return true;
-	return !bytes_equal(digest, order->load->spec_digest) &&
-	       !bytes_equal(digest, order->load->previous_digest);
+	replicas_list(replicas, &list);
+	return order_find_room(order, &replicas->resources.message, &list, room, error) ||
+	       fail_within(error, "model %s cannot run on node %s", order->model,
+	                   replicas->host.node);
 }
 
-/* Finds room for a new replica, before a byte is staged. */
-static bool admit(const struct replicas *replicas, const Kvy__Order *order,
-                  struct replica_room *room, struct error *error)
+/* A failed replica holds only its error, so the oldest give way to a new replica. */
+static void forget_failures(struct replicas *replicas)
 {
-	const Kvy__Resources *resources = &replicas->resources.message;
-	const Kvy__ModelSpec *spec = order->load->spec;
-	struct room now = {.resources = resources};
-	struct room soon = now;
-	const struct replica *replica;
-	size_t count = 0;
+	size_t count = replicas_count(replicas);
+	struct replica *replica, *next;
 
-	DL_FOREACH (replicas->list, replica) {
-		count++;
-		if (replica->status.phase != PHASE(FAILED))
-			room_take(&now, &replica->status);
-		if (replica_is_live(&replica->status) && !displaces(order, replica))
-			room_take(&soon, &replica->status);
+	DL_FOREACH_SAFE (replicas->list, replica, next) {
+		if (count >= MAX_REPLICAS && replica->status.phase == PHASE(FAILED)) {
+			replica_destroy(replica);
+			count--;
+		}
 	}
-	if (count >= MAX_REPLICAS)
-		return fail(error, "has its limit of %d models; unload one", MAX_REPLICAS);
-	if (!resources_suit(resources, order->load, error))
-		return false;
-	room->needs_freed_room = !room_fits(&now, spec, &room->devices, error);
-	room->shared_devices = room_shared_devices(&soon, spec);
-	if (room->needs_freed_room && !room_fits(&soon, spec, &room->devices, error))
-		return false;
-	room->allowance = room_allowance(room->needs_freed_room ? &soon : &now, spec,
-	                                 room->devices | room->shared_devices);
-	return true;
 }
 
 bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const char *frontend,
                     struct error *error)
 {
 	struct model_history *history = find_history(replicas, order->model);
-	const Kvy__Model *model = order->load;
-	struct replica *replica, *next;
+	struct replica *wanted, *replica, *next;
 	struct replica_room room = {0};
 
 	if (history && order->revision < history->revision)
 		return fail(error, "node %s has a newer order for model %s", replicas->host.node,
 		            order->model);
-	if (model && (!model->spec || !model->policy || !order->budget ||
-	              model->spec_digest.len != DIGEST_SIZE))
+	if (!order_is_valid(order))
 		return fail(error, "the order is malformed");
-	/*
-	 * A repeated order changes nothing, and a new owner adopts a load with its clock running.
+	/* A repeated order changes nothing, and a new owner adopts a load with its clock running.
 	 */
-	struct replica *wanted = model ? find_replica(replicas, model->spec_digest) : NULL;
-	if (wanted && displaces(order, wanted))
-		wanted = NULL;
-	if (model && !wanted && !admit(replicas, order, &room, error))
-		return fail_within(error, "model %s cannot run on node %s", order->model,
-		                   replicas->host.node);
-	if (!history) {
-		history = xcalloc(1, sizeof(*history));
-		history->model = xstrdup(order->model);
-		LL_PREPEND(replicas->histories, history);
-	}
-	history->revision = order->revision;
+	DL_FOREACH (replicas->list, wanted)
+		if (order_adopts(order, &wanted->status))
+			break;
+	if (order->load && !wanted && !find_room(replicas, order, &room, error))
+		return false;
+	history = record_order(replicas, history, order);
 	DL_FOREACH_SAFE (replicas->list, replica, next)
-		if (displaces(order, replica))
-			replica_stop(replica, model ? ROLLOVER_TIMEOUT : UNLOAD_TIMEOUT);
-	if (model && !wanted)
+		if (order_displaces(order, &replica->status))
+			replica_stop(replica, order->load ? ROLLOVER_TIMEOUT : UNLOAD_TIMEOUT);
+	if (order->load && !wanted) {
+		forget_failures(replicas);
 		wanted = replica_create(replicas, &history->logs, &room);
+	}
 	if (wanted)
-		replica_take_order(wanted, order, frontend);
+		replica_take_order(wanted, order);
+	/* The previous revision may be staging too, from a frontend that has gone. */
+	DL_FOREACH (replicas->list, replica)
+		if (replica->logs == &history->logs)
+			download_source_set_frontend(&replica->source, frontend);
 	return true;
+}
+
+/* Each request holds a connection to its engine, and probes, NATS and the disk need theirs. */
+static bool has_descriptor(struct replicas *replicas, size_t requests, struct error *error)
+{
+	uint64_t limit = replicas->host.max_open_files;
+
+	if (!limit || requests < limit / 2)
+		return true;
+	error_format(
+		error,
+		"it has %zu requests, the most that its limit of %zu open files allows; raise that "
+		"limit (ulimit -n, or LimitNOFILE under systemd)",
+		requests, (size_t)limit);
+	if (clock_now() >= replicas->warning_due) {
+		log_warn("refusing requests: %s", error->message);
+		replicas->warning_due = clock_now() + WARNING_PERIOD;
+	}
+	return false;
 }
 
 void replicas_serve(struct replicas *replicas, struct stream *stream, const void *data, size_t size)
 {
 	Kvy__InferRequest *request = message_unpack(&kvy__infer_request__descriptor, data, size);
-	struct replica *replica = request ? find_replica(replicas, request->spec_digest) : NULL;
+	struct replica *replica, *serving = NULL;
+	size_t requests = 0;
+	struct error error;
 
-	if (replica && replica->status.phase == PHASE(READY) &&
-	    supervisor_is_up(replica->supervisor))
-		proxy_start(&replica->proxies, supervisor_launch(replica->supervisor), stream,
-		            request);
-	else
+	DL_FOREACH (replicas->list, replica) {
+		requests += replica->proxies.count;
+		if (request && replica->status.phase == PHASE(READY) &&
+		    bytes_equal(replica->status.spec_digest, request->spec_digest))
+			serving = replica;
+	}
+	if (!serving || !supervisor_is_up(serving->supervisor)) {
 		stream_end(stream, NULL); /* no reply at all: it is not loaded here */
+	} else if (!has_descriptor(replicas, requests, &error)) {
+		stream_end(stream, error.message);
+	} else {
+		proxy_start(&serving->proxies, supervisor_launch(serving->supervisor), stream,
+		            request);
+		return;
+	}
 	message_free(request);
 }
 
@@ -148,20 +210,18 @@ void replicas_send_logs(struct replicas *replicas, struct stream *stream, const 
 	message_free(query);
 }
 
-/* Asked at each heartbeat, so that installing what is missing needs no restart. */
-static bool has_builtin(const struct replicas *replicas)
+/* Asked again and again, so that installing what is missing needs no restart. */
+static void check_builtin(struct replicas *replicas)
 {
-	const char *engine = replicas->launcher.builtin;
-	struct error ignored;
-
-	return access(engine, X_OK) == 0 &&
-	       resources_check_llama_server(replicas->host.settings, engine, &ignored);
+	if (clock_now() < replicas->builtin_check_due)
+		return;
+	replicas->builtin_check_due = clock_now() + BUILTIN_CHECK_PERIOD;
+	replicas->resources.message.has_builtin = launcher_has_builtin(&replicas->launcher);
 }
 
 bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
-                     Kvy__Replica *list[MAX_REPLICAS])
+                     struct replica_list *list)
 {
-	struct replica *replica;
 	bool starting = false;
 
 	if (replicas->checkpoints_stale)
@@ -169,55 +229,67 @@ bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
 			downloader_cache(replicas->host.downloader), replicas->checkpoints,
 			COUNT_OF(replicas->checkpoints));
 	replicas->checkpoints_stale = false;
-	replicas->resources.message.has_builtin = has_builtin(replicas);
+	check_builtin(replicas);
+	replicas_list(replicas, list);
+	replica_list_trim(list);
 	heartbeat->resources = &replicas->resources.message;
 	heartbeat->checkpoints = replicas->checkpoints;
 	heartbeat->n_checkpoints = replicas->checkpoint_count;
-	heartbeat->replicas = list;
-	DL_FOREACH (replicas->list, replica) {
-		list[heartbeat->n_replicas++] = replica_status(replica);
-		starting |= replica_is_starting(&replica->status);
-	}
+	heartbeat->replicas = list->items;
+	heartbeat->n_replicas = list->count;
+	for (size_t i = 0; i < list->count; i++)
+		starting |= replica_is_starting(list->items[i]);
 	/* Every change of phase is reported at once, so this gives it back in time. */
 	replicas_borrow_vram(replicas);
 	return starting;
 }
 
+static void warn_of_ram_budget(const struct settings *settings, struct ram ram)
+{
+	if (ram.total && settings->ram_budget > ram.total)
+		log_warn("--ram-budget (KVYARD_RAM_BUDGET) is %s, but this host or its container "
+		         "has %s of "
+		         "memory, so the kernel may kill the worker as blocks fill it; lower it",
+		         format_size(settings->ram_budget).text, format_size(ram.total).text);
+}
+
 struct replicas *replicas_create(const struct replica_host *host, struct error *error)
 {
 	struct replicas *replicas = xcalloc(1, sizeof(*replicas));
+	const struct ram ram = ram_measure("");
 
 	replicas->host = *host;
 	replicas->http = http_client_create(host->loop);
+	replicas->file_checks = pool_create(host->loop, 1, MAX_KEPT_REPLICAS);
 	replicas->checkpoints_stale = true;
-	if (resources_find(&replicas->resources, host->settings, host->node, ram_measure(""),
-	                   error) &&
-	    launcher_init(&replicas->launcher, &replicas->host, &replicas->resources.message,
-	                  error))
+	warn_of_ram_budget(host->settings, ram);
+	if (resources_find(&replicas->resources, host->settings, host->node, ram, error) &&
+	    launcher_init(&replicas->launcher, host->settings, error))
 		return replicas;
 	replicas_destroy(replicas);
 	return NULL;
 }
 
+void replicas_stop(struct replicas *replicas)
+{
+	struct replica *replica, *next;
+
+	DL_FOREACH_SAFE (replicas->list, replica, next)
+		replica_stop(replica, 0);
+}
+
 void replicas_destroy(struct replicas *replicas)
 {
-	kvy_time deadline = clock_now() + EXIT_TIMEOUT;
 	struct replica *replica, *next;
 	struct model_history *history, *following;
 
 	if (!replicas)
 		return;
 	DL_FOREACH_SAFE (replicas->list, replica, next)
-		replica_stop(replica, 0);
-	while (replicas->list && clock_now() < deadline)
-		loop_run_for(replicas->host.loop, 10 * MILLISECOND);
-	DL_FOREACH_SAFE (replicas->list, replica, next)
 		replica_destroy(replica);
-	LL_FOREACH_SAFE (replicas->histories, history, following) {
-		log_buffer_finish(&history->logs);
-		free(history->model);
-		free(history);
-	}
+	pool_destroy(replicas->file_checks);
+	DL_FOREACH_SAFE (replicas->histories, history, following)
+		history_destroy(replicas, history);
 	launcher_finish(&replicas->launcher);
 	resources_finish(&replicas->resources);
 	http_client_destroy(replicas->http);

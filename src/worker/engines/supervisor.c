@@ -1,7 +1,9 @@
 #include "worker/engines/supervisor.h"
 #include "base/units.h"
+#include "worker/engines/health.h"
 
-#include <unistd.h>
+#include <string.h>
+#include <sys/param.h>
 
 #define PROBE_PERIOD (20 * MILLISECOND)
 #define SLOW_PROBE_PERIOD (250 * MILLISECOND)
@@ -9,27 +11,40 @@
 #define PROBE_SILENCE (30 * SECOND)
 #define STOP_TIMEOUT (5 * SECOND)
 #define STALL_CHECKS 8
-#define BUSY_CPU_SHARE 50 /* more than one part in this many of a core is work, not polling */
+#define MAX_REPORT (8 * KIB)
+
+enum supervisor_state {
+	RUNNING,
+	STOPPED,
+	EXPIRED,
+	STALLED,
+};
+
+/* What one of the periodic checks has seen since its last turn. */
+struct progress_check {
+	struct idle_counter idle;
+	uint64_t pieces;
+	bool answered;
+};
 
 struct supervisor {
 	struct supervisor_spec spec;
 	struct launch launch;
 	struct engine_process *process; /* NULL for a server that someone else runs */
-	struct http_call *probe;
-	struct error last_probe;
-	struct timer *timer;
+	enum supervisor_state state;
+	struct timer *timer; /* checks the load, and then for a stall */
 	kvy_time started, ready;
 	uint64_t first_line;
-	enum {
-		RUNNING,
-		STOPPED,
-		EXPIRED,
-		STALLED
-	} state;
 
-	unsigned quiet_checks;
-	uint64_t pieces;
-	kvy_duration cpu_time;
+	struct http_call *probe;
+	char reply[MAX_REPORT];
+	size_t reply_size;
+	struct error last_probe;
+
+	struct timer *health_timer;
+	struct progress_check for_health, for_stall;
+	unsigned unanswered; /* health checks in a row */
+	Kvy__Replica__Health health;
 };
 
 static void end(void *context, bool succeeded, const char *how)
@@ -56,55 +71,92 @@ static void end(void *context, bool succeeded, const char *how)
 	spec.ended(spec.context, result, cause.message);
 }
 
-static void terminate(struct supervisor *supervisor, int state, kvy_duration timeout)
+static void terminate(struct supervisor *supervisor, enum supervisor_state state,
+                      kvy_duration timeout)
 {
 	supervisor->state = state;
 	http_call_cancel(supervisor->probe);
 	supervisor->probe = NULL;
 	timer_stop(supervisor->timer);
+	timer_stop(supervisor->health_timer);
 	if (supervisor->process)
 		process_stop(supervisor->process, timeout);
 	else
 		timer_once(supervisor->timer, 0);
 }
 
-static void on_probed(void *context, unsigned status, const char *failure)
+static void update_health(struct supervisor *supervisor)
+{
+	Kvy__Replica__Health health =
+		health_of(supervisor->unanswered, &supervisor->for_health.idle);
+
+	if (health == supervisor->health)
+		return;
+	supervisor->health = health;
+	supervisor->spec.health_changed(supervisor->spec.context, health);
+}
+
+static void become_ready(struct supervisor *supervisor)
+{
+	supervisor->ready = clock_now();
+	if (supervisor->launch.ops->ready)
+		supervisor->launch.ops->ready(&supervisor->launch, supervisor->spec.logs);
+	timer_stop(supervisor->timer);
+	if (supervisor->spec.stall)
+		timer_every(supervisor->timer, supervisor->spec.stall / STALL_CHECKS);
+	timer_every(supervisor->health_timer, HEALTH_PERIOD);
+	supervisor->spec.ready(supervisor->spec.context);
+}
+
+static void on_probe_data(void *context, const char *data, size_t size)
 {
 	struct supervisor *supervisor = context;
 
+	size = MIN(size, sizeof(supervisor->reply) - supervisor->reply_size);
+	memcpy(supervisor->reply + supervisor->reply_size, data, size);
+	supervisor->reply_size += size;
+}
+
+static void on_probed(void *context, unsigned status, const char *failure)
+{
+	struct supervisor *supervisor = context;
+	const struct engine_ops *ops = supervisor->launch.ops;
+	bool succeeded = status / 100 == 2;
+	struct engine_report report;
+
 	supervisor->probe = NULL;
-	if (failure || status / 100 != 2) {
+	if (failure || !(supervisor->ready ? health_accepts(status) : succeeded)) {
 		if (status)
 			error_format(&supervisor->last_probe, "answered %u at %s", status,
 			             supervisor->launch.ready_path);
 		return;
 	}
-	supervisor->quiet_checks = 0;
-	if (supervisor->ready)
-		return;
-	supervisor->ready = clock_now();
-	connector_settle(&supervisor->launch.connector, supervisor->spec.logs);
-	timer_stop(supervisor->timer);
-	if (supervisor->spec.stall)
-		timer_every(supervisor->timer, supervisor->spec.stall / STALL_CHECKS);
-	supervisor->spec.ready(supervisor->spec.context);
+	supervisor->for_health.answered = true;
+	/* An engine may answer probes from one thread while another hangs on its requests. */
+	supervisor->for_stall.answered |= !supervisor->spec.traffic->waiting;
+	supervisor->unanswered = 0;
+	update_health(supervisor);
+	if (succeeded && ops->read_report &&
+	    ops->read_report(supervisor->reply, supervisor->reply_size, &report))
+		supervisor->spec.reported(supervisor->spec.context, &report);
+	if (!supervisor->ready)
+		become_ready(supervisor);
 }
 
 static void probe(struct supervisor *supervisor)
 {
-	if (supervisor->probe || !supervisor->launch.url)
-		return;
-	char *url = xformat("%s%s", supervisor->launch.url, supervisor->launch.ready_path);
+	const struct launch *launch = &supervisor->launch;
 	const struct http_call_spec spec = {
-		.url = url,
-		.unix_socket = supervisor->launch.unix_socket,
-		.headers = (const char *[]){supervisor->launch.authorization, NULL},
 		.silence = PROBE_SILENCE,
+		.data = on_probe_data,
 		.end = on_probed,
 		.context = supervisor,
 	};
-	supervisor->probe = http_call_start(supervisor->spec.http, &spec);
-	free(url);
+
+	if (supervisor->probe || !launch->url)
+		return;
+	supervisor->reply_size = 0;
+	supervisor->probe = launch_call(launch, supervisor->spec.http, launch->ready_path, spec);
 }
 
 static void check_loading(struct supervisor *supervisor)
@@ -118,25 +170,42 @@ static void check_loading(struct supervisor *supervisor)
 		return;
 	}
 	probe(supervisor);
-	timer_once(supervisor->timer, left < period ? left : period);
+	timer_once(supervisor->timer, MIN(left, period));
 }
 
-/* A busy engine may ignore probes, so one with requests is judged by its bytes and its CPU. */
-static void check_serving(struct supervisor *supervisor)
+/* A busy engine may ignore probes, so its bytes and its CPU count too. */
+static void check_progress(const struct supervisor *supervisor, struct progress_check *check,
+                           kvy_duration period)
 {
-	const struct engine_traffic *traffic = supervisor->spec.traffic;
-	kvy_duration cpu_time = supervisor->process ? process_cpu_time(supervisor->process) : 0;
-	bool works = cpu_time - supervisor->cpu_time >
-	             supervisor->spec.stall / STALL_CHECKS / BUSY_CPU_SHARE;
+	uint64_t pieces = supervisor->spec.traffic->pieces;
 
-	supervisor->quiet_checks =
-		works || traffic->pieces != supervisor->pieces ? 0 : supervisor->quiet_checks + 1;
-	supervisor->pieces = traffic->pieces;
-	supervisor->cpu_time = cpu_time;
-	if (supervisor->quiet_checks > STALL_CHECKS)
+	if (check->answered || pieces != check->pieces)
+		idle_counter_reset(&check->idle);
+	else
+		idle_counter_add(&check->idle,
+		                 supervisor->process ? process_cpu_time(supervisor->process) : 0,
+		                 period);
+	check->pieces = pieces;
+	check->answered = false;
+}
+
+static void check_health(void *context)
+{
+	struct supervisor *supervisor = context;
+
+	supervisor->unanswered += !supervisor->for_health.answered;
+	check_progress(supervisor, &supervisor->for_health, HEALTH_PERIOD);
+	update_health(supervisor);
+	probe(supervisor);
+}
+
+static void check_stall(struct supervisor *supervisor)
+{
+	check_progress(supervisor, &supervisor->for_stall, supervisor->spec.stall / STALL_CHECKS);
+	if (supervisor->for_stall.idle.checks > STALL_CHECKS)
 		terminate(supervisor, STALLED, 0);
-	else if (!traffic->waiting)
-		probe(supervisor);
+	else if (!supervisor->spec.traffic->waiting)
+		probe(supervisor); /* the stall timeout may be shorter than HEALTH_PERIOD */
 }
 
 static void on_timer(void *context)
@@ -146,7 +215,7 @@ static void on_timer(void *context)
 	if (supervisor->state != RUNNING)
 		end(supervisor, false, "was given up");
 	else if (supervisor->ready)
-		check_serving(supervisor);
+		check_stall(supervisor);
 	else
 		check_loading(supervisor);
 }
@@ -154,9 +223,13 @@ static void on_timer(void *context)
 static void on_line(void *context, char *line)
 {
 	struct supervisor *supervisor = context;
+	struct launch *launch = &supervisor->launch;
 
-	connector_hear(&supervisor->launch.connector, line);
-	log_buffer_add(supervisor->spec.logs, line);
+	if (launch->ops->read_line)
+		launch->ops->read_line(launch, line);
+	/* At one a second, they would soon push all else out of the buffer. */
+	if (!supervisor->ready || !health_is_probe_line(line, launch->ready_path))
+		log_buffer_add(supervisor->spec.logs, line);
 }
 
 struct supervisor *supervisor_start(const struct supervisor_spec *spec, struct launch *launch,
@@ -169,6 +242,7 @@ struct supervisor *supervisor_start(const struct supervisor_spec *spec, struct l
 	supervisor->spec = *spec;
 	supervisor->launch = *launch;
 	supervisor->timer = timer_new(spec->loop, on_timer, supervisor);
+	supervisor->health_timer = timer_new(spec->loop, check_health, supervisor);
 	supervisor->started = clock_now();
 	supervisor->first_line = spec->logs->count;
 	if (launch->url)
@@ -181,9 +255,7 @@ struct supervisor *supervisor_start(const struct supervisor_spec *spec, struct l
 		supervisor_destroy(supervisor);
 		return NULL;
 	}
-	if (command->link)
-		close(command->link);
-	command->link = 0;
+	launcher_close(&command->link);
 	timer_once(supervisor->timer, 0);
 	return supervisor;
 }
@@ -202,7 +274,14 @@ void supervisor_destroy(struct supervisor *supervisor)
 	process_destroy(supervisor->process);
 	launch_finish(&supervisor->launch);
 	timer_free(supervisor->timer);
+	timer_free(supervisor->health_timer);
 	free(supervisor);
+}
+
+void supervisor_refresh(struct supervisor *supervisor)
+{
+	if (supervisor->state == RUNNING && supervisor->launch.ops->read_report)
+		probe(supervisor);
 }
 
 const struct launch *supervisor_launch(const struct supervisor *supervisor)

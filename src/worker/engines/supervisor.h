@@ -1,12 +1,10 @@
 /*
  * One run of an engine or of an install command, from its start under a deadline to its end. An
- * engine is any HTTP server: it is probed until it is ready, and watched for a stall afterwards.
+ * engine is probed until it is ready, and afterwards for its health and for a stall.
  */
 #pragma once
 
-#include "http/client.h"
-#include "worker/engines/launch.h"
-#include "worker/engines/log_buffer.h"
+#include "worker/engines/engine_ops.h"
 
 enum supervisor_end {
 	SUPERVISOR_SUCCEEDED, /* exited with status 0 */
@@ -28,7 +26,13 @@ struct supervisor_spec {
 	kvy_duration deadline;
 	kvy_duration stall; /* 0 for never */
 	void (*ready)(void *context);
-	/* The run is gone. how follows "the engine", and has its last output if it never served. */
+	/* For each answer to a probe that has one, from the one before `ready` on. */
+	void (*reported)(void *context, const struct engine_report *report);
+	void (*health_changed)(void *context, Kvy__Replica__Health health);
+	/*
+	 * The supervisor is gone. how follows "the engine", and has its last output if it never
+	 * served.
+	 */
 	void (*ended)(void *context, enum supervisor_end end, const char *how);
 	void *context;
 };
@@ -39,6 +43,9 @@ struct supervisor *supervisor_start(const struct supervisor_spec *spec, struct l
 /* `ended` follows. */
 void supervisor_stop(struct supervisor *supervisor);
 void supervisor_destroy(struct supervisor *supervisor); /* safe on NULL */
+
+/* Asks for a fresh report ahead of the next probe, if the engine is of a kind that gives one. */
+void supervisor_refresh(struct supervisor *supervisor);
 
 const struct launch *supervisor_launch(const struct supervisor *supervisor);
 pid_t supervisor_pid(const struct supervisor *supervisor); /* 0 for none */

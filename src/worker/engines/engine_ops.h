@@ -1,0 +1,55 @@
+/* All that differs between the kinds of engine. Every engine is an HTTP server. */
+#pragma once
+
+#include "worker/engines/launch.h"
+#include "worker/engines/log_buffer.h"
+
+#define MAX_NO_REUSE 600 /* bytes */
+
+/* A request on its way to the engine. */
+struct engine_request {
+	const Kvy__InferRequest *message;
+	struct block_service *blocks;
+	char *body; /* from malloc; may be replaced */
+	size_t body_size;
+	struct words headers;
+	char *grant; /* GRANT_SIZE bytes, left empty for none; the caller ends it */
+};
+
+/* What an engine says of itself at its ready path. Each is zero where it does not say. */
+struct engine_report {
+	uint64_t memory;
+	uint32_t context_tokens;
+	bool snapshots;
+	char no_reuse[MAX_NO_REUSE + 1];
+	/* From 0 to INT32_MAX. */
+	double tokens_per_second, tokens_per_byte;
+	double block_tokens, block_bytes;
+	double backlog_tokens, request_ms;
+};
+
+struct engine_ops {
+	/* It looks up each prompt's chain under the request's grant, and has no cache of its own.
+	 */
+	bool looks_up_prompts;
+	/* Fills in the command and the address. The environment is there already. */
+	bool (*launch)(struct launch *launch, const struct launch_order *order,
+	               struct error *error);
+
+	/* The rest are optional. */
+	void (*finish)(struct launch *launch); /* after launch(), even one that failed */
+	/* Sees each line of output first, and may change it. */
+	void (*read_line)(struct launch *launch, char *line);
+	void (*ready)(struct launch *launch, struct log_buffer *logs);
+	void (*prepare_request)(const struct launch *launch, struct engine_request *request);
+	/* From the head of a reply. */
+	bool (*read_prefill)(struct http_call *call, Kvy__Prefill *prefill);
+	bool (*read_report)(const char *body, size_t size, struct engine_report *report);
+};
+
+extern const struct engine_ops llama_engine_ops, vllm_engine_ops, generic_engine_ops;
+
+/* The first of the server's commands that applies to this node's labels, or NULL. */
+const Kvy__Variant *engine_command_for(const Kvy__Server *server, const Kvy__Resources *resources);
+const struct engine_ops *engine_ops_for(const Kvy__ModelSpec *spec,
+                                        const Kvy__Resources *resources);

@@ -1,0 +1,150 @@
+#include "worker/run.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "loop/drain.h"
+#include "trust/certificate.h"
+#include "worker/exporter.h"
+#include "worker/worker.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define ENGINE_EXIT_TIMEOUT (15 * SECOND)
+
+struct worker_process {
+	struct loop *loop;
+	struct tls *tls;
+	struct worker *worker;
+	struct exporter *exporter; /* optional */
+	char *ready_path;
+	bool stopping;
+};
+
+/* For probes, since a worker need have no port: the file exists from admission until SIGTERM. */
+static void on_admitted(void *context)
+{
+	const struct worker_process *process = context;
+
+	if (process->stopping)
+		return;
+	int fd = open(process->ready_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+	if (fd >= 0)
+		close(fd);
+	else
+		log_warn("cannot write %s: %m", process->ready_path);
+}
+
+static void renew(void *context, const char *certificate)
+{
+	struct worker_process *process = context;
+	struct error error;
+
+	if (!tls_renew(process->tls, certificate, &error) ||
+	    !exporter_renew(process->exporter, certificate, &error))
+		log_warn("cannot renew: %s", error.message);
+}
+
+/* A copy of a disk has the same inodes, but not the same boot of a kernel. */
+static uint64_t instance_of(int directory)
+{
+	struct error ignored;
+	char *boot_id = file_read("/proc/sys/kernel/random/boot_id", KIB, NULL, &ignored);
+	struct stat status;
+	uint64_t instance = random_u64();
+
+	if (boot_id && fstat(directory, &status) == 0) {
+		char *text = xformat("%s %ju %ju", boot_id, (uintmax_t)status.st_dev,
+		                     (uintmax_t)status.st_ino);
+
+		memcpy(&instance, digest_of(text, strlen(text)).bytes, sizeof(instance));
+		free(text);
+	}
+	free(boot_id);
+	return instance;
+}
+
+static uint64_t max_open_files(void)
+{
+	struct rlimit files = {0};
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	return files.rlim_cur;
+}
+
+static bool start(struct worker_process *process, struct settings *settings,
+                  const struct join *join, const struct worker_host *host, struct error *error)
+{
+	process->tls = settings->tls = tls_create(&join->identity, error);
+	if (!process->tls)
+		return fail_within(error, "%s", settings->join);
+	process->worker = worker_create(process->loop, settings, join, host, error);
+	if (!process->worker || !settings->metrics_listen)
+		return process->worker != NULL;
+	process->exporter =
+		exporter_create(process->loop, worker_metrics(process->worker), join, error);
+	if (!process->exporter)
+		worker_leave(process->worker);
+	return process->exporter != NULL;
+}
+
+static size_t count_requests(void *worker)
+{
+	return worker_count_requests(worker);
+}
+
+static void leave(struct worker_process *process)
+{
+	kvy_time deadline = clock_now() + ENGINE_EXIT_TIMEOUT;
+
+	exporter_destroy(process->exporter);
+	process->exporter = NULL;
+	worker_leave(process->worker);
+	while (worker_count_replicas(process->worker) > 0 && clock_now() < deadline)
+		loop_run_for(process->loop, 10 * MILLISECOND);
+}
+
+static bool serve(struct worker_process *process, kvy_duration drain_timeout, struct error *error)
+{
+	loop_stop_on_signals(process->loop);
+	loop_run(process->loop);
+	process->stopping = true;
+	unlink(process->ready_path);
+	if (loop_was_signalled(process->loop)) {
+		worker_drain(process->worker);
+		loop_drain(process->loop, count_requests, process->worker, drain_timeout);
+	}
+	bool succeeded = worker_check(process->worker, error);
+	leave(process);
+	return succeeded;
+}
+
+bool worker_run(struct settings *settings, const struct join *join, struct error *error)
+{
+	int lock = directory_lock(settings->dir, error);
+
+	if (lock < 0)
+		return false;
+	struct worker_process process = {.loop = loop_create(),
+	                                 .ready_path = xformat("%s/ready", settings->dir)};
+	const struct worker_host host = {
+		.pid = (uint32_t)getpid(),
+		.instance = instance_of(lock),
+		.public_key = key_public(join->identity.key),
+		.max_open_files = max_open_files(),
+		.admitted = on_admitted,
+		.renew = renew,
+		.context = &process,
+	};
+	unlink(process.ready_path);
+	bool succeeded = start(&process, settings, join, &host, error) &&
+	                 serve(&process, settings->drain_timeout, error);
+	worker_destroy(process.worker);
+	loop_destroy(process.loop);
+	tls_destroy(process.tls);
+	free(host.public_key.data);
+	free(process.ready_path);
+	close(lock);
+	return succeeded;
+}
