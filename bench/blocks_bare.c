@@ -14,12 +14,12 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-struct order {
+struct bare_request {
 	size_t first, count, size;
 	size_t put;
 };
 
-struct bare {
+struct bare_socket {
 	int client, server;
 };
 
@@ -67,9 +67,9 @@ static void send_end(int fd, void *data, size_t size, uint32_t checksum)
 
 static void *serve(void *context)
 {
-	int fd = ((const struct bare *)context)->server;
+	int fd = ((const struct bare_socket *)context)->server;
 
-	for (struct order order; recv(fd, &order, sizeof(order), MSG_WAITALL) > 0;) {
+	for (struct bare_request order; recv(fd, &order, sizeof(order), MSG_WAITALL) > 0;) {
 		for (size_t i = order.first; i < order.first + order.count; i++)
 			if (order.put)
 				checksums[i] = receive_block(fd, kept + i * order.size, order.size);
@@ -84,7 +84,7 @@ static void *serve(void *context)
 static void *bare_open(UNUSED const char *url, UNUSED const char *secret, UNUSED const char *ca,
                        size_t size)
 {
-	struct bare *bare = xmalloc(sizeof(*bare));
+	struct bare_socket *bare = xmalloc(sizeof(*bare));
 	struct sockaddr_in address;
 	struct error error;
 	pthread_t thread;
@@ -106,9 +106,10 @@ static void *bare_open(UNUSED const char *url, UNUSED const char *secret, UNUSED
 	return bare;
 }
 
-static int place_order(const struct bare *bare, const kvy_block *blocks, size_t count, bool put)
+static int place_order(const struct bare_socket *bare, const kvy_block *blocks, size_t count,
+                       bool put)
 {
-	const struct order order = {block_number(blocks), count, blocks->size, put};
+	const struct bare_request order = {block_number(blocks), count, blocks->size, put};
 
 	send_all(bare->client, &order, sizeof(order), put ? MSG_MORE : 0);
 	return bare->client;

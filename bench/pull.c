@@ -24,7 +24,7 @@
 /* For the directory to hear of a put. */
 #define PAUSE_US 100000
 
-struct bare {
+struct bare_pull {
 	int sender, receiver;
 	uint8_t *from, *to;
 };
@@ -43,7 +43,7 @@ static uint8_t *warm_buffer(void)
 
 static void *send_on_request(void *context)
 {
-	const struct bare *bare = context;
+	const struct bare_pull *bare = context;
 
 	for (char request; read(bare->sender, &request, 1) == 1;)
 		if (send(bare->sender, bare->from, TOTAL, 0) != TOTAL)
@@ -51,7 +51,7 @@ static void *send_on_request(void *context)
 	return NULL;
 }
 
-static void bare_connect(struct bare *bare)
+static void bare_connect(struct bare_pull *bare)
 {
 	struct sockaddr_in address;
 	socklen_t size = sizeof(address);
@@ -72,7 +72,7 @@ static void bare_connect(struct bare *bare)
 	close(listener);
 }
 
-static kvy_duration time_bare(const struct bare *bare)
+static kvy_duration time_bare(const struct bare_pull *bare)
 {
 	kvy_time start = clock_now();
 
@@ -88,7 +88,7 @@ static void require(kvy_status status, const char *what)
 		errx(1, "%s: %s", what, kvy_status_name(status));
 }
 
-static kvy_duration time_pull(kvy_client *holder, kvy_client *puller, const struct bare *bare)
+static kvy_duration time_pull(kvy_client *holder, kvy_client *puller, const struct bare_pull *bare)
 {
 	const kvy_identity id = {.model = "bench"};
 	const kvy_call call = {.timeout_ms = 60000};
@@ -119,7 +119,7 @@ static kvy_duration time_pull(kvy_client *holder, kvy_client *puller, const stru
 
 int main(int argc, char **argv)
 {
-	static struct bare bare;
+	static struct bare_pull bare;
 	kvy_client *holder, *puller;
 
 	if (argc != 4)

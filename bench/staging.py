@@ -68,8 +68,8 @@ class Yard:
 
     def clear(self) -> None:
         self.cluster.run("model", "unload", "m")
-        for depot in self.cluster.directory.glob("w*/checkpoints"):
-            remove(depot)
+        for cache in self.cluster.directory.glob("w*/checkpoints"):
+            remove(cache)
 
     def stage(self, path: str) -> float:
         """Seconds until the engine starts. Every byte must have come by that path."""

@@ -15,7 +15,7 @@
 #define PULL_BLOCK_BYTES 1474560 /* 64 tokens of a 135M model */
 #define PULL_BLOCKS 32
 
-static struct rig rig;
+static struct store_rig rig;
 
 static void require(kvy_status status)
 {

@@ -63,7 +63,7 @@ static bool is_genuine(const struct chunk_server *chunk_server, const struct chu
 	return digest_matches(&own.proof, ticket->proof.bytes, DIGEST_SIZE);
 }
 
-static void close_loan(struct chunk_server *chunk_server, struct chunk_connection *connection)
+static void close_connection(struct chunk_server *chunk_server, struct chunk_connection *connection)
 {
 	DL_DELETE(chunk_server->connections, connection);
 	chunk_server->connection_count--;
@@ -111,7 +111,7 @@ static void on_sent(void *context)
 	if (channel_is_open(&connection->link))
 		await_ticket(connection, IDLE_TIME);
 	else
-		close_loan(connection->chunk_server, connection);
+		close_connection(connection->chunk_server, connection);
 }
 
 static void look(struct chunk_connection *connection)
@@ -123,7 +123,7 @@ static void look(struct chunk_connection *connection)
 	if (presence == PRESENCE_COMING && clock_now() < connection->wait_until)
 		timer_once(connection->timer, LOOK_PERIOD);
 	else if (!pool_submit(chunk_server->pool, send_chunk, on_sent, connection))
-		close_loan(chunk_server, connection);
+		close_connection(chunk_server, connection);
 }
 
 static void on_time(void *context)
@@ -133,7 +133,7 @@ static void on_time(void *context)
 	if (connection->stage == CONNECTION_AWAITS_CHUNK)
 		look(connection);
 	else
-		close_loan(connection->chunk_server, connection);
+		close_connection(connection->chunk_server, connection);
 }
 
 static enum flow answer_hello(struct chunk_connection *connection)
@@ -177,7 +177,7 @@ static void on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void *cont
 	if (flow == FLOW_DONE)
 		flow = receive_ticket(connection);
 	if (flow == FLOW_BROKEN) {
-		close_loan(connection->chunk_server, connection);
+		close_connection(connection->chunk_server, connection);
 	} else if (flow == FLOW_DONE) {
 		event_del(connection->readable);
 		timer_stop(connection->timer);
@@ -187,7 +187,7 @@ static void on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void *cont
 	}
 }
 
-static void open_loan(struct chunk_server *chunk_server, struct link *link, bool after_hello)
+static void open_connection(struct chunk_server *chunk_server, struct link *link, bool after_hello)
 {
 	if (chunk_server->connection_count == MAX_CONNECTIONS) {
 		link_finish(link);
@@ -208,10 +208,10 @@ static void open_loan(struct chunk_server *chunk_server, struct link *link, bool
 
 void chunk_server_adopt(struct chunk_server *chunk_server, struct link *link)
 {
-	open_loan(chunk_server, link, true);
+	open_connection(chunk_server, link, true);
 }
 
-static void on_knocked(evutil_socket_t listener, UNUSED short what, void *context)
+static void on_connect(evutil_socket_t listener, UNUSED short what, void *context)
 {
 	struct chunk_server *chunk_server = context;
 	int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -223,7 +223,7 @@ static void on_knocked(evutil_socket_t listener, UNUSED short what, void *contex
 		    !transport_encrypt(&link.transport, tls_accept(chunk_server->tls)))
 			link_finish(&link);
 		else
-			open_loan(chunk_server, &link, false);
+			open_connection(chunk_server, &link, false);
 	} else if (errno == EMFILE || errno == ENFILE) {
 		/* The listener stays ready, and would spin the loop. */
 		event_del(chunk_server->acceptable);
@@ -242,7 +242,7 @@ void chunk_server_listen(struct chunk_server *chunk_server, int fd, struct tls *
 {
 	chunk_server->tls = tls;
 	chunk_server->acceptable = event_new(loop_base(chunk_server->loop), fd,
-	                                     EV_READ | EV_PERSIST, on_knocked, chunk_server);
+	                                     EV_READ | EV_PERSIST, on_connect, chunk_server);
 	accept_again(chunk_server);
 }
 
@@ -270,7 +270,7 @@ void chunk_server_destroy(struct chunk_server *chunk_server)
 	kvy_cancel_trigger(chunk_server->closing);
 	pool_destroy(chunk_server->pool);
 	while (chunk_server->connections)
-		close_loan(chunk_server, chunk_server->connections);
+		close_connection(chunk_server, chunk_server->connections);
 	if (chunk_server->acceptable) {
 		int fd = event_get_fd(chunk_server->acceptable);
 

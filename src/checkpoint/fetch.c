@@ -15,7 +15,7 @@ enum fetch_state {
 	FETCH_ON_POOL,
 };
 
-enum outcome {
+enum fetch_outcome {
 	OUTCOME_HELD,
 	OUTCOME_NOT_HERE,
 	OUTCOME_BAD_COPY,
@@ -36,7 +36,7 @@ struct fetch {
 	unsigned bad_copies;
 	void *data;
 	size_t size;
-	enum outcome outcome;
+	enum fetch_outcome outcome;
 	struct error error;
 	struct fetch *prev, *next;
 };
@@ -154,7 +154,7 @@ static void on_worked(void *context)
 		           ++fetch->bad_copies == MAX_BAD_COPIES);
 }
 
-static enum outcome write_chunk(struct fetch *fetch, const void *data)
+static enum fetch_outcome write_chunk(struct fetch *fetch, const void *data)
 {
 	return tree_write(fetch->transfer->tree, &fetch->chunk, data, &fetch->error)
 	               ? OUTCOME_HELD
@@ -216,17 +216,17 @@ const struct chunk *fetch_chunk(const struct fetch *fetch)
 	return &fetch->chunk;
 }
 
-static enum outcome find_here(struct fetch *fetch, const char *own, void *buffer)
+static enum fetch_outcome find_here(struct fetch *fetch, const char *own, void *buffer)
 {
 	const struct chunk *chunk = &fetch->chunk;
 	uint64_t offset;
-	const char *donor = dedup_find(fetch->transfer->dedup, fetch->index, &offset);
+	const char *duplicate = dedup_find(fetch->transfer->dedup, fetch->index, &offset);
 
 	if (fetch->found == CHUNK_UNCHECKED && file_has_chunk(own, chunk->offset, chunk, buffer))
 		return OUTCOME_HELD;
 	if (chunk_is_blank(chunk))
 		return write_chunk(fetch, memset(buffer, 0, chunk->size));
-	if (donor && file_has_chunk(donor, offset, chunk, buffer))
+	if (duplicate && file_has_chunk(duplicate, offset, chunk, buffer))
 		return write_chunk(fetch, buffer);
 	return OUTCOME_NOT_HERE;
 }

@@ -73,13 +73,13 @@ void exchange_send_request(struct client_exchange *exchange, enum frame_type typ
 	size_t count = exchange->count - exchange->done;
 	bool has_generation = type == FRAME_GET || type == FRAME_PIN || type == FRAME_INVALIDATE;
 	bool has_size = type == FRAME_GET || type == FRAME_PUT || type == FRAME_RESERVE;
-	struct request *request =
+	struct link_request *request =
 		link_compose(link, type, KVY_OK, sizeof(*request) + count * sizeof(struct wanted));
 
 	if (!request)
 		return;
-	*request = (struct request){.timeout_ms = timeout_left_ms(&exchange->timeout),
-	                            .lease_ms = exchange->lease_ms};
+	*request = (struct link_request){.timeout_ms = timeout_left_ms(&exchange->timeout),
+	                                 .lease_ms = exchange->lease_ms};
 	if (exchange->flags & KVY_PUT_DURABLE)
 		request->flags |= REQUEST_DURABLE;
 	if (exchange->in_window)

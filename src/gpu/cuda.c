@@ -164,7 +164,7 @@ static int copy(void *stream, void *to, const void *from, size_t size)
 	return cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream);
 }
 
-static int launch(void *stream, const struct crc_tables *tables, const struct piece *pieces,
+static int launch(void *stream, const struct crc_tables *tables, const struct gpu_piece *pieces,
                   uint32_t *shares, size_t count)
 {
 	void *arguments[] = {&tables, &pieces, &shares};

@@ -4,10 +4,10 @@
 
 /* A thread block takes one piece. pieces and shares are in host memory, so each is touched once. */
 static __global__ void __launch_bounds__(PIECE_LANES)
-	copy_pieces(const crc_tables *tables, const piece *pieces, uint32_t *shares)
+	copy_pieces(const crc_tables *tables, const gpu_piece *pieces, uint32_t *shares)
 {
 	__shared__ crc_steps steps;
-	__shared__ piece own;
+	__shared__ gpu_piece own;
 	__shared__ uint32_t warp_shares[PIECE_LANES / WARP];
 	const int lane = threadIdx.x;
 
@@ -17,7 +17,7 @@ static __global__ void __launch_bounds__(PIECE_LANES)
 		((uint32_t *)&steps)[i] = ((const uint32_t *)&tables->steps)[i];
 	__syncthreads();
 
-	const piece work = own;
+	const gpu_piece work = own;
 	uint32_t share = __reduce_xor_sync(~0U, copy_lane(tables, &steps, &work, lane));
 
 	if (lane % WARP == 0)

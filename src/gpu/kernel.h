@@ -30,7 +30,7 @@
 #define CRC_POLYNOMIAL 0x82f63b78U
 #define CRC_ONE 0x80000000U
 
-struct piece {
+struct gpu_piece {
 	uint8_t *to;
 	const uint8_t *from;
 	uint32_t size;  /* at most PIECE_BYTES */
@@ -38,12 +38,12 @@ struct piece {
 };
 
 /* Products with one constant, five bits at a time: 32 entries never share a memory bank. */
-struct multiplier {
+struct crc_multiplier {
 	uint32_t products[7][32];
 };
 
 struct crc_steps {
-	struct multiplier round, word; /* move a share past that many bytes */
+	struct crc_multiplier round, word; /* move a share past that many bytes */
 };
 
 struct crc_tables {
@@ -52,7 +52,7 @@ struct crc_tables {
 	uint32_t distances[4][256];  /* for each byte of a distance */
 };
 
-struct unit {
+struct gpu_unit {
 	uint32_t words[UNIT_WORDS];
 } __attribute__((aligned(UNIT_BYTES), may_alias));
 
@@ -67,7 +67,7 @@ SHARED_CODE uint32_t crc_multiply(uint32_t a, uint32_t b)
 	return product;
 }
 
-SHARED_CODE uint32_t crc_step(const struct multiplier *by, uint32_t share)
+SHARED_CODE uint32_t crc_step(const struct crc_multiplier *by, uint32_t share)
 {
 	uint32_t product = 0;
 
@@ -90,12 +90,13 @@ SHARED_CODE uint32_t crc_shift(const struct crc_tables *tables, uint32_t share, 
 /*
  * Units are counted back from the end: a short piece starts below 0, and zeros there add nothing.
  */
-SHARED_CODE int unit_offset(const struct piece *piece, int lane, int round)
+SHARED_CODE int unit_offset(const struct gpu_piece *piece, int lane, int round)
 {
 	return (int)piece->size - PIECE_BYTES + round * ROUND_BYTES + lane * UNIT_BYTES;
 }
 
-SHARED_CODE void absorb(const struct crc_steps *steps, struct unit *shares, const struct unit *unit)
+SHARED_CODE void absorb(const struct crc_steps *steps, struct gpu_unit *shares,
+                        const struct gpu_unit *unit)
 {
 	UNROLLED
 	for (int i = 0; i < UNIT_WORDS; i++)
@@ -103,12 +104,12 @@ SHARED_CODE void absorb(const struct crc_steps *steps, struct unit *shares, cons
 }
 
 /* Every load is under way before the first is used. */
-SHARED_CODE struct unit copy_aligned(const struct crc_steps *steps, const struct piece *piece,
-                                     int lane)
+SHARED_CODE struct gpu_unit copy_aligned(const struct crc_steps *steps,
+                                         const struct gpu_piece *piece, int lane)
 {
-	const struct unit zeros = {{0}};
-	struct unit units[PIECE_ROUNDS];
-	struct unit shares;
+	const struct gpu_unit zeros = {{0}};
+	struct gpu_unit units[PIECE_ROUNDS];
+	struct gpu_unit shares;
 
 	UNROLLED
 	for (int round = 0; round < PIECE_ROUNDS; round++) {
@@ -116,7 +117,7 @@ SHARED_CODE struct unit copy_aligned(const struct crc_steps *steps, const struct
 
 		units[round] = zeros;
 		if (offset >= 0)
-			units[round] = *(const struct unit *)(piece->from + offset);
+			units[round] = *(const struct gpu_unit *)(piece->from + offset);
 	}
 	shares = units[0];
 	UNROLLED
@@ -125,22 +126,22 @@ SHARED_CODE struct unit copy_aligned(const struct crc_steps *steps, const struct
 
 		if (offset < 0)
 			continue;
-		*(struct unit *)(piece->to + offset) = units[round];
+		*(struct gpu_unit *)(piece->to + offset) = units[round];
 		if (round > 0)
 			absorb(steps, &shares, &units[round]);
 	}
 	return shares;
 }
 
-SHARED_CODE struct unit copy_unaligned(const struct crc_steps *steps, const struct piece *piece,
-                                       int lane)
+SHARED_CODE struct gpu_unit copy_unaligned(const struct crc_steps *steps,
+                                           const struct gpu_piece *piece, int lane)
 {
-	struct unit shares = {{0}};
+	struct gpu_unit shares = {{0}};
 
 	NOT_UNROLLED
 	for (int round = 0; round < PIECE_ROUNDS; round++) {
 		int offset = unit_offset(piece, lane, round);
-		struct unit unit = {{0}};
+		struct gpu_unit unit = {{0}};
 
 		UNROLLED
 		for (int i = 0; i < UNIT_BYTES; i++) {
@@ -157,11 +158,11 @@ SHARED_CODE struct unit copy_unaligned(const struct crc_steps *steps, const stru
 
 /* Copies one lane's part of a piece, and returns its share as of the end of the piece. */
 SHARED_CODE uint32_t copy_lane(const struct crc_tables *tables, const struct crc_steps *steps,
-                               const struct piece *piece, int lane)
+                               const struct gpu_piece *piece, int lane)
 {
 	bool aligned =
 		((uintptr_t)piece->to | (uintptr_t)piece->from | piece->size) % UNIT_BYTES == 0;
-	struct unit shares =
+	struct gpu_unit shares =
 		aligned ? copy_aligned(steps, piece, lane) : copy_unaligned(steps, piece, lane);
 	uint32_t share = shares.words[0];
 

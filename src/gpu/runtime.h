@@ -8,7 +8,7 @@
 #include "gpu/device.h"
 
 struct crc_tables;
-struct piece;
+struct gpu_piece;
 
 struct gpu_runtime {
 	const char *(*explain)(int code);
@@ -37,7 +37,7 @@ struct gpu_runtime {
 	int (*create_stream)(void **stream);
 	int (*destroy_stream)(void *stream);
 	int (*copy)(void *stream, void *to, const void *from, size_t size);
-	int (*launch)(void *stream, const struct crc_tables *tables, const struct piece *pieces,
+	int (*launch)(void *stream, const struct crc_tables *tables, const struct gpu_piece *pieces,
 	              uint32_t *shares, size_t count);
 	int (*wait)(void *stream);
 

@@ -8,7 +8,7 @@
 
 /* Pinned, so that a launch needs no copy of its work or of its results. */
 struct gpu_launch_buffer {
-	struct piece pieces[MAX_PIECES];
+	struct gpu_piece pieces[MAX_PIECES];
 	uint32_t shares[MAX_PIECES];
 	struct crc_tables tables;
 };
@@ -144,7 +144,7 @@ void gpu_copy_checksummed(struct gpu_stream *stream, const struct iovec *to,
 		size -= step;
 		stream->checksums[stream->queued] = checksum;
 		stream->launch_buffer->pieces[stream->queued++] =
-			(struct piece){take(&target, step), take(&source, step), step, size};
+			(struct gpu_piece){take(&target, step), take(&source, step), step, size};
 		if (stream->queued == MAX_PIECES)
 			drain(stream);
 	}

@@ -1,6 +1,6 @@
 #include "gpu/kernel.h"
 
-static void fill_multiplier(struct multiplier *multiplier, uint32_t factor)
+static void fill_multiplier(struct crc_multiplier *multiplier, uint32_t factor)
 {
 	for (int group = 0; group < 7; group++)
 		for (uint32_t bits = 0; bits < 32; bits++)

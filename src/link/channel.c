@@ -219,10 +219,10 @@ void channel_report_mismatch(struct link *link, size_t unread, const struct want
 	while (unread-- &&
 	       channel_receive_head(link, KVY_MAX_BLOCK_BYTES, &head, timeout) == KVY_OK)
 		channel_receive_payload(link, &(struct payload){.left = head.hit.size}, timeout);
-	struct request *request =
+	struct link_request *request =
 		link_compose(link, FRAME_SUSPECT, KVY_OK, sizeof(*request) + sizeof(*block));
 	if (request) {
-		*request = (struct request){.timeout_ms = timeout_left_ms(timeout)};
+		*request = (struct link_request){.timeout_ms = timeout_left_ms(timeout)};
 		request->blocks[0] = *block;
 		link_seal(link, request);
 	}

@@ -55,8 +55,8 @@ static bool is_list(size_t size, size_t item, size_t most)
 static bool size_valid(unsigned type, size_t size)
 {
 	if (is_request(type))
-		return size > sizeof(struct request) &&
-		       is_list(size - sizeof(struct request), sizeof(struct wanted),
+		return size > sizeof(struct link_request) &&
+		       is_list(size - sizeof(struct link_request), sizeof(struct wanted),
 		               type == FRAME_RESERVE || type == FRAME_SUSPECT ? 1 : KVY_MAX_CHAIN);
 	switch (type) {
 	case FRAME_SCOPE:
@@ -114,7 +114,7 @@ static bool payload_size_valid(size_t size)
 
 static bool request_valid(const struct frame *frame)
 {
-	const struct request *request = frame->body;
+	const struct link_request *request = frame->body;
 
 	if (frame->type == FRAME_PUT || frame->type == FRAME_RESERVE)
 		for (size_t i = 0; i < frame->count; i++)
@@ -135,7 +135,7 @@ bool frame_decode(const struct frame_header *header, struct frame *frame)
 	                        header->status < KVY_UNKNOWN ? header->status : KVY_UNKNOWN,
 	                        header + 1, header->size, 0};
 	if (is_request(frame->type)) {
-		frame->count = (frame->size - sizeof(struct request)) / sizeof(struct wanted);
+		frame->count = (frame->size - sizeof(struct link_request)) / sizeof(struct wanted);
 		return request_valid(frame);
 	}
 	switch (frame->type) {

@@ -24,7 +24,7 @@ enum frame_type {
 	/* To a worker. */
 	FRAME_SCOPE = 1,  /* texts: the API key, then the identity's fields */
 	FRAME_PEER = 2,   /* struct peer_proof */
-	FRAME_LOOKUP = 3, /* struct request, as are all up to FRAME_RESERVE */
+	FRAME_LOOKUP = 3, /* struct link_request, as are all up to FRAME_RESERVE */
 	FRAME_GET = 4,
 	FRAME_PIN = 5,
 	FRAME_INVALIDATE = 6,
@@ -70,7 +70,7 @@ struct WIRE wanted {
 #define REQUEST_HAS_PARENT 2U
 #define REQUEST_IN_WINDOW 4U /* payloads lie in the attached window, and not after frames */
 
-struct WIRE request {
+struct WIRE link_request {
 	uint32_t timeout_ms;
 	uint32_t lease_ms;
 	uint32_t flags;

@@ -15,11 +15,11 @@ static struct store_entry *adopt(struct store *store, const struct store_entry *
                                  const struct digest *key)
 {
 	struct store_entry *parent =
-		entry_open(store, entry->tenant, &(struct block_name){*key, entry->name.layout});
+		entry_get(store, entry->tenant, &(struct block_name){*key, entry->name.layout});
 
 	if (parent) {
 		parent->children++;
-		parent->holds--;
+		parent->references--;
 	}
 	return parent;
 }
@@ -41,8 +41,8 @@ static bool leads_to(struct store *store, struct store_entry *at, const struct s
 		struct store_entry *next = found ? NULL : at->parent;
 
 		if (next)
-			next->holds++;
-		entry_close_and_unlock(store, at);
+			next->references++;
+		entry_unref_and_unlock(store, at);
 		if (found)
 			return true;
 		at = next;
@@ -56,7 +56,7 @@ static void link_after_walk(struct store *store, struct store_entry *entry,
 {
 	struct store_shard *shard = entry_shard(store, entry);
 
-	parent->holds++;
+	parent->references++;
 	shard_unlock(shard);
 	pthread_mutex_lock(&store->relink_lock);
 
@@ -114,5 +114,5 @@ void chain_recover(struct store *store, struct store_entry *entry, const struct 
 	                                      .name = {*key, entry->name.layout},
 	                                      .stand_in = true,
 	                                      .children = 1};
-	entry->tenant->holds++;
+	entry->tenant->references++;
 }

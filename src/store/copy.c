@@ -45,18 +45,17 @@ static void destroy(struct store *store, struct store_entry *entry, struct ram_c
 	store->used[LEVEL_RAM] -= footprint;
 	entry->tenant->level_bytes[LEVEL_RAM] -= footprint;
 	entry->copies--;
-	entry_close(store, entry);
+	entry_unref(store, entry);
 }
 
-void copy_release(struct store *store, struct store_entry *entry, struct ram_copy *copy,
-                  size_t size)
+void copy_unref(struct store *store, struct store_entry *entry, struct ram_copy *copy, size_t size)
 {
 	if (--copy->references == 0)
 		destroy(store, entry, copy, size);
 }
 
-void copy_release_unlocked(struct store *store, struct store_entry *entry, struct ram_copy *copy,
-                           size_t size)
+void copy_unref_unlocked(struct store *store, struct store_entry *entry, struct ram_copy *copy,
+                         size_t size)
 {
 	struct store_shard *shard = entry_shard(store, entry);
 

@@ -20,8 +20,8 @@ void entry_unlock(struct store *store, const struct store_entry *entry)
 	shard_unlock(entry_shard(store, entry));
 }
 
-struct store_entry *entry_open(struct store *store, struct store_tenant *tenant,
-                               const struct block_name *name)
+struct store_entry *entry_get(struct store *store, struct store_tenant *tenant,
+                              const struct block_name *name)
 {
 	struct store_shard *shard = shard_for(store, &name->key);
 	struct siblings siblings;
@@ -32,10 +32,10 @@ struct store_entry *entry_open(struct store *store, struct store_tenant *tenant,
 			return NULL;
 		entry = slab_take(&store->slab, &shard->spare_entries);
 		*entry = (struct store_entry){.tenant = tenant, .name = *name};
-		tenant->holds++;
+		tenant->references++;
 		shard_add(shard, entry);
 	}
-	entry->holds++;
+	entry->references++;
 	return entry;
 }
 
@@ -43,26 +43,26 @@ static void free_if_unused(struct store *store, struct store_entry *entry)
 {
 	struct store_shard *shard = entry_shard(store, entry);
 
-	if (entry->generation || entry->holds || entry->children)
+	if (entry->generation || entry->references || entry->children)
 		return;
 	if (!entry->stand_in)
 		shard_remove(shard, entry);
-	entry->tenant->holds--;
+	entry->tenant->references--;
 	slab_give(&store->slab, &shard->spare_entries, entry);
 }
 
-void entry_close(struct store *store, struct store_entry *entry)
+void entry_unref(struct store *store, struct store_entry *entry)
 {
 	entry_update(store, entry);
-	entry->holds--;
+	entry->references--;
 	free_if_unused(store, entry);
 }
 
-void entry_close_and_unlock(struct store *store, struct store_entry *entry)
+void entry_unref_and_unlock(struct store *store, struct store_entry *entry)
 {
 	struct store_shard *shard = entry_shard(store, entry);
 
-	entry_close(store, entry);
+	entry_unref(store, entry);
 	shard_unlock(shard);
 }
 
@@ -176,7 +176,7 @@ static void lift_quarantine(struct store *store, struct store_entry *entry)
 
 		if (found == entry &&
 		    atomic_compare_exchange_strong(&store->quarantine[i], &found, NULL))
-			entry->holds--;
+			entry->references--;
 	}
 	entry->quarantined = false;
 }
@@ -201,7 +201,7 @@ void entry_set_copy(struct store *store, struct store_entry *entry, struct ram_c
 	entry->copy = copy;
 	entry_update(store, entry);
 	if (old)
-		copy_release(store, entry, old, entry->size);
+		copy_unref(store, entry, old, entry->size);
 }
 
 static void count_file(struct store *store, struct store_entry *entry, bool on_disk)
@@ -244,14 +244,14 @@ void entry_drop(struct store *store, struct store_entry *entry)
 	set_block(store, entry, &(struct block_record){0}, NULL);
 	entry_update(store, entry);
 	if (copy)
-		copy_release(store, entry, copy, size);
+		copy_unref(store, entry, copy, size);
 }
 
 void entry_quarantine(struct store *store, struct store_entry *entry)
 {
 	size_t slot = store->quarantine_next++ % STORE_MAX_QUARANTINED;
 
-	entry->holds++;
+	entry->references++;
 	entry->quarantined = true;
 	entry_drop(store, entry);
 
@@ -268,7 +268,7 @@ void entry_end_quarantine(struct store *store, struct store_entry *entry)
 {
 	entry_lock(store, entry);
 	entry->quarantined = false;
-	entry_close_and_unlock(store, entry);
+	entry_unref_and_unlock(store, entry);
 }
 
 struct block_record entry_record(const struct store_entry *entry)

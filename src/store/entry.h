@@ -71,7 +71,7 @@ struct store_entry {
 	uint32_t children;
 	uint32_t children_in_ram;
 	uint32_t candidate_slot[LEVEL_COUNT]; /* counted from 1 */
-	uint32_t holds;                       /* copies, queues and calls that point here */
+	uint32_t references;                  /* copies, queues and calls that point here */
 	uint16_t writers;
 	uint16_t copies;
 	struct store_entry *next_in_writeback; /* the disk writer's, while in_writeback */
@@ -108,7 +108,7 @@ struct store_tenant {
 	_Atomic uint64_t claimed; /* RAM that is pinned or reserved, each copy once */
 	_Atomic uint64_t bytes;   /* against its quota: each block and reservation once */
 	_Atomic uint64_t level_bytes[LEVEL_COUNT];
-	atomic_size_t holds; /* entries, and evictions under way */
+	atomic_size_t references; /* entries, and evictions under way */
 	atomic_size_t blocks;
 
 	_Atomic uint64_t searches;

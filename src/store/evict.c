@@ -82,7 +82,7 @@ static struct tenant_rank next_claimant(struct store *store, const struct room_d
 			highest = rank;
 	}
 	if (highest.tenant)
-		highest.tenant->holds++;
+		highest.tenant->references++;
 	shard_unlock(any);
 	*share = demand->budget / (claimants ? claimants : 1);
 	return highest;
@@ -134,7 +134,7 @@ static bool take_one(struct store *store, const struct room_demand *demand,
 
 		bool taken = take_from(store, demand, next.tenant, share);
 
-		next.tenant->holds--;
+		next.tenant->references--;
 		if (taken)
 			return true;
 		*spent = next;

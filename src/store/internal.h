@@ -187,11 +187,11 @@ void entry_lock(struct store *store, struct store_entry *entry);
 void entry_lock_parent(struct store *store, struct store_entry *entry);
 void entry_unlock(struct store *store, const struct store_entry *entry);
 /* Under the name's shard: finds or adds an entry, and holds it. NULL past the limit of layouts. */
-struct store_entry *entry_open(struct store *store, struct store_tenant *tenant,
-                               const struct block_name *name);
+struct store_entry *entry_get(struct store *store, struct store_tenant *tenant,
+                              const struct block_name *name);
 /* Gives up a hold, which may free the entry. The shards stay locked. */
-void entry_close(struct store *store, struct store_entry *entry);
-void entry_close_and_unlock(struct store *store, struct store_entry *entry);
+void entry_unref(struct store *store, struct store_entry *entry);
+void entry_unref_and_unlock(struct store *store, struct store_entry *entry);
 /* Brings all that follows from an entry's fields up to date. */
 void entry_update(struct store *store, struct store_entry *entry);
 /* The same, under its shard alone, where only its counts of children or holds have changed. */
@@ -231,11 +231,10 @@ void chain_recover(struct store *store, struct store_entry *entry, const struct 
 struct ram_copy *copy_create(struct store *store, struct store_tenant *tenant, size_t size);
 /* What copy_create() would refuse at once, however much were evicted. */
 bool copy_is_possible(const struct store *store, const struct store_tenant *tenant, size_t size);
-void copy_release(struct store *store, struct store_entry *entry, struct ram_copy *copy,
-                  size_t size);
+void copy_unref(struct store *store, struct store_entry *entry, struct ram_copy *copy, size_t size);
 /* Without the lock, which it takes only to free the copy. */
-void copy_release_unlocked(struct store *store, struct store_entry *entry, struct ram_copy *copy,
-                           size_t size);
+void copy_unref_unlocked(struct store *store, struct store_entry *entry, struct ram_copy *copy,
+                         size_t size);
 
 /* vram/payload.c */
 

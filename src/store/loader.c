@@ -47,7 +47,7 @@ static kvy_status read_copy(struct store *store, struct store_pin *pin)
 	if (!copy)
 		return KVY_NO_SPACE;
 	entry->copies++;
-	entry->holds++;
+	entry->references++;
 
 	struct store_span span = copy_span(copy, pin->size);
 	kvy_status status = entry->quarantined ? KVY_MISS_QUARANTINED : KVY_MISS_EVICTING;
@@ -67,7 +67,7 @@ static kvy_status read_copy(struct store *store, struct store_pin *pin)
 		pin_copy(pin, copy);
 	}
 	copy_unclaim(entry->tenant, copy, pin->size);
-	copy_release(store, entry, copy, pin->size);
+	copy_unref(store, entry, copy, pin->size);
 	return status;
 }
 
@@ -94,7 +94,7 @@ kvy_status loader_promote(struct store *store, struct store_entry *entry)
 
 	if (pin.copy) {
 		copy_unclaim(entry->tenant, pin.copy, pin.size);
-		copy_release(store, entry, pin.copy, pin.size);
+		copy_unref(store, entry, pin.copy, pin.size);
 	}
 	return status == KVY_OK && entry->generation != pin.generation ? KVY_MISS_EVICTING : status;
 }
@@ -112,7 +112,7 @@ static void serve_reader(struct store *store, struct store_pin *pin)
 	}
 	/* From here on the copy holds the entry. */
 	if (status == KVY_OK)
-		entry_close(store, entry);
+		entry_unref(store, entry);
 	pin->status = status;
 }
 
@@ -124,10 +124,10 @@ static void read_ahead(struct store *store, struct store_pin *pin)
 	if (try_to_load(store, pin) == KVY_OK) {
 		entry->used_at = store->now;
 		copy_unclaim(entry->tenant, pin->copy, pin->size);
-		copy_release(store, entry, pin->copy, pin->size);
+		copy_unref(store, entry, pin->copy, pin->size);
 	}
 	store->bytes_ahead -= arena_footprint(pin->size);
-	entry_close(store, entry);
+	entry_unref(store, entry);
 	free(pin);
 }
 
@@ -144,7 +144,7 @@ void loader_request(struct store *store, struct store_pin *pin)
 	struct store_shard *shard = entry_shard(store, pin->entry);
 	bool first = !pin->entry->loading;
 
-	pin->entry->holds++;
+	pin->entry->references++;
 	pin->entry->loading = true;
 	if (!first)
 		DL_APPEND(shard->parked, pin);
@@ -171,7 +171,7 @@ static void load(struct store *store, struct store_pin *pin)
 	struct store_pin *next;
 
 	entry_lock(store, entry);
-	entry->holds++;
+	entry->references++;
 	do {
 		if (pin->waiter.done) {
 			serve_reader(store, pin);
@@ -182,7 +182,7 @@ static void load(struct store *store, struct store_pin *pin)
 		pin = take_parked(entry_shard(store, entry), entry);
 	} while (pin && entry->copy);
 	entry->loading = pin != NULL;
-	entry_close_and_unlock(store, entry);
+	entry_unref_and_unlock(store, entry);
 	if (pin)
 		enqueue(store, pin);
 	LL_FOREACH_SAFE (served, pin, next)

@@ -101,11 +101,11 @@ static kvy_status find_and_lock(struct store *store, const struct block_query *q
 
 		uint64_t generation = (*found)->generation;
 
-		(*found)->holds++;
+		(*found)->references++;
 		entry_lock_parent(store, *found);
 		if ((*found)->generation == generation)
 			return KVY_OK;
-		entry_close(store, *found);
+		entry_unref(store, *found);
 	}
 }
 
@@ -125,7 +125,7 @@ kvy_status store_lookup(struct store *store, const struct store_owner *owner,
 		/* A block that proves useful earns a place on disk. */
 		if (entry->passed_over && find_and_lock(store, &query, &entry) == KVY_OK) {
 			writeback_offer(store, entry);
-			entry_close(store, entry);
+			entry_unref(store, entry);
 		}
 	}
 	shard_unlock(shard);
@@ -255,7 +255,7 @@ static bool begin_in_vram(struct store *store, struct store_pin *pin, int gpu)
 	if (gpu != STORE_NO_GPU && pin->entry->mirrors)
 		pin->use = vram_begin_hit(store->vram, gpu, entry_mirror_key(pin->entry));
 	if (pin->use.mirror)
-		pin->entry->holds++;
+		pin->entry->references++;
 	return pin->use.mirror != NULL;
 }
 
@@ -318,10 +318,10 @@ void store_release(struct store *store, struct store_pin *pin)
 	pin->entry->tenant->pins--;
 	if (pin->copy) {
 		copy_unclaim(pin->entry->tenant, pin->copy, pin->size);
-		copy_release_unlocked(store, pin->entry, pin->copy, pin->size);
+		copy_unref_unlocked(store, pin->entry, pin->copy, pin->size);
 	} else {
 		entry_lock(store, pin->entry);
-		entry_close_and_unlock(store, pin->entry);
+		entry_unref_and_unlock(store, pin->entry);
 	}
 	free(pin);
 }
@@ -337,7 +337,7 @@ static void verify_copy(struct store *store, struct store_entry *entry)
 	entry_lock(store, entry);
 	if (bad && entry->generation == record.generation)
 		entry_quarantine(store, entry);
-	copy_release(store, entry, copy, record.size);
+	copy_unref(store, entry, copy, record.size);
 }
 
 /* A block that is not in RAM needs no check now: its next read makes one. */
@@ -352,7 +352,7 @@ void store_suspect(struct store *store, const struct store_owner *owner,
 	    KVY_OK) {
 		if (entry->copy)
 			verify_copy(store, entry);
-		entry_close(store, entry);
+		entry_unref(store, entry);
 	}
 	shard_unlock(shard);
 }
@@ -368,7 +368,7 @@ kvy_status store_invalidate(struct store *store, const struct store_owner *owner
 	kvy_status status = find_and_lock(store, &query, &entry);
 	if (status == KVY_OK) {
 		entry_drop(store, entry);
-		entry_close(store, entry);
+		entry_unref(store, entry);
 	}
 	shard_unlock(shard);
 	return status == KVY_OK ? status : explain(store, &query, status);

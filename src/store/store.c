@@ -19,7 +19,7 @@ static bool recover_block(void *context, const struct block_record *record)
 	if (shard_of_generation(record->generation) != shard_of_key(&record->name.key))
 		return false;
 
-	struct store_entry *entry = entry_open(store, store->tenants, &record->name);
+	struct store_entry *entry = entry_get(store, store->tenants, &record->name);
 
 	if (!entry)
 		return false;
@@ -35,7 +35,7 @@ static bool recover_block(void *context, const struct block_record *record)
 		entry->durable = record->durable;
 		entry_set_on_disk(store, entry, true);
 	}
-	entry_close(store, entry);
+	entry_unref(store, entry);
 	return usable;
 }
 

@@ -128,7 +128,7 @@ static void sweep_shard(struct store *store, struct store_shard *shard)
 		bool unannounced = store->config.changed && !entry->announced;
 
 		if (entry->generation && (entry->tenant->retired || unannounced)) {
-			entry->holds++;
+			entry->references++;
 			list.items[due++] = entry;
 		}
 	}
@@ -137,7 +137,7 @@ static void sweep_shard(struct store *store, struct store_shard *shard)
 		entry_lock(store, list.items[i]);
 		if (list.items[i]->tenant->retired && list.items[i]->generation)
 			entry_drop(store, list.items[i]);
-		entry_close_and_unlock(store, list.items[i]);
+		entry_unref_and_unlock(store, list.items[i]);
 	}
 	free(list.items);
 }
@@ -192,7 +192,7 @@ static void forget_tenant(struct store *store, struct store_tenant *tenant)
 		shard_lock(&store->shards[i]);
 		shard_unlock(&store->shards[i]);
 	}
-	if (tenant->holds)
+	if (tenant->references)
 		*link = tenant;
 	else
 		store_tenant_destroy(tenant);
@@ -223,7 +223,7 @@ void store_settle(struct store *store)
 		}
 		tenant->purged = tenant->purged || purge(store, tenant);
 		complete &= tenant->purged;
-		if (tenant->purged && !tenant->holds)
+		if (tenant->purged && !tenant->references)
 			forget_tenant(store, tenant);
 	}
 	evict_for_room(store, &(struct room_demand){.level = LEVEL_DISK,

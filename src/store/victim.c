@@ -29,14 +29,14 @@ static struct victim_search begin_search(struct store *store, const struct victi
 }
 
 static bool is_being_read(const struct victim_search *search, const struct store_entry *entry,
-                          uint32_t own_holds)
+                          uint32_t own_references)
 {
 	/* Writeback keeps a copy's memory in use, but has no claim on a quota. */
 	if (entry->copy)
 		return entry->copy->references >
 		       1U + (search->filter->whole && entry->copy == search->store->saving);
 	/* Any other hold on a block that is only on disk is a load or a put of it. */
-	return entry->holds > own_holds;
+	return entry->references > own_references;
 }
 
 static enum victim_class class_of(const struct victim_search *search,
@@ -190,7 +190,7 @@ static void evict(struct store *store, struct store_entry *entry, enum level lev
 
 	(whole ? store->quota_evictions : store->space_evictions)[level]++;
 	if (parent)
-		parent->holds++;
+		parent->references++;
 	if (!whole && level == LEVEL_RAM && (entry->in_vram || entry_has_mirrors(entry)))
 		entry->in_vram = vram_keep(store->vram, entry_mirror_key(entry));
 	if (whole || (!entry->in_vram && (!entry->copy || !entry->on_disk)))
@@ -207,7 +207,7 @@ static void evict(struct store *store, struct store_entry *entry, enum level lev
 		parent->tenant->candidates[shard][level].exposed = parent;
 		parent->tenant->exposed_shard[level] = shard;
 	}
-	parent->holds--;
+	parent->references--;
 	entry_refresh(store, parent);
 }
 
@@ -224,12 +224,12 @@ void victim_evict(struct store *store, const struct victim_filter *filter,
 
 	struct store_entry *entry = list->items[victim->slot - 1];
 
-	entry->holds++;
+	entry->references++;
 	entry_lock_parent(store, entry);
 	search.now = store->now;
 	if (entry->candidate_slot[victim->level] && entry->size == victim->size &&
 	    class_of(&search, entry, victim->level) <= victim->class &&
 	    !is_being_read(&search, entry, 1))
 		evict(store, entry, victim->level, filter->whole);
-	entry_close_and_unlock(store, entry);
+	entry_unref_and_unlock(store, entry);
 }

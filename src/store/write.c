@@ -12,7 +12,7 @@ static kvy_status open_write(struct store *store, const struct store_owner *owne
 		return KVY_UNAUTHORIZED;
 
 	struct store_entry *entry =
-		++tenant->writers <= tenant->max_writers ? entry_open(store, tenant, name) : NULL;
+		++tenant->writers <= tenant->max_writers ? entry_get(store, tenant, name) : NULL;
 
 	if (!entry) {
 		tenant->writers--;
@@ -58,7 +58,7 @@ static kvy_status reserve(struct store *store, struct store_write *write,
 	entry_unlock(store, entry);
 	kvy_status status = make_room(store, write);
 	if (held)
-		copy_release_unlocked(store, entry, held, held_size);
+		copy_unref_unlocked(store, entry, held, held_size);
 	if (status != KVY_OK) {
 		entry_lock(store, entry);
 		entry->copies--;
@@ -108,10 +108,10 @@ void write_finish(struct store *store, struct store_write *write)
 		if (!write->published)
 			entry->tenant->bytes -= arena_footprint(write->size);
 		entry->writers--;
-		entry->holds++;
-		copy_release(store, entry, write->copy, write->size);
+		entry->references++;
+		copy_unref(store, entry, write->copy, write->size);
 	}
-	entry_close_and_unlock(store, entry);
+	entry_unref_and_unlock(store, entry);
 	free(write);
 }
 

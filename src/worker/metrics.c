@@ -80,7 +80,7 @@ static void take_stats(void *context, const struct block_stats *stats)
 	}
 	add(metrics, METRIC_block_read_bytes_total, LABELS(tenant), stats->read_bytes);
 	add(metrics, METRIC_block_written_bytes_total, LABELS(tenant), stats->written_bytes);
-	add(metrics, METRIC_block_lent_bytes_total, LABELS(tenant), stats->lent_bytes);
+	add(metrics, METRIC_block_lent_bytes_total, LABELS(tenant), stats->peer_read_bytes);
 }
 
 void worker_metrics_report(struct worker_metrics *metrics, Kvy__Heartbeat *heartbeat)

@@ -55,8 +55,8 @@ def relay():
 @pytest.fixture(autouse=True)
 def no_copies_left(tmp_path):
     yield
-    for depot in tmp_path.glob("cluster*/w*/checkpoints"):
-        shutil.rmtree(depot)
+    for cache in tmp_path.glob("cluster*/w*/checkpoints"):
+        shutil.rmtree(cache)
 
 
 def start(rig, path, **settings):

@@ -12,7 +12,7 @@
 #define MIN_HITS 4000
 #define MIN_PURGES 6
 
-static struct rig rig;
+static struct store_rig rig;
 static atomic_uint_fast64_t epoch;
 static atomic_uint hits, events;
 static atomic_bool over;
@@ -164,7 +164,7 @@ static void run(uint64_t disk_budget)
 
 	struct store_usage left = store_usage(rig.store);
 
-	printf("%u hits, %u notes\n", hits, events);
+	printf("%u hits, %u events\n", hits, events);
 	require(!left.blocks && !left.ram_bytes && !left.disk_bytes,
 	        "a store without tenants still counts blocks or bytes");
 	rig_finish(&rig);

@@ -95,7 +95,7 @@ kvy_status disk_writer_save_held(struct store *store, struct store_entry *entry,
 	} else if (status == KVY_OK || status == KVY_UNKNOWN) {
 		disk_writer_remove(store, &record);
 	}
-	copy_release(store, entry, copy, record.size);
+	copy_unref(store, entry, copy, record.size);
 	return status;
 }
 
@@ -235,11 +235,11 @@ static void check_next_length(struct store *store, uint64_t *cursor)
 	shard_lock(shard);
 	entry = shard_find_generation(shard, record.generation);
 	if (entry) {
-		entry->holds++;
+		entry->references++;
 		entry_lock_parent(store, entry);
 		if (entry->generation == record.generation && entry->tenant->live)
 			entry_quarantine(store, entry);
-		entry_close(store, entry);
+		entry_unref(store, entry);
 	}
 	shard_unlock(shard);
 }

@@ -79,7 +79,7 @@ static bool admit(struct store *store, struct store_entry *entry, bool brings_pa
 	if (entry->in_writeback)
 		return false;
 	entry->in_writeback = true;
-	entry->holds++;
+	entry->references++;
 	writeback->count++;
 	return true;
 }
@@ -176,5 +176,5 @@ void writeback_write_next(struct store *store)
 	}
 	entry->in_writeback = false;
 	store->writeback.count--;
-	entry_close_and_unlock(store, entry);
+	entry_unref_and_unlock(store, entry);
 }

@@ -51,13 +51,13 @@ bool vram_demote_block(struct store *store, uint64_t generation, bool may_copy)
 	shard_lock(shard);
 	struct store_entry *entry = shard_find_generation(shard, generation);
 	if (entry) {
-		entry->holds++;
+		entry->references++;
 		entry_lock_parent(store, entry);
 		if (entry->generation == generation && may_copy && is_only_in_vram(entry))
 			copied = loader_promote(store, entry) == KVY_OK;
 		if (entry->generation == generation && entry->in_vram)
 			leave_vram(store, entry, false);
-		entry_close(store, entry);
+		entry_unref(store, entry);
 	}
 	shard_unlock(shard);
 	return copied;
@@ -99,13 +99,13 @@ static void end_delivery(struct store *store, struct store_pin *pin, enum vram_o
 
 	vram_end(store->vram, &pin->use, outcome);
 	entry_lock(store, entry);
-	entry->holds++;
+	entry->references++;
 	if (entry->generation != pin->generation)
 		vram_forget(store->vram, key_of(pin));
 	else if (outcome == VRAM_DAMAGED && entry->in_vram &&
 	         !vram_is_kept(store->vram, key_of(pin)))
 		leave_vram(store, entry, true);
-	entry_close_and_unlock(store, entry);
+	entry_unref_and_unlock(store, entry);
 }
 
 const char *store_copy_to_gpu(struct store *store, const struct gpu_window *window,

@@ -15,7 +15,7 @@ typedef enum flow step(struct block_connection *connection);
 /* The request being served. */
 struct block_op {
 	enum frame_type type;
-	struct request *request; /* NULL between requests */
+	struct link_request *request; /* NULL between requests */
 	size_t count;
 	size_t done; /* leading blocks that have succeeded */
 	struct hit *hits;

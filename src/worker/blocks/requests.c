@@ -120,7 +120,7 @@ static step *first_step(enum frame_type type)
 
 static enum flow begin_op(struct block_connection *connection, const struct frame *frame)
 {
-	const struct request *request = frame->body;
+	const struct link_request *request = frame->body;
 	struct block_op *op = &connection->op;
 	kvy_duration timeout = request->timeout_ms * MILLISECOND;
 	kvy_time now = clock_now();
@@ -182,7 +182,7 @@ struct block_name op_name(const struct block_connection *connection, size_t inde
 
 bool op_parent(const struct block_connection *connection, size_t index, struct digest *parent)
 {
-	const struct request *request = connection->op.request;
+	const struct link_request *request = connection->op.request;
 
 	if (index)
 		*parent = op_name(connection, index - 1).key;

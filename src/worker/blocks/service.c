@@ -30,7 +30,7 @@ struct block_service {
 	char *local_url, *data_url;
 	struct data_loop loops[MAX_DATA_LOOPS];
 	size_t loop_count, next_loop;
-	uint64_t lent_devices;
+	uint64_t released_devices;
 };
 
 static struct data_loop *next_loop(struct block_service *service)
@@ -248,11 +248,11 @@ static void vacate_vram(void *store)
 bool block_service_release_vram(struct block_service *service, uint64_t devices)
 {
 	struct data_plane *plane = &service->plane;
-	bool more = devices & ~service->lent_devices;
+	bool more = devices & ~service->released_devices;
 
 	if (!plane->gpu_threads)
 		return true;
-	service->lent_devices = devices;
+	service->released_devices = devices;
 	store_release_vram(plane->store, devices);
 	if (more && !pool_submit(plane->gpu_threads, vacate_vram, NULL, plane->store))
 		vacate_vram(plane->store);

@@ -72,7 +72,7 @@ void op_add_to_stats(struct block_connection *connection)
 	op->counted = true;
 	struct block_stats *stats = block_stats_lock(&connection->loop->stats, op->owner.tenant_id);
 	if (connection->access.kind == ACCESS_PEER)
-		stats->lent_bytes += op->sent_bytes;
+		stats->peer_read_bytes += op->sent_bytes;
 	else if (op->type == FRAME_PUT || op->type == FRAME_RESERVE)
 		count_write(stats, op);
 	else if (op->type == FRAME_LOOKUP || op->type == FRAME_GET || op->type == FRAME_PIN)

@@ -29,7 +29,7 @@ struct block_stats {
 	uint64_t hits[STATS_PROTOCOLS][FOUND_PLACES];
 	uint64_t misses[STATS_PROTOCOLS][STATS_STATUSES];
 	uint64_t puts[STATS_PROTOCOLS][STATS_STATUSES];
-	uint64_t read_bytes, written_bytes, lent_bytes;
+	uint64_t read_bytes, written_bytes, peer_read_bytes;
 	UT_hash_handle hh;
 };
 

@@ -23,11 +23,11 @@ static kvy_status ask(struct block_transfer *transfer, const struct link_timeout
 
 	memcpy(proof.tenant_id, order->owner.tenant_id, TENANT_ID_SIZE);
 	link_queue(link, FRAME_PEER, KVY_OK, &proof, sizeof(proof));
-	struct request *request = link_compose(link, FRAME_GET, KVY_OK,
-	                                       sizeof(*request) + count * sizeof(struct wanted));
+	struct link_request *request = link_compose(
+		link, FRAME_GET, KVY_OK, sizeof(*request) + count * sizeof(struct wanted));
 	if (!request)
 		return channel_break(link);
-	*request = (struct request){.timeout_ms = timeout_left_ms(timeout)};
+	*request = (struct link_request){.timeout_ms = timeout_left_ms(timeout)};
 	for (size_t i = 0; i < count; i++)
 		request->blocks[i] = wanted_for(&order->keys[transfer->next + i], 0);
 	link_seal(link, request);

@@ -12,7 +12,7 @@ bool op_in_window(const struct block_op *op)
 
 bool window_admits(const struct block_connection *connection, const struct frame *frame)
 {
-	const struct request *request = frame->body;
+	const struct link_request *request = frame->body;
 	size_t size = 0;
 
 	if (!(request->flags & REQUEST_IN_WINDOW))

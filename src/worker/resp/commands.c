@@ -3,7 +3,7 @@
 
 #include <utlist.h>
 
-enum trait {
+enum resp_verb_trait {
 	BEFORE_AUTH = 1 << 0,
 	UNQUEUED = 1 << 1,
 };

@@ -85,7 +85,7 @@ static void end_hold(struct resp_keyspace *keyspace, struct resp_hold *hold)
 	free(hold);
 }
 
-static uint64_t mark_of(const struct resp_keyspace *keyspace, const struct resp_key *key)
+static uint64_t write_time_of(const struct resp_keyspace *keyspace, const struct resp_key *key)
 {
 	return write_times_get(&keyspace->write_times, &key->tenant->write_times, &key->name.key);
 }
@@ -95,7 +95,7 @@ void keyspace_hold(struct resp_keyspace *keyspace, const struct resp_key *key,
 {
 	pthread_mutex_lock(&keyspace->lock);
 	/* A write since the value was found would have ended the hold. */
-	if (mark_of(keyspace, key) <= found->written) {
+	if (write_time_of(keyspace, key) <= found->written) {
 		struct resp_hold *hold = find_hold(keyspace, key);
 
 		if (hold) {
@@ -132,7 +132,7 @@ kvy_status keyspace_find(struct resp_keyspace *keyspace, const struct resp_key *
 
 	pthread_mutex_lock(&keyspace->lock);
 	struct resp_hold *hold = find_hold(keyspace, key);
-	uint64_t written = mark_of(keyspace, key);
+	uint64_t written = write_time_of(keyspace, key);
 	if (hold) {
 		*found = (struct resp_found){value_share(hold->value), false, collects, written};
 		if (collects && --hold->reads == 0)

@@ -20,7 +20,7 @@ static bool is_here(const char *model)
 
 static void assert_refused(const char *model, const char *needed, const char *available)
 {
-	struct order order = {must_open(PATHS(model)), .release_when_done = true};
+	struct staging_order order = {must_open(PATHS(model)), .release_when_done = true};
 
 	order_start(&order);
 	RUN_UNTIL(order.reports);
@@ -43,7 +43,7 @@ Test(cache, the_least_recently_used_goes_first_across_a_restart)
 
 Test(cache, a_revision_in_use_is_never_collected)
 {
-	struct order held = {.source = must_open(PATHS("a"))};
+	struct staging_order held = {.source = must_open(PATHS("a"))};
 
 	rig_reopen(3 * MIB);
 	order_start(&held);
@@ -78,7 +78,7 @@ Test(cache, a_short_disk_collects_no_more_than_it_must)
 
 Test(cache, room_promised_to_a_running_transfer_is_not_given_twice)
 {
-	struct order running = {must_open(PATHS("a")), .stalls = true};
+	struct staging_order running = {must_open(PATHS("a")), .stalls = true};
 
 	rig.free_bytes = 7 * MIB / 2;
 	order_start(&running);
@@ -98,7 +98,7 @@ Test(cache, what_is_not_a_revision_is_left_alone)
 	cr_assert_eq(access("cache/notes/files/big", F_OK), 0);
 }
 
-Test(cache, a_directory_takes_one_depot_at_a_time)
+Test(cache, a_directory_takes_one_cache_at_a_time)
 {
 	struct error error;
 

@@ -9,13 +9,13 @@
 static struct {
 	struct chunk_server *chunk_server;
 	struct chunk_client *chunk_client;
-	struct order order; /* whose chunks are lent */
+	struct staging_order order; /* whose chunks are lent */
 	struct settings settings;
 	char *url;
 	unsigned looks;
 } desk;
 
-struct outcome {
+struct pull_outcome {
 	bool ended, delivered;
 };
 
@@ -62,12 +62,12 @@ static struct chunk_ticket ticket_for(uint64_t chunk)
 
 static void on_pulled(void *context, void *data)
 {
-	*(struct outcome *)context = (struct outcome){true, data != NULL};
+	*(struct pull_outcome *)context = (struct pull_outcome){true, data != NULL};
 	free(data);
 }
 
 /* Whatever the ticket says, the second chunk is what is expected. */
-static struct chunk_pull *ask(struct chunk_ticket ticket, struct outcome *outcome)
+static struct chunk_pull *ask(struct chunk_ticket ticket, struct pull_outcome *outcome)
 {
 	struct error error;
 	size_t size;
@@ -82,7 +82,7 @@ static struct chunk_pull *ask(struct chunk_ticket ticket, struct outcome *outcom
 
 static bool delivers(struct chunk_ticket ticket)
 {
-	struct outcome outcome = {0};
+	struct pull_outcome outcome = {0};
 
 	ask(ticket, &outcome);
 	RUN_UNTIL(outcome.ended);
@@ -125,7 +125,7 @@ Test(chunk_server, has_nothing_of_a_revision_that_is_not_staged_or_past_its_end)
 
 Test(chunk_server, passes_a_chunk_on_once_it_has_arrived)
 {
-	struct outcome outcome = {0};
+	struct pull_outcome outcome = {0};
 
 	desk.order.stalls = true;
 	order_start(&desk.order);
@@ -150,7 +150,7 @@ Test(chunk_server, is_avoided_after_a_wrong_chunk_until_it_delivers)
 
 Test(chunk_server, is_not_blamed_for_a_borrowing_that_was_cancelled)
 {
-	struct outcome outcome = {0};
+	struct pull_outcome outcome = {0};
 
 	desk.order.stalls = true;
 	order_start(&desk.order);
@@ -163,7 +163,7 @@ Test(chunk_server, is_not_blamed_for_a_borrowing_that_was_cancelled)
 	cr_assert_eq(avoided(), 0);
 }
 
-static struct authority authority;
+static struct test_authority authority;
 
 static void open_desk_with_tls(void)
 {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* Two files, the second with an alias. */
-struct sample {
+struct manifest_sample {
 	Kvy__Manifest message;
 	Kvy__ManifestFile files[2];
 	Kvy__ManifestFile *pointers[2];
@@ -11,13 +11,13 @@ struct sample {
 	uint8_t digests[2 * DIGEST_SIZE];
 };
 
-static void sample_init(struct sample *sample)
+static void sample_init(struct manifest_sample *sample)
 {
-	*sample = (struct sample){KVY__MANIFEST__INIT,
-	                          {KVY__MANIFEST_FILE__INIT, KVY__MANIFEST_FILE__INIT},
-	                          {&sample->files[0], &sample->files[1]},
-	                          .alias = "0/c/d",
-	                          .entry = "0"};
+	*sample = (struct manifest_sample){KVY__MANIFEST__INIT,
+	                                   {KVY__MANIFEST_FILE__INIT, KVY__MANIFEST_FILE__INIT},
+	                                   {&sample->files[0], &sample->files[1]},
+	                                   .alias = "0/c/d",
+	                                   .entry = "0"};
 	sample->files[0].path = "0/a";
 	sample->files[1].path = "0/a.b";
 	sample->files[1].size = CHUNK_BYTES + 1;
@@ -31,7 +31,7 @@ static void sample_init(struct sample *sample)
 	sample->message.entries = &sample->entry;
 }
 
-static bool decodes(const struct sample *sample)
+static bool decodes(const struct manifest_sample *sample)
 {
 	struct error error;
 	size_t size;
@@ -46,7 +46,7 @@ static bool decodes(const struct sample *sample)
 
 #define assert_refused_with(field, value)                                                          \
 	do {                                                                                       \
-		struct sample sample;                                                              \
+		struct manifest_sample sample;                                                     \
 		sample_init(&sample);                                                              \
 		cr_assert(decodes(&sample));                                                       \
 		sample.field = (value);                                                            \
@@ -96,7 +96,7 @@ Test(manifest, a_later_format_is_refused_by_its_number)
 
 Test(manifest, the_most_files_that_a_scan_allows_decode)
 {
-	struct sample sample;
+	struct manifest_sample sample;
 	Kvy__ManifestFile *files = xcalloc(CHECKPOINT_MAX_NAMES, sizeof(*files));
 
 	sample_init(&sample);
@@ -160,7 +160,7 @@ static size_t mutate(uint8_t *data, size_t size, uint64_t *seed)
 
 Test(manifest, whatever_decodes_after_random_damage_is_sound)
 {
-	struct sample sample;
+	struct manifest_sample sample;
 	struct error error;
 	uint64_t seed = 42;
 	unsigned accepted = 0;

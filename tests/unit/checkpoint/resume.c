@@ -14,7 +14,7 @@ RIG_SUITE(resume);
 Test(resume, keeps_the_chunks_of_a_cancelled_transfer)
 {
 	write_noise("model", 6 * CHUNK_BYTES, 1);
-	struct order order = {must_open(MODEL), .stalls = true, .stall_after = 4};
+	struct staging_order order = {must_open(MODEL), .stalls = true, .stall_after = 4};
 	order_start(&order);
 	RUN_UNTIL(staging_bytes(order.staging) == 4 * CHUNK_BYTES);
 	order_release(&order);
@@ -23,7 +23,7 @@ Test(resume, keeps_the_chunks_of_a_cancelled_transfer)
 	assert_same_bytes("model", staged_path(MODEL, "0/model"));
 }
 
-static void stage_until_killed(struct order *order)
+static void stage_until_killed(struct staging_order *order)
 {
 	rig.loop = loop_create();
 	rig_reopen(0);
@@ -34,12 +34,12 @@ static void stage_until_killed(struct order *order)
 
 Test(resume, after_a_kill_at_most_the_window_is_sent_again)
 {
-	struct order *order = mmap(NULL, sizeof(*order), PROT_READ | PROT_WRITE,
-	                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct staging_order *order = mmap(NULL, sizeof(*order), PROT_READ | PROT_WRITE,
+	                                   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	int status;
 
 	write_noise("model", 20 * CHUNK_BYTES, 1);
-	*order = (struct order){must_open(MODEL), .stalls = true, .stall_after = 18};
+	*order = (struct staging_order){must_open(MODEL), .stalls = true, .stall_after = 18};
 	checkpoint_cache_close(rig.cache);
 	rig.cache = NULL;
 	pid_t child = fork();
@@ -69,7 +69,7 @@ Test(resume, a_finished_revision_is_neither_fetched_nor_read)
 	write_noise("model", 3 * CHUNK_BYTES, 1);
 	stage(MODEL);
 	rig_reopen(0);
-	struct order order = {.source = must_open(MODEL)};
+	struct staging_order order = {.source = must_open(MODEL)};
 	uint64_t before = bytes_read();
 	order_start(&order);
 	order_finish(&order);
@@ -134,7 +134,7 @@ Test(resume, a_link_left_in_place_of_a_file_is_replaced_not_followed)
 Test(resume, damage_is_noticed_while_another_staging_holds_the_revision)
 {
 	write_text("model", "weights");
-	struct order holder = {.source = must_open(MODEL)};
+	struct staging_order holder = {.source = must_open(MODEL)};
 	order_start(&holder);
 	order_finish(&holder);
 	cr_assert_eq(unlink(staging_entry(holder.staging, 0)), 0);
@@ -150,7 +150,7 @@ Test(resume, a_new_revision_copies_what_is_here_and_counts_it_as_progress)
 	write_noise("model/renamed", 5 * CHUNK_BYTES, 1);
 	overwrite("model/renamed", 2 * CHUNK_BYTES, "tuned");
 	stage(PATHS("old"));
-	struct order order = {must_open(MODEL), .stalls = true};
+	struct staging_order order = {must_open(MODEL), .stalls = true};
 	order_start(&order);
 	RUN_UNTIL(staging_bytes(order.staging) == 4 * CHUNK_BYTES);
 	order.stalls = false;

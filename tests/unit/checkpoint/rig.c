@@ -8,10 +8,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-struct rig rig;
+struct checkpoint_rig rig;
 
 struct question {
-	struct order *order;
+	struct staging_order *order;
 	struct fetch *fetch;
 	uint64_t chunk;
 	struct timer *timer;
@@ -47,7 +47,7 @@ static void forget(struct question *question)
 	free(question);
 }
 
-static void deliver(struct fetch *fetch, struct order *order, uint8_t *data, size_t size,
+static void deliver(struct fetch *fetch, struct staging_order *order, uint8_t *data, size_t size,
                     bool may_damage)
 {
 	if (may_damage && order->bad_copies > 0) {
@@ -59,7 +59,7 @@ static void deliver(struct fetch *fetch, struct order *order, uint8_t *data, siz
 	fetch_deliver(fetch, data, size);
 }
 
-static void send_manifest(struct fetch *fetch, struct order *order)
+static void send_manifest(struct fetch *fetch, struct staging_order *order)
 {
 	size_t size = order->manifest_size;
 	const void *manifest =
@@ -69,7 +69,7 @@ static void send_manifest(struct fetch *fetch, struct order *order)
 	deliver(fetch, order, memcpy(xmalloc(size), manifest, size), size, order->bad_manifests);
 }
 
-static void send_chunk(struct fetch *fetch, struct order *order, uint64_t chunk)
+static void send_chunk(struct fetch *fetch, struct staging_order *order, uint64_t chunk)
 {
 	struct error error;
 	size_t size;
@@ -85,7 +85,7 @@ static void send_chunk(struct fetch *fetch, struct order *order, uint64_t chunk)
 static void answer(void *context)
 {
 	const struct question question = *(struct question *)context;
-	struct order *order = question.order;
+	struct staging_order *order = question.order;
 
 	if (question.chunk != FETCH_MANIFEST && order->stalls &&
 	    order->chunks_sent >= order->stall_after) {
@@ -119,13 +119,13 @@ static void *ask(void *context, struct fetch *fetch, UNUSED const struct digest 
 
 static void cancel(void *context, void *handle)
 {
-	((struct order *)context)->cancelled++;
+	((struct staging_order *)context)->cancelled++;
 	forget(handle);
 }
 
 static void on_done(void *context, const char *failure)
 {
-	struct order *order = context;
+	struct staging_order *order = context;
 
 	cr_assert_eq(++order->reports, 1);
 	if (order->release_when_done)
@@ -171,7 +171,7 @@ void rig_step(kvy_time give_up)
 	timer_free(timer);
 }
 
-void order_start(struct order *order)
+void order_start(struct staging_order *order)
 {
 	struct digest revision = order->manifest ? digest_of(order->manifest, order->manifest_size)
 	                                         : *source_revision(order->source);
@@ -182,14 +182,14 @@ void order_start(struct order *order)
 	cr_assert_eq(order->reports, 0);
 }
 
-void order_finish(struct order *order)
+void order_finish(struct staging_order *order)
 {
 	RUN_UNTIL(order->reports);
 	cr_assert_str_empty(order->failure, "%s", order->failure);
 	cr_assert_eq(staging_bytes(order->staging), source_bytes(order->source));
 }
 
-void order_release(struct order *order)
+void order_release(struct staging_order *order)
 {
 	staging_release(order->staging);
 	source_close(order->source);
@@ -200,7 +200,7 @@ void order_release(struct order *order)
 
 unsigned stage(const struct checkpoint_paths *paths)
 {
-	struct order order = {.source = must_open(paths)};
+	struct staging_order order = {.source = must_open(paths)};
 
 	order_start(&order);
 	order_finish(&order);

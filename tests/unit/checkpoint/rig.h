@@ -1,4 +1,4 @@
-/* A cache in "cache", and suppliers that answer from real sources, in a shuffled order. */
+/* A cache in "cache", and downloaders that answer from real sources, in a shuffled order. */
 #pragma once
 
 #include "checkpoint/staging.h"
@@ -12,7 +12,7 @@
 	rig_step(give_up)
 
 /* One staging, with a downloader and a watcher of its own. */
-struct order {
+struct staging_order {
 	struct source *source;
 	const void *manifest; /* served in place of the source's */
 	size_t manifest_size;
@@ -30,10 +30,10 @@ struct order {
 	char failure[2048]; /* empty on success */
 };
 
-extern struct rig {
+extern struct checkpoint_rig {
 	struct loop *loop;
 	struct checkpoint_cache *cache;
-	unsigned waiting, most_waiting; /* questions, over all suppliers */
+	unsigned waiting, most_waiting; /* questions, over all downloaders */
 	uint64_t free_bytes;            /* what the disk claims to have, unless 0 */
 	bool syncs_fail;
 } rig;
@@ -43,10 +43,10 @@ void rig_stop(void);
 void rig_reopen(uint64_t budget);
 void rig_step(kvy_time give_up);
 
-void order_start(struct order *order);
+void order_start(struct staging_order *order);
 /* Asserts that it succeeds. */
-void order_finish(struct order *order);
-void order_release(struct order *order);
+void order_finish(struct staging_order *order);
+void order_release(struct staging_order *order);
 /* Stages the paths and releases them. Returns how many chunks were sent. */
 unsigned stage(const struct checkpoint_paths *paths);
 /* Where a name of their manifest lies in the cache, until the next call. */

@@ -18,7 +18,7 @@ Test(staging, brings_every_file_under_every_name)
 	write_text("my modèl/empty", "");
 	write_text("a/lora.gguf", "first");
 	write_text("b/lora.gguf", "second");
-	struct order order = {.source = must_open(paths)};
+	struct staging_order order = {.source = must_open(paths)};
 	order_start(&order);
 	cr_assert_null(staging_entry(order.staging, 0));
 	order_finish(&order);
@@ -47,7 +47,8 @@ Test(staging, a_checkpoint_of_one_empty_file_needs_no_chunk)
 Test(staging, outlasts_loss_corruption_and_reordering)
 {
 	write_noise("model", 12 * CHUNK_BYTES + 1, 1);
-	struct order order = {must_open(PATHS("model")), .loss_percent = 30, .bad_copies = 3};
+	struct staging_order order = {must_open(PATHS("model")), .loss_percent = 30,
+	                              .bad_copies = 3};
 	order_start(&order);
 	order_finish(&order);
 
@@ -57,10 +58,10 @@ Test(staging, outlasts_loss_corruption_and_reordering)
 	order_release(&order);
 }
 
-Test(staging, says_why_it_waits_and_goes_on_when_the_supplier_is_back)
+Test(staging, says_why_it_waits_and_goes_on_when_the_downloader_is_back)
 {
 	write_text("model", "weights");
-	struct order order = {must_open(PATHS("model")), .stalls = true};
+	struct staging_order order = {must_open(PATHS("model")), .stalls = true};
 	order_start(&order);
 	RUN_UNTIL(order.asked == 2);
 	cr_assert_null(staging_trouble(order.staging));
@@ -78,8 +79,8 @@ Test(staging, says_why_it_waits_and_goes_on_when_the_supplier_is_back)
 Test(staging, gives_up_on_a_chunk_that_is_always_bad_and_names_its_file)
 {
 	write_text("model/weights.bin", "weights");
-	struct order order = {must_open(PATHS("model")), .bad_copies = 100,
-	                      .release_when_done = true};
+	struct staging_order order = {must_open(PATHS("model")), .bad_copies = 100,
+	                              .release_when_done = true};
 	order_start(&order);
 	RUN_UNTIL(order.reports);
 
@@ -92,7 +93,8 @@ Test(staging, gives_up_on_a_chunk_that_is_always_bad_and_names_its_file)
 Test(staging, refuses_a_manifest_that_is_not_the_revisions)
 {
 	write_text("model", "weights");
-	struct order order = {must_open(PATHS("model")), .bad_copies = 100, .bad_manifests = true};
+	struct staging_order order = {must_open(PATHS("model")), .bad_copies = 100,
+	                              .bad_manifests = true};
 	order_start(&order);
 	RUN_UNTIL(order.reports);
 
@@ -103,7 +105,7 @@ Test(staging, refuses_a_manifest_that_is_not_the_revisions)
 	order_release(&order);
 }
 
-Test(staging, a_manifest_cannot_write_outside_the_depot)
+Test(staging, a_manifest_cannot_write_outside_the_cache)
 {
 	Kvy__ManifestFile file = KVY__MANIFEST_FILE__INIT;
 	Kvy__Manifest message = {PROTOBUF_C_MESSAGE_INIT(&kvy__manifest__descriptor),
@@ -112,7 +114,7 @@ Test(staging, a_manifest_cannot_write_outside_the_depot)
 	                         (Kvy__ManifestFile *[]){&file},
 	                         1,
 	                         &file.path};
-	struct order order = {0};
+	struct staging_order order = {0};
 
 	file.path = "../../../escaped";
 	uint8_t *encoding = manifest_encode(&message, &order.manifest_size);
@@ -130,7 +132,7 @@ Test(staging, a_manifest_cannot_write_outside_the_depot)
 Test(staging, names_a_source_file_that_changes_on_the_way)
 {
 	write_noise("model/weights.bin", 3 * CHUNK_BYTES, 1);
-	struct order order = {must_open(PATHS("model")), .stalls = true, .stall_after = 1};
+	struct staging_order order = {must_open(PATHS("model")), .stalls = true, .stall_after = 1};
 	order_start(&order);
 	RUN_UNTIL(staging_bytes(order.staging) > 0);
 	overwrite("model/weights.bin", 0, "new");
@@ -164,8 +166,8 @@ Test(staging, a_sparse_600_gib_checkpoint_needs_one_chunk_and_no_room)
 Test(staging, stagings_of_one_revision_share_a_transfer)
 {
 	write_noise("model", 3 * CHUNK_BYTES, 1);
-	struct order first = {.source = must_open(PATHS("model"))};
-	struct order second = {.source = must_open(PATHS("model"))};
+	struct staging_order first = {.source = must_open(PATHS("model"))};
+	struct staging_order second = {.source = must_open(PATHS("model"))};
 	order_start(&first);
 	order_start(&second);
 	order_finish(&first);
@@ -177,12 +179,12 @@ Test(staging, stagings_of_one_revision_share_a_transfer)
 	order_release(&second);
 }
 
-Test(staging, goes_on_with_another_supplier_when_one_leaves_or_refuses)
+Test(staging, goes_on_with_another_downloader_when_one_leaves_or_refuses)
 {
 	write_noise("model", 4 * CHUNK_BYTES, 1);
-	struct order leaves = {must_open(PATHS("model")), .stalls = true, .stall_after = 1};
-	struct order refuses = {must_open(PATHS("model")), .refusal = "no such model"};
-	struct order stays = {.source = must_open(PATHS("model"))};
+	struct staging_order leaves = {must_open(PATHS("model")), .stalls = true, .stall_after = 1};
+	struct staging_order refuses = {must_open(PATHS("model")), .refusal = "no such model"};
+	struct staging_order stays = {.source = must_open(PATHS("model"))};
 	order_start(&leaves);
 	order_start(&refuses);
 	order_start(&stays);
@@ -203,8 +205,8 @@ Test(staging, the_window_is_eight_chunks_and_a_stalled_transfer_must_share_it)
 {
 	write_noise("one", 9 * CHUNK_BYTES, 1);
 	write_noise("two", 9 * CHUNK_BYTES, 2);
-	struct order stalled = {must_open(PATHS("one")), .stalls = true};
-	struct order later = {must_open(PATHS("two")), .stalls = true};
+	struct staging_order stalled = {must_open(PATHS("one")), .stalls = true};
+	struct staging_order later = {must_open(PATHS("two")), .stalls = true};
 	order_start(&stalled);
 	RUN_UNTIL(stalled.waiting == 8);
 	order_start(&later);
@@ -223,13 +225,13 @@ Test(staging, the_window_is_eight_chunks_and_a_stalled_transfer_must_share_it)
 
 Test(staging, forty_revisions_at_once_all_finish_within_sixteen_slots)
 {
-	struct order *orders = xcalloc(40, sizeof(*orders));
+	struct staging_order *orders = xcalloc(40, sizeof(*orders));
 
 	for (size_t i = 0; i < 40; i++) {
 		char *path = xformat("model%zu", i);
 
 		write_text(path, path);
-		orders[i] = (struct order){must_open(PATHS(path)), .stalls = true};
+		orders[i] = (struct staging_order){must_open(PATHS(path)), .stalls = true};
 		order_start(&orders[i]);
 		free(path);
 	}
@@ -244,13 +246,13 @@ Test(staging, forty_revisions_at_once_all_finish_within_sixteen_slots)
 	free(orders);
 }
 
-Test(staging, may_be_released_and_its_depot_closed_at_any_moment)
+Test(staging, may_be_released_and_its_cache_closed_at_any_moment)
 {
 	uint64_t seed = 7;
 
 	write_noise("model", 5 * CHUNK_BYTES, 1);
 	for (int round = 0; round < 40; round++) {
-		struct order order = {must_open(PATHS("model")), .loss_percent = 20};
+		struct staging_order order = {must_open(PATHS("model")), .loss_percent = 20};
 
 		order_start(&order);
 		for (uint64_t steps = next_random(&seed) % 12; steps > 0; steps--)
@@ -271,7 +273,7 @@ Test(staging, a_failed_write_names_the_file_and_a_retry_succeeds)
 	struct rlimit limit;
 
 	write_noise("model", 2 * CHUNK_BYTES, 1);
-	struct order order = {must_open(PATHS("model")), .stalls = true};
+	struct staging_order order = {must_open(PATHS("model")), .stalls = true};
 	order_start(&order);
 	RUN_UNTIL(order.waiting == 2);
 	signal(SIGXFSZ, SIG_IGN);
@@ -291,7 +293,7 @@ Test(staging, a_failed_write_names_the_file_and_a_retry_succeeds)
 Test(staging, bytes_whose_sync_failed_are_fetched_again)
 {
 	write_noise("model", 2 * CHUNK_BYTES, 1);
-	struct order order = {.source = must_open(PATHS("model"))};
+	struct staging_order order = {.source = must_open(PATHS("model"))};
 	rig.syncs_fail = true;
 	order_start(&order);
 	RUN_UNTIL(order.reports);
@@ -305,7 +307,7 @@ Test(staging, bytes_whose_sync_failed_are_fetched_again)
 Test(staging, a_sync_that_fails_midway_ends_the_transfer_and_keeps_nothing)
 {
 	write_noise("model", 17 * CHUNK_BYTES, 1);
-	struct order order = {
+	struct staging_order order = {
 		.source = must_open(PATHS("model")), .stalls = true, .stall_after = 16};
 	rig.syncs_fail = true;
 	order_start(&order);

@@ -4,14 +4,14 @@
 
 TestSuite(access, .init = rig_start, .fini = rig_stop);
 
-struct engine {
+struct engine_client {
 	int dialer;
 	kvy_client *client;
 	char grant[GRANT_SIZE];
 	kvy_call call;
 };
 
-static void engine_start(struct engine *engine, struct rig_worker *worker)
+static void engine_start(struct engine_client *engine, struct rig_worker *worker)
 {
 	struct error error;
 
@@ -34,8 +34,8 @@ static kvy_status put_as(kvy_client *client, const kvy_call *call, const kvy_ide
 Test(access, only_the_engines_socket_writes_its_abi_and_its_blocks_are_pulled)
 {
 	const kvy_identity id = {.abi = ENGINE_ABI_PREFIX "1"};
-	struct sample *sample = sample_new(1, 1, 100);
-	struct engine first, second;
+	struct sample_chain *sample = sample_new(1, 1, 100);
+	struct engine_client first, second;
 	kvy_writer *writer;
 
 	engine_start(&first, w1);
@@ -51,7 +51,7 @@ Test(access, only_the_engines_socket_writes_its_abi_and_its_blocks_are_pulled)
 Test(access, the_engines_socket_takes_only_grants_and_a_grant_only_its_owner)
 {
 	kvy_identity id = test_id;
-	struct engine engine;
+	struct engine_client engine;
 
 	engine_start(&engine, w1);
 	assert_status(put_as(engine.client, &(kvy_call){.api_key = ALICE_KEY}, &id),
@@ -69,7 +69,7 @@ Test(access, the_engines_socket_takes_only_grants_and_a_grant_only_its_owner)
 
 Test(access, a_grant_outlives_its_request_but_not_a_purge)
 {
-	struct engine engine;
+	struct engine_client engine;
 
 	engine_start(&engine, w1);
 	rig_enter();
@@ -83,7 +83,7 @@ Test(access, a_grant_outlives_its_request_but_not_a_purge)
 
 Test(access, a_rotated_key_stops_working_on_an_open_connection)
 {
-	struct sample *sample = sample_new(1, 1, 100);
+	struct sample_chain *sample = sample_new(1, 1, 100);
 
 	sample_put(w1->alice, sample);
 	rig.alice.key = "a new key";
@@ -94,7 +94,7 @@ Test(access, a_rotated_key_stops_working_on_an_open_connection)
 
 Test(access, keys_are_refused_once_the_table_is_no_longer_trusted)
 {
-	struct sample *sample = sample_new(1, 1, 100);
+	struct sample_chain *sample = sample_new(1, 1, 100);
 
 	sample_put(w1->alice, sample);
 	block_service_trust_until(w1->service, clock_now());
@@ -105,8 +105,8 @@ Test(access, keys_are_refused_once_the_table_is_no_longer_trusted)
 
 Test(access, a_client_fails_over_from_a_worker_whose_table_is_no_longer_trusted)
 {
-	struct sample *sample = sample_new(1, 2, 100);
-	struct sample *later = sample_new(2, 2, 100);
+	struct sample_chain *sample = sample_new(1, 2, 100);
+	struct sample_chain *later = sample_new(2, 2, 100);
 	char *urls = xformat("%s,%s", w1->local_url, w2->local_url);
 	kvy_client *reader = rig_client(urls, ALICE_KEY);
 	kvy_client *writer = rig_client(urls, ALICE_KEY);
@@ -180,7 +180,7 @@ Test(access, a_connection_that_shows_no_key_is_closed)
 
 Test(access, a_tenant_that_takes_every_connection_loses_its_own)
 {
-	struct sample *sample = sample_new(1, 1, 100);
+	struct sample_chain *sample = sample_new(1, 1, 100);
 	kvy_client *bob = rig_client(w1->local_url, BOB_KEY);
 	static struct link links[300];
 	struct rlimit limit;
@@ -223,8 +223,8 @@ Test(access, an_address_off_loopback_is_refused_without_a_certificate)
 Test(access, connections_past_the_limit_of_shared_memory_use_the_socket_until_some_is_free)
 {
 	static struct link links[100];
-	struct sample *sample = sample_new(1, 2, MIB);
-	struct engine engine;
+	struct sample_chain *sample = sample_new(1, 2, MIB);
+	struct engine_client engine;
 	size_t shared = 0;
 
 	for (size_t i = 0; i < COUNT_OF(links); i++) {

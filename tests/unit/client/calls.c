@@ -13,7 +13,7 @@ Test(calls, a_hit_returns_the_bytes_that_were_put_at_every_size_and_on_both_sock
 	kvy_client *remote = rig_client(w1->data_url, ALICE_KEY);
 
 	for (uint32_t i = 0; i < COUNT_OF(sizes); i++) {
-		struct sample *sample = sample_new(i, 3, sizes[i]);
+		struct sample_chain *sample = sample_new(i, 3, sizes[i]);
 
 		sample_put(i % 2 ? remote : w1->alice, sample);
 		sample_expect(w1->alice, sample);
@@ -23,8 +23,8 @@ Test(calls, a_hit_returns_the_bytes_that_were_put_at_every_size_and_on_both_sock
 
 Test(calls, a_lookup_gives_the_longest_prefix_with_its_generations)
 {
-	struct sample *sample = sample_new(1, 5, 100);
-	struct sample *asked = sample_blank(sample);
+	struct sample_chain *sample = sample_new(1, 5, 100);
+	struct sample_chain *asked = sample_blank(sample);
 	size_t found;
 
 	sample_put(w1->alice, sample);
@@ -42,8 +42,8 @@ Test(calls, a_lookup_gives_the_longest_prefix_with_its_generations)
 
 Test(calls, the_first_put_wins_and_a_later_one_returns_its_generation)
 {
-	struct sample *first = sample_new(1, 2, 100000);
-	struct sample *later = sample_blank(first);
+	struct sample_chain *first = sample_new(1, 2, 100000);
+	struct sample_chain *later = sample_blank(first);
 
 	sample_put(w1->alice, first);
 	later->blocks[1].size = 10;
@@ -55,8 +55,8 @@ Test(calls, the_first_put_wins_and_a_later_one_returns_its_generation)
 
 Test(calls, a_buffer_that_is_too_small_gets_no_byte)
 {
-	struct sample *sample = sample_new(1, 1, 100);
-	struct sample *blank = sample_blank(sample);
+	struct sample_chain *sample = sample_new(1, 1, 100);
+	struct sample_chain *blank = sample_blank(sample);
 
 	sample_put(w1->alice, sample);
 	blank->blocks[0].size = 99;
@@ -67,7 +67,7 @@ Test(calls, a_buffer_that_is_too_small_gets_no_byte)
 
 Test(calls, a_put_stops_at_the_first_block_that_is_refused)
 {
-	struct sample *sample = sample_new(1, 3, 2 * MIB);
+	struct sample_chain *sample = sample_new(1, 3, 2 * MIB);
 	size_t stored;
 
 	rig.alice.max_bytes = MIB;
@@ -82,7 +82,7 @@ Test(calls, a_put_stops_at_the_first_block_that_is_refused)
 
 Test(calls, a_block_of_256_mib_is_put_and_got)
 {
-	struct sample *sample = sample_new(1, 1, KVY_MAX_BLOCK_BYTES);
+	struct sample_chain *sample = sample_new(1, 1, KVY_MAX_BLOCK_BYTES);
 
 	w1->settings.ram_budget = 512 * MIB;
 	rig_restart_worker(w1);
@@ -92,7 +92,7 @@ Test(calls, a_block_of_256_mib_is_put_and_got)
 
 Test(calls, what_is_past_a_limit_is_refused_before_any_byte_is_sent)
 {
-	struct relay *relay = relay_start(w1->data_url, (struct fault){0});
+	struct faulty_relay *relay = relay_start(w1->data_url, (struct relay_fault){0});
 	kvy_client *client = rig_client(relay->url, ALICE_KEY);
 	kvy_block *chain = xcalloc(KVY_MAX_CHAIN + 1, sizeof(*chain));
 	kvy_block huge = {.data = "", .size = KVY_MAX_BLOCK_BYTES + 1};
@@ -166,7 +166,7 @@ static int recompute_until_two(void *calls, size_t index, kvy_block *block)
 
 Test(calls, only_the_missing_blocks_are_recomputed_and_a_failed_recompute_stores_nothing)
 {
-	struct sample *sample = sample_new(1, 4, SKV1_MAX_SIZE);
+	struct sample_chain *sample = sample_new(1, 4, SKV1_MAX_SIZE);
 	kvy_outcome outcome;
 	size_t found;
 	int calls = 0;
@@ -188,7 +188,7 @@ static void add_disk(void)
 	rig_restart_worker(w1);
 }
 
-static uint64_t put_one(struct sample *sample, size_t index, unsigned flags)
+static uint64_t put_one(struct sample_chain *sample, size_t index, unsigned flags)
 {
 	kvy_block block = sample->blocks[index];
 
@@ -198,8 +198,8 @@ static uint64_t put_one(struct sample *sample, size_t index, unsigned flags)
 
 Test(calls, repeating_a_durable_put_needs_no_room)
 {
-	struct sample *three = sample_new(1, 3, 300000);
-	struct sample *large = sample_new(2, 1, 700000);
+	struct sample_chain *three = sample_new(1, 3, 300000);
+	struct sample_chain *large = sample_new(2, 1, 700000);
 	uint64_t generation = 0;
 
 	add_disk();
@@ -221,7 +221,7 @@ Test(calls, a_put_heals_a_damaged_file_that_nobody_has_read)
 {
 	add_disk();
 
-	struct sample *sample = sample_new(1, 1, 1000);
+	struct sample_chain *sample = sample_new(1, 1, 1000);
 	uint64_t generation = put_one(sample, 0, KVY_PUT_DURABLE);
 	char *pattern = xformat("%s/blocks/*/*.durable", w1->settings.dir);
 	glob_t found;

@@ -50,7 +50,7 @@ static void admit_all(struct link *links, size_t count)
 static void expect_service(void)
 {
 	kvy_client *bob = rig_client(w1->local_url, BOB_KEY);
-	struct sample *sample = sample_new(2, 4, 64 * KIB);
+	struct sample_chain *sample = sample_new(2, 4, 64 * KIB);
 
 	sample_put(bob, sample);
 	sample_expect(bob, sample);
@@ -78,16 +78,16 @@ Test(crowd, a_thousand_idle_connections_cost_little_and_all_stay_usable)
 
 Test(crowd, a_connection_keeps_nothing_of_its_longest_request)
 {
-	struct sample *sample = sample_new(1, 1, 100);
+	struct sample_chain *sample = sample_new(1, 1, 100);
 	struct link link;
 
 	sample_put(w1->alice, sample);
 	admit_all(&link, 1);
 	size_t before = allocated();
-	struct request *request =
+	struct link_request *request =
 		link_compose(&link, FRAME_LOOKUP, KVY_OK,
 	                     sizeof(*request) + KVY_MAX_CHAIN * sizeof(struct wanted));
-	*request = (struct request){.timeout_ms = LONG_MS};
+	*request = (struct link_request){.timeout_ms = LONG_MS};
 	for (size_t i = 0; i < KVY_MAX_CHAIN; i++)
 		request->blocks[i] = (struct wanted){.prefix = sample->blocks[0].prefix};
 	link_seal(&link, request);
@@ -100,8 +100,8 @@ Test(crowd, a_connection_keeps_nothing_of_its_longest_request)
 /* Had the worker waited for any of them, it would have cut that one off to serve the next. */
 Test(crowd, stalled_readers_cost_a_piece_each_and_hold_nobody_up)
 {
-	struct sample *sample = sample_new(1, 1, 12 * MIB);
-	struct sample *blank = sample_blank(sample);
+	struct sample_chain *sample = sample_new(1, 1, 12 * MIB);
+	struct sample_chain *blank = sample_blank(sample);
 	const struct iovec run = {blank->blocks[0].data, blank->size};
 	struct link links[READERS];
 	struct block_head head;

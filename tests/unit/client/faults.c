@@ -8,7 +8,7 @@ TestSuite(faults, .init = rig_start, .fini = rig_stop);
 /* A worker's hello and its answer to a scope: what comes before the answer to a first request. */
 #define GREETING_SIZE (sizeof(struct hello) + sizeof(struct frame_header) + sizeof("alice\0domain"))
 
-static const struct fault deaf = {.kind = FAULT_STALL};
+static const struct relay_fault deaf = {.kind = FAULT_STALL};
 static const kvy_call hasty = {.timeout_ms = 100};
 
 static kvy_client *client_of(const char *first, const char *second)
@@ -22,7 +22,7 @@ static kvy_client *client_of(const char *first, const char *second)
 
 Test(faults, with_the_worker_down_calls_miss_and_they_hit_again_once_it_is_back)
 {
-	struct sample *sample = sample_new(1, 1, 100);
+	struct sample_chain *sample = sample_new(1, 1, 100);
 	kvy_client *remote = rig_client(w1->data_url, ALICE_KEY);
 
 	sample_put(w1->alice, sample);
@@ -38,8 +38,8 @@ Test(faults, with_the_worker_down_calls_miss_and_they_hit_again_once_it_is_back)
 
 Test(faults, a_silent_worker_costs_the_timeout)
 {
-	struct relay *relay = relay_start(w1->data_url, deaf);
-	struct sample *sample = sample_new(1, 1, 100);
+	struct faulty_relay *relay = relay_start(w1->data_url, deaf);
+	struct sample_chain *sample = sample_new(1, 1, 100);
 	kvy_client *client = rig_client(relay->url, ALICE_KEY);
 
 	assert_status(kvy_get(client, &hasty, &test_id, sample->blocks, 1, NULL), KVY_MISS_TIMEOUT);
@@ -49,7 +49,7 @@ Test(faults, a_silent_worker_costs_the_timeout)
 }
 
 struct canceller {
-	struct relay *relay;
+	struct faulty_relay *relay;
 	kvy_cancel *cancel;
 };
 
@@ -64,11 +64,11 @@ static void *cancel_when_struck(void *context)
 
 Test(faults, a_cancel_ends_a_get_in_the_middle_and_every_later_call)
 {
-	struct relay *relay =
-		relay_start(w1->data_url, (struct fault){.kind = FAULT_STALL, .offset = 150000});
+	struct faulty_relay *relay = relay_start(
+		w1->data_url, (struct relay_fault){.kind = FAULT_STALL, .offset = 150000});
 	struct canceller canceller = {relay, kvy_cancel_create()};
 	const kvy_call call = {.timeout_ms = KVY_MAX_WAIT_MS, .cancel = canceller.cancel};
-	struct sample *sample = sample_new(1, 2, 100000);
+	struct sample_chain *sample = sample_new(1, 2, 100000);
 	pthread_t thread;
 	size_t got;
 
@@ -87,7 +87,7 @@ Test(faults, a_cancel_ends_a_get_in_the_middle_and_every_later_call)
 
 Test(faults, a_client_fails_over_from_a_dead_worker)
 {
-	struct sample *sample = sample_new(1, 2, 100);
+	struct sample_chain *sample = sample_new(1, 2, 100);
 	kvy_client *client = client_of(w2->local_url, w1->data_url);
 
 	sample_put(client, sample);
@@ -99,8 +99,8 @@ Test(faults, a_client_fails_over_from_a_dead_worker)
 
 Test(faults, a_client_fails_over_from_a_silent_worker_within_the_call)
 {
-	struct relay *relay = relay_start(w2->data_url, deaf);
-	struct sample *sample = sample_new(1, 2, 100);
+	struct faulty_relay *relay = relay_start(w2->data_url, deaf);
+	struct sample_chain *sample = sample_new(1, 2, 100);
 
 	sample_put(w1->alice, sample);
 	sample_expect(client_of(relay->url, w1->local_url), sample);
@@ -110,9 +110,9 @@ Test(faults, a_client_fails_over_from_a_silent_worker_within_the_call)
 
 Test(faults, a_get_that_is_cut_goes_on_at_the_next_worker)
 {
-	struct relay *relay =
-		relay_start(w1->data_url, (struct fault){.kind = FAULT_CUT, .offset = 250000});
-	struct sample *sample = sample_new(1, 4, 100000);
+	struct faulty_relay *relay = relay_start(
+		w1->data_url, (struct relay_fault){.kind = FAULT_CUT, .offset = 250000});
+	struct sample_chain *sample = sample_new(1, 4, 100000);
 
 	sample_put(w1->alice, sample);
 	sample_expect(client_of(relay->url, w1->data_url), sample);
@@ -122,10 +122,10 @@ Test(faults, a_get_that_is_cut_goes_on_at_the_next_worker)
 
 Test(faults, a_put_whose_reply_is_lost_is_unknown_and_its_retry_stores_nothing_twice)
 {
-	struct relay *relay = relay_start(
-		w1->data_url, (struct fault){.kind = FAULT_CUT, .offset = GREETING_SIZE});
-	struct sample *sample = sample_new(1, 2, 1000);
-	struct sample *seen = sample_blank(sample);
+	struct faulty_relay *relay = relay_start(
+		w1->data_url, (struct relay_fault){.kind = FAULT_CUT, .offset = GREETING_SIZE});
+	struct sample_chain *sample = sample_new(1, 2, 1000);
+	struct sample_chain *seen = sample_blank(sample);
 	size_t stored;
 
 	assert_status(kvy_put(rig_client(relay->url, ALICE_KEY), &patient, &test_id, NULL,
@@ -141,10 +141,10 @@ Test(faults, a_put_whose_reply_is_lost_is_unknown_and_its_retry_stores_nothing_t
 
 Test(faults, a_put_that_is_damaged_on_the_way_is_refused)
 {
-	struct relay *relay =
-		relay_start(w1->data_url,
-	                    (struct fault){.kind = FAULT_FLIP, .to_worker = true, .offset = 5000});
-	struct sample *sample = sample_new(1, 1, 10000);
+	struct faulty_relay *relay = relay_start(
+		w1->data_url,
+		(struct relay_fault){.kind = FAULT_FLIP, .to_worker = true, .offset = 5000});
+	struct sample_chain *sample = sample_new(1, 1, 10000);
 
 	assert_status(kvy_put(rig_client(relay->url, ALICE_KEY), &patient, &test_id, NULL,
 	                      sample->blocks, 1, 0, NULL),
@@ -155,9 +155,9 @@ Test(faults, a_put_that_is_damaged_on_the_way_is_refused)
 
 Test(faults, a_get_that_is_damaged_on_the_way_fails_and_spares_the_workers_copy)
 {
-	struct relay *relay =
-		relay_start(w1->data_url, (struct fault){.kind = FAULT_FLIP, .offset = 15000});
-	struct sample *sample = sample_new(1, 4, 10000);
+	struct faulty_relay *relay = relay_start(
+		w1->data_url, (struct relay_fault){.kind = FAULT_FLIP, .offset = 15000});
+	struct sample_chain *sample = sample_new(1, 4, 10000);
 	kvy_client *client = rig_client(relay->url, ALICE_KEY);
 	size_t got;
 
@@ -170,7 +170,7 @@ Test(faults, a_get_that_is_damaged_on_the_way_fails_and_spares_the_workers_copy)
 	relay_stop(relay);
 }
 
-static void flip_in_memory(const struct sample *sample)
+static void flip_in_memory(const struct sample_chain *sample)
 {
 	struct store *store = block_service_store(w1->service);
 	struct store_owner owner = {.epoch = rig.alice.epoch};
@@ -190,7 +190,7 @@ static void flip_in_memory(const struct sample *sample)
 
 Test(faults, damaged_memory_is_quarantined_by_its_reader_or_a_peer_and_healed_by_a_put)
 {
-	struct sample *sample = sample_new(1, 3, 10000);
+	struct sample_chain *sample = sample_new(1, 3, 10000);
 
 	for (int by_peer = 0; by_peer < 2; by_peer++) {
 		sample_put(w1->alice, sample);
@@ -204,7 +204,7 @@ Test(faults, damaged_memory_is_quarantined_by_its_reader_or_a_peer_and_healed_by
 	}
 }
 
-static void queue_any_frame(struct link *link, const struct sample *sample, unsigned *seed)
+static void queue_any_frame(struct link *link, const struct sample_chain *sample, unsigned *seed)
 {
 	enum frame_type type = FRAME_LOOKUP + rand_r(seed) % (FRAME_RELEASE - FRAME_LOOKUP + 1);
 	const kvy_block *block = &sample->blocks[rand_r(seed) % sample->count];
@@ -220,7 +220,7 @@ static void queue_any_frame(struct link *link, const struct sample *sample, unsi
 
 Test(faults, frames_in_any_order_leave_the_worker_serving_and_holding_nothing_back)
 {
-	struct sample *sample = sample_new(1, 4, 100);
+	struct sample_chain *sample = sample_new(1, 4, 100);
 	struct store *store = block_service_store(w2->service);
 	unsigned seed = 1;
 	struct link link;

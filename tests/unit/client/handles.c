@@ -4,7 +4,7 @@ TestSuite(handles, .init = rig_start, .fini = rig_stop);
 
 static const kvy_call short_lease = {.timeout_ms = LONG_MS, .lease_ms = 50};
 
-static kvy_writer *reserve(const struct sample *sample, const kvy_call *call)
+static kvy_writer *reserve(const struct sample_chain *sample, const kvy_call *call)
 {
 	kvy_writer *writer;
 
@@ -13,7 +13,7 @@ static kvy_writer *reserve(const struct sample *sample, const kvy_call *call)
 	return writer;
 }
 
-static kvy_status try_pin(struct sample *sample, const kvy_call *call, kvy_pins **pins)
+static kvy_status try_pin(struct sample_chain *sample, const kvy_call *call, kvy_pins **pins)
 {
 	return kvy_pin(w1->alice, call, &test_id, sample->blocks, sample->count, NULL, pins);
 }
@@ -21,7 +21,7 @@ static kvy_status try_pin(struct sample *sample, const kvy_call *call, kvy_pins 
 static void flood(void)
 {
 	for (uint32_t seed = 100; seed < 100 + 2 * RIG_RAM / (4 * MIB); seed++) {
-		struct sample *sample = sample_new(seed, 1, 4 * MIB);
+		struct sample_chain *sample = sample_new(seed, 1, 4 * MIB);
 
 		kvy_put(w1->alice, &patient, &test_id, NULL, sample->blocks, 1, 0, NULL);
 		sample_lookup(w1->alice, sample, NULL);
@@ -30,7 +30,7 @@ static void flood(void)
 
 Test(handles, a_block_written_in_pieces_is_served_only_after_its_commit)
 {
-	struct sample *sample = sample_new(1, 1, MIB);
+	struct sample_chain *sample = sample_new(1, 1, MIB);
 	const uint8_t *bytes = sample->blocks[0].data;
 	kvy_writer *writer = reserve(sample, &patient);
 	uint64_t generation = 0;
@@ -47,7 +47,7 @@ Test(handles, a_block_written_in_pieces_is_served_only_after_its_commit)
 
 Test(handles, an_abort_a_short_write_and_an_overrun_store_nothing)
 {
-	struct sample *sample = sample_new(1, 1, 100);
+	struct sample_chain *sample = sample_new(1, 1, 100);
 	kvy_writer *writer = reserve(sample, &patient);
 
 	assert_status(kvy_write(writer, &patient, sample->blocks[0].data, 100), KVY_OK);
@@ -68,7 +68,7 @@ Test(handles, an_abort_a_short_write_and_an_overrun_store_nothing)
 
 Test(handles, a_reservation_ends_with_its_lease)
 {
-	struct sample *sample = sample_new(1, 1, 100);
+	struct sample_chain *sample = sample_new(1, 1, 100);
 	kvy_writer *writer = reserve(sample, &short_lease);
 
 	eventually(sample_lookup(w1->alice, sample, NULL) == KVY_MISS_ABSENT);
@@ -78,7 +78,7 @@ Test(handles, a_reservation_ends_with_its_lease)
 
 Test(handles, a_reservation_ends_with_its_connection)
 {
-	struct sample *sample = sample_new(1, 1, 100);
+	struct sample_chain *sample = sample_new(1, 1, 100);
 	struct link link;
 
 	bare_open(&link, w1->local_url);
@@ -93,8 +93,8 @@ Test(handles, a_reservation_ends_with_its_connection)
 
 Test(handles, those_from_before_a_restart_are_refused)
 {
-	struct sample *pinned = sample_new(1, 1, 100);
-	struct sample *written = sample_new(2, 1, 100);
+	struct sample_chain *pinned = sample_new(1, 1, 100);
+	struct sample_chain *written = sample_new(2, 1, 100);
 	kvy_writer *writer = reserve(written, &patient);
 	kvy_pins *pins;
 
@@ -113,8 +113,8 @@ Test(handles, those_from_before_a_restart_are_refused)
 
 Test(handles, a_purge_ends_reservations_and_pins)
 {
-	struct sample *pinned = sample_new(1, 1, 100);
-	struct sample *written = sample_new(2, 1, 100);
+	struct sample_chain *pinned = sample_new(1, 1, 100);
+	struct sample_chain *written = sample_new(2, 1, 100);
 	kvy_writer *writer = reserve(written, &patient);
 	struct store *store = block_service_store(w1->service);
 	uint64_t settled = store_tenants_settled(store);
@@ -134,8 +134,8 @@ Test(handles, a_purge_ends_reservations_and_pins)
 
 Test(handles, pinned_blocks_outlast_a_flood)
 {
-	struct sample *sample = sample_new(1, 2, MIB);
-	struct sample *whole = sample_new(2, 1, RIG_RAM - MIB);
+	struct sample_chain *sample = sample_new(1, 2, MIB);
+	struct sample_chain *whole = sample_new(2, 1, RIG_RAM - MIB);
 	kvy_pins *pins;
 
 	sample_put(w1->alice, sample);
@@ -150,7 +150,7 @@ Test(handles, pinned_blocks_outlast_a_flood)
 
 Test(handles, pins_count_against_the_quota_until_their_lease_ends)
 {
-	struct sample *sample = sample_new(1, 3, 100);
+	struct sample_chain *sample = sample_new(1, 3, 100);
 	kvy_pins *first, *second;
 	size_t pinned;
 
@@ -169,9 +169,9 @@ Test(handles, pins_count_against_the_quota_until_their_lease_ends)
 
 Test(handles, a_stalled_reader_is_cut_off_before_its_memory_is_reused)
 {
-	struct sample *sample = sample_new(1, 1, 20 * MIB);
-	struct sample *other = sample_new(2, 1, 20 * MIB);
-	struct sample *blank = sample_blank(sample);
+	struct sample_chain *sample = sample_new(1, 1, 20 * MIB);
+	struct sample_chain *other = sample_new(2, 1, 20 * MIB);
+	struct sample_chain *blank = sample_blank(sample);
 	const struct iovec run = {blank->blocks[0].data, blank->size};
 	struct block_head head;
 	struct link link;

@@ -28,11 +28,12 @@ static const struct change {
 };
 
 /* With a generation of 0, a get answers as a lookup does. */
-static void expect_refusals(kvy_client *client, const struct sample *sample, uint64_t generation)
+static void expect_refusals(kvy_client *client, const struct sample_chain *sample,
+                            uint64_t generation)
 {
 	for (const struct change *change = changes; change < changes + COUNT_OF(changes);
 	     change++) {
-		struct sample *blank = sample_blank(sample);
+		struct sample_chain *blank = sample_blank(sample);
 		kvy_identity id = test_id;
 		kvy_call call = patient;
 		size_t found = 1;
@@ -58,7 +59,7 @@ static void expect_refusals(kvy_client *client, const struct sample *sample, uin
 
 Test(identity, each_changed_field_gets_its_status_and_no_byte_on_the_same_worker)
 {
-	struct sample *sample = sample_new(1, 1, 1000);
+	struct sample_chain *sample = sample_new(1, 1, 1000);
 
 	sample_put(w1->alice, sample);
 	expect_refusals(w1->alice, sample, sample->blocks[0].generation);
@@ -68,7 +69,7 @@ Test(identity, each_changed_field_gets_its_status_and_no_byte_on_the_same_worker
 
 Test(identity, each_changed_field_gets_its_status_and_no_byte_from_a_peer)
 {
-	struct sample *sample = sample_new(1, 1, 1000);
+	struct sample_chain *sample = sample_new(1, 1, 1000);
 
 	sample_put(w1->alice, sample);
 	expect_refusals(w2->alice, sample, 0);
@@ -81,7 +82,7 @@ Test(identity, each_changed_field_gets_its_status_and_no_byte_from_a_peer)
 
 Test(identity, the_keys_own_tenant_may_be_named_in_any_case)
 {
-	struct sample *sample = sample_new(1, 1, 1000);
+	struct sample_chain *sample = sample_new(1, 1, 1000);
 	kvy_identity id = test_id;
 
 	sample_put(w1->alice, sample);
@@ -92,9 +93,9 @@ Test(identity, the_keys_own_tenant_may_be_named_in_any_case)
 
 Test(identity, layouts_of_one_key_coexist)
 {
-	struct sample *first = sample_new(1, 1, 1000);
-	struct sample *second = sample_new(1, 1, 500);
-	struct sample *blank = sample_blank(first);
+	struct sample_chain *first = sample_new(1, 1, 1000);
+	struct sample_chain *second = sample_new(1, 1, 500);
+	struct sample_chain *blank = sample_blank(first);
 	kvy_identity id = test_id;
 
 	id.dtype = "f8";

@@ -7,18 +7,18 @@ TestSuite(pulls, .init = rig_start, .fini = rig_stop);
 
 static const struct rig_holder nobody;
 
-static struct sample *held_by_w1(size_t count)
+static struct sample_chain *held_by_w1(size_t count)
 {
-	struct sample *sample = sample_new(1, count, BLOCK);
+	struct sample_chain *sample = sample_new(1, count, BLOCK);
 
 	sample_put(w1->alice, sample);
 	return sample;
 }
 
 /* w2 is told of w1 behind a relay first, and then perhaps of w1 itself. */
-static struct relay *faulty_first_holder(struct fault fault, bool then_w1)
+static struct faulty_relay *faulty_first_holder(struct relay_fault fault, bool then_w1)
 {
-	struct relay *relay = relay_start(w1->data_url, fault);
+	struct faulty_relay *relay = relay_start(w1->data_url, fault);
 
 	rig_set_holders(w2, (struct rig_holder){relay->url, 0},
 	                (struct rig_holder){then_w1 ? w1->data_url : NULL, 0});
@@ -27,7 +27,7 @@ static struct relay *faulty_first_holder(struct fault fault, bool then_w1)
 
 Test(pulls, a_chain_takes_one_locate_and_then_stays)
 {
-	struct sample *sample = held_by_w1(32);
+	struct sample_chain *sample = held_by_w1(32);
 
 	assert_status(sample_lookup(w2->alice, sample, NULL), KVY_OK);
 	rig_stop_worker(w1);
@@ -37,8 +37,8 @@ Test(pulls, a_chain_takes_one_locate_and_then_stays)
 
 Test(pulls, only_what_is_lacking_is_pulled)
 {
-	struct sample *sample = held_by_w1(8);
-	struct relay *relay = faulty_first_holder((struct fault){0}, false);
+	struct sample_chain *sample = held_by_w1(8);
+	struct faulty_relay *relay = faulty_first_holder((struct relay_fault){0}, false);
 
 	sample->count = 6;
 	sample_put(w2->alice, sample);
@@ -50,7 +50,7 @@ Test(pulls, only_what_is_lacking_is_pulled)
 
 Test(pulls, what_the_best_holder_lacks_is_located_again)
 {
-	struct sample *sample = held_by_w1(8);
+	struct sample_chain *sample = held_by_w1(8);
 
 	rig_set_holders(w2, (struct rig_holder){w1->data_url, 3}, nobody);
 	sample_expect(w2->alice, sample);
@@ -59,7 +59,7 @@ Test(pulls, what_the_best_holder_lacks_is_located_again)
 
 Test(pulls, a_stale_directory_costs_a_miss_and_a_peer_asks_nobody_else)
 {
-	struct sample *sample = held_by_w1(2);
+	struct sample_chain *sample = held_by_w1(2);
 
 	rig_set_holders(w2, (struct rig_holder){w3->data_url, 0}, (struct rig_holder){"fd://0", 0});
 	assert_status(sample_lookup(w2->alice, sample, NULL), KVY_MISS_ABSENT);
@@ -68,9 +68,9 @@ Test(pulls, a_stale_directory_costs_a_miss_and_a_peer_asks_nobody_else)
 
 Test(pulls, a_peer_that_dies_midway_leaves_the_whole_blocks_that_came)
 {
-	struct sample *sample = held_by_w1(8);
-	struct relay *relay = faulty_first_holder(
-		(struct fault){.kind = FAULT_CUT, .offset = 7 * BLOCK / 2}, false);
+	struct sample_chain *sample = held_by_w1(8);
+	struct faulty_relay *relay = faulty_first_holder(
+		(struct relay_fault){.kind = FAULT_CUT, .offset = 7 * BLOCK / 2}, false);
 	size_t found;
 
 	assert_status(sample_lookup(w2->alice, sample, &found), KVY_MISS_ABSENT);
@@ -82,9 +82,9 @@ Test(pulls, a_peer_that_dies_midway_leaves_the_whole_blocks_that_came)
 
 Test(pulls, a_stalled_peer_gives_way_to_the_next_and_is_left_alone)
 {
-	struct sample *sample = held_by_w1(8);
-	struct relay *relay = faulty_first_holder(
-		(struct fault){.kind = FAULT_STALL, .offset = 5 * BLOCK / 2}, true);
+	struct sample_chain *sample = held_by_w1(8);
+	struct faulty_relay *relay = faulty_first_holder(
+		(struct relay_fault){.kind = FAULT_STALL, .offset = 5 * BLOCK / 2}, true);
 
 	sample_expect(w2->alice, sample);
 	cr_assert(relay->struck);
@@ -95,9 +95,9 @@ Test(pulls, a_stalled_peer_gives_way_to_the_next_and_is_left_alone)
 
 Test(pulls, damaged_bytes_are_not_stored_and_the_next_holder_supplies_them)
 {
-	struct sample *sample = held_by_w1(8);
-	struct relay *relay = faulty_first_holder(
-		(struct fault){.kind = FAULT_FLIP, .offset = 5 * BLOCK / 2}, true);
+	struct sample_chain *sample = held_by_w1(8);
+	struct faulty_relay *relay = faulty_first_holder(
+		(struct relay_fault){.kind = FAULT_FLIP, .offset = 5 * BLOCK / 2}, true);
 
 	sample_expect(w2->alice, sample);
 	cr_assert(relay->struck);
@@ -113,7 +113,7 @@ Test(pulls, a_peer_that_restarted_is_reached_again)
 
 Test(pulls, a_lookup_answers_with_what_it_has_by_its_deadline)
 {
-	struct sample *sample = sample_new(1, 4, BLOCK);
+	struct sample_chain *sample = sample_new(1, 4, BLOCK);
 	size_t found;
 
 	sample->count = 2;
@@ -134,8 +134,8 @@ static void *expect_on_w2(void *sample)
 
 Test(pulls, concurrent_readers_share_one_pull)
 {
-	struct sample *sample = held_by_w1(8);
-	struct relay *relay = faulty_first_holder((struct fault){0}, false);
+	struct sample_chain *sample = held_by_w1(8);
+	struct faulty_relay *relay = faulty_first_holder((struct relay_fault){0}, false);
 	pthread_t threads[4];
 
 	rig.frontend_silent = true;
@@ -157,9 +157,9 @@ static void *miss_on_w2(void *sample)
 
 Test(pulls, a_worker_stops_cleanly_in_the_middle_of_one)
 {
-	struct sample *sample = held_by_w1(8);
-	struct relay *relay = faulty_first_holder(
-		(struct fault){.kind = FAULT_STALL, .offset = BLOCK / 2}, false);
+	struct sample_chain *sample = held_by_w1(8);
+	struct faulty_relay *relay = faulty_first_holder(
+		(struct relay_fault){.kind = FAULT_STALL, .offset = BLOCK / 2}, false);
 	pthread_t thread;
 
 	pthread_create(&thread, NULL, miss_on_w2, sample);

@@ -11,7 +11,7 @@
 
 /* Side 0 faces a client, and side 1 the worker. */
 struct passage {
-	struct relay *relay;
+	struct faulty_relay *relay;
 	struct link sides[2];
 	size_t passed[2];
 	struct link_timeout timeout;
@@ -19,7 +19,7 @@ struct passage {
 
 static bool strikes(const struct passage *passage, size_t side)
 {
-	const struct fault *fault = &passage->relay->fault;
+	const struct relay_fault *fault = &passage->relay->fault;
 
 	return fault->kind != FAULT_NONE && fault->to_worker == !side &&
 	       passage->passed[side] <= fault->offset;
@@ -33,7 +33,7 @@ static bool is_due(struct passage *passage, size_t side)
 /* FLOW_DONE once that side is stalled. */
 static enum flow pass(struct passage *passage, size_t side)
 {
-	struct relay *relay = passage->relay;
+	struct faulty_relay *relay = passage->relay;
 	uint8_t bytes[65536];
 	struct iovec room = {bytes, sizeof(bytes)};
 	bool due = is_due(passage, side);
@@ -112,7 +112,7 @@ static void *carry(void *context)
 
 static void *run(void *context)
 {
-	struct relay *relay = context;
+	struct faulty_relay *relay = context;
 	const struct link_timeout timeout = {INT64_MAX, .cancel = relay->stopping};
 	pthread_t threads[RELAY_CONNECTIONS] = {0};
 
@@ -133,7 +133,7 @@ static void *run(void *context)
 	return NULL;
 }
 
-static void listen_like(struct relay *relay, const char *target)
+static void listen_like(struct faulty_relay *relay, const char *target)
 {
 	struct error error;
 
@@ -149,9 +149,9 @@ static void listen_like(struct relay *relay, const char *target)
 	cr_assert(relay->listener >= 0, "%s", error.message);
 }
 
-struct relay *relay_start(const char *target, struct fault fault)
+struct faulty_relay *relay_start(const char *target, struct relay_fault fault)
 {
-	struct relay *relay = xcalloc(1, sizeof(*relay));
+	struct faulty_relay *relay = xcalloc(1, sizeof(*relay));
 
 	relay->target = target;
 	relay->fault = fault;
@@ -161,7 +161,7 @@ struct relay *relay_start(const char *target, struct fault fault)
 	return relay;
 }
 
-void relay_stop(struct relay *relay)
+void relay_stop(struct faulty_relay *relay)
 {
 	kvy_cancel_trigger(relay->stopping);
 	pthread_join(relay->thread, NULL);

@@ -12,7 +12,7 @@
 
 #define RELAY_CONNECTIONS 32
 
-struct fault {
+struct relay_fault {
 	enum {
 		FAULT_NONE,
 		FAULT_FLIP,  /* the byte at the offset */
@@ -23,18 +23,18 @@ struct fault {
 	size_t offset;
 };
 
-struct relay {
+struct faulty_relay {
 	char *url;
 	atomic_int connections;
 	atomic_size_t to_worker, from_worker; /* bytes */
 	atomic_bool struck;
 
 	const char *target;
-	struct fault fault;
+	struct relay_fault fault;
 	int listener;
 	kvy_cancel *stopping;
 	pthread_t thread;
 };
 
-struct relay *relay_start(const char *target, struct fault fault);
-void relay_stop(struct relay *relay);
+struct faulty_relay *relay_start(const char *target, struct relay_fault fault);
+void relay_stop(struct faulty_relay *relay);

@@ -7,7 +7,7 @@
 
 #define MAX_KEPT 256
 
-struct rig rig;
+struct client_rig rig;
 struct rig_worker *const w1 = &rig.workers[0];
 struct rig_worker *const w2 = &rig.workers[1];
 struct rig_worker *const w3 = &rig.workers[2];
@@ -26,7 +26,7 @@ static sem_t entered, left;
 static uint64_t revision;
 static struct locate *unanswered[MAX_KEPT];
 static kvy_client *clients[MAX_KEPT];
-static struct sample *samples[MAX_KEPT];
+static struct sample_chain *samples[MAX_KEPT];
 static atomic_size_t unanswered_count, client_count, sample_count;
 
 static void stand_still(UNUSED void *context)
@@ -248,21 +248,22 @@ kvy_client *rig_client(const char *urls, const char *key)
 	return clients[client_count++] = client;
 }
 
-struct sample *sample_blank(const struct sample *sample)
+struct sample_chain *sample_blank(const struct sample_chain *sample)
 {
-	struct sample *blank = samples[sample_count++] = xmalloc(sizeof(*blank));
+	struct sample_chain *blank = samples[sample_count++] = xmalloc(sizeof(*blank));
 	uint8_t *bytes = xcalloc(sample->count, sample->size);
 
-	*blank = (struct sample){.count = sample->count, .size = sample->size};
+	*blank = (struct sample_chain){.count = sample->count, .size = sample->size};
 	for (size_t i = 0; i < sample->count; i++)
 		blank->blocks[i] = (kvy_block){sample->blocks[i].prefix, 0,
 		                               bytes + i * sample->size, sample->size};
 	return blank;
 }
 
-struct sample *sample_new(uint32_t seed, size_t count, size_t size)
+struct sample_chain *sample_new(uint32_t seed, size_t count, size_t size)
 {
-	struct sample *sample = sample_blank(&(struct sample){.count = count, .size = size});
+	struct sample_chain *sample =
+		sample_blank(&(struct sample_chain){.count = count, .size = size});
 	uint8_t *bytes = sample->blocks[0].data;
 	uint64_t state = seed;
 
@@ -276,14 +277,14 @@ struct sample *sample_new(uint32_t seed, size_t count, size_t size)
 	return sample;
 }
 
-bool sample_is_blank(const struct sample *sample)
+bool sample_is_blank(const struct sample_chain *sample)
 {
 	const uint8_t *bytes = sample->blocks[0].data;
 
 	return !bytes[0] && memcmp(bytes, bytes + 1, sample->count * sample->size - 1) == 0;
 }
 
-void sample_put(kvy_client *client, struct sample *sample)
+void sample_put(kvy_client *client, struct sample_chain *sample)
 {
 	size_t stored;
 
@@ -293,16 +294,16 @@ void sample_put(kvy_client *client, struct sample *sample)
 	cr_assert_eq(stored, sample->count);
 }
 
-kvy_status sample_lookup(kvy_client *client, const struct sample *sample, size_t *found)
+kvy_status sample_lookup(kvy_client *client, const struct sample_chain *sample, size_t *found)
 {
-	struct sample copy = *sample;
+	struct sample_chain copy = *sample;
 
 	return kvy_lookup(client, &patient, &test_id, copy.blocks, copy.count, found);
 }
 
-void sample_expect(kvy_client *client, const struct sample *sample)
+void sample_expect(kvy_client *client, const struct sample_chain *sample)
 {
-	struct sample *copy = sample_blank(sample);
+	struct sample_chain *copy = sample_blank(sample);
 	size_t got;
 
 	assert_status(kvy_get(client, &patient, &test_id, copy->blocks, copy->count, &got), KVY_OK);
@@ -356,10 +357,10 @@ void bare_scope(struct link *link, const char *key)
 
 void bare_request(struct link *link, enum frame_type type, uint32_t timeout_ms, struct wanted block)
 {
-	struct request *request =
+	struct link_request *request =
 		link_compose(link, type, KVY_OK, sizeof(*request) + sizeof(block));
 
-	*request = (struct request){.timeout_ms = timeout_ms, .lease_ms = timeout_ms};
+	*request = (struct link_request){.timeout_ms = timeout_ms, .lease_ms = timeout_ms};
 	request->blocks[0] = block;
 	link_seal(link, request);
 }

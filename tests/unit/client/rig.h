@@ -56,11 +56,11 @@ struct rig_worker {
 	struct rig_holder holders[3];
 };
 
-extern struct rig {
+extern struct client_rig {
 	struct rig_worker workers[RIG_WORKERS];
 	struct rig_tenant alice, bob; /* rig_push_tenants() applies changes */
 	atomic_bool frontend_silent;
-	struct authority authority; /* these two only with TLS */
+	struct test_authority authority; /* these two only with TLS */
 	struct tls *member;
 } rig;
 
@@ -86,19 +86,19 @@ kvy_client *rig_client(const char *urls, const char *key);
 struct peer_proof rig_proof(const struct rig_tenant *tenant);
 
 /* A chain whose tokens and bytes follow from a seed. rig_stop() frees it. */
-struct sample {
+struct sample_chain {
 	size_t count, size;
 	kvy_block blocks[MAX_SAMPLE];
 };
 
-struct sample *sample_new(uint32_t seed, size_t count, size_t size);
+struct sample_chain *sample_new(uint32_t seed, size_t count, size_t size);
 /* The same prefixes with zeroed buffers, to get into. */
-struct sample *sample_blank(const struct sample *sample);
-bool sample_is_blank(const struct sample *sample);
-void sample_put(kvy_client *client, struct sample *sample);
-kvy_status sample_lookup(kvy_client *client, const struct sample *sample, size_t *found);
+struct sample_chain *sample_blank(const struct sample_chain *sample);
+bool sample_is_blank(const struct sample_chain *sample);
+void sample_put(kvy_client *client, struct sample_chain *sample);
+kvy_status sample_lookup(kvy_client *client, const struct sample_chain *sample, size_t *found);
 /* Gets it all with no generations, and compares every byte. */
-void sample_expect(kvy_client *client, const struct sample *sample);
+void sample_expect(kvy_client *client, const struct sample_chain *sample);
 
 /* As a member dials it. */
 struct address rig_address(const char *url);

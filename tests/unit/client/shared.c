@@ -49,8 +49,8 @@ static void misuse(int memory, int how)
 Test(shared, a_client_that_wrecks_it_or_dies_in_a_get_or_a_put_leaves_nothing_behind)
 {
 	struct store *store = block_service_store(w1->service);
-	struct sample *held = sample_new(1, 1, 8 * MIB);
-	struct sample *unfinished = sample_new(2, 1, 8 * MIB);
+	struct sample_chain *held = sample_new(1, 1, 8 * MIB);
+	struct sample_chain *unfinished = sample_new(2, 1, 8 * MIB);
 	char grant[GRANT_SIZE];
 	struct error error;
 	struct link link;

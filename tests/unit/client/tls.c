@@ -45,7 +45,7 @@ Test(tls, a_worker_is_verified_by_its_host_or_its_name)
 
 Test(tls, a_wrong_ca_is_named)
 {
-	struct authority another;
+	struct test_authority another;
 
 	authority_init(&another);
 	restart_w1_as(authority_admit(&another, &another, "node", -1, 1));
@@ -145,7 +145,7 @@ Test(tls, only_a_member_is_a_peer_or_is_staged_to)
 
 Test(tls, a_member_of_another_cluster_or_with_an_expired_certificate_is_told_so)
 {
-	struct authority another;
+	struct test_authority another;
 	struct error error;
 	struct link link;
 
@@ -193,7 +193,7 @@ Test(tls, a_member_dials_plaintext_only_on_loopback_or_when_told_to)
 
 Test(tls, a_worker_with_no_inbound_port_still_pulls)
 {
-	struct sample *sample = sample_new(1, 2, 100000);
+	struct sample_chain *sample = sample_new(1, 2, 100000);
 
 	w2->settings.data_listen = "None";
 	rig_restart_worker(w2);

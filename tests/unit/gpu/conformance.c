@@ -9,10 +9,10 @@
 static enum store_tier tier;
 static bool leaves_ram; /* so that VRAM alone holds the blocks */
 static enum memory_kind kind;
-static struct sample held;
+static struct gpu_sample held;
 
 /* Leaves the sample with this tier as its fastest. */
-static void store(const struct sample *sample)
+static void store(const struct gpu_sample *sample)
 {
 	struct store_usage before = worker_usage();
 
@@ -39,7 +39,7 @@ static kvy_status look_up(const struct kv *kv, size_t index)
 
 static void a_hit_returns_the_bytes_that_were_put(void)
 {
-	struct sample odd = sample_new(2, 2, BLOCK_PAGES * 1001);
+	struct gpu_sample odd = sample_new(2, 2, BLOCK_PAGES * 1001);
 
 	store(&odd);
 	uint64_t hits = worker_usage().vram_hits;
@@ -54,7 +54,8 @@ static void a_hit_returns_the_bytes_that_were_put(void)
 
 static void a_longer_chain_gets_its_prefix(void)
 {
-	struct kv *kv = kv_blank(kind, &(struct sample){held.seed, BLOCKS + 2, BLOCK_SIZE, NULL});
+	struct kv *kv =
+		kv_blank(kind, &(struct gpu_sample){held.seed, BLOCKS + 2, BLOCK_SIZE, NULL});
 
 	check(kv_get(kv, alice, &patient, &test_id) == KVY_MISS_ABSENT && kv->done == BLOCKS);
 	check(kv_holds(kv, &held, BLOCKS));
@@ -83,7 +84,8 @@ static void another_identity_gets_no_byte(void)
 
 static void too_little_room_gets_no_byte(void)
 {
-	struct kv *kv = kv_blank(kind, &(struct sample){held.seed, BLOCKS, BLOCK_SIZE / 2, NULL});
+	struct kv *kv =
+		kv_blank(kind, &(struct gpu_sample){held.seed, BLOCKS, BLOCK_SIZE / 2, NULL});
 
 	check(kv_get(kv, alice, &patient, &test_id) == KVY_TOO_LARGE);
 	check(kv->done == 0 && kv_holds(kv, &held, 0));
@@ -92,7 +94,7 @@ static void too_little_room_gets_no_byte(void)
 
 static void the_first_put_wins(void)
 {
-	struct sample rival = sample_new(held.seed, BLOCKS + 1, BLOCK_SIZE);
+	struct gpu_sample rival = sample_new(held.seed, BLOCKS + 1, BLOCK_SIZE);
 
 	sample_put(&rival, kind, 0);
 	memcpy(rival.bytes, held.bytes, BLOCKS * BLOCK_SIZE);
@@ -102,7 +104,7 @@ static void the_first_put_wins(void)
 
 static void an_invalidated_block_leaves_nothing_for_its_successor(void)
 {
-	struct sample next = sample_new(held.seed, BLOCKS, BLOCK_SIZE);
+	struct gpu_sample next = sample_new(held.seed, BLOCKS, BLOCK_SIZE);
 	struct kv *kv = kv_blank(kind, &held);
 
 	check(kvy_invalidate(alice, &patient, &test_id, kv->chain, BLOCKS) == KVY_OK);
@@ -132,7 +134,7 @@ static void a_purge_empties_every_tier(void)
 
 static void a_damaged_block_is_quarantined_until_it_is_put_again(void)
 {
-	struct sample large = sample_new(2, 1, 4 * BLOCK_SIZE);
+	struct gpu_sample large = sample_new(2, 1, 4 * BLOCK_SIZE);
 	struct kv *kv = kv_blank(kind, &large);
 
 	store(&large);

@@ -30,18 +30,18 @@ struct region {
 	struct region *prev, *next;
 };
 
-struct operation {
-	struct piece copy;
+struct queued_operation {
+	struct gpu_piece copy;
 	const struct crc_tables *tables; /* of a launch */
-	const struct piece *pieces;
+	const struct gpu_piece *pieces;
 	uint32_t *shares;
 	size_t count;
-	struct operation *prev, *next;
+	struct queued_operation *prev, *next;
 };
 
-struct stream {
+struct double_stream {
 	int device;
-	struct operation *operations;
+	struct queued_operation *operations;
 };
 
 struct exported {
@@ -286,7 +286,7 @@ static int import_memory(const struct gpu_handle *handle, void **memory, size_t 
 static int create_stream(void **handle)
 {
 	ENTER();
-	struct stream *stream = *handle = xcalloc(1, sizeof(*stream));
+	struct double_stream *stream = *handle = xcalloc(1, sizeof(*stream));
 	stream->device = current_device;
 	gpu_double->resources++;
 	return SUCCESS;
@@ -294,38 +294,39 @@ static int create_stream(void **handle)
 
 static int destroy_stream(void *handle)
 {
-	assert(!((struct stream *)handle)->operations);
+	assert(!((struct double_stream *)handle)->operations);
 	free(handle);
 	gpu_double->resources--;
 	return SUCCESS;
 }
 
-static int enqueue(struct stream *stream, struct operation operation)
+static int enqueue(struct double_stream *stream, struct queued_operation operation)
 {
 	ENTER();
 	if (stream->device != current_device)
 		return INVALID;
-	struct operation *kept = memcpy(xmalloc(sizeof(operation)), &operation, sizeof(operation));
+	struct queued_operation *kept =
+		memcpy(xmalloc(sizeof(operation)), &operation, sizeof(operation));
 	DL_APPEND(stream->operations, kept);
 	return SUCCESS;
 }
 
 static int copy(void *stream, void *to, const void *from, size_t size)
 {
-	return enqueue(stream, (struct operation){.copy = {to, from, size, 0}});
+	return enqueue(stream, (struct queued_operation){.copy = {to, from, size, 0}});
 }
 
-static int launch(void *stream, const struct crc_tables *tables, const struct piece *pieces,
+static int launch(void *stream, const struct crc_tables *tables, const struct gpu_piece *pieces,
                   uint32_t *shares, size_t count)
 {
-	return enqueue(stream, (struct operation){.tables = tables,
-	                                          .pieces = pieces,
-	                                          .shares = shares,
-	                                          .count = count});
+	return enqueue(stream, (struct queued_operation){.tables = tables,
+	                                                 .pieces = pieces,
+	                                                 .shares = shares,
+	                                                 .count = count});
 }
 
 /* The copy engines take pageable host memory too. */
-static int run_copy(const struct piece *work, int device)
+static int run_copy(const struct gpu_piece *work, int device)
 {
 	uint8_t *to = find_region(work->to) ? reach(work->to, work->size, device) : work->to;
 	const uint8_t *from =
@@ -341,12 +342,12 @@ static int run_copy(const struct piece *work, int device)
 	return SUCCESS;
 }
 
-static int run_kernel(const struct operation *kernel, int device)
+static int run_kernel(const struct queued_operation *kernel, int device)
 {
 	const struct crc_tables *tables = (void *)reach(kernel->tables, sizeof(*tables), device);
 
 	for (size_t i = 0; i < kernel->count; i++) {
-		struct piece piece = kernel->pieces[i];
+		struct gpu_piece piece = kernel->pieces[i];
 		uint32_t share = 0;
 
 		piece.to = reach(piece.to, piece.size, device);
@@ -362,11 +363,11 @@ static int run_kernel(const struct operation *kernel, int device)
 
 static int wait_for(void *handle)
 {
-	struct stream *stream = handle;
+	struct double_stream *stream = handle;
 	int code = enter();
 
 	while (stream->operations) {
-		struct operation *operation = stream->operations;
+		struct queued_operation *operation = stream->operations;
 
 		if (!code)
 			code = operation->count ? run_kernel(operation, stream->device)
@@ -381,7 +382,7 @@ static int wait_for(void *handle)
 static int create_event(void **event)
 {
 	ENTER();
-	*event = xcalloc(1, sizeof(struct stream *));
+	*event = xcalloc(1, sizeof(struct double_stream *));
 	gpu_double->resources++;
 	return SUCCESS;
 }
@@ -396,13 +397,13 @@ static int destroy_event(void *event)
 static int record(void *event, void *stream)
 {
 	ENTER();
-	*(struct stream **)event = stream;
+	*(struct double_stream **)event = stream;
 	return SUCCESS;
 }
 
 static int poll_event(void *event, bool *passed)
 {
-	const struct stream *stream = *(struct stream **)event;
+	const struct double_stream *stream = *(struct double_stream **)event;
 
 	ENTER();
 	*passed = !stream || !stream->operations;

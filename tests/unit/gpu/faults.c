@@ -12,7 +12,7 @@ static const struct budgets with_vram = {8 * MIB, 0, "1MiB"};
 static bool round_trip_under_faults(struct gpu_double *side, int successes, int failures,
                                     bool must_succeed)
 {
-	struct sample sample = sample_new(1, 2, BLOCK);
+	struct gpu_sample sample = sample_new(1, 2, BLOCK);
 	struct kv *from = kv_filled(MEMORY_PAGED, &sample), *to = kv_blank(MEMORY_PAGED, &sample);
 
 	side->successes = successes;
@@ -56,7 +56,7 @@ static void a_cuda_error_in_the_client_is_a_miss_at_worst(void)
 
 static void a_bit_flipped_in_vram_is_healed_from_ram(void)
 {
-	struct sample sample = sample_new(1, 1, BLOCK);
+	struct gpu_sample sample = sample_new(1, 1, BLOCK);
 
 	worker_start(with_vram);
 	sample_put(&sample, MEMORY_HOST, 0);
@@ -76,7 +76,7 @@ static void a_bit_flipped_in_vram_is_healed_from_ram(void)
 
 static void a_bit_flipped_in_the_window_is_caught_and_condemns_no_block(void)
 {
-	struct sample sample = sample_new(1, 1, BLOCK);
+	struct gpu_sample sample = sample_new(1, 1, BLOCK);
 	struct kv *kv = kv_blank(MEMORY_DEVICE, &sample);
 
 	worker_start(with_vram);
@@ -93,7 +93,7 @@ static void a_bit_flipped_in_the_window_is_caught_and_condemns_no_block(void)
 static void a_damaged_block_that_only_vram_holds_is_quarantined(void)
 {
 	for (enum memory_kind kind = MEMORY_HOST; kind <= MEMORY_DEVICE; kind++) {
-		struct sample sample = sample_new(1, 1, BLOCK);
+		struct gpu_sample sample = sample_new(1, 1, BLOCK);
 		struct kv *kv = kv_blank(kind, &sample);
 
 		worker_start((struct budgets){MIB, 0, "1MiB"});
@@ -112,7 +112,7 @@ static void a_damaged_block_that_only_vram_holds_is_quarantined(void)
 
 static void a_gpu_that_dies_with_the_only_copy_costs_a_miss(void)
 {
-	struct sample sample = sample_new(1, 2, BLOCK);
+	struct gpu_sample sample = sample_new(1, 2, BLOCK);
 	struct kv *kv = kv_blank(MEMORY_PAGED, &sample);
 
 	worker_start((struct budgets){MIB, 0, "1MiB"});
@@ -133,7 +133,7 @@ static void a_gpu_that_dies_with_the_only_copy_costs_a_miss(void)
 
 static void round_trip_with_no_mirror(void)
 {
-	struct sample sample = sample_new(1, 2, BLOCK);
+	struct gpu_sample sample = sample_new(1, 2, BLOCK);
 
 	worker_start(with_vram);
 	sample_put(&sample, MEMORY_PAGED, 0);
@@ -170,7 +170,7 @@ static void either_side_runs_without_a_driver(void)
 	round_trip_with_no_mirror();
 	worker_double->profile = PROFILE_DISCRETE;
 
-	struct kv *kv = kv_blank(MEMORY_DEVICE, &(struct sample){1, 1, BLOCK, NULL});
+	struct kv *kv = kv_blank(MEMORY_DEVICE, &(struct gpu_sample){1, 1, BLOCK, NULL});
 	worker_start(with_vram);
 	gpu_double->profile = PROFILE_NO_DRIVER;
 	check(kv_get(kv, alice, &patient, &test_id) == KVY_IO_ERROR);
@@ -181,7 +181,7 @@ static void either_side_runs_without_a_driver(void)
 
 static void each_gpu_has_its_own_pool(void)
 {
-	struct sample sample = sample_new(1, 1, BLOCK);
+	struct gpu_sample sample = sample_new(1, 1, BLOCK);
 	struct kv *on_first = kv_blank(MEMORY_DEVICE, &sample);
 
 	worker_start(with_vram);
@@ -200,7 +200,7 @@ static void each_gpu_has_its_own_pool(void)
 
 static void a_put_waits_for_the_callers_stream_until_its_deadline(void)
 {
-	struct sample sample = sample_new(1, 1, BLOCK);
+	struct gpu_sample sample = sample_new(1, 1, BLOCK);
 	struct kv *kv = kv_blank(MEMORY_DEVICE, &sample);
 
 	worker_start(with_vram);

@@ -2,9 +2,9 @@
 
 #define PAGE_GAP 64
 
-struct sample sample_new(uint32_t seed, size_t count, size_t size)
+struct gpu_sample sample_new(uint32_t seed, size_t count, size_t size)
 {
-	return (struct sample){seed, count, size, random_bytes(count * size)};
+	return (struct gpu_sample){seed, count, size, random_bytes(count * size)};
 }
 
 static void shuffle_pages(struct kv *kv)
@@ -29,7 +29,7 @@ static void shuffle_pages(struct kv *kv)
 	kv->size = PLANES * page_count * kv->pages.page_stride;
 }
 
-struct kv *kv_blank(enum memory_kind kind, const struct sample *sample)
+struct kv *kv_blank(enum memory_kind kind, const struct gpu_sample *sample)
 {
 	struct kv *kv = xmalloc(sizeof(*kv));
 
@@ -54,7 +54,7 @@ struct kv *kv_blank(enum memory_kind kind, const struct sample *sample)
 }
 
 /* What the memory should be with the first count blocks in it. */
-static uint8_t *picture(const struct kv *kv, const struct sample *sample, size_t count)
+static uint8_t *picture(const struct kv *kv, const struct gpu_sample *sample, size_t count)
 {
 	uint8_t *image = memcpy(xmalloc(kv->size), kv->background, kv->size);
 	const size_t page_size = kv->pages.page_size;
@@ -72,7 +72,7 @@ static uint8_t *picture(const struct kv *kv, const struct sample *sample, size_t
 	return image;
 }
 
-struct kv *kv_filled(enum memory_kind kind, const struct sample *sample)
+struct kv *kv_filled(enum memory_kind kind, const struct gpu_sample *sample)
 {
 	struct kv *kv = kv_blank(kind, sample);
 	uint8_t *image = picture(kv, sample, sample->count);
@@ -110,7 +110,7 @@ kvy_status kv_get(struct kv *kv, kvy_client *client, const kvy_call *call, const
 	return kvy_get_gpu(client, call, id, kv->chain, kv->count, &kv->gpu, &kv->done);
 }
 
-bool kv_holds(const struct kv *kv, const struct sample *sample, size_t count)
+bool kv_holds(const struct kv *kv, const struct gpu_sample *sample, size_t count)
 {
 	uint8_t *image = picture(kv, sample, count);
 	bool equal = device_equals(kv->memory, image, kv->size);
@@ -119,7 +119,7 @@ bool kv_holds(const struct kv *kv, const struct sample *sample, size_t count)
 	return equal;
 }
 
-void sample_put(const struct sample *sample, enum memory_kind kind, unsigned flags)
+void sample_put(const struct gpu_sample *sample, enum memory_kind kind, unsigned flags)
 {
 	struct kv *kv = kv_filled(kind, sample);
 
@@ -127,7 +127,7 @@ void sample_put(const struct sample *sample, enum memory_kind kind, unsigned fla
 	kv_free(kv);
 }
 
-void sample_expect(const struct sample *sample, enum memory_kind kind)
+void sample_expect(const struct gpu_sample *sample, enum memory_kind kind)
 {
 	struct kv *kv = kv_blank(kind, sample);
 
@@ -139,7 +139,7 @@ void sample_expect(const struct sample *sample, enum memory_kind kind)
 
 void empty_ram(size_t budget)
 {
-	struct sample all = sample_new(UINT16_MAX, 1, budget);
+	struct gpu_sample all = sample_new(UINT16_MAX, 1, budget);
 	struct kv *kv = kv_filled(MEMORY_HOST, &all);
 
 	eventually(kv_put(kv, alice, &patient, 0) == KVY_OK);

@@ -14,14 +14,14 @@ enum memory_kind {
 	MEMORY_KINDS,
 };
 
-struct sample {
+struct gpu_sample {
 	uint32_t seed; /* of its tokens */
 	size_t count, size;
 	uint8_t *bytes;
 };
 
 /* size is a multiple of BLOCK_PAGES. */
-struct sample sample_new(uint32_t seed, size_t count, size_t size);
+struct gpu_sample sample_new(uint32_t seed, size_t count, size_t size);
 
 struct kv {
 	enum memory_kind kind;
@@ -38,18 +38,18 @@ struct kv {
 };
 
 /* With the sample's prefixes, and noise for bytes. */
-struct kv *kv_blank(enum memory_kind kind, const struct sample *sample);
-struct kv *kv_filled(enum memory_kind kind, const struct sample *sample);
+struct kv *kv_blank(enum memory_kind kind, const struct gpu_sample *sample);
+struct kv *kv_filled(enum memory_kind kind, const struct gpu_sample *sample);
 void kv_free(struct kv *kv);
 
 kvy_status kv_put(struct kv *kv, kvy_client *client, const kvy_call *call, unsigned flags);
 kvy_status kv_get(struct kv *kv, kvy_client *client, const kvy_call *call, const kvy_identity *id);
 /* Whether it holds the sample's first count blocks, and no other byte has changed. */
-bool kv_holds(const struct kv *kv, const struct sample *sample, size_t count);
+bool kv_holds(const struct kv *kv, const struct gpu_sample *sample, size_t count);
 
 /* Both as Alice, and whole. */
-void sample_put(const struct sample *sample, enum memory_kind kind, unsigned flags);
-void sample_expect(const struct sample *sample, enum memory_kind kind);
+void sample_put(const struct gpu_sample *sample, enum memory_kind kind, unsigned flags);
+void sample_expect(const struct gpu_sample *sample, enum memory_kind kind);
 
 /* Has a host client take all of RAM for a moment, which then holds nothing. */
 void empty_ram(size_t budget);

@@ -5,7 +5,7 @@
 #define WORKING_SET (512 * MIB)
 
 static struct {
-	struct sample sample;
+	struct gpu_sample sample;
 	struct kv *kv;
 	uint8_t *source, *target, *pinned;
 	void *stream;

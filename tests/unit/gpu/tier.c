@@ -9,7 +9,7 @@
 
 static const struct budgets small_pool = {32 * MIB, 0, "1MiB"};
 
-static uint64_t hits_in_a_read_of(const struct sample *sample)
+static uint64_t hits_in_a_read_of(const struct gpu_sample *sample)
 {
 	uint64_t before = worker_usage().vram_hits;
 
@@ -19,8 +19,8 @@ static uint64_t hits_in_a_read_of(const struct sample *sample)
 
 static void hot_blocks_outlast_a_flood_of_puts_but_not_hotter_blocks(void)
 {
-	struct sample hot = sample_new(1, POOL_BLOCKS, BLOCK), flood = sample_new(2, 20, BLOCK);
-	struct sample hotter = sample_new(3, 2, BLOCK);
+	struct gpu_sample hot = sample_new(1, POOL_BLOCKS, BLOCK), flood = sample_new(2, 20, BLOCK);
+	struct gpu_sample hotter = sample_new(3, 2, BLOCK);
 
 	worker_start(small_pool);
 	sample_put(&hot, MEMORY_PAGED, 0);
@@ -46,7 +46,7 @@ static void hot_blocks_outlast_a_flood_of_puts_but_not_hotter_blocks(void)
 
 static void a_block_past_the_pool_and_the_window_is_served_from_ram(void)
 {
-	struct sample small = sample_new(1, 1, BLOCK), large = sample_new(2, 1, 3 * MIB);
+	struct gpu_sample small = sample_new(1, 1, BLOCK), large = sample_new(2, 1, 3 * MIB);
 
 	worker_start(small_pool);
 	sample_put(&small, MEMORY_DEVICE, 0);
@@ -60,7 +60,7 @@ static void a_block_past_the_pool_and_the_window_is_served_from_ram(void)
 
 static void a_chain_of_several_batches_arrives_whole(void)
 {
-	struct sample sample = sample_new(1, 300, BLOCK_PAGES * 16);
+	struct gpu_sample sample = sample_new(1, 300, BLOCK_PAGES * 16);
 
 	worker_start(small_pool);
 	sample_put(&sample, MEMORY_DEVICE, 0);
@@ -72,7 +72,7 @@ static void a_chain_of_several_batches_arrives_whole(void)
 
 static void a_chain_on_disk_that_outgrows_ram_arrives_whole(void)
 {
-	struct sample sample = sample_new(1, 10, BLOCK);
+	struct gpu_sample sample = sample_new(1, 10, BLOCK);
 
 	worker_start((struct budgets){MIB, 64 * MIB, "1MiB"});
 	sample_put(&sample, MEMORY_PAGED, KVY_PUT_DURABLE);
@@ -83,7 +83,7 @@ static void a_chain_on_disk_that_outgrows_ram_arrives_whole(void)
 
 static void lent_memory_goes_back_to_the_driver_and_no_block_is_lost(void)
 {
-	struct sample sample = sample_new(1, 4, BLOCK);
+	struct gpu_sample sample = sample_new(1, 4, BLOCK);
 
 	worker_start(small_pool);
 	sample_put(&sample, MEMORY_PAGED, 0);
@@ -99,7 +99,7 @@ static void lent_memory_goes_back_to_the_driver_and_no_block_is_lost(void)
 
 static void vram_and_ram_together_hold_more_than_either(void)
 {
-	struct sample samples[3 * POOL_BLOCKS - 2];
+	struct gpu_sample samples[3 * POOL_BLOCKS - 2];
 
 	worker_start((struct budgets){MIB, 0, "2MiB"});
 	for (size_t i = 0; i < COUNT_OF(samples); i++) {
@@ -117,7 +117,7 @@ static void vram_and_ram_together_hold_more_than_either(void)
 
 static void a_chain_in_vram_that_outgrows_ram_is_read_without_it(void)
 {
-	struct sample sample = sample_new(1, 2 * POOL_BLOCKS, BLOCK);
+	struct gpu_sample sample = sample_new(1, 2 * POOL_BLOCKS, BLOCK);
 
 	worker_start((struct budgets){MIB, 0, "4MiB"});
 	sample_put(&sample, MEMORY_PAGED, 0);
@@ -130,7 +130,7 @@ static void a_chain_in_vram_that_outgrows_ram_is_read_without_it(void)
 
 static void a_model_has_the_hottest_blocks_demoted_and_the_rest_miss(void)
 {
-	struct sample cold = sample_new(1, 4, BLOCK), hot = sample_new(2, POOL_BLOCKS, BLOCK);
+	struct gpu_sample cold = sample_new(1, 4, BLOCK), hot = sample_new(2, POOL_BLOCKS, BLOCK);
 	struct kv *kv = kv_blank(MEMORY_DEVICE, &cold);
 
 	worker_start((struct budgets){MIB, 0, "4MiB"});
@@ -152,7 +152,7 @@ static void a_model_has_the_hottest_blocks_demoted_and_the_rest_miss(void)
 
 static void a_quota_takes_blocks_that_only_vram_holds(void)
 {
-	struct sample sample = sample_new(1, 4, BLOCK);
+	struct gpu_sample sample = sample_new(1, 4, BLOCK);
 
 	worker_start((struct budgets){MIB, 0, "4MiB"});
 	sample_put(&sample, MEMORY_DEVICE, 0);
@@ -167,9 +167,9 @@ static void a_quota_takes_blocks_that_only_vram_holds(void)
 
 static void a_block_that_only_vram_holds_can_be_made_durable(void)
 {
-	struct sample sample = sample_new(1, 1, BLOCK), filler = sample_new(2, 1, MIB);
+	struct gpu_sample sample = sample_new(1, 1, BLOCK), filler = sample_new(2, 1, MIB);
 
-	/* Write-behind waits a second, so RAM is most likely taken before it has a file. */
+	/* Writeback waits a second, so RAM is most likely taken before it has a file. */
 	worker_start((struct budgets){MIB + BLOCK / 2, 64 * MIB, "4MiB"});
 	sample_put(&sample, MEMORY_DEVICE, 0);
 	sample_put(&filler, MEMORY_HOST, 0);
@@ -184,7 +184,7 @@ static void a_block_that_only_vram_holds_can_be_made_durable(void)
 /* A miss is allowed, as the tiers are too small; another block's bytes are not. */
 static void *put_get_and_invalidate(void *context)
 {
-	const struct sample *sample = context;
+	const struct gpu_sample *sample = context;
 	struct kv *from = kv_filled(MEMORY_DEVICE, sample);
 	struct kv *to[] = {kv_blank(MEMORY_PAGED, sample), kv_blank(MEMORY_HOST, sample)};
 
@@ -207,7 +207,7 @@ static void clients_that_overflow_both_tiers_get_no_wrong_byte_and_leak_nothing(
 	enum {
 		CLIENTS = 6
 	};
-	struct sample samples[CLIENTS];
+	struct gpu_sample samples[CLIENTS];
 	pthread_t threads[CLIENTS];
 
 	worker_start((struct budgets){256 * KIB, 0, "1MiB"});
@@ -231,7 +231,7 @@ static void clients_that_overflow_both_tiers_get_no_wrong_byte_and_leak_nothing(
 
 static void a_remote_worker_serves_device_memory_through_the_socket(void)
 {
-	struct sample sample = sample_new(1, 4, BLOCK);
+	struct gpu_sample sample = sample_new(1, 4, BLOCK);
 
 	worker_start(small_pool);
 	kvy_close(alice);
@@ -246,8 +246,8 @@ static void a_remote_worker_serves_device_memory_through_the_socket(void)
 
 static void pages_that_hold_more_than_the_block_are_no_hit(void)
 {
-	struct sample sample = sample_new(1, 1, BLOCK);
-	struct kv *kv = kv_blank(MEMORY_PAGED, &(struct sample){1, 1, 2 * BLOCK, NULL});
+	struct gpu_sample sample = sample_new(1, 1, BLOCK);
+	struct kv *kv = kv_blank(MEMORY_PAGED, &(struct gpu_sample){1, 1, 2 * BLOCK, NULL});
 
 	worker_start(small_pool);
 	sample_put(&sample, MEMORY_HOST, 0);
@@ -265,8 +265,8 @@ static kvy_status put_with(struct kv *kv, const kvy_pages *pages)
 
 static void memory_that_a_kernel_would_stray_from_is_refused(void)
 {
-	struct kv *host = kv_blank(MEMORY_HOST, &(struct sample){1, 2, BLOCK, NULL});
-	struct kv *kv = kv_blank(MEMORY_PAGED, &(struct sample){1, 2, BLOCK, NULL});
+	struct kv *host = kv_blank(MEMORY_HOST, &(struct gpu_sample){1, 2, BLOCK, NULL});
+	struct kv *kv = kv_blank(MEMORY_PAGED, &(struct gpu_sample){1, 2, BLOCK, NULL});
 	kvy_pages pages[] = {kv->pages, kv->pages, kv->pages, kv->pages,
 	                     kv->pages, kv->pages, kv->pages};
 
@@ -323,10 +323,11 @@ static kvy_status attach(struct link *link, const char *url, const struct gpu_wi
 
 static kvy_status get_in_window(struct link *link, size_t size)
 {
-	struct request *request =
+	struct link_request *request =
 		link_compose(link, FRAME_GET, KVY_OK, sizeof(*request) + sizeof(struct wanted));
 
-	*request = (struct request){.timeout_ms = patient.timeout_ms, .flags = REQUEST_IN_WINDOW};
+	*request =
+		(struct link_request){.timeout_ms = patient.timeout_ms, .flags = REQUEST_IN_WINDOW};
 	request->blocks[0] = (struct wanted){.size = size};
 	link_seal(link, request);
 	return answer(link);
@@ -350,7 +351,7 @@ static void a_request_that_does_not_fit_its_window_ends_the_connection(void)
 
 static void clients_that_give_up_and_free_their_windows_leave_the_tier_working(void)
 {
-	struct sample sample = sample_new(1, POOL_BLOCKS, BLOCK);
+	struct gpu_sample sample = sample_new(1, POOL_BLOCKS, BLOCK);
 	struct kv *kv = kv_filled(MEMORY_DEVICE, &sample);
 
 	worker_start(small_pool);
@@ -384,7 +385,7 @@ static void readers_that_share_a_small_pool_get_their_own_bytes(void)
 	enum {
 		READERS = 4
 	};
-	struct sample samples[] = {sample_new(1, 6, BLOCK), sample_new(2, 6, BLOCK)};
+	struct gpu_sample samples[] = {sample_new(1, 6, BLOCK), sample_new(2, 6, BLOCK)};
 	pthread_t threads[READERS];
 	struct kv *kvs[READERS];
 

@@ -35,7 +35,8 @@ static X509 *draft(EVP_PKEY *key, const char *name, int first_day, int last_day)
 	return certificate;
 }
 
-static void sign(const struct authority *authority, X509 *certificate, int kind, const char *value)
+static void sign(const struct test_authority *authority, X509 *certificate, int kind,
+                 const char *value)
 {
 	X509_EXTENSION *extension = X509V3_EXT_conf_nid(NULL, NULL, kind, value);
 
@@ -45,7 +46,7 @@ static void sign(const struct authority *authority, X509 *certificate, int kind,
 	cr_assert(X509_sign(certificate, authority->key, EVP_sha256()));
 }
 
-void authority_init(struct authority *authority)
+void authority_init(struct test_authority *authority)
 {
 	authority->key = EVP_EC_gen("P-256");
 	authority->certificate = draft(authority->key, "test CA", -10, 10);
@@ -53,15 +54,16 @@ void authority_init(struct authority *authority)
 	authority->pem = certificate_text(authority->certificate);
 }
 
-void authority_finish(struct authority *authority)
+void authority_finish(struct test_authority *authority)
 {
 	EVP_PKEY_free(authority->key);
 	X509_free(authority->certificate);
 	free(authority->pem);
 }
 
-struct tls *authority_admit(const struct authority *authority, const struct authority *trusted,
-                            const char *member, int first_day, int last_day)
+struct tls *authority_admit(const struct test_authority *authority,
+                            const struct test_authority *trusted, const char *member, int first_day,
+                            int last_day)
 {
 	EVP_PKEY *key = EVP_EC_gen("P-256");
 	X509 *certificate = draft(key, member, first_day, last_day);

@@ -3,14 +3,15 @@
 
 #include "base/tls.h"
 
-struct authority {
+struct test_authority {
 	EVP_PKEY *key;
 	X509 *certificate;
 	char *pem;
 };
 
-void authority_init(struct authority *authority);
-void authority_finish(struct authority *authority);
+void authority_init(struct test_authority *authority);
+void authority_finish(struct test_authority *authority);
 /* For that member and 127.0.0.1, from first_day to last_day after today. It trusts `trusted`. */
-struct tls *authority_admit(const struct authority *authority, const struct authority *trusted,
-                            const char *member, int first_day, int last_day);
+struct tls *authority_admit(const struct test_authority *authority,
+                            const struct test_authority *trusted, const char *member, int first_day,
+                            int last_day);

@@ -26,7 +26,7 @@ static int pauses_before_a_frame(struct link *link)
 
 Test(cipher, gives_the_loop_back_after_each_key_update)
 {
-	struct authority authority;
+	struct test_authority authority;
 	struct link worker, client;
 	struct frame frame;
 	int pair[2];

@@ -21,10 +21,10 @@ static size_t below(size_t bound)
 
 static void queue_request(struct link *link, enum frame_type type, size_t count)
 {
-	struct request *request =
+	struct link_request *request =
 		link_compose(link, type, KVY_OK, sizeof(*request) + count * sizeof(struct wanted));
 
-	*request = (struct request){.timeout_ms = below(KVY_MAX_WAIT_MS), .flags = below(4)};
+	*request = (struct link_request){.timeout_ms = below(KVY_MAX_WAIT_MS), .flags = below(4)};
 	for (size_t i = 0; i < count; i++)
 		request->blocks[i] = (struct wanted){{{below(256)}}, below(1000), 1 + below(1000)};
 	link_seal(link, request);
@@ -149,7 +149,7 @@ Test(frames, are_all_refused_when_rotated)
 Test(frames, past_a_limit_are_refused_by_their_header)
 {
 	struct frame_header header = {.type = FRAME_LOOKUP,
-	                              .size = sizeof(struct request) +
+	                              .size = sizeof(struct link_request) +
 	                                      KVY_MAX_CHAIN * sizeof(struct wanted)};
 
 	cr_assert(frame_header_valid(&header, 0));

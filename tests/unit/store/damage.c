@@ -199,7 +199,7 @@ static void expect_never_a_hit(void)
 Test(damage, a_durable_put_that_fails_at_any_step_is_never_a_hit)
 {
 	const struct {
-		enum call call;
+		enum system_call call;
 		int skip, count, code;
 		kvy_status status;
 	} steps[] = {

@@ -14,7 +14,7 @@ static inline void expect_status(const char *text, int line, kvy_status got, kvy
 }
 
 /* Each test has a process, and so a rig, of its own. */
-static struct rig rig;
+static struct store_rig rig;
 
 static inline void start(uint64_t ram_budget, uint64_t disk_budget)
 {

@@ -7,7 +7,7 @@
 
 #define DRIBBLE 4096
 
-struct fault {
+struct system_call_fault {
 	int skip, count, code;
 };
 
@@ -17,24 +17,24 @@ atomic_bool faults_stall_reads;
 atomic_int faults_stalled;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct fault faults[CALL_COUNT];
+static struct system_call_fault faults[CALL_COUNT];
 
-void fault_arm(enum call call, int skip, int count, int code)
+void fault_arm(enum system_call call, int skip, int count, int code)
 {
 	pthread_mutex_lock(&lock);
-	faults[call] = (struct fault){skip, count, code};
+	faults[call] = (struct system_call_fault){skip, count, code};
 	pthread_mutex_unlock(&lock);
 }
 
 void faults_clear(void)
 {
-	for (enum call call = 0; call < CALL_COUNT; call++)
+	for (enum system_call call = 0; call < CALL_COUNT; call++)
 		fault_arm(call, 0, 0, 0);
 }
 
-static int code_for(enum call call)
+static int code_for(enum system_call call)
 {
-	struct fault *fault = &faults[call];
+	struct system_call_fault *fault = &faults[call];
 
 	pthread_mutex_lock(&lock);
 	int code = fault->count && fault->skip-- <= 0 ? fault->code : 0;

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-enum call {
+enum system_call {
 	CALL_WRITEV,
 	CALL_READV,
 	CALL_FSYNC,
@@ -16,7 +16,7 @@ enum call {
 /*
  * After `skip` more calls, the next `count` fail with code. A write first stores part of its bytes.
  */
-void fault_arm(enum call call, int skip, int count, int code);
+void fault_arm(enum system_call call, int skip, int count, int code);
 void faults_clear(void);
 
 /* While set, every read and write moves at most a page. */

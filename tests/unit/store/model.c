@@ -114,8 +114,8 @@ static void check(struct slot *slot)
 
 static void arm_fault(void)
 {
-	const enum call calls[] = {CALL_WRITEV, CALL_FSYNC, CALL_RENAMEAT};
-	enum call call = calls[roll(COUNT_OF(calls))];
+	const enum system_call calls[] = {CALL_WRITEV, CALL_FSYNC, CALL_RENAMEAT};
+	enum system_call call = calls[roll(COUNT_OF(calls))];
 
 	fault_arm(call, call == CALL_FSYNC ? (int)roll(2) : 0, 1, roll(2) ? EIO : ENOSPC);
 }

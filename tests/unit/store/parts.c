@@ -8,12 +8,13 @@
 #define ARENA_PAGES 16411 /* not a whole number of groups */
 #define PIECES 400
 
-struct piece {
+struct arena_piece {
 	struct iovec *runs;
 	size_t count, size;
 };
 
-static void mark_pages(const struct piece *piece, const uint8_t *base, bool *taken, bool value)
+static void mark_pages(const struct arena_piece *piece, const uint8_t *base, bool *taken,
+                       bool value)
 {
 	size_t total = 0;
 
@@ -34,7 +35,7 @@ static void mark_pages(const struct piece *piece, const uint8_t *base, bool *tak
 
 Test(arena, churn_never_overlaps_keeps_runs_long_and_frees_into_one_run)
 {
-	static struct piece pieces[PIECES];
+	static struct arena_piece pieces[PIECES];
 	static bool taken[ARENA_PAGES];
 	struct error error;
 	struct arena *arena = arena_create(ARENA_PAGES * PAGE, &error);
@@ -50,8 +51,8 @@ Test(arena, churn_never_overlaps_keeps_runs_long_and_frees_into_one_run)
 	arena_give(arena, first, 1);
 	free(first);
 	for (int step = 0; step < 20000 + PIECES; step++) {
-		struct piece *piece = &pieces[step < PIECES ? rig_random(&seed, PIECES)
-		                                            : (uint32_t)step % PIECES];
+		struct arena_piece *piece = &pieces[step < PIECES ? rig_random(&seed, PIECES)
+		                                                  : (uint32_t)step % PIECES];
 		size_t size = rig_random(&seed, 8) ? rig_random(&seed, 20000)
 		                                   : MIB + rig_random(&seed, MIB);
 
@@ -67,7 +68,7 @@ Test(arena, churn_never_overlaps_keeps_runs_long_and_frees_into_one_run)
 
 		struct iovec *runs = arena_take(arena, size, &count);
 
-		*piece = (struct piece){runs, count, size};
+		*piece = (struct arena_piece){runs, count, size};
 		mark_pages(piece, all.iov_base, taken, true);
 		used += arena_footprint(size);
 		large_bytes += size >= MIB ? size : 0;

@@ -67,7 +67,7 @@ char *rig_make_folder(void)
 	return path;
 }
 
-void rig_open(struct rig *rig)
+void rig_open(struct store_rig *rig)
 {
 	struct error error;
 
@@ -79,13 +79,13 @@ void rig_open(struct rig *rig)
 		die(error.message);
 }
 
-void rig_set_tenants(struct rig *rig, const struct store_tenant_limits *tenants, size_t count)
+void rig_set_tenants(struct store_rig *rig, const struct store_tenant_limits *tenants, size_t count)
 {
 	store_set_tenants(rig->store, ++rig->revision, tenants, count);
 	AWAIT(store_tenants_settled(rig->store) == rig->revision);
 }
 
-void rig_start(struct rig *rig)
+void rig_start(struct store_rig *rig)
 {
 	struct store_tenant_limits tenants[] = {
 		{.owner = rig_owner(0, 0)}, {.owner = rig_owner(1, 0)}, {.owner = rig_owner(2, 0)}};
@@ -94,13 +94,13 @@ void rig_start(struct rig *rig)
 	rig_set_tenants(rig, tenants, COUNT_OF(tenants));
 }
 
-void rig_finish(struct rig *rig)
+void rig_finish(struct store_rig *rig)
 {
 	store_destroy(rig->store);
 	if (rig->config.directory)
 		directory_remove(rig->config.directory);
 	free((char *)rig->config.directory);
-	*rig = (struct rig){0};
+	*rig = (struct store_rig){0};
 }
 
 /* Writes the block's bytes into a span, or compares them with it. */
@@ -132,7 +132,7 @@ static bool trace_bytes(struct block block, struct store_span span, bool writing
 	return total == block.size && span.size == block.size;
 }
 
-kvy_status rig_reserve(struct rig *rig, struct block block, struct store_write **write)
+kvy_status rig_reserve(struct store_rig *rig, struct block block, struct store_write **write)
 {
 	struct store_owner owner = rig_owner(block.tenant, block.epoch);
 	struct block_name name = rig_name(block);
@@ -145,7 +145,7 @@ kvy_status rig_reserve(struct rig *rig, struct block block, struct store_write *
 	                     block.size, write);
 }
 
-kvy_status rig_commit(struct rig *rig, struct block block, struct store_write *write,
+kvy_status rig_commit(struct store_rig *rig, struct block block, struct store_write *write,
                       uint64_t *generation)
 {
 	struct wait wait;
@@ -163,7 +163,7 @@ kvy_status rig_commit(struct rig *rig, struct block block, struct store_write *w
 	return end_wait(&wait, status, later);
 }
 
-kvy_status rig_put(struct rig *rig, struct block block, uint64_t *generation)
+kvy_status rig_put(struct store_rig *rig, struct block block, uint64_t *generation)
 {
 	struct store_write *write;
 	kvy_status status = rig_reserve(rig, block, &write);
@@ -171,7 +171,7 @@ kvy_status rig_put(struct rig *rig, struct block block, uint64_t *generation)
 	return status == KVY_OK ? rig_commit(rig, block, write, generation) : status;
 }
 
-kvy_status rig_lookup(struct rig *rig, struct block block, uint64_t *generation)
+kvy_status rig_lookup(struct store_rig *rig, struct block block, uint64_t *generation)
 {
 	struct store_owner owner = rig_owner(block.tenant, block.epoch);
 	struct block_name name = rig_name(block);
@@ -183,7 +183,8 @@ kvy_status rig_lookup(struct rig *rig, struct block block, uint64_t *generation)
 	return status;
 }
 
-kvy_status rig_pin(struct rig *rig, struct block block, uint64_t generation, struct store_pin **pin)
+kvy_status rig_pin(struct store_rig *rig, struct block block, uint64_t generation,
+                   struct store_pin **pin)
 {
 	struct store_owner owner = rig_owner(block.tenant, block.epoch);
 	struct block_name name = rig_name(block);
@@ -202,7 +203,7 @@ kvy_status rig_pin(struct rig *rig, struct block block, uint64_t generation, str
 	return status;
 }
 
-void rig_read_ahead(struct rig *rig, struct block block)
+void rig_read_ahead(struct store_rig *rig, struct block block)
 {
 	struct store_owner owner = rig_owner(block.tenant, block.epoch);
 	struct block_name name = rig_name(block);
@@ -218,7 +219,7 @@ bool rig_matches(const struct store_pin *pin, struct block block)
 	       crc == store_pin_checksum(pin);
 }
 
-kvy_status rig_get(struct rig *rig, struct block block, uint64_t generation)
+kvy_status rig_get(struct store_rig *rig, struct block block, uint64_t generation)
 {
 	struct store_pin *pin;
 	kvy_status status = rig_pin(rig, block, generation, &pin);
@@ -231,7 +232,7 @@ kvy_status rig_get(struct rig *rig, struct block block, uint64_t generation)
 	return KVY_OK;
 }
 
-kvy_status rig_invalidate(struct rig *rig, struct block block)
+kvy_status rig_invalidate(struct store_rig *rig, struct block block)
 {
 	struct store_owner owner = rig_owner(block.tenant, block.epoch);
 	struct block_name name = rig_name(block);
@@ -239,7 +240,7 @@ kvy_status rig_invalidate(struct rig *rig, struct block block)
 	return store_invalidate(rig->store, &owner, &name, 0);
 }
 
-static glob_t find_files(struct rig *rig, const char *name)
+static glob_t find_files(struct store_rig *rig, const char *name)
 {
 	char *pattern = xformat("%s/*/%s*", rig->config.directory, name);
 	glob_t found = {0};
@@ -249,7 +250,7 @@ static glob_t find_files(struct rig *rig, const char *name)
 	return found;
 }
 
-char *rig_file(struct rig *rig, struct block block)
+char *rig_file(struct store_rig *rig, struct block block)
 {
 	struct block_name name = rig_name(block);
 	char *key = text_hex(&name.key, DIGEST_SIZE);
@@ -261,7 +262,7 @@ char *rig_file(struct rig *rig, struct block block)
 	return path;
 }
 
-size_t rig_count_files(struct rig *rig)
+size_t rig_count_files(struct store_rig *rig)
 {
 	glob_t found = find_files(rig, "");
 	size_t count = found.gl_pathc;
@@ -270,7 +271,7 @@ size_t rig_count_files(struct rig *rig)
 	return count;
 }
 
-enum store_tier rig_tier(struct rig *rig, struct block block)
+enum store_tier rig_tier(struct store_rig *rig, struct block block)
 {
 	struct block_name name = rig_name(block);
 	uint64_t hint = block_hint(rig_owner(block.tenant, 0).tenant_id, &name.key);

@@ -6,7 +6,7 @@
 
 #define PAGE STORE_PAGE
 
-struct rig {
+struct store_rig {
 	struct store *store;
 	struct store_config config;
 	uint64_t revision;
@@ -30,33 +30,34 @@ struct block_name rig_name(struct block block);
 char *rig_make_folder(void);
 
 /* Opens rig->config, closing the store first if it is open. Serves no tenant. Aborts on failure. */
-void rig_open(struct rig *rig);
+void rig_open(struct store_rig *rig);
 /* Sets the table, and waits until it has been carried out. */
-void rig_set_tenants(struct rig *rig, const struct store_tenant_limits *tenants, size_t count);
+void rig_set_tenants(struct store_rig *rig, const struct store_tenant_limits *tenants,
+                     size_t count);
 /* rig_open(), then serves three tenants at epoch 0 with no quotas. */
-void rig_start(struct rig *rig);
+void rig_start(struct store_rig *rig);
 /* Closes the store, and removes and frees its directory. */
-void rig_finish(struct rig *rig);
+void rig_finish(struct store_rig *rig);
 
-kvy_status rig_reserve(struct rig *rig, struct block block, struct store_write **write);
+kvy_status rig_reserve(struct store_rig *rig, struct block block, struct store_write **write);
 /* generation may be NULL. */
-kvy_status rig_commit(struct rig *rig, struct block block, struct store_write *write,
+kvy_status rig_commit(struct store_rig *rig, struct block block, struct store_write *write,
                       uint64_t *generation);
-kvy_status rig_put(struct rig *rig, struct block block, uint64_t *generation);
-kvy_status rig_lookup(struct rig *rig, struct block block, uint64_t *generation);
-kvy_status rig_pin(struct rig *rig, struct block block, uint64_t generation,
+kvy_status rig_put(struct store_rig *rig, struct block block, uint64_t *generation);
+kvy_status rig_lookup(struct store_rig *rig, struct block block, uint64_t *generation);
+kvy_status rig_pin(struct store_rig *rig, struct block block, uint64_t generation,
                    struct store_pin **pin);
-void rig_read_ahead(struct rig *rig, struct block block);
+void rig_read_ahead(struct store_rig *rig, struct block block);
 bool rig_matches(const struct store_pin *pin, struct block block);
 /* Aborts on a hit with other bytes than the block's. */
-kvy_status rig_get(struct rig *rig, struct block block, uint64_t generation);
-kvy_status rig_invalidate(struct rig *rig, struct block block);
+kvy_status rig_get(struct store_rig *rig, struct block block, uint64_t generation);
+kvy_status rig_invalidate(struct store_rig *rig, struct block block);
 
 /* The path of a block's file, for the caller to free, or NULL. */
-char *rig_file(struct rig *rig, struct block block);
-size_t rig_count_files(struct rig *rig);
+char *rig_file(struct store_rig *rig, struct block block);
+size_t rig_count_files(struct store_rig *rig);
 /* The tier that a dump gives for a block. */
-enum store_tier rig_tier(struct rig *rig, struct block block);
+enum store_tier rig_tier(struct store_rig *rig, struct block block);
 
 /* Sleeps a moment. Aborts once a minute has passed since *since, which starts as 0. */
 void rig_pause(kvy_time *since);
