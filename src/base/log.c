@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define MAX_TEXT 2048
-#define READER_PATIENCE_MS 1000
+#define READER_TIMEOUT_MS 1000
 
 static char process_name[64] = "kvyard";
 static bool as_json, only_warnings;
@@ -85,7 +85,7 @@ static void put_head(FILE *line, bool warning)
 static void emit(const char *line, size_t size)
 {
 	struct pollfd out = {.fd = STDERR_FILENO, .events = POLLOUT};
-	bool stuck = poll(&out, 1, reader_is_stuck ? 0 : READER_PATIENCE_MS) == 0;
+	bool stuck = poll(&out, 1, reader_is_stuck ? 0 : READER_TIMEOUT_MS) == 0;
 
 	reader_is_stuck = stuck;
 	if (stuck || fwrite(line, 1, size, stderr) != size)

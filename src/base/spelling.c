@@ -7,7 +7,7 @@
 #include <sys/param.h>
 
 #define MAX_WORD 63
-#define MAX_SLIPS 2
+#define MAX_EDITS 2
 #define MIN_PART 4
 
 static bool same(char a, char b)
@@ -16,23 +16,23 @@ static bool same(char a, char b)
 }
 
 /* Letters added, dropped, changed or swapped with the next. */
-static size_t count_slips(const char *a, size_t a_length, const char *b, size_t b_length)
+static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
 {
-	uint8_t slips[MAX_WORD + 1][MAX_WORD + 1] = {0};
+	uint8_t edits[MAX_WORD + 1][MAX_WORD + 1] = {0};
 
 	for (size_t i = 0; i <= a_length; i++) {
 		for (size_t k = 0; k <= b_length; k++) {
 			int least = (int)(i + k);
 
 			if (i > 0 && k > 0)
-				least = MIN(slips[i - 1][k - 1] + !same(a[i - 1], b[k - 1]),
-				            MIN(slips[i - 1][k], slips[i][k - 1]) + 1);
+				least = MIN(edits[i - 1][k - 1] + !same(a[i - 1], b[k - 1]),
+				            MIN(edits[i - 1][k], edits[i][k - 1]) + 1);
 			if (i > 1 && k > 1 && same(a[i - 1], b[k - 2]) && same(a[i - 2], b[k - 1]))
-				least = MIN(least, slips[i - 2][k - 2] + 1);
-			slips[i][k] = (uint8_t)least;
+				least = MIN(least, edits[i - 2][k - 2] + 1);
+			edits[i][k] = (uint8_t)least;
 		}
 	}
-	return slips[a_length][b_length];
+	return edits[a_length][b_length];
 }
 
 void spelling_offer(struct spelling *spelling, const char *word)
@@ -42,8 +42,8 @@ void spelling_offer(struct spelling *spelling, const char *word)
 
 	if (typed_length > MAX_WORD || length > MAX_WORD)
 		return;
-	size_t distance = count_slips(spelling->typed, typed_length, word, length);
-	bool close = distance <= MIN(MAX_SLIPS, (length + 1) / 3) ||
+	size_t distance = edit_distance(spelling->typed, typed_length, word, length);
+	bool close = distance <= MIN(MAX_EDITS, (length + 1) / 3) ||
 	             (typed_length >= MIN_PART && strcasestr(word, spelling->typed));
 
 	if (close && (!spelling->meant || distance < spelling->distance)) {

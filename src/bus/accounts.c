@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#define FIRST_EDITION 1
-#define UPDATE_PATIENCE_MS 3000
+#define FIRST_VERSION 1
+#define UPDATE_TIMEOUT_MS 3000
 #define UNLIMITED (-1)
 
 static struct nkey derive(const char *secret, enum nkey_role role, const char *purpose)
@@ -67,7 +67,7 @@ char *accounts_user_jwt(const char *secret, const struct nkey *user, const char 
 		json_object_set(claims, "sub", json_object_get(rights, "subscribe"));
 		json_decref(rights);
 	}
-	return nkey_jwt(&account, user, node ? node : "frontend", FIRST_EDITION, claims);
+	return nkey_jwt(&account, user, node ? node : "frontend", FIRST_VERSION, claims);
 }
 
 static json_t *account_claims(void)
@@ -78,7 +78,7 @@ static json_t *account_claims(void)
 	return json_pack("{s:o}", "limits", limits);
 }
 
-/* Revocations are never taken back, so their count orders the editions. */
+/* Revocations are never taken back, so their count orders the versions. */
 static char *cluster_jwt(const char *secret, char *const *revoked, size_t count)
 {
 	const struct nkey signer = operator_key(secret), account = cluster_account(secret);
@@ -90,9 +90,9 @@ static char *cluster_jwt(const char *secret, char *const *revoked, size_t count)
 	                                 "disk_storage", UNLIMITED, "streams", UNLIMITED,
 	                                 "consumer", UNLIMITED));
 	for (size_t i = 0; i < count; i++)
-		json_object_set_new(revocations, revoked[i], json_integer(FIRST_EDITION));
+		json_object_set_new(revocations, revoked[i], json_integer(FIRST_VERSION));
 	json_object_set_new(claims, "revocations", revocations);
-	return nkey_jwt(&signer, &account, "kvyard", FIRST_EDITION + (json_int_t)count, claims);
+	return nkey_jwt(&signer, &account, "kvyard", FIRST_VERSION + (json_int_t)count, claims);
 }
 
 json_t *accounts_configuration(const char *secret, const char *directory)
@@ -100,13 +100,13 @@ json_t *accounts_configuration(const char *secret, const char *directory)
 	const struct nkey signer = operator_key(secret);
 	const struct nkey system = system_account(secret), cluster = cluster_account(secret);
 	char *texts[] = {
-		nkey_jwt(&signer, &signer, "kvyard", FIRST_EDITION, json_object()),
+		nkey_jwt(&signer, &signer, "kvyard", FIRST_VERSION, json_object()),
 		nkey_public_text(&system),
-		nkey_jwt(&signer, &system, "system", FIRST_EDITION, account_claims()),
+		nkey_jwt(&signer, &system, "system", FIRST_VERSION, account_claims()),
 		nkey_public_text(&cluster),
 		cluster_jwt(secret, NULL, 0),
 	};
-	/* A server that was away asks the others for later editions at this interval. */
+	/* A server that was away asks the others for later versions at this interval. */
 	json_t *configuration = json_pack(
 		"{s:s,s:s,s:{s:s,s:s,s:s},s:{s:s,s:s}}", "operator", texts[0], "system_account",
 		texts[1], "resolver", "type", "full", "dir", directory, "interval", "2s",
@@ -121,7 +121,7 @@ static bool update(natsConnection *connection, const char *jwt, struct error *er
 {
 	natsMsg *reply = NULL;
 	natsStatus status = natsConnection_RequestString(
-		&reply, connection, "$SYS.REQ.CLAIMS.UPDATE", jwt, UPDATE_PATIENCE_MS);
+		&reply, connection, "$SYS.REQ.CLAIMS.UPDATE", jwt, UPDATE_TIMEOUT_MS);
 
 	if (status != NATS_OK)
 		return fail(error, "NATS did not answer: %s", natsStatus_GetText(status));
@@ -140,7 +140,7 @@ bool accounts_revoke(const char *secret, const struct bus_login *login, char *co
 {
 	const struct nkey account = system_account(secret), user = nkey_new_user();
 	char *seed = nkey_seed_text(&user);
-	char *user_jwt = nkey_jwt(&account, &user, "revoker", FIRST_EDITION, no_limits());
+	char *user_jwt = nkey_jwt(&account, &user, "revoker", FIRST_VERSION, no_limits());
 	char *jwt = cluster_jwt(secret, users, count);
 	struct bus_login revoker = *login;
 	natsConnection *connection = NULL;

@@ -8,9 +8,9 @@
 #define BUCKET "kvyard"
 #define STREAM "KV_" BUCKET
 #define SUBJECT_PREFIX "$KV." BUCKET "."
-#define OPEN_PATIENCE MINUTE /* three servers first elect a leader */
-#define ANSWER_PATIENCE_MS 2000
-#define ENTRY_PATIENCE_MS 10000
+#define OPEN_TIMEOUT MINUTE /* three servers first elect a leader */
+#define ANSWER_TIMEOUT_MS 2000
+#define ENTRY_TIMEOUT_MS 10000
 #define REPLICAS 3
 #define RETRY_MS 100
 
@@ -39,7 +39,7 @@ static natsStatus open_store(struct bucket *bucket, kvy_time deadline)
 	kvConfig config;
 
 	jsOptions_Init(&options);
-	options.Wait = ANSWER_PATIENCE_MS;
+	options.Wait = ANSWER_TIMEOUT_MS;
 	natsStatus status =
 		natsConnection_JetStream(&bucket->jetstream, bucket->connection->nats, &options);
 	kvConfig_Init(&config);
@@ -90,7 +90,7 @@ static natsStatus read_all(struct bucket *bucket, bucket_reader *read, void *con
 	natsStatus status = kvStore_WatchAll(&watcher, bucket->store, NULL);
 
 	while (status == NATS_OK &&
-	       (status = kvWatcher_Next(&found, watcher, ENTRY_PATIENCE_MS)) == NATS_OK && found) {
+	       (status = kvWatcher_Next(&found, watcher, ENTRY_TIMEOUT_MS)) == NATS_OK && found) {
 		const struct bucket_entry entry = {kvEntry_Key(found), kvEntry_Revision(found),
 		                                   kvEntry_Value(found),
 		                                   (size_t)kvEntry_ValueLen(found)};
@@ -107,7 +107,7 @@ static natsStatus read_all(struct bucket *bucket, bucket_reader *read, void *con
 
 static bool load(struct bucket *bucket, bucket_reader *read, void *context, struct error *error)
 {
-	kvy_time deadline = clock_now() + OPEN_PATIENCE;
+	kvy_time deadline = clock_now() + OPEN_TIMEOUT;
 	natsStatus status = open_store(bucket, deadline);
 	while (bucket->store && (status = read_all(bucket, read, context, error)) != NATS_OK) {
 		if (status == NATS_INVALID_ARG)

@@ -5,13 +5,13 @@
 
 #include <string.h>
 
-#define START_PATIENCE (30 * SECOND)
+#define START_TIMEOUT (30 * SECOND)
 #define START_RETRY_MS 20
 /* Past this, messages are dropped, as NATS itself drops them; streams notice the gap. */
 #define MAX_INBOX_BYTES (256 * MIB)
 #define DELIVERY_OVERHEAD 256
 
-struct delivery {
+struct bus_delivery {
 	struct bus *bus;
 	natsMsg *message;
 };
@@ -38,7 +38,7 @@ static void dispatch(struct bus *bus, natsMsg *message)
 
 static void deliver(void *context)
 {
-	struct delivery *delivery = context;
+	struct bus_delivery *delivery = context;
 
 	if (!delivery->bus->stopped)
 		dispatch(delivery->bus, delivery->message);
@@ -56,9 +56,9 @@ static void on_message(UNUSED natsConnection *connection, UNUSED natsSubscriptio
 	if (bus->stopped || bus->inbox_bytes > MAX_INBOX_BYTES) {
 		natsMsg_Destroy(message);
 	} else {
-		struct delivery *delivery = xmalloc(sizeof(*delivery));
+		struct bus_delivery *delivery = xmalloc(sizeof(*delivery));
 
-		*delivery = (struct delivery){bus, message};
+		*delivery = (struct bus_delivery){bus, message};
 		bus->inbox_bytes += cost_of(message);
 		mailbox_post(bus->inbox, deliver, delivery);
 	}
@@ -115,7 +115,7 @@ static void on_closed(UNUSED natsConnection *nats, void *context)
 
 bool bus_dial(struct bus *bus, struct bus_connection *connection, struct error *error)
 {
-	kvy_time deadline = clock_now() + START_PATIENCE;
+	kvy_time deadline = clock_now() + START_TIMEOUT;
 	natsOptions *options = login_options(bus->login, error);
 	natsStatus status;
 

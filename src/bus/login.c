@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Also keeps the socket non-blocking, which tls_guard.c relies on. */
-#define WRITE_PATIENCE_MS 10000
+#define WRITE_TIMEOUT_MS 10000
 
 static natsStatus give_jwt(char **jwt, UNUSED char **complaint, void *context)
 {
@@ -103,7 +103,7 @@ natsOptions *login_options(const struct bus_login *login, struct error *error)
 	if (natsOptions_Create(&options) != NATS_OK)
 		abort();
 	pthread_sigmask(SIG_SETMASK, &signals, NULL);
-	natsOptions_SetWriteDeadline(options, WRITE_PATIENCE_MS);
+	natsOptions_SetWriteDeadline(options, WRITE_TIMEOUT_MS);
 	/* What a server believes its address to be may not reach it from here. */
 	natsOptions_SetIgnoreDiscoveredServers(options, true);
 	if (set_servers(options, login->url, error) && set_identity(options, login, error) &&

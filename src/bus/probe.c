@@ -2,7 +2,7 @@
 #include "base/message.h"
 #include "bus/internal.h"
 
-#define PATIENCE_MS 5000
+#define TIMEOUT_MS 5000
 #define LOGIN_ATTEMPTS 4 /* a challenge may have to be drawn again */
 
 static void listen_for_beacon(natsConnection *connection, const char *name, Kvy__Beacon **beacon)
@@ -12,7 +12,7 @@ static void listen_for_beacon(natsConnection *connection, const char *name, Kvy_
 
 	if (natsConnection_SubscribeSync(&subscription, connection,
 	                                 subject_for(TOPIC_BEACON, name, "*").text) == NATS_OK &&
-	    natsSubscription_NextMsg(&message, subscription, PATIENCE_MS) == NATS_OK)
+	    natsSubscription_NextMsg(&message, subscription, TIMEOUT_MS) == NATS_OK)
 		*beacon = message_unpack(&kvy__beacon__descriptor, natsMsg_GetData(message),
 		                         (size_t)natsMsg_GetDataLength(message));
 	natsMsg_Destroy(message);
@@ -42,7 +42,7 @@ enum probe_verdict bus_probe(const struct bus_login *login, enum member_kind kin
 	natsStatus status = options ? NATS_ERR : NATS_CONNECTION_AUTH_FAILED;
 	enum probe_verdict verdict = PROBE_JOINED;
 
-	natsOptions_SetTimeout(options, PATIENCE_MS);
+	natsOptions_SetTimeout(options, TIMEOUT_MS);
 	natsOptions_SetAllowReconnect(options, false);
 	for (int attempt = 0; status == NATS_ERR && attempt < LOGIN_ATTEMPTS; attempt++)
 		status = login_connect(&connection, options, error);
@@ -54,6 +54,6 @@ enum probe_verdict bus_probe(const struct bus_login *login, enum member_kind kin
 	else if (beacon)
 		listen_for_beacon(connection, name, beacon);
 	natsConnection_Destroy(connection);
-	nats_CloseAndWait(PATIENCE_MS);
+	nats_CloseAndWait(TIMEOUT_MS);
 	return verdict;
 }

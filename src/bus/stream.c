@@ -19,10 +19,10 @@
 #define MAX_FIRST_MESSAGE (8 * MIB)
 #define MAX_ERROR 2048
 
-struct outgoing {
+struct stream_outgoing {
 	uint8_t *data;
 	size_t size, sent;
-	struct outgoing *prev, *next;
+	struct stream_outgoing *prev, *next;
 };
 
 struct stream {
@@ -37,7 +37,7 @@ struct stream {
 	bool incoming, paused, closing, dead;
 	unsigned quiet_pings;
 
-	struct outgoing *queue;
+	struct stream_outgoing *queue;
 	size_t backlog;
 	uint64_t frames_sent, cost_sent, credit;
 
@@ -57,7 +57,7 @@ struct streams {
 	uint64_t boot;       /* a worker's own */
 	bool awaits_call;    /* so far, any frame may be meant for another worker of its name */
 	struct timer *ping;
-	struct timer *burial;
+	struct timer *free_timer;
 	uint8_t frame[FRAME_DATA + 2 * MAX_ERROR];
 };
 
@@ -103,7 +103,7 @@ static void retire(struct stream *stream, enum stream_result result, const char 
 	stream->dead = true;
 	stream->handlers = NULL;
 	LL_PREPEND2(stream->streams->dead, stream, next_dead);
-	timer_once(stream->streams->burial, 0);
+	timer_once(stream->streams->free_timer, 0);
 	if (handlers)
 		handlers->ended(stream->context, result, error);
 }
@@ -116,14 +116,14 @@ static void lose(struct stream *stream, const char *why)
 
 static void drop_first(struct stream *stream)
 {
-	struct outgoing *message = stream->queue;
+	struct stream_outgoing *message = stream->queue;
 
 	DL_DELETE(stream->queue, message);
 	free(message->data);
 	free(message);
 }
 
-static void bury(void *context)
+static void free_dead(void *context)
 {
 	struct streams *streams = context;
 
@@ -140,7 +140,7 @@ static void bury(void *context)
 static void pump(struct stream *stream)
 {
 	while (stream->queue && stream->cost_sent - stream->credit < WINDOW) {
-		struct outgoing *message = stream->queue;
+		struct stream_outgoing *message = stream->queue;
 		size_t left = message->size - message->sent;
 		size_t size = left < FRAME_DATA ? left : FRAME_DATA;
 		Kvy__Frame frame = next_frame(stream, KVY__FRAME__KIND__DATA);
@@ -313,7 +313,7 @@ struct streams *streams_create(struct bus *bus, const struct bus_handlers *handl
 
 	streams->bus = bus;
 	streams->bus_handlers = handlers;
-	streams->burial = timer_new(bus_loop(bus), bury, streams);
+	streams->free_timer = timer_new(bus_loop(bus), free_dead, streams);
 	streams->ping = timer_new(bus_loop(bus), ping, streams);
 	timer_every(streams->ping, PING_PERIOD);
 	return streams;
@@ -346,9 +346,9 @@ void streams_fail(struct streams *streams, const char *peer, const char *why)
 
 void streams_destroy(struct streams *streams)
 {
-	bury(streams);
+	free_dead(streams);
 	timer_free(streams->ping);
-	timer_free(streams->burial);
+	timer_free(streams->free_timer);
 	free(streams);
 }
 
@@ -379,9 +379,9 @@ const char *stream_peer(const struct stream *stream)
 
 void stream_give(struct stream *stream, void *data, size_t size)
 {
-	struct outgoing *message = xmalloc(sizeof(*message));
+	struct stream_outgoing *message = xmalloc(sizeof(*message));
 
-	*message = (struct outgoing){.data = data, .size = size};
+	*message = (struct stream_outgoing){.data = data, .size = size};
 	DL_APPEND(stream->queue, message);
 	stream->backlog += size;
 	pump(stream);

@@ -74,11 +74,11 @@ EXPORTED int SSL_write(SSL *ssl, const void *buf, int num)
 
 EXPORTED int SSL_do_handshake(SSL *s)
 {
-	const struct timeval patience = {.tv_sec = HANDSHAKE_SECONDS};
+	const struct timeval timeout = {.tv_sec = HANDSHAKE_SECONDS};
 
 	if (!is_guarded(s))
 		return openssl.do_handshake(s);
-	setsockopt(SSL_get_fd(s), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(SSL_get_fd(s), SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	int result = openssl.do_handshake(s);
 	last_cause = openssl.get_error(s, result);
 	return result;

@@ -13,13 +13,13 @@
 #define HUGE_PAGE (2 * MIB)
 #define ROUNDS 5
 
-struct options {
+struct bench_blocks_options {
 	const char *url;
 	uint64_t size;
 	uint64_t working_set;
 };
 
-#define FIELD(name) offsetof(struct options, name)
+#define FIELD(name) offsetof(struct bench_blocks_options, name)
 
 static const struct flag flags[] = {
 	{"url", FLAG_TEXT, FIELD(url), .help = "A worker's local_url or data_url, from `node ls`"},
@@ -31,7 +31,7 @@ static const struct flag flags[] = {
 	{0},
 };
 
-struct trial {
+struct bench_run {
 	kvy_client *client;
 	size_t size, count;
 	kvy_block *chain;
@@ -56,7 +56,7 @@ static uint8_t *noise(size_t size, struct error *error)
 	return bytes;
 }
 
-static kvy_status pass(struct trial *trial, bool put, double *gbps)
+static kvy_status pass(struct bench_run *trial, bool put, double *gbps)
 {
 	size_t depth = MAX(CALL_BYTES / trial->size, 1);
 	kvy_status status = KVY_OK;
@@ -83,7 +83,7 @@ static bool is_lack_of_room(kvy_status status)
 }
 
 /* Every round has new blocks, since the put of one that is held stores nothing. */
-static kvy_status run_round(struct trial *trial, size_t round)
+static kvy_status run_round(struct bench_run *trial, size_t round)
 {
 	for (size_t i = 0; i < trial->count; i++) {
 		trial->chain[i] = (kvy_block){.size = trial->size};
@@ -97,7 +97,7 @@ static kvy_status run_round(struct trial *trial, size_t round)
 	return status;
 }
 
-static bool run_rounds(struct trial *trial, struct error *error)
+static bool run_rounds(struct bench_run *trial, struct error *error)
 {
 	kvy_status status = KVY_OK;
 
@@ -126,7 +126,7 @@ static double median(double *rates)
 	return rates[ROUNDS / 2];
 }
 
-static void report(struct trial *trial, bool json)
+static void report(struct bench_run *trial, bool json)
 {
 	if (json)
 		cli_print_json(json_pack("{sf sf sI sI}", "get_gbps", median(trial->gets),
@@ -140,8 +140,8 @@ static void report(struct trial *trial, bool json)
 
 static bool run(struct invocation *call, struct error *error)
 {
-	const struct options *options = call->options;
-	struct trial trial = {
+	const struct bench_blocks_options *options = call->options;
+	struct bench_run trial = {
 		.client = worker_client_open(options->url, &call->settings, error),
 		.size = options->size,
 		.count = MIN(MAX(options->working_set / options->size, 1), KVY_MAX_CHAIN),
@@ -168,6 +168,6 @@ const struct command command_bench_blocks = {
 	.example = "kvyard bench blocks --url tcp://127.0.0.1:7000 --size 1MiB",
 	.roles = ROLE_TENANT,
 	.flags = flags,
-	.options_size = sizeof(struct options),
+	.options_size = sizeof(struct bench_blocks_options),
 	.run = run,
 };

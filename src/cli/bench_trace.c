@@ -10,12 +10,12 @@
 #define MAX_CAPACITY ((uint64_t)1 << 26)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-struct options {
+struct bench_trace_options {
 	uint64_t capacity_blocks;
 };
 
 static const struct flag flags[] = {
-	{"capacity-blocks", FLAG_COUNT, offsetof(struct options, capacity_blocks),
+	{"capacity-blocks", FLAG_COUNT, offsetof(struct bench_trace_options, capacity_blocks),
          .help = "How many blocks the store holds", .fallback = "10000", .min = 1,
          .max = MAX_CAPACITY},
 	{0},
@@ -124,7 +124,7 @@ static bool replay_file(struct replay *replay, const char *path, struct error *e
 
 static bool run(struct invocation *call, struct error *error)
 {
-	const struct options *options = call->options;
+	const struct bench_trace_options *options = call->options;
 	struct store_config config = {.ram_budget = options->capacity_blocks * STORE_PAGE};
 	struct replay replay = {.store = store_create(&config, error)};
 
@@ -159,6 +159,6 @@ const struct command command_bench_trace = {
 	.summary = "Measure the store's hit rate on a trace of requests",
 	.example = "kvyard bench trace trace.jsonl --capacity-blocks 3000",
 	.flags = flags,
-	.options_size = sizeof(struct options),
+	.options_size = sizeof(struct bench_trace_options),
 	.run = run,
 };

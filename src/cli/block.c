@@ -15,7 +15,7 @@
 #define BLANKS " \t\r\n"
 #define TOKEN_SEPARATORS "," BLANKS
 
-struct options {
+struct block_options {
 	const char *url;
 	const char *tokens;
 	struct flag_list id;
@@ -25,7 +25,7 @@ struct options {
 	kvy_duration timeout;
 };
 
-#define FIELD(name) offsetof(struct options, name)
+#define FIELD(name) offsetof(struct block_options, name)
 
 static const struct flag flags[] = {
 	{"url", FLAG_TEXT, FIELD(url), .help = "A worker's local_url or data_url, from `node ls`"},
@@ -42,8 +42,8 @@ static const struct flag flags[] = {
 	{0},
 };
 
-struct task {
-	const struct options *options;
+struct block_command {
+	const struct block_options *options;
 	kvy_client *client;
 	kvy_call call;
 	kvy_identity id;
@@ -54,9 +54,9 @@ struct task {
 	kvy_status status;
 };
 
-typedef bool action(struct task *task, struct error *error);
+typedef bool action(struct block_command *task, struct error *error);
 
-static bool parse_tokens(struct task *task, const char *text, struct error *error)
+static bool parse_tokens(struct block_command *task, const char *text, struct error *error)
 {
 	task->tokens = xcalloc(strlen(text) / 2 + 1, sizeof(*task->tokens));
 	for (const char *at = text; *(at += strspn(at, BLANKS));) {
@@ -105,9 +105,10 @@ static bool parse_field(kvy_identity *id, const char *pair, struct error *error)
 	            wanted);
 }
 
-static bool prepare(struct task *task, const struct settings *settings, struct error *error)
+static bool prepare(struct block_command *task, const struct settings *settings,
+                    struct error *error)
 {
-	const struct options *options = task->options;
+	const struct block_options *options = task->options;
 
 	if (!parse_tokens(task, options->tokens ? options->tokens : "", error))
 		return false;
@@ -121,14 +122,14 @@ static bool prepare(struct task *task, const struct settings *settings, struct e
 	return task->client != NULL;
 }
 
-static bool answer(struct task *task, kvy_status status, struct error *error)
+static bool answer(struct block_command *task, kvy_status status, struct error *error)
 {
 	task->answered = true;
 	task->status = status;
 	return worker_client_check(task->client, status, error);
 }
 
-static bool load_file(struct task *task, const char *path, struct error *error)
+static bool load_file(struct block_command *task, const char *path, struct error *error)
 {
 	struct stat file;
 
@@ -139,7 +140,7 @@ static bool load_file(struct task *task, const char *path, struct error *error)
 	       (task->block.size || fail(error, "%s is empty, and a block cannot be", path));
 }
 
-static bool put(struct task *task, struct error *error)
+static bool put(struct block_command *task, struct error *error)
 {
 	kvy_block *block = &task->block;
 
@@ -156,14 +157,14 @@ static bool put(struct task *task, struct error *error)
 		error);
 }
 
-static bool find(struct task *task, struct error *error)
+static bool find(struct block_command *task, struct error *error)
 {
 	return answer(task, kvy_lookup(task->client, &task->call, &task->id, &task->block, 1, NULL),
 	              error);
 }
 
 /* That a block is not held is a lookup's answer, not its failure. */
-static bool lookup(struct task *task, struct error *error)
+static bool lookup(struct block_command *task, struct error *error)
 {
 	return find(task, error) || task->status <= KVY_MISS_QUARANTINED;
 }
@@ -179,7 +180,7 @@ static bool save_file(const char *path, const kvy_block *block, struct error *er
 	return (fclose(file) == 0 && written) || fail(error, "cannot write %s: %m", path);
 }
 
-static bool get(struct task *task, struct error *error)
+static bool get(struct block_command *task, struct error *error)
 {
 	kvy_block *block = &task->block;
 
@@ -200,7 +201,7 @@ static bool get(struct task *task, struct error *error)
 	return fail(error, "the block is not these tokens as SKV1; give --file to save its bytes");
 }
 
-static void report(const struct task *task, const char *success, bool json)
+static void report(const struct block_command *task, const char *success, bool json)
 {
 	bool succeeded = task->status == KVY_OK;
 	const char *status = succeeded ? success : kvy_status_name(task->status);
@@ -219,7 +220,7 @@ static void report(const struct task *task, const char *success, bool json)
 
 static bool run(struct invocation *call, action *act, const char *success, struct error *error)
 {
-	struct task task = {.options = call->options};
+	struct block_command task = {.options = call->options};
 	bool done = prepare(&task, &call->settings, error) && act(&task, error);
 
 	if (task.answered)
@@ -253,7 +254,7 @@ static bool run_get(struct invocation *call, struct error *error)
 			   " --url tcp://127.0.0.1:7000 --tokens 1,2,3 --id model=demo",           \
 		.roles = ROLE_TENANT,                                                              \
 		.flags = flags,                                                                    \
-		.options_size = sizeof(struct options),                                            \
+		.options_size = sizeof(struct block_options),                                      \
 		.run = run_##verb,                                                                 \
 	}
 

@@ -5,19 +5,19 @@
 
 #include <inttypes.h>
 
-struct options {
+struct budget_options {
 	const char *size;
 };
 
 static const struct flag flags[] = {
-	{"size", FLAG_TEXT, offsetof(struct options, size),
+	{"size", FLAG_TEXT, offsetof(struct budget_options, size),
          .help = "A size such as 70GiB, in place of paths"},
 	{0},
 };
 
 static bool measure(const struct invocation *call, uint64_t *bytes, struct error *error)
 {
-	const struct options *options = call->options;
+	const struct budget_options *options = call->options;
 	const struct checkpoint_paths paths = {(const char *const *)call->operands,
 	                                       (size_t)call->operand_count, NULL};
 
@@ -58,6 +58,6 @@ const struct command command_budget = {
 		   "kvyard budget /models/big /models/adapter.gguf --json",
 	.roles = ROLE_BUDGET,
 	.flags = flags,
-	.options_size = sizeof(struct options),
+	.options_size = sizeof(struct budget_options),
 	.run = run,
 };

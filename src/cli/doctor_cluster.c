@@ -17,11 +17,11 @@
 
 #define NOTABLE_SKEW_SECONDS 30
 #define HARMFUL_SKEW_SECONDS 3600 /* new certificates are dated back by this much */
-#define DIAL_PATIENCE (5 * SECOND)
+#define DIAL_TIMEOUT (5 * SECOND)
 #define DIAL_THREADS 64
 
-#define MEND_CLOCK "set this host's clock and the frontend's, as with `timedatectl set-ntp true`"
-#define MEND_VERSION "run one version of kvyard on every host"
+#define FIX_CLOCK "set this host's clock and the frontend's, as with `timedatectl set-ntp true`"
+#define FIX_VERSION "run one version of kvyard on every host"
 
 static void check_join_file(struct doctor *doctor)
 {
@@ -53,11 +53,11 @@ static void check_beacon(struct doctor *doctor, const Kvy__Beacon *beacon, time_
 		doctor_note(doctor, FINDING_OK, "clock", NULL, "it agrees with the frontend's");
 	else
 		doctor_note(doctor, size < HARMFUL_SKEW_SECONDS ? FINDING_WARNING : FINDING_PROBLEM,
-		            "clock", MEND_CLOCK, "it is %s %s the frontend's",
+		            "clock", FIX_CLOCK, "it is %s %s the frontend's",
 		            format_duration((kvy_duration)size * SECOND).text,
 		            skew > 0 ? "ahead of" : "behind");
 	doctor_note(
-		doctor, same ? FINDING_OK : FINDING_WARNING, "version", same ? NULL : MEND_VERSION,
+		doctor, same ? FINDING_OK : FINDING_WARNING, "version", same ? NULL : FIX_VERSION,
 		"this is kvyard " KVYARD_VERSION ", and the frontend is %.40s", beacon->version);
 }
 
@@ -77,7 +77,7 @@ static void note_server(struct doctor *doctor, const char *url, enum probe_verdi
 		            "enable JetStream for the account, and run a majority of the servers",
 		            "%s: %s", url, why);
 	else if (strstr(why, "clock"))
-		doctor_note(doctor, FINDING_PROBLEM, "clock", MEND_CLOCK, "%s: %s", url, why);
+		doctor_note(doctor, FINDING_PROBLEM, "clock", FIX_CLOCK, "%s: %s", url, why);
 	else
 		doctor_note(doctor, FINDING_PROBLEM, "credentials", NULL, "%s: %s", url, why);
 }
@@ -117,7 +117,7 @@ void doctor_check_membership(struct doctor *doctor)
 	words_finish(&urls);
 }
 
-struct peer {
+struct peer_dial {
 	const struct settings *settings;
 	const json_t *node;
 	bool reached;
@@ -131,8 +131,8 @@ static bool is_offline(const json_t *node)
 
 static void dial(void *context)
 {
-	struct peer *peer = context;
-	const struct link_timeout timeout = {.deadline = clock_now() + DIAL_PATIENCE};
+	struct peer_dial *peer = context;
+	const struct link_timeout timeout = {.deadline = clock_now() + DIAL_TIMEOUT};
 	struct address address;
 	struct link link;
 
@@ -143,7 +143,7 @@ static void dial(void *context)
 		channel_break(&link);
 }
 
-static void note_peer(struct doctor *doctor, const struct peer *peer)
+static void note_peer(struct doctor *doctor, const struct peer_dial *peer)
 {
 	const char *name = text_of(peer->node, "name");
 	const char *url = text_of(peer->node, "data_url");
@@ -165,14 +165,14 @@ static void note_peer(struct doctor *doctor, const struct peer *peer)
 		            "one that cannot be reached takes --data-listen none",
 		            "cannot reach %s at %s: %s", name, url, peer->error.message);
 	if (!is_offline(peer->node) && strcmp(version, KVYARD_VERSION) != 0)
-		doctor_note(doctor, FINDING_WARNING, "version", MEND_VERSION,
+		doctor_note(doctor, FINDING_WARNING, "version", FIX_VERSION,
 		            "this is kvyard " KVYARD_VERSION ", and %s is %.40s", name, version);
 }
 
 static void dial_all(struct doctor *doctor, const json_t *nodes)
 {
 	size_t count = json_array_size(nodes);
-	struct peer *peers = xcalloc(count + 1, sizeof(*peers));
+	struct peer_dial *peers = xcalloc(count + 1, sizeof(*peers));
 	struct loop *loop = loop_create();
 	struct pool *pool = pool_create(loop, DIAL_THREADS, count + 1);
 

@@ -14,7 +14,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define PROGRAM_PATIENCE MINUTE
+#define PROGRAM_TIMEOUT MINUTE
 #define MAX_LINES 256
 #define WANTED_DESCRIPTORS 8192 /* half of them are for the direct link's connections */
 #define BLOCK_NAME_LENGTH 255
@@ -34,7 +34,7 @@ static void check_vram(struct doctor *doctor, const struct resources *resources)
 	if (!budget.bytes && budget.percent == 0)
 		return;
 	if (!resources->device_count)
-		doctor_note(doctor, FINDING_PROBLEM, "vram", "mend the GPU, or unset --vram-budget",
+		doctor_note(doctor, FINDING_PROBLEM, "vram", "fix the GPU, or unset --vram-budget",
 		            "a VRAM tier is asked for, and there is no GPU");
 	for (size_t i = 0; i < resources->device_count; i++) {
 		const struct gpu_device *device = &resources->devices[i];
@@ -90,7 +90,7 @@ static void check_memory(struct doctor *doctor, const struct resources *resource
 	            format_size(blocks).text, format_size(models).text);
 }
 
-struct trial {
+struct program_run {
 	struct loop *loop;
 	struct words lines;
 	bool succeeded;
@@ -99,38 +99,38 @@ struct trial {
 
 static void on_line(void *context, char *line)
 {
-	struct trial *trial = context;
+	struct program_run *run = context;
 
-	if (trial->lines.count < MAX_LINES)
-		words_add(&trial->lines, xstrdup(line));
+	if (run->lines.count < MAX_LINES)
+		words_add(&run->lines, xstrdup(line));
 }
 
 static void on_exited(void *context, bool succeeded, const char *how)
 {
-	struct trial *trial = context;
-	const struct words *lines = &trial->lines;
+	struct program_run *run = context;
+	const struct words *lines = &run->lines;
 
-	trial->succeeded = succeeded;
-	error_format(&trial->how, "it %s%s%s", how, lines->count ? ": " : "",
+	run->succeeded = succeeded;
+	error_format(&run->how, "it %s%s%s", how, lines->count ? ": " : "",
 	             lines->count ? lines->items[lines->count - 1] : "");
-	loop_stop(trial->loop);
+	loop_stop(run->loop);
 }
 
 /* The caller finishes its lines. */
-static struct trial try_program(char *program, char *flag)
+static struct program_run try_program(char *program, char *flag)
 {
-	struct trial trial = {loop_create(), .how = {"it did not finish in time"}};
+	struct program_run run = {loop_create(), .how = {"it did not finish in time"}};
 	const struct child_spec spec = {.argv = (char *[]){program, flag, NULL},
 	                                .line = on_line,
 	                                .exited = on_exited,
-	                                .context = &trial};
-	struct child *child = child_spawn(trial.loop, &spec, &trial.how);
+	                                .context = &run};
+	struct child *child = child_spawn(run.loop, &spec, &run.how);
 
 	if (child)
-		loop_run_for(trial.loop, PROGRAM_PATIENCE);
+		loop_run_for(run.loop, PROGRAM_TIMEOUT);
 	child_destroy(child);
-	loop_destroy(trial.loop);
-	return trial;
+	loop_destroy(run.loop);
+	return run;
 }
 
 /* The rest of the first line with this start, or NULL. */
@@ -147,15 +147,15 @@ static void try_engine(struct doctor *doctor, char *path, bool host_has_gpu)
 	if (doctor->call->settings.llama_server)
 		setenv("KVYARD_LLAMA_SERVER", doctor->call->settings.llama_server, 1);
 
-	struct trial trial = try_program(path, "--devices");
-	const char *server = find_line(&trial.lines, "server ");
-	bool uses_gpu = find_line(&trial.lines, "gpu ") != NULL;
+	struct program_run run = try_program(path, "--devices");
+	const char *server = find_line(&run.lines, "server ");
+	bool uses_gpu = find_line(&run.lines, "gpu ") != NULL;
 
-	if (!trial.succeeded || !find_line(&trial.lines, "cpu "))
+	if (!run.succeeded || !find_line(&run.lines, "cpu "))
 		doctor_note(doctor, FINDING_PROBLEM, "engine",
 		            "give --llama-server one that runs here, or install kvyard again",
 		            "%s does not work: %s", path,
-		            trial.succeeded ? "it lists no device" : trial.how.message);
+		            run.succeeded ? "it lists no device" : run.how.message);
 	else if (host_has_gpu && !uses_gpu)
 		doctor_note(doctor, FINDING_WARNING, "engine",
 		            "build llama.cpp with -DGGML_CUDA=ON, and give its server as "
@@ -165,7 +165,7 @@ static void try_engine(struct doctor *doctor, char *path, bool host_has_gpu)
 		doctor_note(doctor, FINDING_OK, "engine", NULL, "%s runs on the CPU%s%s%s", path,
 		            uses_gpu ? " and the GPU" : "", server ? ", with " : "",
 		            server ? server : "");
-	words_finish(&trial.lines);
+	words_finish(&run.lines);
 }
 
 static void check_engine(struct doctor *doctor, bool host_has_gpu)
@@ -193,14 +193,14 @@ static void check_nats_server(struct doctor *doctor)
 {
 	up_extend_path();
 
-	struct trial trial = try_program("nats-server", "--version");
+	struct program_run run = try_program("nats-server", "--version");
 
-	if (trial.succeeded && trial.lines.count)
-		doctor_note(doctor, FINDING_OK, "nats-server", NULL, "%s", *trial.lines.items);
+	if (run.succeeded && run.lines.count)
+		doctor_note(doctor, FINDING_OK, "nats-server", NULL, "%s", *run.lines.items);
 	else
 		doctor_note(doctor, FINDING_WARNING, "nats-server", "apt-get install nats-server",
-		            "`kvyard up` cannot run here: %s", trial.how.message);
-	words_finish(&trial.lines);
+		            "`kvyard up` cannot run here: %s", run.how.message);
+	words_finish(&run.lines);
 }
 
 static void check_space(struct doctor *doctor, const char *directory, const struct statfs *system)

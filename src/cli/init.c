@@ -1,6 +1,6 @@
 #include "cluster/init.h"
 #include "cli/admin.h"
-#include "cluster/founding.h"
+#include "cluster/bootstrap.h"
 
 #define AT(field) offsetof(struct init_options, field)
 

@@ -8,7 +8,7 @@
 #define MAX_LINE (256 * MIB)
 #define SILENCE MINUTE
 
-struct exchange {
+struct admin_exchange {
 	struct admin_client *client;
 	struct http_call *call;
 	struct evbuffer *input;
@@ -18,7 +18,7 @@ struct exchange {
 
 static void on_data(void *context, const char *data, size_t size)
 {
-	struct exchange *exchange = context;
+	struct admin_exchange *exchange = context;
 	struct admin_client *client = exchange->client;
 
 	if (evbuffer_get_length(exchange->input) < MAX_LINE)
@@ -48,7 +48,7 @@ static const char *advice_for(const char *failure)
 
 static void on_end(void *context, unsigned status, const char *failure)
 {
-	struct exchange *exchange = context;
+	struct admin_exchange *exchange = context;
 	const char *url = exchange->client->url;
 
 	exchange->call = NULL;
@@ -62,7 +62,7 @@ static void on_end(void *context, unsigned status, const char *failure)
 	loop_stop(exchange->client->loop);
 }
 
-static void converse(struct exchange *exchange, const char *path, const char *body)
+static void converse(struct admin_exchange *exchange, const char *path, const char *body)
 {
 	const struct admin_client *client = exchange->client;
 	struct http_client *http = http_client_create(client->loop);
@@ -93,7 +93,7 @@ static void converse(struct exchange *exchange, const char *path, const char *bo
 json_t *admin_call(struct admin_client *client, const char *path, json_t *input,
                    struct error *error)
 {
-	struct exchange exchange = {
+	struct admin_exchange exchange = {
 		.client = client, .input = evbuffer_new(), .failure = {"interrupted"}};
 	char *body = input ? json_dumps(input, JSON_COMPACT) : NULL;
 

@@ -13,12 +13,12 @@
 
 #define KIND "kvyard_backup"
 #define MAX_BACKUP GIB
-#define ROLL_CALL (2500 * MILLISECOND) /* two beacons */
+#define BEACON_WAIT (2500 * MILLISECOND) /* two beacons */
 /* Later than any revision of an earlier bucket, unless that took 16 million writes a second. */
 #define REVISIONS_A_SECOND (UINT64_C(1) << 24)
 
 /* Jobs are left out: each is remade by whatever still wants it. */
-static const struct section {
+static const struct backup_section {
 	const char *name;
 	enum record_kind kind;
 	const ProtobufCMessageDescriptor *type;
@@ -29,10 +29,10 @@ static const struct section {
 	{"admin_keys", RECORD_ADMIN, &kvy__admin_key__descriptor},
 };
 #define SECTIONS_EACH(each)                                                                        \
-	for (const struct section *(each) = sections; (each) < sections + COUNT_OF(sections);      \
-	     (each)++)
+	for (const struct backup_section *(each) = sections;                                       \
+	     (each) < sections + COUNT_OF(sections); (each)++)
 
-struct session {
+struct backup_session {
 	struct loop *loop;
 	struct bus *bus;
 	struct mirror *mirror;
@@ -44,7 +44,7 @@ struct session {
 static void on_heard(void *context, enum topic topic, UNUSED const char *sender,
                      UNUSED const void *data, UNUSED size_t size)
 {
-	struct session *session = context;
+	struct backup_session *session = context;
 
 	session->heard_frontend |= topic == TOPIC_BEACON;
 }
@@ -55,7 +55,7 @@ static void on_called(UNUSED void *context, struct stream *stream, UNUSED unsign
 	stream_end(stream, "this is no frontend");
 }
 
-static bool session_open(struct session *session, const struct bus_login *login,
+static bool session_open(struct backup_session *session, const struct bus_login *login,
                          struct error *error)
 {
 	const struct bus_handlers handlers = {on_heard, on_called, session};
@@ -71,7 +71,7 @@ static bool session_open(struct session *session, const struct bus_login *login,
 	return session->mirror != NULL;
 }
 
-static void session_close(struct session *session)
+static void session_close(struct backup_session *session)
 {
 	bus_stop(session->bus);
 	mirror_close(session->mirror);
@@ -117,7 +117,7 @@ static json_t *encode(const void *value)
 }
 
 /* NULL for a damaged entry. */
-static void *decode(const struct section *section, const json_t *entry)
+static void *decode(const struct backup_section *section, const json_t *entry)
 {
 	const char *hex = document_text(entry, "message");
 	const char *check = document_text(entry, "sha256");
@@ -169,7 +169,7 @@ static bool save(const struct records *records, json_t *backup, const char *path
 
 json_t *backup_save(const struct bus_login *login, const char *path, struct error *error)
 {
-	struct session session = {0};
+	struct backup_session session = {0};
 	json_t *backup = document_new(KIND);
 	bool saved = file_check_replaceable(path, error) && session_open(&session, login, error) &&
 	             save(session.records, backup, path, error);
@@ -212,9 +212,9 @@ static bool lists(const json_t *entries, const void *value)
 	return i < json_array_size(entries);
 }
 
-static bool check_vacant(struct session *session, const json_t *backup, struct error *error)
+static bool check_vacant(struct backup_session *session, const json_t *backup, struct error *error)
 {
-	loop_run_for(session->loop, ROLL_CALL);
+	loop_run_for(session->loop, BEACON_WAIT);
 	if (session->heard_frontend)
 		return fail(error, "a frontend is running; stop them all, and start them again "
 		                   "after the restore");
@@ -231,14 +231,14 @@ static bool check_vacant(struct session *session, const json_t *backup, struct e
 
 static void on_written(void *context, enum write_result result)
 {
-	struct session *session = context;
+	struct backup_session *session = context;
 
 	session->result = result;
 	loop_stop(session->loop);
 }
 
-static bool put(struct session *session, enum record_kind kind, const char *name, const void *value,
-                struct error *error)
+static bool put(struct backup_session *session, enum record_kind kind, const char *name,
+                const void *value, struct error *error)
 {
 	session->result = WRITE_FAILED;
 	mirror_write(session->mirror, kind, name, NULL, value, on_written, session);
@@ -247,7 +247,7 @@ static bool put(struct session *session, enum record_kind kind, const char *name
 	       fail(error, "JetStream did not confirm a write; run the restore again");
 }
 
-static bool put_all(struct session *session, const json_t *backup, struct error *error)
+static bool put_all(struct backup_session *session, const json_t *backup, struct error *error)
 {
 	Kvy__Origin origin = KVY__ORIGIN__INIT;
 
@@ -269,7 +269,7 @@ static bool put_all(struct session *session, const json_t *backup, struct error 
 
 json_t *backup_restore(const struct bus_login *login, const char *path, struct error *error)
 {
-	struct session session = {0};
+	struct backup_session session = {0};
 	json_t *backup = document_read_up_to(path, KIND, MAX_BACKUP, error);
 	bool restored = backup && check_whole(backup, path, error) &&
 	                session_open(&session, login, error) &&

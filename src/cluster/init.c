@@ -3,7 +3,7 @@
 #include "base/endpoint.h"
 #include "base/file.h"
 #include "base/words.h"
-#include "cluster/founding.h"
+#include "cluster/bootstrap.h"
 #include "trust/document.h"
 
 #include <string.h>
@@ -15,7 +15,7 @@
 #define MAX_SERVERS 3
 #define JOIN_FILE JOIN_FRONTEND ".join"
 
-struct addresses {
+struct address_list {
 	struct host_port items[FLAG_LIST_MAX];
 	size_t count;
 };
@@ -23,7 +23,7 @@ struct addresses {
 struct init {
 	const struct settings *settings;
 	const struct init_options *options;
-	struct addresses frontends, nats, listens, routes;
+	struct address_list frontends, nats, listens, routes;
 	struct join join;
 	char *directory;
 	json_t *report;
@@ -36,7 +36,7 @@ static const char *keep(struct init *init, char *text)
 	return text;
 }
 
-static bool read_addresses(struct addresses *addresses, const struct flag_list *given,
+static bool read_addresses(struct address_list *addresses, const struct flag_list *given,
                            const char *flag, const char *port, struct error *error)
 {
 	struct words parts = {0};
@@ -53,7 +53,7 @@ static bool read_addresses(struct addresses *addresses, const struct flag_list *
 	return valid || fail_within(error, "--%s", flag);
 }
 
-static bool check_reachable(const struct addresses *addresses, const char *flag,
+static bool check_reachable(const struct address_list *addresses, const char *flag,
                             struct error *error)
 {
 	for (size_t i = 0; i < addresses->count; i++) {
@@ -118,7 +118,7 @@ static bool read_servers(struct init *init, struct error *error)
 
 static bool read_options(struct init *init, struct error *error)
 {
-	struct addresses *frontends = &init->frontends;
+	struct address_list *frontends = &init->frontends;
 
 	if (!encryption_check(init->settings, error) ||
 	    !read_addresses(frontends, &init->options->frontends, "frontend", API_PORT, error))
@@ -128,7 +128,7 @@ static bool read_options(struct init *init, struct error *error)
 	return check_reachable(frontends, "frontend", error) && read_servers(init, error);
 }
 
-static bool needs_tls(const struct init *init, const struct addresses *addresses)
+static bool needs_tls(const struct init *init, const struct address_list *addresses)
 {
 	for (size_t i = 0; i < addresses->count; i++)
 		if (encryption_is_needed(init->settings, addresses->items[i].host))
@@ -136,7 +136,8 @@ static bool needs_tls(const struct init *init, const struct addresses *addresses
 	return false;
 }
 
-static const char *list_of(struct init *init, const char *scheme, const struct addresses *addresses)
+static const char *list_of(struct init *init, const char *scheme,
+                           const struct address_list *addresses)
 {
 	struct words items = {0};
 
@@ -170,7 +171,7 @@ static void add_route(struct init *init, size_t number, struct nats_server *serv
 static bool write_servers(struct init *init, struct error *error)
 {
 	const char *route_key = keep(init, key_new());
-	const struct authority routes = {keep(init, certificate_found(route_key)), route_key};
+	const struct authority routes = {keep(init, certificate_self_sign(route_key)), route_key};
 	const char *password = keep(init, random_secret(""));
 	bool secure = needs_tls(init, &init->nats) || needs_tls(init, &init->listens);
 	bool written = true;
@@ -190,7 +191,7 @@ static bool write_servers(struct init *init, struct error *error)
 
 		if (init->nats.count > 1)
 			add_route(init, i, &server);
-		written = founding_write_nats(home, &init->join, &server, error);
+		written = bootstrap_write_nats(home, &init->join, &server, error);
 		json_array_append_new(json_object_get(init->report, "nats"),
 		                      json_string(server.name));
 		json_decref(server.routes);
@@ -236,8 +237,8 @@ static bool write_frontend(struct init *init, const char *path, struct error *er
 		json_object_set_new(init->report, "nats_user", nats_user_entry(&user, NULL));
 	bool written =
 		(!creds || join_take_creds(document, creds, error)) &&
-		founding_write_text(init->directory, CA_FILE, join->identity.authority, error) &&
-		founding_write_env(init->directory, url, join->admin_key, NULL, true, error) &&
+		bootstrap_write_text(init->directory, CA_FILE, join->identity.authority, error) &&
+		bootstrap_write_env(init->directory, url, join->admin_key, NULL, true, error) &&
 		document_write(path, document, error);
 	json_decref(document);
 	nats_user_finish(&user);
@@ -268,10 +269,10 @@ json_t *init_cluster(const struct settings *settings, const struct init_options 
 	json_t *secrets = json_object();
 	json_t *report = init->report = json_pack("{s:[]}", "nats");
 
-	founding_make_secrets(secrets);
+	bootstrap_make_secrets(secrets);
 	init->settings = settings;
 	init->options = options;
-	init->join = founding_join(secrets);
+	init->join = bootstrap_join(secrets);
 	if (!read_options(init, error) || !write_all(init, error)) {
 		json_decref(report);
 		report = NULL;

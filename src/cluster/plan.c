@@ -83,7 +83,7 @@ static void choose_urls(struct plan *plan)
 
 static bool write_frontend(struct plan *plan, struct error *error)
 {
-	struct join join = founding_join(plan->document);
+	struct join join = bootstrap_join(plan->document);
 	struct nats_user user = nats_user_new(join.nats_secret, NULL);
 	char *path = xformat("%s/" JOIN_FRONTEND ".join", plan->directory);
 
@@ -101,7 +101,7 @@ static bool write_frontend(struct plan *plan, struct error *error)
 
 static bool write_files(struct plan *plan, struct error *error)
 {
-	const struct join join = founding_join(plan->document);
+	const struct join join = bootstrap_join(plan->document);
 	const struct nats_server server = {
 		.name = NATS_MEMBER,
 		.listen = plan_address(plan, NATS_MEMBER),
@@ -111,8 +111,8 @@ static bool write_files(struct plan *plan, struct error *error)
 	if (!join.ca_key)
 		return fail(error, "%s has no ca_key", plan->path);
 	return write_frontend(plan, error) &&
-	       founding_write_nats(plan->directory, &join, &server, error) &&
-	       founding_write_text(plan->directory, CA_FILE, join.identity.authority, error);
+	       bootstrap_write_nats(plan->directory, &join, &server, error) &&
+	       bootstrap_write_text(plan->directory, CA_FILE, join.identity.authority, error);
 }
 
 bool plan_prepare(struct plan *plan, const struct settings *settings, const char *directory,
@@ -141,7 +141,7 @@ bool plan_prepare(struct plan *plan, const struct settings *settings, const char
 		            PLAN_MAX_WORKERS);
 	plan->workers = workers;
 	json_object_set_new(plan->document, "workers", json_integer((json_int_t)workers));
-	founding_make_secrets(plan->document);
+	bootstrap_make_secrets(plan->document);
 	if (!choose_addresses(plan, settings->listen, error))
 		return false;
 	choose_urls(plan);
@@ -184,6 +184,6 @@ bool plan_set_api_key(struct plan *plan, const char *key, struct error *error)
 bool plan_renew_admin_key(struct plan *plan, struct error *error)
 {
 	json_object_del(plan->document, "admin_key");
-	founding_make_secrets(plan->document);
+	bootstrap_make_secrets(plan->document);
 	return write_frontend(plan, error);
 }

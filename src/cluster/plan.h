@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/settings.h"
-#include "cluster/founding.h"
+#include "cluster/bootstrap.h"
 
 #define PLAN_MAX_WORKERS 64
 #define PLAN_AS_BEFORE SIZE_MAX /* as a number of workers */

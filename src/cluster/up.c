@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "bus/subjects.h"
-#include "cluster/enrolment.h"
+#include "cluster/registration.h"
 #include "loop/child.h"
 
 #include <signal.h>
@@ -11,12 +11,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define START_PATIENCE (10 * MINUTE) /* a worker first reads its disk tier's index */
-#define STOP_PATIENCE (20 * SECOND)
+#define START_TIMEOUT (10 * MINUTE) /* a worker first reads its disk tier's index */
+#define STOP_TIMEOUT (20 * SECOND)
 #define POLL_PERIOD (20 * MILLISECOND)
-#define DRAIN_PATIENCE (2 * SECOND)
+#define DRAIN_TIMEOUT (2 * SECOND)
 
-struct member {
+struct up_member {
 	struct up *up;
 	char name[MEMBER_NAME_SIZE];
 	struct child *child;
@@ -30,7 +30,7 @@ struct up {
 	kvy_time deadline; /* of the start */
 	struct loop *loop;
 	struct plan plan;
-	struct member members[2 + PLAN_MAX_WORKERS]; /* NATS is the first */
+	struct up_member members[2 + PLAN_MAX_WORKERS]; /* NATS is the first */
 	size_t member_count;
 	enum {
 		STARTING,
@@ -42,7 +42,7 @@ struct up {
 
 static void on_exited(void *context, UNUSED bool succeeded, const char *how)
 {
-	struct member *member = context;
+	struct up_member *member = context;
 	struct up *up = member->up;
 
 	child_destroy(member->child);
@@ -62,7 +62,7 @@ static void on_nats_line(UNUSED void *context, char *line)
 
 static bool spawn(struct up *up, const char *name, struct child_spec spec, struct error *error)
 {
-	struct member *member = &up->members[up->member_count++];
+	struct up_member *member = &up->members[up->member_count++];
 
 	member->up = up;
 	snprintf(member->name, sizeof(member->name), "%s", name);
@@ -149,9 +149,10 @@ static bool start_workers(struct up *up, struct admin_client *admin, struct erro
 		    !keeps_waiting(up, "the frontend", error))
 			return false;
 	for (size_t i = 1; i <= up->plan.workers && started; i++)
-		started = enrol_worker(&up->plan, admin, nodes, worker_name(i, "").text, error) &&
-		          spawn_role(up, worker_name(i, "").text, "worker", "--resp-listen",
-		                     worker_name(i, "-resp").text, error);
+		started =
+			register_worker(&up->plan, admin, nodes, worker_name(i, "").text, error) &&
+			spawn_role(up, worker_name(i, "").text, "worker", "--resp-listen",
+		                   worker_name(i, "-resp").text, error);
 	json_decref(nodes);
 	return started;
 }
@@ -171,7 +172,7 @@ static bool await_workers(struct up *up, struct admin_client *admin, struct erro
 		json_t *nodes = admin_call(admin, "/admin/v1/nodes", NULL, error);
 
 		while (next <= up->plan.workers &&
-		       has_joined(enrolment_find(nodes, worker_name(next, "").text)))
+		       has_joined(registration_find_node(nodes, worker_name(next, "").text)))
 			next++;
 		json_decref(nodes);
 		if (next > up->plan.workers)
@@ -184,8 +185,8 @@ static bool await_workers(struct up *up, struct admin_client *admin, struct erro
 static bool announce(struct up *up, struct error *error)
 {
 	const struct plan *plan = &up->plan;
-	bool written = founding_write_env(up->directory, plan->url, plan_admin_key(plan),
-	                                  plan_api_key(plan), plan->secure, error);
+	bool written = bootstrap_write_env(up->directory, plan->url, plan_admin_key(plan),
+	                                   plan_api_key(plan), plan->secure, error);
 
 	if (written)
 		printf("kvyard is ready at %s, with %zu worker%s. Ctrl-C stops it.\nIn another "
@@ -196,9 +197,9 @@ static bool announce(struct up *up, struct error *error)
 }
 
 static void signal_members(struct up *up, size_t first, size_t end, int signal,
-                           kvy_duration patience)
+                           kvy_duration timeout)
 {
-	kvy_time deadline = clock_now() + patience;
+	kvy_time deadline = clock_now() + timeout;
 
 	for (size_t i = first; i < end; i++) {
 		if (up->members[i].child) {
@@ -214,8 +215,8 @@ static void signal_members(struct up *up, size_t first, size_t end, int signal,
 /* The second signal cuts short a member that is finishing its requests. */
 static void stop_members(struct up *up, size_t first, size_t end)
 {
-	signal_members(up, first, end, SIGTERM, DRAIN_PATIENCE);
-	signal_members(up, first, end, SIGTERM, STOP_PATIENCE);
+	signal_members(up, first, end, SIGTERM, DRAIN_TIMEOUT);
+	signal_members(up, first, end, SIGTERM, STOP_TIMEOUT);
 	for (size_t i = first; i < end; i++) {
 		if (up->members[i].child)
 			log_warn("%s did not stop within 20s, so it is killed",
@@ -227,7 +228,7 @@ static void stop_members(struct up *up, size_t first, size_t end)
 /* The members of an `up` that was killed may still be stopping. Their locks show when they have. */
 static void await_leftovers(struct up *up)
 {
-	kvy_time deadline = clock_now() + STOP_PATIENCE;
+	kvy_time deadline = clock_now() + STOP_TIMEOUT;
 	struct error ignored;
 
 	for (size_t i = 0; i <= PLAN_MAX_WORKERS; i++) {
@@ -262,10 +263,10 @@ static bool run(struct up *up, size_t workers, struct error *error)
 		.loop = up->loop, .url = up->plan.url, .key = plan_admin_key(&up->plan), .ca = ca};
 	flags_export(settings_table, ROLE_FRONTEND | ROLE_BUDGET | ROLE_WORKER | ROLE_NETWORK,
 	             up->settings);
-	up->deadline = clock_now() + START_PATIENCE;
+	up->deadline = clock_now() + START_TIMEOUT;
 	bool started = spawn_nats(up, error) && spawn_frontend(up, error) &&
 	               start_workers(up, &admin, error) && await_workers(up, &admin, error) &&
-	               enrol_tenant(&up->plan, &admin, error) && announce(up, error);
+	               register_tenant(&up->plan, &admin, error) && announce(up, error);
 
 	free(ca);
 	up->stage = RUNNING;

@@ -6,7 +6,7 @@
 
 #define MAX_CHAIN 16
 
-struct credentials {
+struct https_credentials {
 	gnutls_pcert_st chain[MAX_CHAIN];
 	unsigned length;
 	gnutls_privkey_t key;
@@ -16,9 +16,9 @@ struct credentials {
  * GnuTLS passes its callback no context. A handshake may go on using what it was given, so that is
  * freed only at the next change.
  */
-static struct credentials *current, *previous;
+static struct https_credentials *current, *previous;
 
-static void release(struct credentials *credentials)
+static void release(struct https_credentials *credentials)
 {
 	if (!credentials)
 		return;
@@ -49,7 +49,7 @@ static int check_pair(const gnutls_datum_t *chain, const gnutls_datum_t *key)
 bool https_use(const char *chain, const char *key, struct error *error)
 {
 	const gnutls_datum_t chain_text = datum_of(chain), key_text = datum_of(key);
-	struct credentials *next = xcalloc(1, sizeof(*next));
+	struct https_credentials *next = xcalloc(1, sizeof(*next));
 	unsigned length = MAX_CHAIN;
 	int code;
 

@@ -1,7 +1,7 @@
 #include "metrics/exposition.h"
 #include "base/text.h"
 
-struct line {
+struct exposition_line {
 	FILE *out;
 	const struct metric *metric;
 	const struct series *series;
@@ -17,7 +17,8 @@ static void put_label(FILE *out, char *separator, const char *name, const char *
 	*separator = ',';
 }
 
-static void put_line(const struct line *line, const char *suffix, const char *bound, double value)
+static void put_line(const struct exposition_line *line, const char *suffix, const char *bound,
+                     double value)
 {
 	char separator = '{';
 
@@ -29,7 +30,7 @@ static void put_line(const struct line *line, const char *suffix, const char *bo
 	fprintf(line->out, "%s %.16g\n", separator == ',' ? "}" : "", value);
 }
 
-static void put_histogram(const struct line *line)
+static void put_histogram(const struct exposition_line *line)
 {
 	size_t buckets = line->metric->bucket_count;
 	double count = 0;
@@ -54,7 +55,7 @@ static void put_metric(FILE *out, enum metric_id id, const struct exhibit *exhib
 	        metric->type);
 	for (size_t i = 0; i < count; i++) {
 		SERIES_EACH (series, exhibits[i].samples, id) {
-			const struct line line = {out, metric, series, exhibits[i].node};
+			const struct exposition_line line = {out, metric, series, exhibits[i].node};
 
 			if (metric->bounds)
 				put_histogram(&line);

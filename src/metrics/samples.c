@@ -6,12 +6,12 @@
 
 static const char *const named_labels[NAMED_LABELS] = {"tenant", "model"};
 
-struct key {
+struct series_key {
 	char bytes[METRIC_MAX_LABELS * (MAX_LABEL_BYTES + 1)];
 	size_t size;
 };
 
-static void key_append(struct key *key, const char *label)
+static void key_append(struct series_key *key, const char *label)
 {
 	char *end = key->bytes + key->size;
 
@@ -20,7 +20,7 @@ static void key_append(struct key *key, const char *label)
 	key->size += strlen(end) + 1;
 }
 
-static struct series *find(const struct series *table, const struct key *key)
+static struct series *find(const struct series *table, const struct series_key *key)
 {
 	struct series *series;
 
@@ -28,7 +28,7 @@ static struct series *find(const struct series *table, const struct key *key)
 	return series;
 }
 
-static struct series *add(struct series **table, const struct key *key)
+static struct series *add(struct series **table, const struct series_key *key)
 {
 	struct series *series = xcalloc(1, sizeof(*series) + key->size);
 
@@ -52,7 +52,7 @@ static void clear(struct series **table)
 /* The name, or the empty one when there is no room for it. */
 static const char *admit(struct series **names, const char *name)
 {
-	struct key key;
+	struct series_key key;
 
 	key.size = 0;
 	key_append(&key, name);
@@ -67,7 +67,7 @@ static const char *admit(struct series **names, const char *name)
 struct series *samples_open(struct samples *samples, enum metric_id id, const char *const *labels)
 {
 	const struct metric *metric = &metrics_table[id];
-	struct key key = {0};
+	struct series_key key = {0};
 
 	for (size_t i = 0; labels && metric->labels[i]; i++) {
 		const char *value = labels[i];
@@ -112,7 +112,7 @@ void samples_observe(struct samples *samples, enum metric_id id, const char *con
 
 double samples_get(const struct samples *samples, enum metric_id id, const char *const *labels)
 {
-	struct key key = {0};
+	struct series_key key = {0};
 
 	for (size_t i = 0; labels && metrics_table[id].labels[i]; i++)
 		key_append(&key, labels[i]);

@@ -83,7 +83,7 @@ static char *sign(X509 *certificate, X509 *issuer, EVP_PKEY *key)
 	return take_text(text);
 }
 
-char *certificate_found(const char *key)
+char *certificate_self_sign(const char *key)
 {
 	EVP_PKEY *pair = tls_read_key(key);
 	char *name = xformat("kvyard CA %016" PRIx64, random_u64());

@@ -17,7 +17,7 @@ char *key_new(void);
 /* DER, for the caller to free; empty for a damaged key. */
 ProtobufCBinaryData key_public(const char *key);
 /* The certificate of a new CA. */
-char *certificate_found(const char *key);
+char *certificate_self_sign(const char *key);
 
 struct subject_names {
 	const char *member;

@@ -12,7 +12,7 @@
 #define BOTH (MEMBER_FRONTEND | MEMBER_WORKER)
 #define AT(field) offsetof(struct join, field)
 
-static const struct field {
+static const struct join_field {
 	const char *name;
 	size_t offset;
 	unsigned needed_by;
@@ -35,7 +35,7 @@ static const struct field {
 	{"key", AT(identity.key), MEMBER_WORKER},
 };
 
-static const char **text_at(const struct join *join, const struct field *field)
+static const char **text_at(const struct join *join, const struct join_field *field)
 {
 	return (const char **)((char *)join + field->offset);
 }
@@ -45,7 +45,7 @@ bool join_read(const char *path, enum member_kind kind, struct join *join, struc
 	*join = (struct join){.document = document_read(path, KIND, error)};
 	if (!join->document)
 		return false;
-	for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++) {
+	for (const struct join_field *field = fields; field < fields + COUNT_OF(fields); field++) {
 		const json_t *value = json_object_get(join->document, field->name);
 
 		*text_at(join, field) = json_string_length(value) ? json_string_value(value) : NULL;
@@ -59,7 +59,7 @@ bool join_read(const char *path, enum member_kind kind, struct join *join, struc
 		            kind == MEMBER_WORKER ? "worker" : "frontend",
 		            kind == MEMBER_WORKER ? "`kvyard node add` writes those"
 		                                  : "`kvyard init` writes that");
-	for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
+	for (const struct join_field *field = fields; field < fields + COUNT_OF(fields); field++)
 		if (field->needed_by & found && !*text_at(join, field))
 			return fail(error, "%s has no '%s'", path, field->name);
 	return !join->admin_key || text_check_key(join->admin_key, error) ||
@@ -75,7 +75,7 @@ json_t *join_document(const struct join *join)
 {
 	json_t *document = document_new(KIND);
 
-	for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
+	for (const struct join_field *field = fields; field < fields + COUNT_OF(fields); field++)
 		if (*text_at(join, field))
 			json_object_set_new(document, field->name,
 			                    json_string(*text_at(join, field)));

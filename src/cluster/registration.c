@@ -1,4 +1,4 @@
-#include "cluster/enrolment.h"
+#include "cluster/registration.h"
 #include "base/log.h"
 #include "bus/nkey.h"
 #include "trust/document.h"
@@ -14,7 +14,7 @@ static bool has_text(const json_t *object, const char *key, const char *text)
 	return found && strcmp(found, text) == 0;
 }
 
-const json_t *enrolment_find(const json_t *nodes, const char *name)
+const json_t *registration_find_node(const json_t *nodes, const char *name)
 {
 	json_t *node;
 	size_t i;
@@ -37,19 +37,19 @@ static bool is_current(const struct join *join, const json_t *node)
 	return current;
 }
 
-bool enrol_worker(const struct plan *plan, struct admin_client *admin, const json_t *nodes,
-                  const char *name, struct error *error)
+bool register_worker(const struct plan *plan, struct admin_client *admin, const json_t *nodes,
+                     const char *name, struct error *error)
 {
 	char *path = xformat("%s/%s.join", plan->directory, name);
 	struct join join;
-	bool enrolled;
+	bool registered;
 
 	if (join_read(path, MEMBER_WORKER, &join, error) &&
-	    is_current(&join, enrolment_find(nodes, name))) {
+	    is_current(&join, registration_find_node(nodes, name))) {
 		join.login.url = plan->nats_url;
 		join.listen = plan_address(plan, name);
 		join.encryption = plan->settings->encryption;
-		enrolled = join_write(path, &join, error);
+		registered = join_write(path, &join, error);
 	} else {
 		json_t *added = admin_call(admin, "/admin/v1/nodes/add",
 		                           json_pack("{s:s,s:s,s:s,s:b}", "name", name, "advertise",
@@ -57,16 +57,16 @@ bool enrol_worker(const struct plan *plan, struct admin_client *admin, const jso
 		                                     plan_address(plan, name), "replace", true),
 		                           error);
 
-		enrolled = added && document_write(path, json_object_get(added, "join"), error);
+		registered = added && document_write(path, json_object_get(added, "join"), error);
 		json_decref(added);
 	}
 	join_finish(&join);
 	free(path);
-	return enrolled;
+	return registered;
 }
 
 /* The cluster holds only the key's digest, so the key itself is kept in the plan. */
-bool enrol_tenant(struct plan *plan, struct admin_client *admin, struct error *error)
+bool register_tenant(struct plan *plan, struct admin_client *admin, struct error *error)
 {
 	struct admin_client tenant = *admin;
 

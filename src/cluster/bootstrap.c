@@ -1,4 +1,4 @@
-#include "cluster/founding.h"
+#include "cluster/bootstrap.h"
 #include "base/file.h"
 #include "bus/accounts.h"
 #include "trust/document.h"
@@ -9,25 +9,25 @@
 #define HANDSHAKE_SECONDS 5
 
 /* Takes over text. */
-static void supply(json_t *secrets, const char *key, char *text)
+static void set_if_missing(json_t *secrets, const char *key, char *text)
 {
 	if (json_string_length(json_object_get(secrets, key)) == 0)
 		json_object_set_new(secrets, key, json_string(text));
 	free(text);
 }
 
-void founding_make_secrets(json_t *secrets)
+void bootstrap_make_secrets(json_t *secrets)
 {
-	supply(secrets, "admin_key", random_secret("kvy-admin-"));
-	supply(secrets, "nats_secret", random_secret(""));
+	set_if_missing(secrets, "admin_key", random_secret("kvy-admin-"));
+	set_if_missing(secrets, "nats_secret", random_secret(""));
 	if (document_text(secrets, "ca"))
 		return;
 	char *key = key_new();
-	supply(secrets, "ca", certificate_found(key));
-	supply(secrets, "ca_key", key);
+	set_if_missing(secrets, "ca", certificate_self_sign(key));
+	set_if_missing(secrets, "ca_key", key);
 }
 
-struct join founding_join(const json_t *secrets)
+struct join bootstrap_join(const json_t *secrets)
 {
 	return (struct join){
 		.name = JOIN_FRONTEND,
@@ -40,8 +40,8 @@ struct join founding_join(const json_t *secrets)
 	};
 }
 
-bool founding_write_text(const char *directory, const char *name, const char *text,
-                         struct error *error)
+bool bootstrap_write_text(const char *directory, const char *name, const char *text,
+                          struct error *error)
 {
 	char *path = xformat("%s/%s", directory, name);
 	bool written = file_replace(path, text, strlen(text), error);
@@ -59,7 +59,7 @@ static bool add_tls(json_t *section, const char *directory, const char *file,
 	                                               (struct subject_names){NATS_MEMBER, hosts},
 	                                               AUTHORITY_LIFETIME, error);
 	char *both = xformat("%s%s", certificate ? certificate : "", key);
-	bool written = certificate && founding_write_text(directory, file, both, error);
+	bool written = certificate && bootstrap_write_text(directory, file, both, error);
 
 	json_object_set_new(section, "tls",
 	                    json_pack("{s:s,s:s,s:i}", "cert_file", file, "key_file", file,
@@ -98,12 +98,12 @@ static bool add_routes(json_t *config, const char *directory, const struct nats_
 		return false;
 	json_object_set_new(json_object_get(cluster, "tls"), "ca_file",
 	                    json_string("route-ca.pem"));
-	return founding_write_text(directory, "route-ca.pem", server->route_authority->certificate,
-	                           error);
+	return bootstrap_write_text(directory, "route-ca.pem", server->route_authority->certificate,
+	                            error);
 }
 
-bool founding_write_nats(const char *directory, const struct join *frontend,
-                         const struct nats_server *server, struct error *error)
+bool bootstrap_write_nats(const char *directory, const struct join *frontend,
+                          const struct nats_server *server, struct error *error)
 {
 	const struct authority authority = issuer_authority(frontend);
 	/* nats-server's configuration language takes JSON. */
@@ -139,8 +139,8 @@ static void export(FILE *out, const char *variable, const char *value)
 	fprintf(out, "%s\n", quote);
 }
 
-bool founding_write_env(const char *directory, const char *url, const char *admin_key,
-                        const char *api_key, bool secure, struct error *error)
+bool bootstrap_write_env(const char *directory, const char *url, const char *admin_key,
+                         const char *api_key, bool secure, struct error *error)
 {
 	char *ca = xformat("%s/" CA_FILE, directory);
 	char *text = NULL;
@@ -151,7 +151,7 @@ bool founding_write_env(const char *directory, const char *url, const char *admi
 	export(out, "KVYARD_API_KEY", api_key);
 	export(out, "KVYARD_CA", secure ? ca : NULL);
 	fclose(out);
-	bool written = founding_write_text(directory, "env", text, error);
+	bool written = bootstrap_write_text(directory, "env", text, error);
 	free(text);
 	free(ca);
 	return written;

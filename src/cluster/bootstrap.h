@@ -8,9 +8,9 @@
 #define CA_FILE "ca.pem"
 
 /* Adds admin_key, ca_key, ca and nats_secret to the object, where they are missing. */
-void founding_make_secrets(json_t *secrets);
+void bootstrap_make_secrets(json_t *secrets);
 /* A frontend's join file with those texts, but for its addresses and NATS user. */
-struct join founding_join(const json_t *secrets);
+struct join bootstrap_join(const json_t *secrets);
 
 struct nats_server {
 	const char *name;
@@ -27,10 +27,10 @@ struct nats_server {
 };
 
 /* nats.conf and what it names. The server must run in that directory. */
-bool founding_write_nats(const char *directory, const struct join *frontend,
-                         const struct nats_server *server, struct error *error);
-bool founding_write_text(const char *directory, const char *name, const char *text,
-                         struct error *error);
+bool bootstrap_write_nats(const char *directory, const struct join *frontend,
+                          const struct nats_server *server, struct error *error);
+bool bootstrap_write_text(const char *directory, const char *name, const char *text,
+                          struct error *error);
 /* `export` lines. api_key may be NULL. KVYARD_CA is among them if `secure`. */
-bool founding_write_env(const char *directory, const char *url, const char *admin_key,
-                        const char *api_key, bool secure, struct error *error);
+bool bootstrap_write_env(const char *directory, const char *url, const char *admin_key,
+                         const char *api_key, bool secure, struct error *error);
