@@ -19,18 +19,19 @@ static struct store_entry *adopt(struct store *store, const struct store_entry *
 
 	if (parent) {
 		parent->children++;
-		parent->references--;
+		entry_unref_unchanged(store, parent);
 	}
 	return parent;
 }
 
 static void disown(struct store *store, struct store_entry *parent)
 {
+	assert(parent->children > 0);
 	parent->children--;
 	entry_refresh(store, parent);
 }
 
-/* Under no lock; it uses up a hold of `at`. A chain too deep to check counts as a loop. */
+/* Under no lock; it uses up a reference to `at`. A chain too deep to check counts as a loop. */
 static bool leads_to(struct store *store, struct store_entry *at, const struct store_entry *entry)
 {
 	for (size_t depth = 0; at; depth++) {
@@ -41,7 +42,7 @@ static bool leads_to(struct store *store, struct store_entry *at, const struct s
 		struct store_entry *next = found ? NULL : at->parent;
 
 		if (next)
-			next->references++;
+			entry_ref(store, next);
 		entry_unref_and_unlock(store, at);
 		if (found)
 			return true;
@@ -56,9 +57,9 @@ static void link_after_walk(struct store *store, struct store_entry *entry,
 {
 	struct store_shard *shard = entry_shard(store, entry);
 
-	parent->references++;
+	entry_ref(store, parent);
 	shard_unlock(shard);
-	pthread_mutex_lock(&store->relink_lock);
+	lock_before_shards(&store->relink_lock);
 
 	bool loops = leads_to(store, parent, entry);
 
@@ -98,6 +99,8 @@ void chain_add_writer(struct store *store, struct store_entry *entry, const stru
  */
 void chain_recover(struct store *store, struct store_entry *entry, const struct digest *key)
 {
+	shard_join(entry_shard(store, entry), shard_for(store, key));
+
 	struct store_entry *parent = adopt(store, entry, key);
 	const struct store_entry *at = entry->children ? parent : NULL;
 
@@ -114,5 +117,5 @@ void chain_recover(struct store *store, struct store_entry *entry, const struct 
 	                                      .name = {*key, entry->name.layout},
 	                                      .stand_in = true,
 	                                      .children = 1};
-	entry->tenant->references++;
+	tenant_ref(entry->tenant);
 }

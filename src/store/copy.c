@@ -19,6 +19,7 @@ static bool claim_room(struct store *store, struct store_tenant *tenant, uint64_
 
 struct ram_copy *copy_create(struct store *store, struct store_tenant *tenant, size_t size)
 {
+	assert(no_shard_is_locked());
 	if (!claim_room(store, tenant, arena_footprint(size)))
 		return NULL;
 	tenant->level_bytes[LEVEL_RAM] += arena_footprint(size);
@@ -44,13 +45,23 @@ static void destroy(struct store *store, struct store_entry *entry, struct ram_c
 	free(copy);
 	store->used[LEVEL_RAM] -= footprint;
 	entry->tenant->level_bytes[LEVEL_RAM] -= footprint;
+	assert(entry->copies > 0);
 	entry->copies--;
 	entry_unref(store, entry);
 }
 
+static bool drop_last_reference(struct ram_copy *copy)
+{
+	unsigned before = copy->references--;
+
+	assert(before > 0);
+	return before == 1;
+}
+
 void copy_unref(struct store *store, struct store_entry *entry, struct ram_copy *copy, size_t size)
 {
-	if (--copy->references == 0)
+	assert(entry_is_locked(store, entry));
+	if (drop_last_reference(copy))
 		destroy(store, entry, copy, size);
 }
 
@@ -59,7 +70,8 @@ void copy_unref_unlocked(struct store *store, struct store_entry *entry, struct 
 {
 	struct store_shard *shard = entry_shard(store, entry);
 
-	if (--copy->references > 0)
+	assert(no_shard_is_locked());
+	if (!drop_last_reference(copy))
 		return;
 	entry_lock(store, entry);
 	destroy(store, entry, copy, size);

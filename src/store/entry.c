@@ -12,12 +12,30 @@ void entry_lock_parent(struct store *store, struct store_entry *entry)
 void entry_lock(struct store *store, struct store_entry *entry)
 {
 	shard_lock(entry_shard(store, entry));
+	assert(entry->references > 0);
 	entry_lock_parent(store, entry);
 }
 
 void entry_unlock(struct store *store, const struct store_entry *entry)
 {
 	shard_unlock(entry_shard(store, entry));
+}
+
+struct store_entry *entry_lock_generation(struct store *store, uint64_t generation)
+{
+	struct store_shard *shard = &store->shards[shard_of_generation(generation)];
+
+	shard_lock(shard);
+	struct store_entry *entry = shard_find_generation(shard, generation);
+	if (entry) {
+		entry_ref(store, entry);
+		entry_lock_parent(store, entry);
+		if (entry->generation == generation)
+			return entry;
+		entry_unref(store, entry);
+	}
+	shard_unlock(shard);
+	return NULL;
 }
 
 struct store_entry *entry_get(struct store *store, struct store_tenant *tenant,
@@ -32,10 +50,10 @@ struct store_entry *entry_get(struct store *store, struct store_tenant *tenant,
 			return NULL;
 		entry = slab_take(&store->slab, &shard->spare_entries);
 		*entry = (struct store_entry){.tenant = tenant, .name = *name};
-		tenant->references++;
+		tenant_ref(tenant);
 		shard_add(shard, entry);
 	}
-	entry->references++;
+	entry_ref(store, entry);
 	return entry;
 }
 
@@ -47,15 +65,23 @@ static void free_if_unused(struct store *store, struct store_entry *entry)
 		return;
 	if (!entry->stand_in)
 		shard_remove(shard, entry);
-	entry->tenant->references--;
+	tenant_unref(entry->tenant);
 	slab_give(&store->slab, &shard->spare_entries, entry);
 }
 
 void entry_unref(struct store *store, struct store_entry *entry)
 {
+	assert(entry->references > 0);
 	entry_update(store, entry);
 	entry->references--;
 	free_if_unused(store, entry);
+}
+
+void entry_unref_unchanged(struct store *store, struct store_entry *entry)
+{
+	assert(entry->references > 0);
+	entry->references--;
+	entry_refresh(store, entry);
 }
 
 void entry_unref_and_unlock(struct store *store, struct store_entry *entry)
@@ -101,6 +127,7 @@ static void update_candidacy(struct store_entry *entry)
 
 void entry_refresh(struct store *store, struct store_entry *entry)
 {
+	assert(shard_is_locked(entry_shard(store, entry)));
 	update_candidacy(entry);
 	free_if_unused(store, entry);
 }
@@ -115,6 +142,7 @@ static void update_parent(struct store *store, struct store_entry *entry)
 	parent->children_in_ram += in_ram - entry->counted_in_ram;
 	entry->counted_in_ram = in_ram;
 	if (!entry->generation && !entry->writers) {
+		assert(parent->children > 0);
 		entry->parent = NULL;
 		parent->children--;
 	}
@@ -147,6 +175,7 @@ struct store_event entry_event(const struct store_entry *entry)
 
 void entry_update(struct store *store, struct store_entry *entry)
 {
+	assert(entry_is_locked(store, entry));
 	entry->state = state_of(entry);
 	update_candidacy(entry);
 	update_parent(store, entry);
@@ -168,7 +197,7 @@ static void set_block(struct store *store, struct store_entry *entry,
 	entry->passed_over = entry->foreseen = false;
 }
 
-/* Whoever takes an entry out of its slot gives up the slot's hold. */
+/* Whoever takes an entry out of its slot gives up the slot's reference. */
 static void lift_quarantine(struct store *store, struct store_entry *entry)
 {
 	for (size_t i = 0; entry->quarantined && i < STORE_MAX_QUARANTINED; i++) {
@@ -176,7 +205,7 @@ static void lift_quarantine(struct store *store, struct store_entry *entry)
 
 		if (found == entry &&
 		    atomic_compare_exchange_strong(&store->quarantine[i], &found, NULL))
-			entry->references--;
+			entry_unref_unchanged(store, entry);
 	}
 	entry->quarantined = false;
 }
@@ -185,7 +214,7 @@ void entry_commit(struct store *store, struct store_entry *entry, const struct b
                   struct ram_copy *copy)
 {
 	if (copy)
-		copy->references++;
+		copy_ref(copy);
 	lift_quarantine(store, entry);
 	set_block(store, entry, record, copy);
 	entry->tenant->blocks++;
@@ -197,7 +226,7 @@ void entry_set_copy(struct store *store, struct store_entry *entry, struct ram_c
 	struct ram_copy *old = entry->copy;
 
 	if (copy)
-		copy->references++;
+		copy_ref(copy);
 	entry->copy = copy;
 	entry_update(store, entry);
 	if (old)
@@ -251,7 +280,7 @@ void entry_quarantine(struct store *store, struct store_entry *entry)
 {
 	size_t slot = store->quarantine_next++ % STORE_MAX_QUARANTINED;
 
-	entry->references++;
+	entry_ref(store, entry);
 	entry->quarantined = true;
 	entry_drop(store, entry);
 

@@ -63,7 +63,7 @@ static bool is_above(const struct tenant_rank *a, const struct tenant_rank *b)
 	return (uintptr_t)a->tenant > (uintptr_t)b->tenant;
 }
 
-/* The highest below `spent`, which the caller then holds. *share is the budget split evenly. */
+/* The highest below `spent`, with a reference. *share is the budget split evenly. */
 static struct tenant_rank next_claimant(struct store *store, const struct room_demand *demand,
                                         const struct tenant_rank *spent, uint64_t *share)
 {
@@ -82,7 +82,7 @@ static struct tenant_rank next_claimant(struct store *store, const struct room_d
 			highest = rank;
 	}
 	if (highest.tenant)
-		highest.tenant->references++;
+		tenant_ref(highest.tenant);
 	shard_unlock(any);
 	*share = demand->budget / (claimants ? claimants : 1);
 	return highest;
@@ -112,7 +112,7 @@ static bool take_from(struct store *store, const struct room_demand *demand,
 		victim_evict(store, &filter, &victim);
 		return true;
 	}
-	pthread_mutex_lock(&tenant->surplus_lock);
+	lock_before_shards(&tenant->surplus_lock);
 	bool fair = is_fair(demand, tenant, victim.size, share);
 	if (fair)
 		victim_evict(store, &filter, &victim);
@@ -134,7 +134,7 @@ static bool take_one(struct store *store, const struct room_demand *demand,
 
 		bool taken = take_from(store, demand, next.tenant, share);
 
-		next.tenant->references--;
+		tenant_unref(next.tenant);
 		if (taken)
 			return true;
 		*spent = next;

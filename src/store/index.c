@@ -7,6 +7,8 @@
 #define NAME_LOAD 1
 #define GENERATION_LOAD 4
 
+_Thread_local const struct store_shard *locked_shard;
+
 void shard_init(struct store_shard *shard)
 {
 	/* It is held for less time than a sleep takes, so a waiter spins first. */
@@ -44,15 +46,16 @@ bool shard_join(struct store_shard *shard, struct store_shard *partner)
 {
 	bool kept = true;
 
+	assert(locked_shard == shard);
 	if (partner == shard || partner == shard->partner)
 		return true;
 	part(shard);
 	if (partner > shard) {
-		shard_lock(partner);
+		pthread_mutex_lock(&partner->lock);
 	} else if (pthread_mutex_trylock(&partner->lock) != 0) {
 		pthread_mutex_unlock(&shard->lock);
-		shard_lock(partner);
-		shard_lock(shard);
+		pthread_mutex_lock(&partner->lock);
+		pthread_mutex_lock(&shard->lock);
 		kept = false;
 	}
 	shard->partner = partner;
@@ -61,6 +64,8 @@ bool shard_join(struct store_shard *shard, struct store_shard *partner)
 
 void shard_unlock(struct store_shard *shard)
 {
+	assert(locked_shard == shard);
+	locked_shard = NULL;
 	part(shard);
 	pthread_mutex_unlock(&shard->lock);
 }
@@ -145,6 +150,7 @@ static struct store_entry *find(const struct store_shard *shard, const struct st
 {
 	struct store_entry *found = NULL;
 
+	assert(shard_is_locked(shard));
 	*siblings = (struct siblings){0};
 	for (struct store_entry *at = *name_bucket(shard, &name->key); at; at = at->next_by_name) {
 		prefetch_entry(at);
@@ -239,6 +245,7 @@ static void grow(struct store_shard *shard, struct entry_table *table)
 
 void shard_add(struct store_shard *shard, struct store_entry *entry)
 {
+	assert(shard_is_locked(shard));
 	if (++shard->names.count > (size_t)NAME_LOAD << shard->names.bits)
 		grow(shard, &shard->names);
 	link_name(shard, entry);
@@ -248,6 +255,7 @@ void shard_remove(struct store_shard *shard, struct store_entry *entry)
 {
 	struct store_entry **link = name_bucket(shard, &entry->name.key);
 
+	assert(shard_is_locked(shard));
 	while (*link != entry)
 		link = &(*link)->next_by_name;
 	*link = entry->next_by_name;
@@ -258,6 +266,7 @@ void shard_set_generation(struct store_shard *shard, struct store_entry *entry, 
 {
 	struct entry_table *table = &shard->generations;
 
+	assert(shard_is_locked(shard));
 	if (entry->generation) {
 		struct store_entry **link = generation_bucket(shard, entry->generation);
 

@@ -3,6 +3,8 @@
 
 #include "store/slab.h"
 
+#include <assert.h>
+
 #define CURSOR_END UINT64_MAX
 
 struct entry_table {
@@ -46,9 +48,33 @@ void shard_init(struct store_shard *shard);
 /* Frees the copies that are left too. */
 void shard_finish(struct store_shard *shard);
 
+/* The shard that this thread locked first, or NULL. The model makes reading it a single load. */
+extern _Thread_local const struct store_shard *locked_shard
+	__attribute__((tls_model("initial-exec")));
+
+static inline bool no_shard_is_locked(void)
+{
+	return !locked_shard;
+}
+
+/* By this thread. */
+static inline bool shard_is_locked(const struct store_shard *shard)
+{
+	return locked_shard && (locked_shard == shard || locked_shard->partner == shard);
+}
+
 static inline void shard_lock(struct store_shard *shard)
 {
+	assert(no_shard_is_locked());
 	pthread_mutex_lock(&shard->lock);
+	locked_shard = shard;
+}
+
+/* For a mutex that comes before the shards in the order of locks. */
+static inline void lock_before_shards(pthread_mutex_t *mutex)
+{
+	assert(no_shard_is_locked());
+	pthread_mutex_lock(mutex);
 }
 
 /*

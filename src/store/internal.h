@@ -4,7 +4,9 @@
  *
  * An entry is *locked* when its own shard and its parent's are, because a change to it can make
  * the parent a candidate for eviction, or free it. Functions that take an entry need it locked and
- * held unless they say otherwise, and all others need the caller to hold no shard.
+ * referenced unless they say otherwise, and all others need the caller to have locked no shard.
+ * Counts of references change only in the functions *_ref() and *_unref*(), which assert these
+ * rules in every build, as the functions that lock do.
  */
 #pragma once
 
@@ -137,6 +139,42 @@ static inline struct store_shard *entry_shard(struct store *store, const struct 
 	return shard_for(store, &entry->name.key);
 }
 
+static inline bool entry_is_locked(struct store *store, const struct store_entry *entry)
+{
+	return shard_is_locked(entry_shard(store, entry)) &&
+	       (!entry->parent || shard_is_locked(entry_shard(store, entry->parent)));
+}
+
+/* Keeps an entry from being freed. It needs only its shard. */
+static inline void entry_ref(struct store *store, struct store_entry *entry)
+{
+	assert(shard_is_locked(entry_shard(store, entry)));
+	entry->references++;
+}
+
+/* Under any shard's lock, which keeps the tenant from being freed until it is counted. */
+static inline void tenant_ref(struct store_tenant *tenant)
+{
+	assert(!no_shard_is_locked());
+	tenant->references++;
+}
+
+static inline void tenant_unref(struct store_tenant *tenant)
+{
+	size_t before = tenant->references--;
+
+	assert(before > 0);
+}
+
+/* Under the shard of the entry that serves the copy, or with a reference to it. */
+static inline struct ram_copy *copy_ref(struct ram_copy *copy)
+{
+	unsigned before = copy->references++;
+
+	assert(before > 0);
+	return copy;
+}
+
 static inline struct mirror_key entry_mirror_key(struct store_entry *entry)
 {
 	return (struct mirror_key){entry, entry->generation};
@@ -159,7 +197,7 @@ static inline struct store_span copy_span(const struct ram_copy *copy, size_t si
 	return (struct store_span){copy->runs, count, size};
 }
 
-/* These three work under any lock or none. One block is always allowed. */
+/* These two work under any lock or none. One block is always allowed. */
 static inline bool tenant_may_claim(const struct store_tenant *tenant, size_t size)
 {
 	uint64_t claimed = tenant->claimed;
@@ -167,34 +205,43 @@ static inline bool tenant_may_claim(const struct store_tenant *tenant, size_t si
 	return !claimed || claimed + arena_footprint(size) <= tenant->max_claimed;
 }
 
-static inline void copy_claim(struct store_tenant *tenant, struct ram_copy *copy, size_t size)
-{
-	if (copy->claims++ == 0)
-		tenant->claimed += arena_footprint(size);
-}
-
 static inline void copy_unclaim(struct store_tenant *tenant, struct ram_copy *copy, size_t size)
 {
-	if (--copy->claims == 0)
+	unsigned before = copy->claims--;
+
+	assert(before > 0);
+	if (before == 1)
 		tenant->claimed -= arena_footprint(size);
+}
+
+/* Under the entry's shard: gives the pin a reference to the copy, and a claim on it. */
+static inline void pin_attach_copy(struct store_pin *pin, struct ram_copy *copy)
+{
+	pin->copy = copy_ref(copy);
+	if (copy->claims++ == 0)
+		pin->entry->tenant->claimed += arena_footprint(pin->size);
 }
 
 /* entry.c */
 
-/* Locks an entry that is held. */
+/* Locks an entry that is referenced. */
 void entry_lock(struct store *store, struct store_entry *entry);
 /* The same where its shard is locked already. May let go of that meanwhile. */
 void entry_lock_parent(struct store *store, struct store_entry *entry);
 void entry_unlock(struct store *store, const struct store_entry *entry);
-/* Under the name's shard: finds or adds an entry, and holds it. NULL past the limit of layouts. */
+/* Returns the entry that serves a generation, referenced and locked; or NULL, with no lock. */
+struct store_entry *entry_lock_generation(struct store *store, uint64_t generation);
+/* Under the name's shard: finds or adds an entry, referenced. NULL past the limit of layouts. */
 struct store_entry *entry_get(struct store *store, struct store_tenant *tenant,
                               const struct block_name *name);
-/* Gives up a hold, which may free the entry. The shards stay locked. */
+/* Does entry_update(), and may free the entry. The shards stay locked. */
 void entry_unref(struct store *store, struct store_entry *entry);
 void entry_unref_and_unlock(struct store *store, struct store_entry *entry);
+/* Under its shard alone, so it does only entry_refresh(). */
+void entry_unref_unchanged(struct store *store, struct store_entry *entry);
 /* Brings all that follows from an entry's fields up to date. */
 void entry_update(struct store *store, struct store_entry *entry);
-/* The same, under its shard alone, where only its counts of children or holds have changed. */
+/* The same, under its shard alone, where only its counts of children or references have changed. */
 void entry_refresh(struct store *store, struct store_entry *entry);
 /* Serves a record's block from copy, or from disk if copy is NULL. Its quota is already charged. */
 void entry_commit(struct store *store, struct store_entry *entry, const struct block_record *record,
@@ -226,7 +273,7 @@ void chain_recover(struct store *store, struct store_entry *entry, const struct 
 
 /*
  * Makes room in RAM, and gives a copy with one reference and one claim, or NULL. Its entry must
- * count it among its copies and holds.
+ * count it among its copies and references.
  */
 struct ram_copy *copy_create(struct store *store, struct store_tenant *tenant, size_t size);
 /* What copy_create() would refuse at once, however much were evicted. */
@@ -286,7 +333,7 @@ enum victim_class {
 };
 
 struct victim {
-	const struct store_entry *entry; /* not held, so only to compare */
+	const struct store_entry *entry; /* not referenced, so only to compare */
 	unsigned shard;
 	uint32_t slot;
 	enum level level;
@@ -323,7 +370,7 @@ void write_publish(struct store *store, struct store_write *write);
 
 void *disk_writer_serve(void *context);
 void *loader_serve(void *context);
-/* Under the entry's shard, which it unlocks: holds the entry, and has the pin's block read. */
+/* Under the entry's shard, which it unlocks: references the entry, and has the pin's block read. */
 void loader_request(struct store *store, struct store_pin *pin);
 /* blockdir_read() of an entry, which it quarantines if damaged. Lets go of the lock meanwhile. */
 kvy_status loader_read(struct store *store, struct store_entry *entry,

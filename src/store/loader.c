@@ -29,11 +29,10 @@ kvy_status loader_read(struct store *store, struct store_entry *entry,
 	return status;
 }
 
-static void pin_copy(struct store_pin *pin, struct ram_copy *copy)
+static void unpin_copy(struct store *store, const struct store_pin *pin, struct ram_copy *copy)
 {
-	pin->copy = copy;
-	copy->references++;
-	copy_claim(pin->entry->tenant, copy, pin->size);
+	copy_unclaim(pin->entry->tenant, copy, pin->size);
+	copy_unref(store, pin->entry, copy, pin->size);
 }
 
 /* KVY_NO_SPACE when there is no room now. Lets go of the lock meanwhile. */
@@ -47,7 +46,7 @@ static kvy_status read_copy(struct store *store, struct store_pin *pin)
 	if (!copy)
 		return KVY_NO_SPACE;
 	entry->copies++;
-	entry->references++;
+	entry_ref(store, entry);
 
 	struct store_span span = copy_span(copy, pin->size);
 	kvy_status status = entry->quarantined ? KVY_MISS_QUARANTINED : KVY_MISS_EVICTING;
@@ -58,16 +57,15 @@ static kvy_status read_copy(struct store *store, struct store_pin *pin)
 		status = loader_read(store, entry, &span);
 	if (status != KVY_OK && entry->generation == pin->generation && entry->copy) {
 		/* It was demoted meanwhile. */
-		pin_copy(pin, entry->copy);
+		pin_attach_copy(pin, entry->copy);
 		status = KVY_OK;
 	} else if (status == KVY_OK) {
 		store->now++;
 		if (entry->generation == pin->generation)
 			entry_set_copy(store, entry, copy);
-		pin_copy(pin, copy);
+		pin_attach_copy(pin, copy);
 	}
-	copy_unclaim(entry->tenant, copy, pin->size);
-	copy_unref(store, entry, copy, pin->size);
+	unpin_copy(store, pin, copy);
 	return status;
 }
 
@@ -83,7 +81,7 @@ static kvy_status try_to_load(struct store *store, struct store_pin *pin)
 		return read_copy(store, pin);
 	if (!entry->copy->claims && !tenant_may_claim(entry->tenant, pin->size))
 		return KVY_NO_SPACE;
-	pin_copy(pin, entry->copy);
+	pin_attach_copy(pin, entry->copy);
 	return KVY_OK;
 }
 
@@ -92,10 +90,8 @@ kvy_status loader_promote(struct store *store, struct store_entry *entry)
 	struct store_pin pin = {entry, NULL, entry->generation, .size = entry->size};
 	kvy_status status = entry->copy ? KVY_OK : read_copy(store, &pin);
 
-	if (pin.copy) {
-		copy_unclaim(entry->tenant, pin.copy, pin.size);
-		copy_unref(store, entry, pin.copy, pin.size);
-	}
+	if (pin.copy)
+		unpin_copy(store, &pin, pin.copy);
 	return status == KVY_OK && entry->generation != pin.generation ? KVY_MISS_EVICTING : status;
 }
 
@@ -110,7 +106,7 @@ static void serve_reader(struct store *store, struct store_pin *pin)
 		usleep(ROOM_POLL_MICROSECONDS);
 		entry_lock(store, entry);
 	}
-	/* From here on the copy holds the entry. */
+	/* From here on the copy has the reference to the entry. */
 	if (status == KVY_OK)
 		entry_unref(store, entry);
 	pin->status = status;
@@ -123,8 +119,7 @@ static void read_ahead(struct store *store, struct store_pin *pin)
 
 	if (try_to_load(store, pin) == KVY_OK) {
 		entry->used_at = store->now;
-		copy_unclaim(entry->tenant, pin->copy, pin->size);
-		copy_unref(store, entry, pin->copy, pin->size);
+		unpin_copy(store, pin, pin->copy);
 	}
 	store->bytes_ahead -= arena_footprint(pin->size);
 	entry_unref(store, entry);
@@ -144,7 +139,7 @@ void loader_request(struct store *store, struct store_pin *pin)
 	struct store_shard *shard = entry_shard(store, pin->entry);
 	bool first = !pin->entry->loading;
 
-	pin->entry->references++;
+	entry_ref(store, pin->entry);
 	pin->entry->loading = true;
 	if (!first)
 		DL_APPEND(shard->parked, pin);
@@ -171,7 +166,7 @@ static void load(struct store *store, struct store_pin *pin)
 	struct store_pin *next;
 
 	entry_lock(store, entry);
-	entry->references++;
+	entry_ref(store, entry);
 	do {
 		if (pin->waiter.done) {
 			serve_reader(store, pin);

@@ -1,7 +1,6 @@
 /* Finding blocks and pinning them. */
 #include "store/internal.h"
 
-#include <assert.h>
 #include <sys/param.h>
 
 /* How long a block that is on disk waits for other readers to leave it some RAM. */
@@ -87,7 +86,7 @@ static void count_use(struct store *store, struct store_entry *entry)
 		entry_set_mark(entry, reuse_again(&entry->tenant->reuse, mark, now));
 }
 
-/* Under the shard's lock. On KVY_OK the entry is held and locked. */
+/* Under the shard's lock. On KVY_OK the entry is referenced and locked. */
 static kvy_status find_and_lock(struct store *store, const struct block_query *query,
                                 struct store_entry **found)
 {
@@ -101,7 +100,7 @@ static kvy_status find_and_lock(struct store *store, const struct block_query *q
 
 		uint64_t generation = (*found)->generation;
 
-		(*found)->references++;
+		entry_ref(store, *found);
 		entry_lock_parent(store, *found);
 		if ((*found)->generation == generation)
 			return KVY_OK;
@@ -227,10 +226,8 @@ static kvy_status pin_entry(struct store_entry *entry, struct store_pin *pin)
 	}
 	*pin = (struct store_pin){entry, entry->copy, entry->generation, entry->size,
 	                          .checksum = entry->checksum};
-	if (entry->copy) {
-		entry->copy->references++;
-		copy_claim(entry->tenant, entry->copy, entry->size);
-	}
+	if (entry->copy)
+		pin_attach_copy(pin, entry->copy);
 	return KVY_OK;
 }
 
@@ -255,7 +252,7 @@ static bool begin_in_vram(struct store *store, struct store_pin *pin, int gpu)
 	if (gpu != STORE_NO_GPU && pin->entry->mirrors)
 		pin->use = vram_begin_hit(store->vram, gpu, entry_mirror_key(pin->entry));
 	if (pin->use.mirror)
-		pin->entry->references++;
+		entry_ref(store, pin->entry);
 	return pin->use.mirror != NULL;
 }
 
@@ -331,7 +328,7 @@ static void verify_copy(struct store *store, struct store_entry *entry)
 	struct ram_copy *copy = entry->copy;
 	struct block_record record = entry_record(entry);
 
-	copy->references++;
+	copy_ref(copy);
 	entry_unlock(store, entry);
 	bool bad = span_checksum(&record.name, copy_span(copy, record.size)) != record.checksum;
 	entry_lock(store, entry);

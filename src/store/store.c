@@ -19,10 +19,15 @@ static bool recover_block(void *context, const struct block_record *record)
 	if (shard_of_generation(record->generation) != shard_of_key(&record->name.key))
 		return false;
 
-	struct store_entry *entry = entry_get(store, store->tenants, &record->name);
+	struct store_shard *shard = shard_for(store, &record->name.key);
 
-	if (!entry)
+	shard_lock(shard);
+	struct store_entry *entry = entry_get(store, store->tenants, &record->name);
+	if (!entry) {
+		shard_unlock(shard);
 		return false;
+	}
+	entry_lock_parent(store, entry);
 
 	bool usable = !entry->generation;
 
@@ -35,7 +40,7 @@ static bool recover_block(void *context, const struct block_record *record)
 		entry->durable = record->durable;
 		entry_set_on_disk(store, entry, true);
 	}
-	entry_unref(store, entry);
+	entry_unref_and_unlock(store, entry);
 	return usable;
 }
 

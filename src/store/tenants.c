@@ -76,7 +76,7 @@ void store_set_tenants(struct store *store, uint64_t revision,
 	uint64_t ram = store->budget[LEVEL_RAM];
 	uint64_t spared = ram / SPARED_FRACTION / STORE_PAGE * STORE_PAGE;
 
-	pthread_mutex_lock(&store->table_lock);
+	lock_before_shards(&store->table_lock);
 	for (size_t i = 0; i < count; i++)
 		tenant_set->tenants[i] = adopt(store, &tenants[i]);
 	qsort(tenant_set->tenants, count, sizeof(*tenant_set->tenants), compare_ids);
@@ -114,7 +114,7 @@ uint64_t store_tenants_settled(struct store *store)
 	return store->settled;
 }
 
-/* Closing each entry also announces those that were found on disk. */
+/* Updating each entry also announces those that were found on disk. */
 static void sweep_shard(struct store *store, struct store_shard *shard)
 {
 	struct entry_list list = {0};
@@ -128,7 +128,7 @@ static void sweep_shard(struct store *store, struct store_shard *shard)
 		bool unannounced = store->config.changed && !entry->announced;
 
 		if (entry->generation && (entry->tenant->retired || unannounced)) {
-			entry->references++;
+			entry_ref(store, entry);
 			list.items[due++] = entry;
 		}
 	}
@@ -142,7 +142,7 @@ static void sweep_shard(struct store *store, struct store_shard *shard)
 	free(list.items);
 }
 
-/* A slot's hold is what keeps its entry alive, so the entry is taken out to be looked at. */
+/* A slot's reference is what keeps its entry alive, so the entry is taken out to be looked at. */
 static void sweep_quarantine_slot(struct store *store, struct store_entry *_Atomic *slot)
 {
 	struct store_entry *entry = atomic_exchange(slot, NULL);
@@ -170,7 +170,7 @@ static bool purge(struct store *store, struct store_tenant *tenant)
 {
 	struct blockdir *disk = store->disk ? store->disk : store->dormant;
 
-	pthread_mutex_lock(&store->table_lock);
+	lock_before_shards(&store->table_lock);
 	const struct store_tenant *successor = tenant_set_find(store->tenant_set, &tenant->owner);
 	pthread_mutex_unlock(&store->table_lock);
 	/* An owner that came back after a failed purge has made the folder its own again. */
@@ -179,12 +179,12 @@ static bool purge(struct store *store, struct store_tenant *tenant)
 	return blockdir_purge(disk, &tenant->owner);
 }
 
-/* An eviction may be walking the list under some shard's lock, and may come to hold the tenant. */
+/* An eviction may be walking the list under some shard's lock, and may reference the tenant. */
 static void forget_tenant(struct store *store, struct store_tenant *tenant)
 {
 	struct store_tenant *_Atomic *link = &store->tenants;
 
-	pthread_mutex_lock(&store->table_lock);
+	lock_before_shards(&store->table_lock);
 	while (*link != tenant)
 		link = &(*link)->next;
 	*link = tenant->next;
@@ -204,7 +204,7 @@ void store_settle(struct store *store)
 {
 	bool complete = true;
 
-	pthread_mutex_lock(&store->table_lock);
+	lock_before_shards(&store->table_lock);
 	uint64_t revision = store->revision;
 	bool sweep_due = store->sweep_due;
 	/* Those of a later table have no limits yet. */

@@ -35,7 +35,7 @@ static bool is_being_read(const struct victim_search *search, const struct store
 	if (entry->copy)
 		return entry->copy->references >
 		       1U + (search->filter->whole && entry->copy == search->store->saving);
-	/* Any other hold on a block that is only on disk is a load or a put of it. */
+	/* Any other reference to a block that is only on disk is a load or a put of it. */
 	return entry->references > own_references;
 }
 
@@ -190,7 +190,7 @@ static void evict(struct store *store, struct store_entry *entry, enum level lev
 
 	(whole ? store->quota_evictions : store->space_evictions)[level]++;
 	if (parent)
-		parent->references++;
+		entry_ref(store, parent);
 	if (!whole && level == LEVEL_RAM && (entry->in_vram || entry_has_mirrors(entry)))
 		entry->in_vram = vram_keep(store->vram, entry_mirror_key(entry));
 	if (whole || (!entry->in_vram && (!entry->copy || !entry->on_disk)))
@@ -207,8 +207,7 @@ static void evict(struct store *store, struct store_entry *entry, enum level lev
 		parent->tenant->candidates[shard][level].exposed = parent;
 		parent->tenant->exposed_shard[level] = shard;
 	}
-	parent->references--;
-	entry_refresh(store, parent);
+	entry_unref_unchanged(store, parent);
 }
 
 void victim_evict(struct store *store, const struct victim_filter *filter,
@@ -224,7 +223,7 @@ void victim_evict(struct store *store, const struct victim_filter *filter,
 
 	struct store_entry *entry = list->items[victim->slot - 1];
 
-	entry->references++;
+	entry_ref(store, entry);
 	entry_lock_parent(store, entry);
 	search.now = store->now;
 	if (entry->candidate_slot[victim->level] && entry->size == victim->size &&

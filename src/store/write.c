@@ -1,7 +1,7 @@
 /* A put, from its reservation to its commit. */
 #include "store/internal.h"
 
-/* Under the name's shard. Counts a writer against the tenant, and holds the entry. */
+/* Under the name's shard. Counts a writer against the tenant, and references the entry. */
 static kvy_status open_write(struct store *store, const struct store_owner *owner,
                              const struct block_name *name, struct store_write **write)
 {
@@ -38,7 +38,7 @@ static kvy_status make_room(struct store *store, struct store_write *write)
 	return KVY_NO_SPACE;
 }
 
-/* Under the entry's shard, which it unlocks. The write's hold passes to its copy. */
+/* Under the entry's shard, which it unlocks. The write's reference passes to its copy. */
 static kvy_status reserve(struct store *store, struct store_write *write,
                           const struct digest *parent)
 {
@@ -54,7 +54,7 @@ static kvy_status reserve(struct store *store, struct store_write *write,
 	size_t held_size = entry->size;
 
 	if (held)
-		held->references++;
+		copy_ref(held);
 	entry_unlock(store, entry);
 	kvy_status status = make_room(store, write);
 	if (held)
@@ -107,8 +107,9 @@ void write_finish(struct store *store, struct store_write *write)
 		copy_unclaim(entry->tenant, write->copy, write->size);
 		if (!write->published)
 			entry->tenant->bytes -= arena_footprint(write->size);
+		assert(entry->writers > 0);
 		entry->writers--;
-		entry->references++;
+		entry_ref(store, entry);
 		copy_unref(store, entry, write->copy, write->size);
 	}
 	entry_unref_and_unlock(store, entry);

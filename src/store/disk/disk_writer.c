@@ -83,7 +83,7 @@ kvy_status disk_writer_save_held(struct store *store, struct store_entry *entry,
 	struct ram_copy *copy = entry->copy;
 
 	record.durable = durable;
-	copy->references++;
+	copy_ref(copy);
 	store->saving = durable ? NULL : copy;
 
 	kvy_status status = save(store, entry, &record, copy);
@@ -232,16 +232,12 @@ static void check_next_length(struct store *store, uint64_t *cursor)
 	shard_unlock(shard);
 	if (!due || !blockdir_is_cut(store->disk, &record))
 		return;
-	shard_lock(shard);
-	entry = shard_find_generation(shard, record.generation);
-	if (entry) {
-		entry->references++;
-		entry_lock_parent(store, entry);
-		if (entry->generation == record.generation && entry->tenant->live)
-			entry_quarantine(store, entry);
-		entry_unref(store, entry);
-	}
-	shard_unlock(shard);
+	entry = entry_lock_generation(store, record.generation);
+	if (!entry)
+		return;
+	if (entry->tenant->live)
+		entry_quarantine(store, entry);
+	entry_unref_and_unlock(store, entry);
 }
 
 static void rest_until(struct store *store, kvy_time deadline)

@@ -79,7 +79,7 @@ static bool admit(struct store *store, struct store_entry *entry, bool brings_pa
 	if (entry->in_writeback)
 		return false;
 	entry->in_writeback = true;
-	entry->references++;
+	entry_ref(store, entry);
 	writeback->count++;
 	return true;
 }

@@ -45,21 +45,14 @@ kvy_status vram_read_block(struct store *store, struct store_entry *entry, struc
 
 bool vram_demote_block(struct store *store, uint64_t generation, bool may_copy)
 {
-	struct store_shard *shard = &store->shards[shard_of_generation(generation)];
-	bool copied = false;
+	struct store_entry *entry = entry_lock_generation(store, generation);
 
-	shard_lock(shard);
-	struct store_entry *entry = shard_find_generation(shard, generation);
-	if (entry) {
-		entry->references++;
-		entry_lock_parent(store, entry);
-		if (entry->generation == generation && may_copy && is_only_in_vram(entry))
-			copied = loader_promote(store, entry) == KVY_OK;
-		if (entry->generation == generation && entry->in_vram)
-			leave_vram(store, entry, false);
-		entry_unref(store, entry);
-	}
-	shard_unlock(shard);
+	if (!entry)
+		return false;
+	bool copied = may_copy && is_only_in_vram(entry) && loader_promote(store, entry) == KVY_OK;
+	if (entry->generation == generation && entry->in_vram)
+		leave_vram(store, entry, false);
+	entry_unref_and_unlock(store, entry);
 	return copied;
 }
 
@@ -99,7 +92,7 @@ static void end_delivery(struct store *store, struct store_pin *pin, enum vram_o
 
 	vram_end(store->vram, &pin->use, outcome);
 	entry_lock(store, entry);
-	entry->references++;
+	entry_ref(store, entry);
 	if (entry->generation != pin->generation)
 		vram_forget(store->vram, key_of(pin));
 	else if (outcome == VRAM_DAMAGED && entry->in_vram &&

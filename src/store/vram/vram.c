@@ -69,6 +69,7 @@ static struct vram_mirror *find_kept(struct vram *vram, struct mirror_key key)
 
 bool vram_keep(struct vram *vram, struct mirror_key key)
 {
+	assert(entry_is_locked(vram->store, key.entry));
 	pthread_mutex_lock(&vram->lock);
 	bool kept = find_kept(vram, key) != NULL;
 	for (size_t i = 0; !kept && i < vram->device_count; i++) {
@@ -83,6 +84,7 @@ bool vram_keep(struct vram *vram, struct mirror_key key)
 
 bool vram_is_kept(struct vram *vram, struct mirror_key key)
 {
+	assert(entry_is_locked(vram->store, key.entry));
 	pthread_mutex_lock(&vram->lock);
 	bool kept = find_kept(vram, key) != NULL;
 	pthread_mutex_unlock(&vram->lock);
@@ -91,6 +93,7 @@ bool vram_is_kept(struct vram *vram, struct mirror_key key)
 
 void vram_discard_kept(struct vram *vram, struct mirror_key key)
 {
+	assert(entry_is_locked(vram->store, key.entry));
 	pthread_mutex_lock(&vram->lock);
 	struct vram_mirror *mirror = find_kept(vram, key);
 	if (mirror)
@@ -100,6 +103,7 @@ void vram_discard_kept(struct vram *vram, struct mirror_key key)
 
 void vram_forget(struct vram *vram, struct mirror_key key)
 {
+	assert(entry_is_locked(vram->store, key.entry));
 	pthread_mutex_lock(&vram->lock);
 	DEVICES_EACH(device, vram)
 	{
@@ -225,6 +229,7 @@ struct vram_use vram_begin(struct vram *vram, int ordinal, struct mirror_key key
 {
 	struct vram_device *device = device_of(vram, ordinal);
 
+	assert(no_shard_is_locked());
 	pthread_mutex_lock(&vram->lock);
 	struct vram_mirror *mirror = open_mirror(device, key);
 	struct vram_use use = mirror->valid ? enter_valid(mirror) : (struct vram_use){0};
@@ -262,6 +267,7 @@ void vram_end(struct vram *vram, struct vram_use *use, enum vram_outcome outcome
 	if (!mirror)
 		return;
 	struct vram_device *device = mirror->device;
+	assert(no_shard_is_locked());
 	pthread_mutex_lock(&vram->lock);
 	vram->hits += outcome == VRAM_GOOD && !use->empty;
 	if (outcome == VRAM_GOOD && use->empty && !mirror->forgotten)
@@ -295,6 +301,7 @@ static bool download(struct vram_device *device, const struct iovec *from, struc
 
 bool vram_download(struct vram *vram, struct mirror_key key, struct store_span into)
 {
+	assert(no_shard_is_locked());
 	pthread_mutex_lock(&vram->lock);
 	struct vram_mirror *mirror = find_kept(vram, key);
 	struct vram_use use = mirror ? enter_valid(mirror) : (struct vram_use){0};

@@ -14,7 +14,7 @@ struct vram *vram_create(struct store *store, const struct gpu_budget *budget, s
 void vram_destroy(struct vram *vram);
 void vram_add_usage(struct vram *vram, struct store_usage *usage);
 
-/* A block, or a put that may become one. Whoever names it holds the entry. */
+/* A block, or a put that may become one. Whoever names it has a reference to the entry. */
 struct mirror_key {
 	struct store_entry *entry;
 	uint64_t generation;

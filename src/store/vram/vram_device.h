@@ -49,7 +49,7 @@ struct vram {
 	for (struct vram_device * (device) = (vram)->devices;                                      \
 	     (device) < (vram)->devices + (vram)->device_count; (device)++)
 
-/* A block that must leave a GPU. It names no entry, as nothing holds that. */
+/* A block that must leave a GPU. It names no entry, as nothing references that. */
 struct demotion {
 	uint64_t generation, used_at, size;
 	bool kept;
