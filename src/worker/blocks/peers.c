@@ -7,7 +7,6 @@
 #include <sys/param.h>
 #include <utlist.h>
 
-#define MAX_PEERS 1024
 #define MAX_PEERS_WITH_LINKS 64
 #define FIRST_BACKOFF (5 * SECOND)
 #define MAX_DOUBLINGS 6
@@ -36,13 +35,29 @@ void peers_finish(struct block_peers *peers)
 		drop(peers, peers->list);
 }
 
-/* One that may not be dialled is avoided for good. */
+static void trim(struct block_peers *peers, size_t most, kvy_time used_since)
+{
+	struct block_peer *peer, *next;
+
+	DL_FOREACH_SAFE (peers->list, peer, next) {
+		if (peers->count <= most && peer->used_at >= used_since)
+			break;
+		if (!peer->users)
+			drop(peers, peer);
+	}
+}
+
+void peers_expire(struct block_peers *peers, kvy_time now)
+{
+	trim(peers, MAX_PEERS, now - PEER_MEMORY);
+}
+
+/* One that may not be dialled is avoided for as long as it is remembered. */
 static struct block_peer *add(struct block_peers *peers, const char *name, bool relayed)
 {
 	struct error error;
 
-	if (peers->count >= MAX_PEERS && peers->list && !peers->list->users)
-		drop(peers, peers->list);
+	trim(peers, MAX_PEERS - 1, INT64_MIN);
 	struct block_peer *peer = xcalloc(1, sizeof(*peer));
 	peer->name = xstrdup(name);
 	peer->relayed = relayed;
@@ -54,12 +69,12 @@ static struct block_peer *add(struct block_peers *peers, const char *name, bool 
 	}
 	peer->bandwidth.evidence =
 		net_is_loopback(peer->address.place) ? LOOPBACK_EVIDENCE : EVIDENCE;
-	DL_APPEND(peers->list, peer);
 	peers->count++;
 	return peer;
 }
 
-struct block_peer *peers_find(struct block_peers *peers, const char *name, bool relayed)
+struct block_peer *peers_find(struct block_peers *peers, const char *name, bool relayed,
+                              kvy_time now)
 {
 	struct block_peer *peer, *found = NULL;
 	size_t later = peers->count;
@@ -71,9 +86,11 @@ struct block_peer *peers_find(struct block_peers *peers, const char *name, bool 
 			close_links(peer);
 		later--;
 	}
-	if (!found)
-		return add(peers, name, relayed);
-	DL_DELETE(peers->list, found);
+	if (found)
+		DL_DELETE(peers->list, found);
+	else
+		found = add(peers, name, relayed);
+	found->used_at = now;
 	DL_APPEND(peers->list, found);
 	return found;
 }

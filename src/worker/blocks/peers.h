@@ -6,6 +6,9 @@
 #include "worker/blocks/transfer.h"
 
 #define MAX_IDLE_LINKS 2
+#define MAX_PEERS 1024
+/* Longer than a measured bandwidth or a backoff lasts. */
+#define PEER_MEMORY (10 * MINUTE)
 
 /* One way to one worker: its direct link, or a frontend's relay. */
 struct block_peer {
@@ -15,6 +18,7 @@ struct block_peer {
 	struct bandwidth bandwidth;
 	kvy_time retry_at;
 	unsigned failures; /* in a row */
+	kvy_time used_at;
 	size_t users;
 	struct link idle[MAX_IDLE_LINKS];
 	size_t idle_count;
@@ -30,8 +34,11 @@ struct block_peers {
 };
 
 void peers_finish(struct block_peers *peers);
-/* It lasts until the next call, or while it is entered. */
-struct block_peer *peers_find(struct block_peers *peers, const char *name, bool relayed);
+/* It lasts until the next call of either of these, or while it is entered. */
+struct block_peer *peers_find(struct block_peers *peers, const char *name, bool relayed,
+                              kvy_time now);
+/* Forgets the peers that nobody has looked for in PEER_MEMORY, and closes their links. */
+void peers_expire(struct block_peers *peers, kvy_time now);
 /* Gives the transfer an idle link, or a closed one. */
 void peer_enter(struct block_peer *peer, struct block_transfer *transfer);
 /* Takes the link back, and learns from how the transfer went. */

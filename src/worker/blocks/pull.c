@@ -12,6 +12,7 @@
 
 #define MAX_PULLS 256
 #define TRANSFER_THREADS 8
+#define SWEEP_PERIOD MINUTE
 
 /* A pull as the control loop knows it. */
 struct locate {
@@ -42,7 +43,16 @@ struct puller {
 	atomic_size_t pulls;
 	struct locate *transferring;
 	struct block_peers peers;
+	struct timer *sweep;
 };
+
+static void sweep(void *context)
+{
+	struct puller *puller = context;
+
+	peers_expire(&puller->peers, clock_now());
+	timer_once(puller->sweep, SWEEP_PERIOD);
+}
 
 struct puller *puller_create(struct loop *control, struct store *store,
                              const struct settings *settings, const struct block_hooks *hooks)
@@ -56,6 +66,8 @@ struct puller *puller_create(struct loop *control, struct store *store,
 	puller->control = mailbox_create(control);
 	puller->pool = pool_create(control, TRANSFER_THREADS, MAX_PULLS);
 	puller->cancel = kvy_cancel_create();
+	puller->sweep = timer_new(control, sweep, puller);
+	timer_once(puller->sweep, SWEEP_PERIOD);
 	return puller;
 }
 
@@ -67,6 +79,7 @@ void puller_destroy(struct puller *puller)
 	kvy_cancel_trigger(puller->cancel);
 	pool_destroy(puller->pool);
 	mailbox_destroy(puller->control);
+	timer_free(puller->sweep);
 	peers_finish(&puller->peers);
 	kvy_cancel_destroy(puller->cancel);
 	free(puller);
@@ -263,12 +276,12 @@ static bool is_reachable(const struct block_peer *peer)
 /* NULL when that way is closed. A relay is only for a holder whose direct link is. */
 static struct block_peer *way_to(struct puller *puller, const Kvy__Holder *holder, bool relayed)
 {
-	struct block_peer *peer = peers_find(&puller->peers, holder->data_url, false);
+	struct block_peer *peer = peers_find(&puller->peers, holder->data_url, false, clock_now());
 
 	if (relayed && (is_reachable(peer) || !puller->hooks.relay))
 		return NULL;
 	if (relayed)
-		peer = peers_find(&puller->peers, holder->node, true);
+		peer = peers_find(&puller->peers, holder->node, true, clock_now());
 	return is_reachable(peer) ? peer : NULL;
 }
 
