@@ -1,12 +1,11 @@
 #include "checkpoint/chunk_server.h"
 #include "base/tls.h"
 #include "link/channel.h"
+#include "loop/acceptor.h"
 #include "loop/pool.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <openssl/hmac.h>
-#include <sys/socket.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -16,7 +15,6 @@
 #define IDLE_TIME (30 * SECOND)
 #define SEND_TIME (5 * SECOND)
 #define LOOK_PERIOD (2 * MILLISECOND)
-#define ACCEPT_REST (100 * MILLISECOND)
 
 /* One connection, which asks for one chunk at a time. */
 struct chunk_connection {
@@ -41,9 +39,8 @@ struct chunk_server {
 	struct digest key;
 	struct pool *pool;
 	kvy_cancel *closing;
-	struct event *acceptable;
+	struct acceptor *acceptor;
 	struct tls *tls;
-	struct timer *rest;
 	struct chunk_connection *connections;
 	size_t connection_count;
 };
@@ -211,39 +208,22 @@ void chunk_server_adopt(struct chunk_server *chunk_server, struct link *link)
 	open_connection(chunk_server, link, true);
 }
 
-static void on_connect(evutil_socket_t listener, UNUSED short what, void *context)
+static void on_accepted(void *context, int fd)
 {
 	struct chunk_server *chunk_server = context;
-	int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	struct link link;
 
-	if (fd >= 0) {
-		link_init(&link, fd);
-		if (chunk_server->tls &&
-		    !transport_encrypt(&link.transport, tls_accept(chunk_server->tls)))
-			link_finish(&link);
-		else
-			open_connection(chunk_server, &link, false);
-	} else if (errno == EMFILE || errno == ENFILE) {
-		/* The listener stays ready, and would spin the loop. */
-		event_del(chunk_server->acceptable);
-		timer_once(chunk_server->rest, ACCEPT_REST);
-	}
-}
-
-static void accept_again(void *context)
-{
-	struct chunk_server *chunk_server = context;
-
-	event_add(chunk_server->acceptable, NULL);
+	link_init(&link, fd);
+	if (chunk_server->tls && !transport_encrypt(&link.transport, tls_accept(chunk_server->tls)))
+		link_finish(&link);
+	else
+		open_connection(chunk_server, &link, false);
 }
 
 void chunk_server_listen(struct chunk_server *chunk_server, int fd, struct tls *tls)
 {
 	chunk_server->tls = tls;
-	chunk_server->acceptable = event_new(loop_base(chunk_server->loop), fd,
-	                                     EV_READ | EV_PERSIST, on_connect, chunk_server);
-	accept_again(chunk_server);
+	chunk_server->acceptor = acceptor_create(chunk_server->loop, fd, on_accepted, chunk_server);
 }
 
 const struct digest *chunk_server_key(const struct chunk_server *chunk_server)
@@ -257,8 +237,7 @@ struct chunk_server *chunk_server_create(struct loop *loop, const struct chunk_f
 
 	*chunk_server = (struct chunk_server){
 		loop, *finder, .pool = pool_create(loop, SENDING_THREADS, MAX_CONNECTIONS),
-		.closing = kvy_cancel_create(),
-		.rest = timer_new(loop, accept_again, chunk_server)};
+		.closing = kvy_cancel_create()};
 	random_fill(&chunk_server->key, sizeof(chunk_server->key));
 	return chunk_server;
 }
@@ -271,13 +250,7 @@ void chunk_server_destroy(struct chunk_server *chunk_server)
 	pool_destroy(chunk_server->pool);
 	while (chunk_server->connections)
 		close_connection(chunk_server, chunk_server->connections);
-	if (chunk_server->acceptable) {
-		int fd = event_get_fd(chunk_server->acceptable);
-
-		event_free(chunk_server->acceptable);
-		close(fd);
-	}
-	timer_free(chunk_server->rest);
+	acceptor_destroy(chunk_server->acceptor);
 	kvy_cancel_destroy(chunk_server->closing);
 	free(chunk_server);
 }
