@@ -111,6 +111,11 @@ const char *in_place_entry(const struct in_place_check *in_place, size_t index)
 	return in_place->working ? NULL : source_entry(in_place->source, index);
 }
 
+bool staging_is_in_place(const struct staging *staging)
+{
+	return staging && staging->in_place;
+}
+
 bool staging_is_intact(const struct staging *staging, struct error *error)
 {
 	return !staging || !staging->in_place ||

@@ -80,5 +80,7 @@ uint64_t staging_bytes(const struct staging *staging);
 const char *staging_trouble(const struct staging *staging);
 /* After success: the absolute path of the operator's index'th path, or NULL past the last. */
 const char *staging_entry(const struct staging *staging, size_t index);
+/* Whether it uses the files where they lie, on shared storage. False for NULL. */
+bool staging_is_in_place(const struct staging *staging);
 /* After success: false when files that are used in place have changed. Safe on NULL. Blocks. */
 bool staging_is_intact(const struct staging *staging, struct error *error);
