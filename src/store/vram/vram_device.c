@@ -36,8 +36,13 @@ struct vram *vram_create(struct store *store, const struct gpu_budget *budget, s
 	pthread_mutex_init(&vram->lock, NULL);
 	if (!count)
 		log_warn("no VRAM tier: %s", error.message);
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
+		if (budget->bytes > gpus[i].memory)
+			log_warn("--vram-budget (KVYARD_VRAM_BUDGET) is %s, but GPU %d has %s",
+			         format_size(budget->bytes).text, gpus[i].ordinal,
+			         format_size(gpus[i].memory).text);
 		add_device(vram, &gpus[i], gpu_budget_on(budget, &gpus[i]));
+	}
 	if (!vram->device_count) {
 		vram_destroy(vram);
 		return NULL;

@@ -44,8 +44,8 @@ static void on_store_done(void *context, kvy_status status)
 	mailbox_post(connection->loop->mailbox, resume, connection);
 }
 
-struct block_connection *connection_create(struct data_loop *loop, int fd, bool from_engine,
-                                           struct protocol *protocol)
+struct block_connection *connection_create(struct data_loop *loop, int fd,
+                                           enum connection_origin origin, struct protocol *protocol)
 {
 	struct block_connection *connection = xcalloc(1, sizeof(*connection));
 	struct event_base *base = loop_base(loop->loop);
@@ -65,7 +65,7 @@ struct block_connection *connection_create(struct data_loop *loop, int fd, bool 
 	connection->cutoff = clock_now() + ANONYMOUS_TIME;
 	connection->step = await_hello;
 	connection->waiter = (struct store_waiter){on_store_done, connection};
-	connection->from_engine = from_engine;
+	connection->origin = origin;
 	connection->protocol = protocol;
 	if (protocol)
 		protocol->open(protocol, connection);

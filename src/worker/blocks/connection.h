@@ -60,7 +60,7 @@ struct block_connection {
 	bool store_owes; /* the waiter has yet to be told, so nothing can be freed */
 	kvy_status store_status;
 
-	bool from_engine;
+	enum connection_origin origin;
 	struct block_access access;
 	struct block_scope scope;
 	bool may_write;
@@ -72,7 +72,8 @@ struct block_connection {
 };
 
 /* connection.c */
-struct block_connection *connection_create(struct data_loop *loop, int fd, bool from_engine,
+struct block_connection *connection_create(struct data_loop *loop, int fd,
+                                           enum connection_origin origin,
                                            struct protocol *protocol);
 /* Runs steps until one must wait. It may free the connection. */
 void connection_pump(struct block_connection *connection);

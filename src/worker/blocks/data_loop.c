@@ -8,7 +8,7 @@
 struct new_connection {
 	struct data_loop *loop;
 	int fd;
-	bool from_engine;
+	enum connection_origin origin;
 	struct protocol *protocol;
 };
 
@@ -89,7 +89,7 @@ static bool shed_one(struct data_loop *loop)
 	size_t count = 0;
 
 	DL_FOREACH (loop->connections, connection)
-		if (!connection->from_engine && connection->link.transport.fd >= 0)
+		if (connection->origin != FROM_ENGINE && connection->link.transport.fd >= 0)
 			list[count++] = connection;
 	qsort(list, count, sizeof(*list), compare_for_shedding);
 	for (size_t i = 0, first = 0, most = 0; i < count; i++) {
@@ -118,17 +118,18 @@ static void adopt(void *context)
 		return;
 	}
 	struct block_connection *connection =
-		connection_create(loop, arrival.fd, arrival.from_engine, arrival.protocol);
+		connection_create(loop, arrival.fd, arrival.origin, arrival.protocol);
 	DL_APPEND(loop->connections, connection);
 	loop->connection_count++;
 	connection_pump(connection);
 }
 
-void data_loop_adopt(struct data_loop *loop, int fd, bool from_engine, struct protocol *protocol)
+void data_loop_adopt(struct data_loop *loop, int fd, enum connection_origin origin,
+                     struct protocol *protocol)
 {
 	struct new_connection *arrival = xmalloc(sizeof(*arrival));
 
-	*arrival = (struct new_connection){loop, fd, from_engine, protocol};
+	*arrival = (struct new_connection){loop, fd, origin, protocol};
 	mailbox_post(loop->mailbox, adopt, arrival);
 }
 

@@ -10,6 +10,12 @@
 
 struct protocol;
 
+enum connection_origin {
+	FROM_SOCKET, /* the worker's Unix socket, or one of its ports */
+	FROM_ENGINE, /* through a built-in engine's dialer */
+	FROM_RELAY,  /* a peer's pull over NATS: its socket is local, but the peer is not */
+};
+
 /* What all data loops share. */
 struct data_plane {
 	struct store *store;
@@ -44,7 +50,8 @@ void data_loop_start(struct data_loop *loop, struct data_plane *plane);
 /* Closes its connections and waits for its thread. Its mailbox still takes messages. */
 void data_loop_stop(struct data_loop *loop);
 void data_loop_finish(struct data_loop *loop);
-void data_loop_adopt(struct data_loop *loop, int fd, bool from_engine, struct protocol *protocol);
+void data_loop_adopt(struct data_loop *loop, int fd, enum connection_origin origin,
+                     struct protocol *protocol);
 /* Has it close the connections that hold something under an access that has ended. */
 void data_loop_recheck_access(struct data_loop *loop);
 

@@ -2,44 +2,42 @@
 #include "base/memory.h"
 #include "link/transport.h"
 
-#include <errno.h>
-#include <sys/socket.h>
 #include <unistd.h>
 #include <utlist.h>
 
-#define RETRY_TIME (100 * MILLISECOND)
-
+/* It has an acceptor, or else it is a dialer. */
 struct block_listener {
 	struct block_listeners *listeners;
-	struct event *readable;
-	struct timer *rest;
+	struct acceptor *acceptor;
+	struct event *dialed;
+	acceptor_handler *accepted;
 	struct block_listener *prev, *next;
 };
 
 struct block_listeners {
 	struct loop *control;
-	listener_accepted *arrived;
 	void *context;
 	struct block_listener *list;
 };
 
-struct block_listeners *listeners_create(struct loop *control, listener_accepted *arrived,
-                                         void *context)
+struct block_listeners *listeners_create(struct loop *control, void *context)
 {
 	struct block_listeners *listeners = xmalloc(sizeof(*listeners));
 
-	*listeners = (struct block_listeners){control, arrived, context, NULL};
+	*listeners = (struct block_listeners){control, context, NULL};
 	return listeners;
 }
 
 static void listener_close(struct block_listeners *listeners, struct block_listener *listener)
 {
-	int fd = event_get_fd(listener->readable);
-
 	DL_DELETE(listeners->list, listener);
-	event_free(listener->readable);
-	timer_free(listener->rest);
-	close(fd);
+	acceptor_destroy(listener->acceptor);
+	if (listener->dialed) {
+		int fd = event_get_fd(listener->dialed);
+
+		event_free(listener->dialed);
+		close(fd);
+	}
 	free(listener);
 }
 
@@ -52,37 +50,19 @@ void listeners_destroy(struct block_listeners *listeners)
 	free(listeners);
 }
 
-static void listener_resume(void *context)
-{
-	struct block_listener *listener = context;
-
-	event_add(listener->readable, NULL);
-}
-
-static void add(struct block_listeners *listeners, int fd, event_callback_fn on_readable)
+static struct block_listener *add(struct block_listeners *listeners)
 {
 	struct block_listener *listener = xcalloc(1, sizeof(*listener));
 
 	listener->listeners = listeners;
-	listener->readable = event_new(loop_base(listeners->control), fd, EV_READ | EV_PERSIST,
-	                               on_readable, listener);
-	listener->rest = timer_new(listeners->control, listener_resume, listener);
 	DL_APPEND(listeners->list, listener);
-	listener_resume(listener);
+	return listener;
 }
 
-static void on_connect(evutil_socket_t socket, UNUSED short what, void *context)
+void listeners_add_socket(struct block_listeners *listeners, int fd, acceptor_handler *accepted)
 {
-	struct block_listener *listener = context;
-	int fd = accept4(socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-	if (fd >= 0) {
-		listener->listeners->arrived(listener->listeners->context, fd, false);
-	} else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
-		/* Out of descriptors, the listener stays ready and would spin the loop. */
-		event_del(listener->readable);
-		timer_once(listener->rest, RETRY_TIME);
-	}
+	add(listeners)->acceptor =
+		acceptor_create(listeners->control, fd, accepted, listeners->context);
 }
 
 static void on_dial(evutil_socket_t dialer, UNUSED short what, void *context)
@@ -93,15 +73,15 @@ static void on_dial(evutil_socket_t dialer, UNUSED short what, void *context)
 	if (dialer_receive(dialer, &fd) == FLOW_BROKEN)
 		listener_close(listener->listeners, listener);
 	else if (fd >= 0)
-		listener->listeners->arrived(listener->listeners->context, fd, true);
+		listener->accepted(listener->listeners->context, fd);
 }
 
-void listeners_add_socket(struct block_listeners *listeners, int fd)
+void listeners_add_dialer(struct block_listeners *listeners, int fd, acceptor_handler *accepted)
 {
-	add(listeners, fd, on_connect);
-}
+	struct block_listener *listener = add(listeners);
 
-void listeners_add_dialer(struct block_listeners *listeners, int fd)
-{
-	add(listeners, fd, on_dial);
+	listener->accepted = accepted;
+	listener->dialed = event_new(loop_base(listeners->control), fd, EV_READ | EV_PERSIST,
+	                             on_dial, listener);
+	event_add(listener->dialed, NULL);
 }

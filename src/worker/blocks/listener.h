@@ -1,17 +1,11 @@
 /* Where connections come in, on the control loop: listening sockets and engines' dialers. */
 #pragma once
 
-#include "loop/loop.h"
+#include "loop/acceptor.h"
 
-#include <stdbool.h>
-
-/* Takes over fd. */
-typedef void listener_accepted(void *context, int fd, bool from_engine);
-
-struct block_listeners *listeners_create(struct loop *control, listener_accepted *arrived,
-                                         void *context);
+struct block_listeners *listeners_create(struct loop *control, void *context);
 /* Closes them all. Safe on NULL. */
 void listeners_destroy(struct block_listeners *listeners);
 /* Each takes over fd. A dialer is closed when its other end is. */
-void listeners_add_socket(struct block_listeners *listeners, int fd);
-void listeners_add_dialer(struct block_listeners *listeners, int fd);
+void listeners_add_socket(struct block_listeners *listeners, int fd, acceptor_handler *accepted);
+void listeners_add_dialer(struct block_listeners *listeners, int fd, acceptor_handler *accepted);

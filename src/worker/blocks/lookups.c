@@ -20,7 +20,7 @@ void op_tell_lookup(const struct block_connection *connection)
 	const struct data_plane *plane = connection->loop->plane;
 	const struct block_op *op = &connection->op;
 
-	if (!connection->from_engine || op->type != FRAME_LOOKUP || op->status != KVY_OK ||
+	if (connection->origin != FROM_ENGINE || op->type != FRAME_LOOKUP || op->status != KVY_OK ||
 	    !op->count || !plane->hooks.looked_up)
 		return;
 	struct engine_lookup *lookup =

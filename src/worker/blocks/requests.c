@@ -22,6 +22,14 @@ static enum flow dismiss(struct block_connection *connection)
 	return connection_go(connection, linger);
 }
 
+static bool may_have_ring(const struct block_connection *connection)
+{
+	const struct data_loop *loop = connection->loop;
+
+	return connection->origin == FROM_ENGINE ||
+	       (connection->origin == FROM_SOCKET && loop->ring_count < loop->plane->rings_a_loop);
+}
+
 enum flow await_hello(struct block_connection *connection)
 {
 	struct data_loop *loop = connection->loop;
@@ -30,8 +38,7 @@ enum flow await_hello(struct block_connection *connection)
 
 	if (flow != FLOW_DONE)
 		return flow;
-	if ((connection->from_engine || loop->ring_count < loop->plane->rings_a_loop) &&
-	    link_offer_ring(&connection->link, &hello))
+	if (may_have_ring(connection) && link_offer_ring(&connection->link, &hello))
 		loop->ring_count++;
 	else
 		link_queue_hello(&connection->link, 0);
@@ -62,19 +69,22 @@ static enum flow admit(struct block_connection *connection, const struct frame *
 	struct owner_names names;
 	kvy_identity id;
 
+	if (connection->origin == FROM_RELAY)
+		return answer_owner(connection, KVY_UNAUTHORIZED, "", "");
 	texts_decode(frame->body, frame->size, texts, SCOPE_TEXTS);
 	for (size_t i = 0; i < IDENTITY_FIELDS; i++)
 		identity_set(&id, i, texts[1 + i]);
 	kvy_status status = keyring_admit(connection->loop->plane->keyring, texts[0], &id,
 	                                  &connection->access, &names);
-	if (status == KVY_OK && connection->from_engine && connection->access.kind != ACCESS_GRANT)
+	if (status == KVY_OK && connection->origin == FROM_ENGINE &&
+	    connection->access.kind != ACCESS_GRANT)
 		status = KVY_UNAUTHORIZED;
 	if (status != KVY_OK)
 		return answer_owner(connection, status, "", "");
 	id.tenant = names.tenant;
 	id.domain = names.domain;
 	block_scope_of(&id, &connection->scope);
-	connection->may_write = connection->from_engine ||
+	connection->may_write = connection->origin == FROM_ENGINE ||
 	                        strncmp(id.abi, ENGINE_ABI_PREFIX, strlen(ENGINE_ABI_PREFIX)) != 0;
 	return answer_owner(connection, KVY_OK, names.tenant, names.domain);
 }
@@ -83,7 +93,8 @@ static enum flow admit_peer(struct block_connection *connection, const struct pe
 {
 	kvy_status status = KVY_UNAUTHORIZED;
 
-	if (!connection->from_engine && transport_may_be_member(&connection->link.transport))
+	if (connection->origin != FROM_ENGINE &&
+	    transport_may_be_member(&connection->link.transport))
 		status = keyring_admit_peer(connection->loop->plane->keyring, proof,
 		                            &connection->access);
 	connection->scope = (struct block_scope){.layout = proof->layout};

@@ -1,8 +1,10 @@
 #include "worker/blocks/service.h"
+#include "base/descriptors.h"
 #include "base/file.h"
 #include "base/net.h"
 #include "link/member.h"
 #include "loop/pool.h"
+#include "worker/blocks/budgets.h"
 #include "worker/blocks/data_loop.h"
 #include "worker/blocks/event_queue.h"
 #include "worker/blocks/keyring.h"
@@ -13,7 +15,6 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #define MAX_DATA_LOOPS 16
@@ -25,8 +26,7 @@ struct block_service {
 	struct data_plane plane;
 	struct store_event_queue *event_queue;
 	struct block_listeners *listeners;
-	struct protocol *protocol; /* optional, with listeners of its own */
-	struct block_listeners *protocol_listeners;
+	struct protocol *protocol; /* optional */
 	char *local_url, *data_url;
 	struct data_loop loops[MAX_DATA_LOOPS];
 	size_t loop_count, next_loop;
@@ -38,18 +38,21 @@ static struct data_loop *next_loop(struct block_service *service)
 	return &service->loops[service->next_loop++ % service->loop_count];
 }
 
-static void on_protocol_arrival(void *context, int fd, UNUSED bool from_engine)
+static void on_protocol_client(void *context, int fd)
 {
 	struct block_service *service = context;
 
-	data_loop_adopt(next_loop(service), fd, false, service->protocol);
+	data_loop_adopt(next_loop(service), fd, FROM_SOCKET, service->protocol);
 }
 
-static void on_arrival(void *context, int fd, bool from_engine)
+static void on_client(void *service, int fd)
 {
-	struct block_service *service = context;
+	data_loop_adopt(next_loop(service), fd, FROM_SOCKET, NULL);
+}
 
-	data_loop_adopt(next_loop(service), fd, from_engine, NULL);
+static void on_engine(void *service, int fd)
+{
+	data_loop_adopt(next_loop(service), fd, FROM_ENGINE, NULL);
 }
 
 static bool listen_for_peers(struct block_service *service, const struct settings *settings,
@@ -66,7 +69,7 @@ static bool listen_for_peers(struct block_service *service, const struct setting
 	if (!service->data_url)
 		return fail_within(error, "--data-listen or --data-advertise");
 	service->plane.tls = endpoint.tls;
-	listeners_add_socket(service->listeners, endpoint.fd);
+	listeners_add_socket(service->listeners, endpoint.fd, on_client);
 	return true;
 }
 
@@ -81,7 +84,7 @@ static bool listen_locally(struct block_service *service, const char *directory,
 	free(absolute);
 	int fd = net_listen_unix(service->local_url + strlen("unix://"), error);
 	if (fd >= 0)
-		listeners_add_socket(service->listeners, fd);
+		listeners_add_socket(service->listeners, fd, on_client);
 	return fd >= 0;
 }
 
@@ -101,22 +104,22 @@ static bool open_store(struct block_service *service, const struct settings *set
 	                                    .context = service->event_queue};
 
 	service->plane.store = store_create(&config, error);
+	if (service->plane.store)
+		block_budgets_check(settings, directory);
 	free(directory);
 	return service->plane.store != NULL;
 }
 
 static void start_loops(struct block_service *service)
 {
-	struct rlimit descriptors = {0};
 	cpu_set_t cpus;
 
 	service->loop_count = MAX_DATA_LOOPS;
 	if (sched_getaffinity(0, sizeof(cpus), &cpus) == 0)
 		service->loop_count = MIN((size_t)CPU_COUNT(&cpus), MAX_DATA_LOOPS);
 	/* Half of the descriptors stay for the disk, the bus and the engines. */
-	getrlimit(RLIMIT_NOFILE, &descriptors);
 	service->plane.connections_a_loop =
-		howmany(MIN(MAX_CONNECTIONS, descriptors.rlim_cur / 2), service->loop_count);
+		howmany(MIN(MAX_CONNECTIONS, descriptor_limit() / 2), service->loop_count);
 	service->plane.rings_a_loop = howmany(MAX_RINGS, service->loop_count);
 	for (size_t i = 0; i < service->loop_count; i++)
 		data_loop_start(&service->loops[i], &service->plane);
@@ -131,8 +134,7 @@ struct block_service *block_service_create(struct loop *control, const struct se
 	service->plane.hooks = *hooks;
 	service->plane.control = mailbox_create(control);
 	service->event_queue = event_queue_create(control, hooks);
-	service->listeners = listeners_create(control, on_arrival, service);
-	service->protocol_listeners = listeners_create(control, on_protocol_arrival, service);
+	service->listeners = listeners_create(control, service);
 	/* The store refuses a directory that is in use before its socket could be replaced. */
 	if (!listen_for_peers(service, settings, error) ||
 	    !directory_create(settings->dir, error) || !open_store(service, settings, error) ||
@@ -153,7 +155,6 @@ void block_service_destroy(struct block_service *service)
 	if (!service)
 		return;
 	listeners_destroy(service->listeners);
-	listeners_destroy(service->protocol_listeners);
 	for (size_t i = 0; i < service->loop_count; i++)
 		data_loop_stop(&service->loops[i]);
 	puller_destroy(service->plane.puller);
@@ -185,7 +186,7 @@ const char *block_service_data_url(const struct block_service *service)
 void block_service_speak(struct block_service *service, struct protocol *protocol, int listener)
 {
 	service->protocol = protocol;
-	listeners_add_socket(service->protocol_listeners, listener);
+	listeners_add_socket(service->listeners, listener, on_protocol_client);
 }
 
 void block_service_divert(struct block_service *service,
@@ -197,7 +198,7 @@ void block_service_divert(struct block_service *service,
 
 void block_service_adopt(struct block_service *service, int fd)
 {
-	on_arrival(service, fd, false);
+	data_loop_adopt(next_loop(service), fd, FROM_RELAY, NULL);
 }
 
 void block_service_report(const struct block_service *service, Kvy__Heartbeat *heartbeat)
@@ -278,7 +279,7 @@ int block_service_engine_link(struct block_service *service, struct error *error
 		error_format(error, "cannot make the engine's link to the block store: %m");
 		return -1;
 	}
-	listeners_add_dialer(service->listeners, pair[0]);
+	listeners_add_dialer(service->listeners, pair[0], on_engine);
 	return pair[1];
 }
 

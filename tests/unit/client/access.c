@@ -1,6 +1,7 @@
 #include "rig.h"
 
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 TestSuite(access, .init = rig_start, .fini = rig_stop);
 
@@ -158,6 +159,46 @@ Test(access, a_peer_can_only_read)
 		bare_request(&link, forbidden[i], LONG_MS, (struct wanted){.size = 1});
 		assert_status(bare_status(&link), KVY_UNAUTHORIZED);
 	}
+	link_finish(&link);
+}
+
+/* As a frontend's relay reaches w1. It asks for shared memory, which cannot cross NATS. */
+static void open_relayed(struct link *link)
+{
+	struct hello hello;
+	enum flow flow;
+	int pair[2];
+
+	cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair), 0);
+	rig_enter();
+	block_service_adopt(w1->service, pair[0]);
+	rig_leave();
+	link_init(link, pair[1]);
+	link_queue_hello(link, FEATURE_RING);
+	assert_status(channel_send(link, NULL, 0, &forever), KVY_OK);
+	eventually((flow = link_receive_hello(link, &hello)) != FLOW_WANT_READ);
+	cr_assert(flow == FLOW_DONE && hello.features == 0);
+}
+
+Test(access, a_relayed_link_serves_only_a_peer_and_takes_no_window)
+{
+	const char *texts[SCOPE_TEXTS] = {ALICE_KEY};
+	struct peer_proof proof = rig_proof(&rig.alice);
+	char scope[256];
+	struct link link;
+
+	open_relayed(&link);
+	assert_status(bare_prove(&link, &proof), KVY_OK);
+	link_queue(&link, FRAME_ATTACH, KVY_OK, &(struct attachment){0}, sizeof(struct attachment));
+	assert_status(bare_status(&link), KVY_UNAUTHORIZED);
+	bare_request(&link, FRAME_LOOKUP, LONG_MS, (struct wanted){0});
+	assert_status(bare_status(&link), KVY_MISS_ABSENT);
+
+	for (size_t i = 0; i < IDENTITY_FIELDS; i++)
+		texts[1 + i] = identity_get(&test_id, i);
+	texts_encode(texts, SCOPE_TEXTS, scope);
+	link_queue(&link, FRAME_SCOPE, KVY_OK, scope, texts_size(texts, SCOPE_TEXTS));
+	assert_status(bare_status(&link), KVY_UNAUTHORIZED);
 	link_finish(&link);
 }
 
