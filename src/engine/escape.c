@@ -35,6 +35,8 @@ void escapes_init(struct escapes *escapes, const struct span *controls, size_t c
 		    (escapes->count && compare_start(&sorted[i], &sorted[escapes->count - 1]) == 0))
 			continue;
 		escapes->starts_control[(unsigned char)*sorted[i].bytes] = true;
+		for (size_t at = 0; at < sorted[i].size; at++)
+			escapes->in_control[(unsigned char)sorted[i].bytes[at]] = true;
 		sorted[escapes->count++] = sorted[i];
 	}
 }
@@ -117,4 +119,21 @@ static json_t *escape_value(const struct escapes *escapes, json_t *json, unsigne
 json_t *escape_json(const struct escapes *escapes, const json_t *json)
 {
 	return escape_value(escapes, (json_t *)json, 1);
+}
+
+bool escape_may_hide_control(const struct escapes *escapes, struct span json)
+{
+	static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+
+	for (size_t at = 0; at + 1 < json.size; at++) {
+		if (json.bytes[at] != '\\')
+			continue;
+		char next = json.bytes[++at];
+		const char *letter = memchr(letters, next, strlen(letters));
+
+		if (next == 'u' ||
+		    (letter && escapes->in_control[(unsigned char)meanings[letter - letters]]))
+			return true;
+	}
+	return false;
 }

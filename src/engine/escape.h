@@ -14,7 +14,7 @@ struct span {
 struct escapes {
 	struct span *controls; /* sorted, and none starts with another */
 	size_t count;
-	bool starts_control[256];
+	bool starts_control[256], in_control[256]; /* by the byte */
 	bool hooked; /* the hook takes the marks out again; without it they stay in the prompt */
 };
 
@@ -26,6 +26,8 @@ void escapes_finish(struct escapes *escapes); /* leaves it zeroed */
 json_t *escape_text(const struct escapes *escapes, struct span text, bool controls);
 /* A copy with every string and key escaped; NULL when it nests past ESCAPE_MAX_DEPTH. */
 json_t *escape_json(const struct escapes *escapes, const json_t *json);
+/* Whether a JSON parser could make a control token of the text's escape sequences. */
+bool escape_may_hide_control(const struct escapes *escapes, struct span json);
 
 static inline struct span span_of(const json_t *string)
 {

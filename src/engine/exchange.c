@@ -180,7 +180,8 @@ static void read_request(void *context)
 	if (!body)
 		refusal->code = "invalid_json";
 	else if (model->gguf->task != GGUF_GENERATE)
-		exchange->pooled = pooling_serve(model, body, refusal);
+		exchange->pooled =
+			pooling_serve(model, body, &exchange->exchanges->slots_dirty, refusal);
 	else
 		read_prompts(exchange, body);
 	json_decref(body);

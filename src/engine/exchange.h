@@ -13,6 +13,7 @@ struct exchanges {
 	struct scheduler *scheduler;
 	struct pool *readers; /* parse and tokenize; or serve a request of a pooling model whole */
 	size_t count, unread_bytes;
+	bool slots_dirty; /* see pooling_serve(); for the readers */
 };
 
 void exchange_start(struct exchanges *exchanges, struct http_request *http, bool chat);

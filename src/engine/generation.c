@@ -2,6 +2,7 @@
 #include "base/digest.h"
 #include "engine/fields.h"
 #include "engine/server_call.h"
+#include "engine/server_slot.h"
 #include "engine/snapshots.h"
 #include "loop/mailbox.h"
 
@@ -22,6 +23,7 @@ struct run {
 	size_t certain;            /* tokens of the prompt that the slot is known to hold */
 	bool rewound;              /* the server went back into state that cannot be rewound */
 	bool saving;               /* blocks of the prompt may be left to save */
+	bool cut_short;            /* the server may still be at work on the last call */
 
 	struct delta *delta; /* of the events since the last that had a count of tokens */
 	size_t predicted;
@@ -203,12 +205,26 @@ static bool follow(struct run *run, const char *path, json_t *body,
 	bool whole = server_call_has_ended(call) && !run->refusal.code;
 	server_call_destroy(call);
 	ask_for_padding(run, false);
+	run->cut_short = !whole;
 	return whole;
 }
 
+static bool await_idle(struct run *run)
+{
+	run->cut_short =
+		run->cut_short && !slot_await_idle(run->model->socket, run->generation->slot);
+	return !run->cut_short;
+}
+
+static bool erase(struct run *run)
+{
+	return await_idle(run) && slot_erase(run->model->socket, run->generation->slot);
+}
+
+/* If the erase fails, the next call still reuses nothing, since nothing is placed. */
 static void start_over(struct run *run)
 {
-	slot_erase(run->model->socket, run->generation->slot);
+	erase(run);
 	delta_destroy(run->delta);
 	*run = (struct run){run->generation, run->model, run->transfer, .restored = 0};
 }
@@ -365,7 +381,7 @@ static void conclude(struct run *run, bool answered)
 
 	if (!may_replay)
 		finish(run, answered);
-	if ((run->transfer || may_replay) && !run->refusal.code)
+	if ((run->transfer || may_replay) && !run->refusal.code && await_idle(run))
 		held.ids = (int32_t *)hook_read_tokens(run->model->hook, generation->slot,
 		                                       &held.count);
 	if (may_replay && !(held.ids && keep_for_replay(generation, &held)))
@@ -379,7 +395,12 @@ void generation_run(struct generation *generation)
 	struct generator *generator = generation->generator;
 	const struct request *request = generation->request;
 	struct run run = {generation, generator->model, .transfer = NULL};
+	bool *dirty = &generator->dirty[generation->slot];
 
+	if (*dirty && !slot_reclaim(run.model->socket, generation->slot, &run.refusal)) {
+		finish(&run, false);
+		return;
+	}
 	generation->as_completion |=
 		request->splits_reasoning && request->is_plain && run.model->hides_reasoning;
 	if (generator->cache && generation->owner.grant)
@@ -389,5 +410,6 @@ void generation_run(struct generation *generation)
 	prepare_slot(&run);
 	conclude(&run, answer(&run));
 	transfer_destroy(run.transfer);
-	start_over(&run);
+	delta_destroy(run.delta);
+	*dirty = !erase(&run);
 }

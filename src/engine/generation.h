@@ -26,6 +26,7 @@ struct generator {
 	struct mailbox *mailbox;
 	atomic_size_t running;
 	_Atomic uint64_t generated; /* tokens since the start */
+	bool dirty[HOOK_SLOTS];     /* the slot's last erase failed; for its leaseholder */
 };
 
 struct generation {
@@ -63,5 +64,5 @@ struct generation {
 	double prefill_seconds;
 };
 
-/* Blocks. The slot is empty before and after. */
+/* Blocks. Leaves the slot empty or marked as dirty, and never runs in a dirty one. */
 void generation_run(struct generation *generation);

@@ -1,8 +1,7 @@
 #include "engine/hook_client.h"
-#include "engine/server_call.h"
+#include "engine/server_slot.h"
 
 #include <kvyard/kvyard.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -80,23 +79,6 @@ void hook_return_buffer(struct hook *hook, char *buffer)
 	pthread_mutex_unlock(&hook->buffer_lock);
 }
 
-static bool act_on_slot(const char *socket, unsigned slot, const char *action, json_t *body)
-{
-	char path[64];
-	struct refusal ignored;
-
-	snprintf(path, sizeof(path), "/slots/%u?action=%s", slot, action);
-	json_t *reply = server_ask(socket, path, body, &ignored);
-	bool done = reply != NULL;
-	json_decref(reply);
-	return done;
-}
-
-bool slot_erase(const char *socket, unsigned slot)
-{
-	return act_on_slot(socket, slot, "erase", json_object());
-}
-
 /* The server holds back an action on a busy slot, so the idle scratch slot carries most. */
 static bool run(struct hook *hook, unsigned slot, struct hook_command *command)
 {
@@ -104,8 +86,8 @@ static bool run(struct hook *hook, unsigned slot, struct hook_command *command)
 	unsigned carrier = writes || command->operation == HOOK_READ_TOKENS ? slot : SCRATCH_SLOT;
 
 	hook->shared->commands[slot] = *command;
-	bool answered = act_on_slot(hook->socket, carrier, writes ? "restore" : "save",
-	                            json_pack("{s:o}", "filename", json_sprintf("%u", slot)));
+	bool answered = slot_act(hook->socket, carrier, writes ? "restore" : "save",
+	                         json_pack("{s:o}", "filename", json_sprintf("%u", slot)));
 	*command = hook->shared->commands[slot];
 	hook->shared->commands[slot].operation = 0;
 	return answered && command->succeeded;

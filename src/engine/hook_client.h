@@ -52,19 +52,19 @@ struct block_run {
 /* Only the slot's leaseholder may call these. Exports may run beside its request. */
 bool hook_measure(struct hook *hook, unsigned slot);
 bool hook_export(struct hook *hook, unsigned slot, struct block_run *run); /* sets last_size */
-/* libllama trusts the bytes: verify them first. `stored` has their generations, or is NULL. */
+/*
+ * libllama trusts the bytes: verify them first. `stored` has their generations, or is NULL. A run
+ * from position 0 replaces all that the slot held.
+ */
 bool hook_import(struct hook *hook, unsigned slot, const struct block_run *run,
                  const kvy_block *stored);
 /* Returns its size, or 0. `data` lies in the snapshot area. */
 size_t hook_save_snapshot(struct hook *hook, unsigned slot, size_t position, char *data);
 bool hook_load_snapshot(struct hook *hook, unsigned slot, const char *data, size_t size);
-/* Waits for the slot's request to end. Valid until the next command; NULL on failure. */
+/* Of an idle slot. Valid until the next command; NULL on failure. */
 const int32_t *hook_read_tokens(struct hook *hook, unsigned slot, size_t *count);
 /* Ends a restore: the server then takes the slot to hold these tokens. */
 bool hook_write_tokens(struct hook *hook, unsigned slot, const int32_t *tokens, size_t count);
 
 /* Has the slot's next request, given the returned seed, begin its reply with these tokens. */
 uint32_t hook_replay(struct hook *hook, unsigned slot, const int32_t *tokens, size_t count);
-
-/* Needs no hook. Waits for the slot's request to end. */
-bool slot_erase(const char *socket, unsigned slot);

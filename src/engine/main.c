@@ -132,7 +132,6 @@ static bool serve(struct engine *engine)
 		return false;
 	announce(&engine->model);
 	server->serving = true;
-	server->complained = false;
 	*server->complaint = '\0';
 	if (!server->exited)
 		loop_run(engine->loop);

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define MAX_UNPARSED_BRACKETS 512
+
 struct reader {
 	struct messages *messages;
 	const struct model *model;
@@ -84,6 +86,19 @@ static json_t *read_content(struct reader *reader, const json_t *content)
 	return valid ? take_text(reader) : NULL;
 }
 
+/*
+ * The server's parser takes some text that ours does not: a huge number, a byte order mark, or any
+ * depth, which then overflows its stack.
+ */
+static bool is_safe_unparsed(const struct escapes *escapes, struct span text)
+{
+	size_t brackets = 0;
+
+	for (size_t at = 0; at < text.size; at++)
+		brackets += text.bytes[at] == '[' || text.bytes[at] == '{';
+	return brackets <= MAX_UNPARSED_BRACKETS && !escape_may_hide_control(escapes, text);
+}
+
 /* The server parses arguments, so an escape sequence in them could spell a control token too. */
 static json_t *read_arguments(struct reader *reader, json_t *arguments)
 {
@@ -101,7 +116,7 @@ static json_t *read_arguments(struct reader *reader, json_t *arguments)
 
 		result = json_string(dump);
 		free(dump);
-	} else if (!parsed && text.bytes && !memmem(text.bytes, text.size, "\\u", 2)) {
+	} else if (!parsed && text.bytes && is_safe_unparsed(&reader->model->escapes, text)) {
 		result = escape(reader, text);
 	}
 	json_decref(parsed);

@@ -1,8 +1,8 @@
 #include "engine/pooling.h"
 #include "engine/fields.h"
-#include "engine/hook_client.h"
 #include "engine/request.h"
 #include "engine/server_call.h"
+#include "engine/server_slot.h"
 #include "http/json.h"
 
 #include <inttypes.h>
@@ -84,18 +84,31 @@ static void explain(const struct model *model, const char *param, struct refusal
 		               model->plan.context, param);
 }
 
-json_t *pooling_serve(const struct model *model, const json_t *body, struct refusal *refusal)
+/* After a failure the server may still be at work on some of the inputs. */
+static bool erase_slots(const struct model *model, bool idle, struct refusal *refusal)
+{
+	for (unsigned slot = 0; slot < model->options->slots; slot++)
+		if (!(idle && slot_erase(model->socket, slot)) &&
+		    !slot_reclaim(model->socket, slot, refusal))
+			return false;
+	return true;
+}
+
+json_t *pooling_serve(const struct model *model, const json_t *body, bool *dirty,
+                      struct refusal *refusal)
 {
 	bool ranks = model->gguf->task == GGUF_RERANK;
 	json_t *checked =
 		ranks ? rerank_body(model, body, refusal) : embeddings_body(model, body, refusal);
 
-	if (!checked)
+	if (!checked || (*dirty && !erase_slots(model, false, refusal))) {
+		json_decref(checked);
 		return NULL;
+	}
 	json_t *reply = server_ask(model->socket, ranks ? "/v1/rerank" : "/v1/embeddings", checked,
 	                           refusal);
-	for (unsigned slot = 0; model->gguf->causal && slot < model->options->slots; slot++)
-		slot_erase(model->socket, slot);
+	if (model->gguf->causal)
+		*dirty = !erase_slots(model, reply != NULL, &(struct refusal){0});
 	if (reply)
 		json_object_set_new(reply, "model", json_lossy_text(model->options->name));
 	else

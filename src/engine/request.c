@@ -1,6 +1,8 @@
 #include "engine/request.h"
 #include "engine/fields.h"
+#include "engine/grammar.h"
 #include "engine/sampling.h"
+#include "engine/schema.h"
 
 #include <sys/param.h>
 
@@ -155,28 +157,46 @@ static bool read_schema(const json_t *body, json_t **schema, struct refusal *ref
 	              "with an object in json_schema.schema");
 }
 
+static bool read_grammar(json_t *to, json_t *grammar, struct refusal *refusal)
+{
+	struct grammar_report report;
+	struct error error;
+
+	if (!grammar || is_text(grammar, ""))
+		return true;
+	if (!json_is_string(grammar))
+		return refuse(refusal, INVALID, "grammar", "'grammar' must be a string");
+	if (!grammar_check(span_of(grammar), &report, &error))
+		return refuse(refusal, INVALID, "grammar", "'grammar' %s (at byte %zu)",
+		              error.message, report.offset);
+	return json_object_set(to, "grammar", grammar) == 0;
+}
+
 static bool read_constraint(struct request *request, const json_t *body, const struct model *model,
                             struct refusal *refusal)
 {
+	const char *name = field(body, "json_schema") ? "json_schema" : "response_format";
 	json_t *to = request->chat ? request->chat_fields : request->settings;
-	json_t *grammar = field(body, "grammar");
 	json_t *schema, *escaped = NULL;
 	bool valid = read_schema(body, &schema, refusal) &&
-	             (!schema || check_depth(schema, "response_format", model, &escaped, refusal));
+	             (!schema || (check_depth(schema, name, model, &escaped, refusal) &&
+	                          schema_check(escaped, name, refusal))) &&
+	             read_grammar(to, field(body, "grammar"), refusal);
 
 	json_decref(schema);
 	if (escaped)
 		json_object_set_new(to, "json_schema", escaped);
-	if (valid && grammar && !json_is_string(grammar))
-		return refuse(refusal, INVALID, "grammar", "'grammar' must be a string");
-	if (json_string_length(grammar) > 0)
-		json_object_set(to, "grammar", grammar);
-	request->is_plain = !escaped && json_string_length(grammar) == 0;
+	request->is_plain = !escaped && !field(to, "grammar");
 	return valid;
 }
 
-/* The server knows only the three words. To name a function is to require it, and offer no other.
- */
+/* A grammar that is complete allows only the end. Servers fail or abort if that is banned. */
+static void allow_end(struct request *request)
+{
+	json_object_set_new(request->settings, "ignore_eos", json_false());
+}
+
+/* The server knows only the three words, so a named function is required and offered alone. */
 static bool read_tool_choice(json_t *fields, json_t *choice, struct refusal *refusal)
 {
 	const json_t *tools = field(fields, "tools");
@@ -235,9 +255,12 @@ static bool read_chat(struct request *request, const json_t *body, const struct 
 		json_object_set_new(fields, "add_generation_prompt", json_false());
 	pass_effort(fields);
 	if (!read_tool_choice(fields, field(body, "tool_choice"), refusal) ||
+	    !schema_check_tools(field(fields, "tools"), refusal) ||
 	    !messages_read(&request->messages, field(body, "messages"), model, refusal))
 		return false;
 	json_object_set(fields, "messages", request->messages.list);
+	if (field(fields, "tools"))
+		allow_end(request);
 	request->is_plain &= !request->messages.media_count && !field(fields, "tools");
 	request->splits_reasoning =
 		model->marks_reasoning && !is_text(field(fields, "reasoning_format"), "none");
@@ -315,6 +338,8 @@ bool request_parse(struct request *request, json_t *body, const struct model *mo
 	    !sampling_read(request->settings, body, model, refusal) ||
 	    !read_constraint(request, body, model, refusal))
 		return false;
+	if (!request->is_plain)
+		allow_end(request);
 	if (request->logprobs >= 0)
 		json_object_set_new(request->settings, "n_probs",
 		                    json_integer(MAX(request->logprobs, 1)));

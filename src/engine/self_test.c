@@ -2,6 +2,7 @@
 #include "engine/hook_client.h"
 #include "engine/prompt.h"
 #include "engine/server_call.h"
+#include "engine/server_slot.h"
 
 #include <kvyard/kvyard.h>
 #include <math.h>
@@ -228,6 +229,6 @@ bool warm_up(struct model *model, struct error *error)
 	fill_tokens(model, tokens, count, 0);
 	bool decodes = model->hook || count == 0 || prefill(model, tokens, count, error) ||
 	               fail_within(error, "the model cannot decode");
-	slot_erase(model->socket, SLOT);
-	return decodes;
+	return decodes &&
+	       (slot_erase(model->socket, SLOT) || fail(error, "llama-server cannot erase a slot"));
 }

@@ -1,6 +1,7 @@
 #include "engine/server.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "engine/crash_report.h"
 #include "engine/hook_client.h"
 #include "engine/server_call.h"
 #include "engine/server_command.h"
@@ -66,22 +67,22 @@ void server_finish(struct server *server)
 	free(server->socket);
 }
 
-/* These name only a place in llama.cpp's source and a condition. */
-static bool is_crash_report(const char *line)
-{
-	return strstr(line, ": GGML_ASSERT(") || strstr(line, "CUDA error: ");
-}
-
 /* A line of its log is an optional time, a letter for the level, and the text. */
 static void on_line(void *context, char *line)
 {
 	struct server *server = context;
+
+	if (server->serving) {
+		crash_report_read(line, server->complaint, sizeof(server->complaint));
+		return;
+	}
 	char *level = line + strspn(line, "0123456789. ");
 	bool is_logged = *level && strchr("DIWE", *level) && level[1] == ' ';
-	bool is_error =
-		is_logged ? *level == 'E' : is_crash_report(line) || strncmp(line, "error", 5) == 0;
+	bool is_error = is_logged ? *level == 'E'
+	                          : strstr(line, "GGML_ASSERT(") || strstr(line, "CUDA error") ||
+	                                    strncmp(line, "error", 5) == 0;
 
-	if (server->serving ? is_logged || !is_crash_report(line) : is_logged && !is_error)
+	if (is_logged && !is_error)
 		return;
 	char *text = text_trim(is_logged ? level + 1 : line);
 	server->blames_template |= is_error && strcasestr(text, "template");
@@ -97,6 +98,9 @@ static void on_exited(void *context, UNUSED bool succeeded, const char *how)
 	snprintf(server->how, sizeof(server->how), "%s", how);
 	server->crashed = strstr(how, "signal") != NULL;
 	server->exited = true;
+	/* Each report is followed by an abort. Without one, it was a request's text. */
+	if (server->serving && !strstr(how, strsignal(SIGABRT)))
+		*server->complaint = '\0';
 	if (server->serving)
 		loop_stop(server->loop);
 }

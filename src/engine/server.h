@@ -18,7 +18,8 @@ struct server {
 	bool crashed; /* by a signal */
 	bool blames_template;
 	char how[96];
-	char complaint[512]; /* its first error, or else its last line */
+	/* Its first error, or else its last line. Once it serves, its last crash report. */
+	char complaint[512];
 	bool complained;
 };
 

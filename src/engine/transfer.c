@@ -1,5 +1,6 @@
 #include "engine/transfer.h"
 #include "base/log.h"
+#include "engine/server_slot.h"
 #include "engine/snapshots.h"
 
 #include <string.h>
@@ -207,6 +208,7 @@ size_t transfer_restore(struct transfer *transfer)
 	                                             : restore_attention(transfer, &header);
 	if (restored > 0 && hook_write_tokens(hook, transfer->slot, transfer->tokens.ids, restored))
 		return restored;
+	/* This only frees cells early: a request with nothing restored reuses nothing. */
 	slot_erase(hook->socket, transfer->slot);
 	return 0;
 }

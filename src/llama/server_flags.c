@@ -8,9 +8,11 @@
  * Lists of fnmatch() patterns, between spaces. A variable that starts with LLAMA_ARG_ is written
  * without that.
  */
+#define ON "1 true on enabled"
 #define OFF "0 false off disabled"
 #define SETS_ITSELF "kvyard sets it itself; "
 #define LOGS_PROMPTS "it can write prompts to a log"
+#define NEEDS_SLOTS "the engine asks it when a slot is idle; no client can reach that route"
 #define CROSSES_OWNERS                                                                             \
 	"it would give one tenant hits on another's prompt; the block store does that job"
 
@@ -33,7 +35,7 @@ static const struct refusal {
 	{"-np --parallel", "", SETS_ITSELF "use --slots"},
 	{"-kvu --kv-unified -no-kvu --no-kv-unified NO_KV_UNIFIED", "",
          SETS_ITSELF "blocks move through one unified cache"},
-	{"KV_UNIFIED", "1 true on enabled", SETS_ITSELF "blocks move through one unified cache"},
+	{"KV_UNIFIED", ON, SETS_ITSELF "blocks move through one unified cache"},
 	{"-ctk --cache-type-k -ctv --cache-type-v CACHE_TYPE_[KV]", "",
          SETS_ITSELF "use --cache-type"},
 	{"--lora*", "", SETS_ITSELF "use --adapter"},
@@ -42,6 +44,8 @@ static const struct refusal {
 	{"--embedding --embeddings --rerank --reranking EMBEDDINGS RERANKING", OFF,
          SETS_ITSELF "the GGUF tells whether a model embeds or ranks"},
 	{"--slot-save-path SLOT_SAVE_PATH", "", SETS_ITSELF "KV is saved in the block store"},
+	{"--no-slots NO_ENDPOINT_SLOTS", "", NEEDS_SLOTS},
+	{"ENDPOINT_SLOTS", ON, NEEDS_SLOTS},
 	{"--prefill-assistant PREFILL_ASSISTANT", OFF,
          SETS_ITSELF "a final assistant message is a finished turn"},
 	{"-cram --cache-ram --cache-reuse CACHE_RAM CACHE_REUSE", "0", CROSSES_OWNERS},
@@ -112,7 +116,7 @@ static const char leave_kv[] =
 	/* overridden by the engine's own flags */
 	"HOST PORT MODEL CTX_SIZE N_PARALLEL "
 	/* negations of what is refused */
-	"--no-context-shift --no-cache-idle-slots --no-prefill-assistant -no-ag --no-agent "
+	"--slots --no-context-shift --no-cache-idle-slots --no-prefill-assistant -no-ag --no-agent "
 	"--no-ui-mcp-proxy --no-webui-mcp-proxy NO_CONTEXT_SHIFT NO_CACHE_IDLE_SLOTS "
 	"NO_PREFILL_ASSISTANT NO_AGENT";
 

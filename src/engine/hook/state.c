@@ -182,6 +182,12 @@ static bool import_blocks(const struct call *call)
 {
 	const struct hook_command *command = call->command;
 
+	/* Cells that were left in the slot would be attended to beside the new ones. */
+	if (command->first == 0) {
+		sharing_forget(call->slot, 0);
+		if (!llama.memory_seq_rm(call->memory, call->slot, ALL, ALL))
+			return false;
+	}
 	for (uint32_t i = 0, first = command->first; first < command->end;
 	     i++, first += BLOCK_TOKENS) {
 		uint32_t end = MIN(first + BLOCK_TOKENS, command->end);

@@ -1,4 +1,5 @@
 #include "engine/escape.h"
+#include "base/memory.h"
 #include "engine/hook/protocol.h"
 
 #include <criterion/criterion.h>
@@ -47,5 +48,27 @@ Test(escape, reaches_keys_and_values_up_to_the_limit_of_depth)
 	json_decref(json);
 	json_decref(escaped);
 	json_decref(expected);
+	escapes_finish(&escapes);
+}
+
+Test(escape, sees_each_json_escape_that_could_spell_a_control_token)
+{
+	const struct {
+		const char *json;
+		bool hides;
+	} cases[] = {{"<\\/s>", true},
+	             {"\\u003c/s>", true},
+	             {"a\\nb\\\"", false},
+	             {"\\\\u", false},
+	             {"</s>\\", false}};
+	struct escapes escapes;
+
+	escapes_init(&escapes, &(struct span){"</s>", 4}, 1, true);
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		struct span json = {cases[i].json, strlen(cases[i].json)};
+
+		cr_assert_eq(escape_may_hide_control(&escapes, json), cases[i].hides, "%s",
+		             json.bytes);
+	}
 	escapes_finish(&escapes);
 }

@@ -90,7 +90,7 @@ Test(server_args, refuses_flags_by_name)
 		"--slot-save-path,--sleep-idle-seconds,--lora-scaled,-mm,--mmproj-url,-ctk,-ctv,"
 		"--embedding,--reranking,--props,--path,--prefill-assistant,--spec-default,-lcd,"
 		"-h,--version,--list-devices,--tools-runtime,-ag,--mcp-servers-json,"
-		"--webui-mcp-proxy,-v,-lv,--log-file,--log-prompts-dir");
+		"--webui-mcp-proxy,-v,-lv,--log-file,--log-prompts-dir,--no-slots");
 	for (size_t i = 0; i < flags.count; i++) {
 		cr_assert_not(allows(LIST(flags.items[i])), "%s", flags.items[i]);
 		cr_assert_not(allows(LIST("--temp=0", flags.items[i], "4")), "%s", flags.items[i]);
@@ -159,7 +159,8 @@ Test(server_args, refuses_variables_by_name)
 		"LLAMA_API_KEY=0", "LLAMA_ARG_HF_REPO=a/b", "LLAMA_ARG_NO_KV_UNIFIED=1",
 		"LLAMA_ARG_KV_UNIFIED=false", "LLAMA_ARG_SPEC_TYPE=ngram-mod", "LLAMA_LOG_FILE=l",
 		"LLAMA_LOG_VERBOSITY=4", "LLAMA_ARG_LOG_VERBOSITY=5", "LLAMA_SERVER_SLOTS_DEBUG=1",
-		"LLAMA_ARG_MCP_SERVERS_JSON={}", "LLAMA_ARG_CACHE_TYPE_V=q4_0");
+		"LLAMA_ARG_MCP_SERVERS_JSON={}", "LLAMA_ARG_CACHE_TYPE_V=q4_0",
+		"LLAMA_ARG_ENDPOINT_SLOTS=0", "LLAMA_ARG_NO_ENDPOINT_SLOTS=1");
 
 	for (; *refused; refused++) {
 		char *name = xformat("%.*s", (int)strcspn(*refused, "="), *refused);
@@ -178,7 +179,7 @@ Test(server_args, allows_variables_that_change_nothing)
 		"LLAMA_ARG_CTX_SIZE=1", "LLAMA_ARG_N_PARALLEL=1", "LLAMA_ARG_THREADS=1",
 		"LLAMA_ARG_N_GPU_LAYERS=9", "LLAMA_ARG_SWA_FULL=False", "LLAMA_ARG_CACHE_RAM=0\r",
 		"LLAMA_ARG_NO_CONTEXT_SHIFT=1", "LLAMA_ARG_TOOLS=", "LLAMA_LOG_VERBOSITY=2",
-		"TOOLS=all", "LLAMA_WITHOUT_A_VALUE");
+		"LLAMA_ARG_ENDPOINT_SLOTS=1", "TOOLS=all", "LLAMA_WITHOUT_A_VALUE");
 
 	cr_assert(server_args_check_environment(harmless, &error), "%s", error.message);
 	cr_assert(same(digest_with(NONE, harmless), digest_with(NONE, NONE)));
