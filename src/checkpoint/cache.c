@@ -28,6 +28,18 @@ void checkpoint_cache_submit(struct checkpoint_cache *cache, loop_task *work, lo
 		abort();
 }
 
+void checkpoint_cache_reserve(struct checkpoint_cache *cache)
+{
+	const struct checkpoint_transfer *transfer;
+	uint64_t absent = 0;
+
+	DL_FOREACH (cache->transfers, transfer)
+		absent += transfer->absent_bytes;
+	cache->evictable.reserve(cache->evictable.context,
+	                         (int64_t)absent - (int64_t)cache->reserved_bytes);
+	cache->reserved_bytes = absent;
+}
+
 static void remove_transfer(struct checkpoint_transfer *transfer)
 {
 	transfer_reset(transfer);
@@ -63,6 +75,27 @@ static void take_turn(void *context)
 		if (!transfer->stagings && transfer->phase == TRANSFER_IDLE)
 			remove_transfer(transfer);
 	}
+	checkpoint_cache_reserve(cache);
+}
+
+static uint64_t no_bytes(UNUSED void *context)
+{
+	return 0;
+}
+
+static void reserve_nothing(UNUSED void *context, UNUSED int64_t change)
+{
+}
+
+static bool evict_nothing(UNUSED void *context)
+{
+	return true;
+}
+
+void checkpoint_cache_set_evictable(struct checkpoint_cache *cache,
+                                    const struct evictable_files *evictable)
+{
+	cache->evictable = *evictable;
 }
 
 struct checkpoint_cache *checkpoint_cache_open(struct loop *loop, const char *directory,
@@ -85,7 +118,8 @@ struct checkpoint_cache *checkpoint_cache_open(struct loop *loop, const char *di
 		lock,
 		budget,
 		.pool = pool_create(loop, POOL_THREADS, MAX_RUNNING_TRANSFERS + 2),
-		.turn = timer_new(loop, take_turn, cache)};
+		.turn = timer_new(loop, take_turn, cache),
+		.evictable = {no_bytes, reserve_nothing, evict_nothing, NULL}};
 	return cache;
 }
 
@@ -117,6 +151,7 @@ void checkpoint_cache_close(struct checkpoint_cache *cache)
 	pool_destroy(cache->pool);
 	DL_FOREACH_SAFE (cache->transfers, transfer, following)
 		remove_transfer(transfer);
+	checkpoint_cache_reserve(cache);
 	timer_free(cache->turn);
 	close(cache->lock);
 	free(cache->directory);

@@ -18,6 +18,8 @@ struct checkpoint_cache {
 	size_t slots;   /* of the window, in use */
 	bool admitting; /* one transfer at a time may take room and collect */
 	bool syncing;   /* and one may sync early */
+	struct evictable_files evictable;
+	uint64_t reserved_bytes; /* of the disk, for the transfers that are admitted */
 	const char *shared_roots;
 	struct pool *in_place_pool;
 };
@@ -74,6 +76,8 @@ struct checkpoint_transfer {
 };
 
 void checkpoint_cache_wake(struct checkpoint_cache *cache);
+/* Brings reserved_bytes up to date. */
+void checkpoint_cache_reserve(struct checkpoint_cache *cache);
 void checkpoint_cache_submit(struct checkpoint_cache *cache, loop_task *work, loop_task *done,
                              void *context);
 void checkpoint_cache_attach(struct checkpoint_cache *cache, struct staging *staging,

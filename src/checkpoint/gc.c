@@ -127,13 +127,13 @@ static bool fail_for_room(struct error *error, const char *where, uint64_t neede
 	return fail(error,
 	            "not enough room %s: the checkpoint needs %s (%" PRIu64
 	            " bytes) and %s (%" PRIu64
-	            " bytes) is free, counting unused checkpoints; unload a model or %s",
+	            " bytes) is free, counting what can be evicted; unload a model or %s",
 	            where, format_size(needed).text, needed, format_size(available).text, available,
 	            remedy);
 }
 
 bool gc_make_room(struct checkpoint_gc *gc, const struct checkpoint_tree *tree, uint64_t budget,
-                  struct error *error)
+                  const struct evictable_files *evictable, struct error *error)
 {
 	const Kvy__Manifest *message = tree->manifest->message;
 	uint64_t in_use = total_bytes(gc, true);
@@ -145,7 +145,8 @@ bool gc_make_room(struct checkpoint_gc *gc, const struct checkpoint_tree *tree, 
 	if (statvfs(gc->directory, &disk) != 0)
 		return fail(error, "cannot measure the disk of %s: %m", gc->directory);
 	uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
-	uint64_t attainable = less(available + unused, gc->promised_bytes);
+	uint64_t attainable =
+		less(available + unused + evictable->bytes(evictable->context), gc->promised_bytes);
 	if (budget && tree->stored_bytes > less(budget, in_use))
 		return fail_for_room(error, "under the checkpoint budget", tree->stored_bytes,
 		                     less(budget, in_use), "raise KVYARD_CHECKPOINT_BUDGET");
@@ -156,5 +157,11 @@ bool gc_make_room(struct checkpoint_gc *gc, const struct checkpoint_tree *tree, 
 	uint64_t over_budget = budget ? less(in_use + unused + tree->stored_bytes, budget) : 0;
 	uint64_t over_disk = less(needed + gc->promised_bytes, available);
 	collect(gc, over_budget > over_disk ? over_budget : over_disk);
-	return true;
+	gc->reserved_bytes = needed;
+	evictable->reserve(evictable->context, (int64_t)needed);
+	return evictable->evict(evictable->context) ||
+	       fail(error,
+	            "%s: the checkpoint needs %s, and evicting blocks from the disk did not free "
+	            "that much; see the worker's log",
+	            gc->directory, format_size(needed).text);
 }

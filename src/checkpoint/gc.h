@@ -1,6 +1,7 @@
 /* The revisions that lie in a cache's directory, and the room that they take. Blocks. */
 #pragma once
 
+#include "checkpoint/staging.h"
 #include "checkpoint/tree.h"
 
 /* A revision that is in use, and so is never collected. */
@@ -23,6 +24,7 @@ struct checkpoint_gc {
 	struct stored_revision *revisions; /* least recently used first */
 	size_t count;
 	uint64_t promised_bytes; /* of the disk, to transfers under way */
+	uint64_t reserved_bytes; /* by gc_make_room(), for the caller to give back */
 };
 
 /* Lists every revision but `except`. */
@@ -31,8 +33,8 @@ void gc_scan(struct checkpoint_gc *gc, const char *directory, const struct diges
 void gc_finish(struct checkpoint_gc *gc);
 
 /*
- * Removes unused revisions until the tree fits both the disk and the budget (0 for none). When
- * even that would not do, it removes none.
+ * Removes unused revisions until the tree fits both the disk and the budget (0 for none), and then
+ * evictable files. When even that would not do, it removes nothing.
  */
 bool gc_make_room(struct checkpoint_gc *gc, const struct checkpoint_tree *tree, uint64_t budget,
-                  struct error *error);
+                  const struct evictable_files *evictable, struct error *error);

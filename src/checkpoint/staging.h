@@ -42,6 +42,20 @@ size_t checkpoint_cache_list(const struct checkpoint_cache *cache, uint64_t *rev
 /* Lets revisions under these directories be used in place. roots outlives it, and may be NULL. */
 void checkpoint_cache_share(struct checkpoint_cache *cache, const char *roots);
 
+/* Other files on the cache's disk, which give way to checkpoints. Called from any thread. */
+struct evictable_files {
+	uint64_t (*bytes)(void *context);
+	/* Changes how many free bytes they must leave to checkpoints that are on their way. */
+	void (*reserve)(void *context, int64_t change);
+	/* Evicts until those bytes are free, or returns false. Blocks. */
+	bool (*evict)(void *context);
+	void *context;
+};
+
+/* Before the first staging. */
+void checkpoint_cache_set_evictable(struct checkpoint_cache *cache,
+                                    const struct evictable_files *evictable);
+
 /* A revision that is staged, or on its way. Valid until the next turn of the loop. */
 struct cached_revision {
 	const struct digest *revision;

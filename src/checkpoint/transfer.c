@@ -10,6 +10,7 @@ struct transfer_admission {
 	struct checkpoint_transfer *transfer;
 	struct gc_root *gc_roots;
 	size_t gc_root_count;
+	uint64_t reserved_bytes; /* of the disk, until the transfer counts them as absent */
 	bool lacks_manifest;
 	bool admitted;
 	struct error error;
@@ -87,12 +88,14 @@ static bool prepare_tree(struct transfer_admission *admission)
 	gc_scan(&gc, transfer->cache->directory, &transfer->revision, admission->gc_roots,
 	        admission->gc_root_count);
 	bool prepared =
-		gc_make_room(&gc, transfer->tree, transfer->cache->budget, error) &&
+		gc_make_room(&gc, transfer->tree, transfer->cache->budget,
+	                     &transfer->cache->evictable, error) &&
 		(!transfer->manifest || tree_save_manifest(transfer->directory, transfer->manifest,
 	                                                   transfer->manifest_size, error)) &&
 		tree_lay_out(transfer->tree, error);
 	if (prepared)
 		transfer->dedup = dedup_build(&gc, transfer->tree);
+	admission->reserved_bytes = gc.reserved_bytes;
 	gc_finish(&gc);
 	return prepared;
 }
@@ -121,9 +124,10 @@ static void on_admitted(void *context)
 {
 	struct transfer_admission *admission = context;
 	struct checkpoint_transfer *transfer = admission->transfer;
+	struct checkpoint_cache *cache = transfer->cache;
 
 	transfer->working = false;
-	transfer->cache->admitting = false;
+	cache->admitting = false;
 	free(transfer->manifest);
 	transfer->manifest = NULL;
 	if (admission->lacks_manifest) {
@@ -139,6 +143,8 @@ static void on_admitted(void *context)
 	} else {
 		transfer_end(transfer, admission->error.message);
 	}
+	checkpoint_cache_reserve(cache);
+	cache->evictable.reserve(cache->evictable.context, -(int64_t)admission->reserved_bytes);
 	free(admission->gc_roots);
 	free(admission);
 }

@@ -276,6 +276,14 @@ void entry_drop(struct store *store, struct store_entry *entry)
 		copy_unref(store, entry, copy, size);
 }
 
+void entry_leave_disk(struct store *store, struct store_entry *entry)
+{
+	if (entry->copy || entry->in_vram)
+		entry_set_on_disk(store, entry, false);
+	else
+		entry_drop(store, entry);
+}
+
 void entry_quarantine(struct store *store, struct store_entry *entry)
 {
 	size_t slot = store->quarantine_next++ % STORE_MAX_QUARANTINED;

@@ -58,6 +58,12 @@ struct file_removal {
 	struct file_removal *next;
 };
 
+struct disk_reclaim {
+	sem_t done;
+	bool met;
+	struct disk_reclaim *next;
+};
+
 struct store {
 	struct store_shard shards[SHARD_COUNT];
 
@@ -109,6 +115,8 @@ struct store {
 	struct file_removal *_Atomic removals;
 	struct file_removal *failed_removals;       /* the disk writer's */
 	struct store_write *_Atomic waiting_writes; /* newest first */
+	struct disk_reclaim *_Atomic reclaims;
+	_Atomic uint64_t reserved_disk;
 
 	pthread_t loaders[LOADER_THREADS];
 	pthread_mutex_t loads_lock;
@@ -249,6 +257,8 @@ void entry_commit(struct store *store, struct store_entry *entry, const struct b
 /* Changes the RAM copy of a committed entry; one that loses it must be in another tier. */
 void entry_set_copy(struct store *store, struct store_entry *entry, struct ram_copy *copy);
 void entry_set_on_disk(struct store *store, struct store_entry *entry, bool on_disk);
+/* Gives up a committed entry's file, and drops the entry if no other tier has it. */
+void entry_leave_disk(struct store *store, struct store_entry *entry);
 /* Stops serving a committed entry, in every tier. */
 void entry_drop(struct store *store, struct store_entry *entry);
 /* Lets go of the lock meanwhile. */
@@ -366,7 +376,7 @@ struct block_record write_record(const struct store_write *write);
 /* Serves a write's payload as its entry's block. */
 void write_publish(struct store *store, struct store_write *write);
 
-/* loader.c, disk/disk_writer.c and disk/writeback.c */
+/* loader.c and disk/ */
 
 void *disk_writer_serve(void *context);
 void *loader_serve(void *context);
@@ -381,6 +391,10 @@ kvy_status loader_promote(struct store *store, struct store_entry *entry);
 kvy_status disk_writer_save_held(struct store *store, struct store_entry *entry, bool durable);
 /* Queues a file's removal, under any lock or none. */
 void disk_writer_remove(struct store *store, const struct block_record *record);
+/* These two are for its own thread. Whether every file that should be gone is. */
+bool disk_writer_catch_up(struct store *store);
+/* Answers the calls of store_reclaim_disk(). */
+void disk_writer_reclaim(struct store *store);
 
 void writeback_init(struct store *store);
 /* Queues a committed block for writeback, after those of its ancestors that need it. */

@@ -1,6 +1,7 @@
 /*
  * A worker's blocks: index, states, quotas, eviction and tiers. Every function is thread-safe and
- * none waits for a disk, except create and destroy. It knows nothing of sockets or token ids.
+ * none waits for a disk, except create, destroy and store_reclaim_disk(). It knows nothing of
+ * sockets or token ids.
  */
 #pragma once
 
@@ -191,6 +192,16 @@ void store_abort(struct store *store, struct store_write *write);
 kvy_status store_confirm(struct store *store, const struct store_owner *owner,
                          const struct block_name *name, bool durable,
                          const struct store_waiter *waiter, uint64_t *generation);
+
+/* Whether there is a disk tier, on the file system of path. The next two need one. */
+bool store_shares_disk(const struct store *store, const char *path);
+/* Changes how many free bytes of the file system the tier leaves to files that are to come. */
+void store_reserve_disk(struct store *store, int64_t change);
+/*
+ * Evicts until the reserved bytes are free, durable blocks last, and waits for that. When all of
+ * its blocks would not do, it evicts none and returns false.
+ */
+bool store_reclaim_disk(struct store *store);
 
 /* The rest of this group needs a VRAM tier. */
 bool store_has_vram(const struct store *store);

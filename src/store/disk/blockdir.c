@@ -17,8 +17,8 @@
 
 #define INCOMING "incoming"
 #define CHUNK (256 * KIB)
-#define MAX_SPARED_BYTES GIB
-#define SPARED_FRACTION 20
+#define MAX_MARGIN GIB
+#define MARGIN_FRACTION 20
 
 struct blockdir {
 	char *path;
@@ -134,20 +134,26 @@ bool blockdir_scan(struct blockdir *disk, const struct blockdir_visitor *visitor
 	return true;
 }
 
-uint64_t blockdir_spare_bytes(struct blockdir *disk)
+struct blockdir_space blockdir_measure(struct blockdir *disk)
 {
 	struct statvfs space;
 
 	/* A file system that states no size will refuse a write by itself. */
 	if (fstatvfs(disk->root, &space) != 0 || space.f_blocks == 0)
-		return INT64_MAX;
+		return (struct blockdir_space){.free = INT64_MAX};
 
-	uint64_t available = (uint64_t)space.f_bavail * space.f_frsize;
-	uint64_t spared = (uint64_t)space.f_blocks * space.f_frsize / SPARED_FRACTION;
+	uint64_t margin = (uint64_t)space.f_blocks * space.f_frsize / MARGIN_FRACTION;
 
-	if (spared > MAX_SPARED_BYTES)
-		spared = MAX_SPARED_BYTES;
-	return available > spared ? available - spared : 0;
+	return (struct blockdir_space){(uint64_t)space.f_bavail * space.f_frsize,
+	                               margin < MAX_MARGIN ? margin : MAX_MARGIN};
+}
+
+bool blockdir_is_beside(const struct blockdir *disk, const char *path)
+{
+	struct stat ours, theirs;
+
+	return fstat(disk->root, &ours) == 0 && stat(path, &theirs) == 0 &&
+	       ours.st_dev == theirs.st_dev;
 }
 
 /* Moves all the parts, which it uses up. The end of a file reads as ENODATA. */

@@ -20,8 +20,16 @@ struct blockdir_visitor {
 /* Reads names only. Removes what an interrupted write left behind. */
 bool blockdir_scan(struct blockdir *disk, const struct blockdir_visitor *visitor,
                    struct error *error);
-/* The bytes that can be written while leaving the file system some room. */
-uint64_t blockdir_spare_bytes(struct blockdir *disk);
+
+/* Of its file system, in bytes. */
+struct blockdir_space {
+	uint64_t free;
+	uint64_t margin; /* how much of that blocks should leave alone */
+};
+
+struct blockdir_space blockdir_measure(struct blockdir *disk);
+/* Whether path lies on the same file system. */
+bool blockdir_is_beside(const struct blockdir *disk, const char *path);
 
 /* Syncs a durable record. After a failure other than KVY_UNKNOWN, the file does not exist. */
 kvy_status blockdir_write(struct blockdir *disk, const struct block_record *record,

@@ -28,8 +28,8 @@ static void remove_files(struct store *store)
 	}
 }
 
-/* Whether every file that should be gone is. One failure is enough to say no. */
-static bool catch_up(struct store *store)
+/* One failure is enough to say no. */
+bool disk_writer_catch_up(struct store *store)
 {
 	remove_files(store);
 	while (store->failed_removals) {
@@ -49,10 +49,12 @@ static kvy_status make_room(struct store *store, struct store_tenant *tenant, ui
 	                             .budget = store->budget[LEVEL_DISK]};
 
 	/* A disk that cannot remove files takes no more, and nothing is evicted for it. */
-	if (!catch_up(store))
+	if (!disk_writer_catch_up(store))
 		return KVY_IO_ERROR;
 
-	uint64_t spare = blockdir_spare_bytes(store->disk);
+	struct blockdir_space space = blockdir_measure(store->disk);
+	uint64_t taken = space.margin + store->reserved_disk;
+	uint64_t spare = space.free > taken ? space.free - taken : 0;
 	uint64_t possible = store->used[LEVEL_DISK] + spare;
 
 	/* On a nearly full file system the tier stops growing, and cached blocks turn over. */
@@ -62,7 +64,7 @@ static kvy_status make_room(struct store *store, struct store_tenant *tenant, ui
 	}
 	if (!evict_for_room(store, &demand))
 		return KVY_NO_SPACE;
-	return catch_up(store) ? KVY_OK : KVY_IO_ERROR;
+	return disk_writer_catch_up(store) ? KVY_OK : KVY_IO_ERROR;
 }
 
 /* Lets go of the entry's lock meanwhile. */
@@ -134,10 +136,8 @@ static kvy_status confirm_file(struct store *store, struct store_entry *entry)
 	/* A failed sync marks the pages clean, so a second could succeed with nothing on disk. */
 	if (status == KVY_OK)
 		entry->durable = true;
-	else if (entry->copy || entry->in_vram)
-		entry_set_on_disk(store, entry, false);
 	else
-		entry_drop(store, entry);
+		entry_leave_disk(store, entry);
 	return status;
 }
 
@@ -276,6 +276,8 @@ void *disk_writer_serve(void *context)
 			remove_files(store);
 		else if (settle_at <= now)
 			store_settle(store);
+		else if (store->reclaims)
+			disk_writer_reclaim(store);
 		else if (store->waiting_writes)
 			commit_waiting(store);
 		else if (closing && (writeback_at == INT64_MAX || now >= store->close_by))
@@ -287,6 +289,6 @@ void *disk_writer_serve(void *context)
 		else
 			rest_until(store, writeback_at < settle_at ? writeback_at : settle_at);
 	}
-	catch_up(store);
+	disk_writer_catch_up(store);
 	return NULL;
 }

@@ -282,6 +282,21 @@ static void open_direct_link(struct downloader *downloader, struct loop *loop,
 	block_service_divert(downloader->blocks, adopt, downloader->chunk_server);
 }
 
+static uint64_t block_bytes(void *store)
+{
+	return store_usage(store).disk_bytes;
+}
+
+static void reserve_disk(void *store, int64_t change)
+{
+	store_reserve_disk(store, change);
+}
+
+static bool evict_blocks(void *store)
+{
+	return store_reclaim_disk(store);
+}
+
 struct downloader *downloader_create(struct loop *loop, struct bus *bus,
                                      struct block_service *blocks, const struct settings *settings,
                                      struct error *error)
@@ -296,6 +311,11 @@ struct downloader *downloader_create(struct loop *loop, struct bus *bus,
 	char *directory = xformat("%s/checkpoints", settings->dir);
 	struct checkpoint_cache *cache =
 		checkpoint_cache_open(loop, directory, settings->checkpoint_budget, error);
+	struct store *store = block_service_store(blocks);
+	if (cache && store_shares_disk(store, directory))
+		checkpoint_cache_set_evictable(
+			cache,
+			&(struct evictable_files){block_bytes, reserve_disk, evict_blocks, store});
 	free(directory);
 	if (!cache)
 		return NULL;

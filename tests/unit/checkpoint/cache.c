@@ -1,5 +1,6 @@
 #include "rig.h"
 
+#include <stdatomic.h>
 #include <unistd.h>
 
 static void start_with_models(void)
@@ -85,6 +86,70 @@ Test(cache, room_promised_to_a_running_transfer_is_not_given_twice)
 	RUN_UNTIL(running.asked == 2);
 	assert_refused("big", "needs 3 MiB", "2.5 MiB (2621440 bytes) is free");
 	order_release(&running);
+}
+
+static struct {
+	uint64_t bytes;
+	_Atomic int64_t reserved;
+	bool stuck;
+} blocks;
+
+static uint64_t block_bytes(UNUSED void *context)
+{
+	return blocks.bytes;
+}
+
+static void reserve_disk(UNUSED void *context, int64_t change)
+{
+	blocks.reserved += change;
+}
+
+static bool evict_blocks(UNUSED void *context)
+{
+	if ((uint64_t)blocks.reserved > rig.free_bytes && !blocks.stuck) {
+		blocks.bytes -= blocks.reserved - rig.free_bytes;
+		rig.free_bytes = blocks.reserved;
+	}
+	return !blocks.stuck;
+}
+
+static void fill_disk_with_blocks(uint64_t bytes)
+{
+	rig.free_bytes = MIB / 2;
+	blocks.bytes = bytes;
+	checkpoint_cache_set_evictable(
+		rig.cache,
+		&(struct evictable_files){block_bytes, reserve_disk, evict_blocks, NULL});
+}
+
+Test(cache, evictable_files_give_way_and_leave_room_until_the_transfer_ends)
+{
+	struct staging_order order = {must_open(PATHS("big")), .stalls = true};
+
+	fill_disk_with_blocks(4 * MIB);
+	order_start(&order);
+	RUN_UNTIL(order.asked == 2);
+	cr_assert(blocks.bytes > MIB && blocks.bytes < 3 * MIB / 2);
+	cr_assert_eq(blocks.reserved, 3 * MIB);
+	order_release(&order);
+	RUN_UNTIL(blocks.reserved == 0);
+	stage(PATHS("big"));
+	RUN_UNTIL(blocks.reserved == 0);
+}
+
+Test(cache, evictable_files_that_would_not_do_are_counted_and_kept)
+{
+	fill_disk_with_blocks(2 * MIB);
+	assert_refused("big", "needs 3 MiB", "2.5 MiB (2621440 bytes) is free");
+	cr_assert(blocks.bytes == 2 * MIB && blocks.reserved == 0);
+}
+
+Test(cache, evictable_files_that_cannot_be_removed_are_named)
+{
+	fill_disk_with_blocks(4 * MIB);
+	blocks.stuck = true;
+	assert_refused("big", "needs 3 MiB", "evicting blocks from the disk did not free");
+	cr_assert_eq(blocks.reserved, 0);
 }
 
 Test(cache, what_is_not_a_revision_is_left_alone)

@@ -347,6 +347,72 @@ Test(full, a_file_system_of_cached_blocks_makes_room_for_a_durable_one, .fini = 
 	expect(rig_put(&rig, durable, NULL), KVY_OK);
 }
 
+static uint64_t free_bytes(void)
+{
+	struct statvfs space;
+
+	cr_assert_eq(statvfs(rig.config.directory, &space), 0);
+	return space.f_bavail * space.f_frsize;
+}
+
+static bool reclaim(int64_t more)
+{
+	store_reserve_disk(rig.store, more);
+	return store_reclaim_disk(rig.store);
+}
+
+Test(full, the_tier_gives_way_to_a_reservation_with_its_durable_blocks_last,
+     .fini = unmount_and_finish)
+{
+	mount_small_file_system();
+	start(4 * MIB, GIB);
+	cr_assert(store_shares_disk(rig.store, rig.config.directory));
+	cr_assert_not(store_shares_disk(rig.store, "/proc"));
+	expect(rig_put(&rig, durable, NULL), KVY_OK);
+	for (uint32_t id = 10; id < 21; id++)
+		expect(rig_put(&rig, (struct block){id, .size = durable.size}, NULL), KVY_OK);
+	AWAIT(rig_count_files(&rig) == 12);
+	rig_start(&rig);
+
+	cr_assert_not(reclaim(2 * MIB));
+	cr_assert_eq(rig_count_files(&rig), 12, "what could not have helped was evicted");
+	cr_assert(reclaim(MIB / 2 - 2 * MIB));
+	cr_assert(free_bytes() >= MIB / 2 + MIB / 20 && rig_count_files(&rig) == 6);
+	cr_assert(reclaim(MIB * 2 / 5));
+	cr_assert_eq(rig_count_files(&rig), 1);
+	expect(rig_get(&rig, durable, 0), KVY_OK);
+	cr_assert(reclaim(MIB / 16));
+	cr_assert_eq(rig_count_files(&rig), 0);
+}
+
+Test(full, the_tier_does_not_grow_into_a_reservation, .fini = unmount_and_finish)
+{
+	struct block block = durable;
+
+	mount_small_file_system();
+	start(4 * MIB, GIB);
+	store_reserve_disk(rig.store, MIB / 2);
+	while (rig_put(&rig, block, NULL) == KVY_OK)
+		block.id++;
+	cr_assert_geq(free_bytes(), MIB / 2);
+	store_reserve_disk(rig.store, -(int64_t)MIB / 2);
+	expect(rig_put(&rig, block, NULL), KVY_OK);
+}
+
+Test(full, a_chain_that_ends_in_ram_gives_way_too, .fini = unmount_and_finish)
+{
+	mount_small_file_system();
+	start(4 * MIB, GIB);
+	for (uint32_t id = 0; id < 20; id++)
+		expect(rig_put(&rig, (struct block){id, durable.size, .follows = id}, NULL),
+		       KVY_OK);
+	AWAIT(rig_count_files(&rig) >= 12);
+	cr_assert(reclaim(MIB * 3 / 4));
+	cr_assert_geq(free_bytes(), MIB * 3 / 4);
+	for (uint32_t id = 0; id < 20; id++)
+		expect(rig_get(&rig, (struct block){id, .size = durable.size}, 0), KVY_OK);
+}
+
 Test(damage, a_cached_file_that_fails_to_sync_is_not_synced_again)
 {
 	struct block cached = durable;
