@@ -9,7 +9,7 @@ install_data('systemd/frontend.env', 'systemd/nats.env', 'systemd/worker.env',
 install_subdir('monitoring', install_dir: data / 'kvyard')
 
 if get_option('engine').allowed()
-  meson.add_install_script('../scripts/install_llama.py',
+  meson.add_install_script('../scripts/install_fetched.py',
                            meson.project_source_root() / '.deps/llama.cpp',
                            get_option('prefix') / get_option('libdir') / 'kvyard/llama.cpp')
 endif

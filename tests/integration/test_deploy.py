@@ -90,7 +90,7 @@ def test_an_install_replaces_all_of_an_earlier_llama_server(fetched_llama, tmp_p
     target = tmp_path / "usr/lib/kvyard/llama.cpp"
     (target / "lib").mkdir(parents=True)
     (target / "lib/libggml-cpu-old.so").touch()
-    install = [ROOT / "scripts/install_llama.py", fetched_llama, "/usr/lib/kvyard/llama.cpp"]
+    install = [ROOT / "scripts/install_fetched.py", fetched_llama, "/usr/lib/kvyard/llama.cpp"]
     subprocess.run(install, env=os.environ | {"DESTDIR": str(tmp_path)}, check=True)
     assert not (target / "lib/libggml-cpu-old.so").exists()
     subprocess.run([target / "llama-server", "--version"], check=True)

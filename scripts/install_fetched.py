@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Usage: install_llama.py TREE TARGET, run by `meson install`.
+"""Usage: install_fetched.py TREE TARGET, run by `meson install`.
 
 Installs the llama-server that `setup.sh llama` fetched, if it did. It replaces the whole of an
 earlier one, since ggml would load any module that was left over.
