@@ -4,11 +4,18 @@
 #include "bus/internal.h"
 #include "bus/nkey.h"
 
+#include <openssl/crypto.h>
 #include <signal.h>
 #include <string.h>
 
 /* Also keeps the socket non-blocking, which tls_guard.c relies on. */
 #define WRITE_TIMEOUT_MS 10000
+
+/* Older versions of nats.c free a list of OpenSSL's, which OpenSSL would free again at exit. */
+__attribute__((constructor)) static void skip_openssl_cleanup(void)
+{
+	OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+}
 
 static natsStatus give_jwt(char **jwt, UNUSED char **complaint, void *context)
 {
