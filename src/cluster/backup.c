@@ -201,15 +201,29 @@ static bool check_whole(const json_t *backup, const char *path, struct error *er
 	return true;
 }
 
-static bool lists(const json_t *entries, const void *value)
+static bool check_section_vacant(const struct records *records, const json_t *entries,
+                                 const struct backup_section *section, struct error *error)
 {
-	json_t *wanted = encode(value);
-	size_t i = 0;
+	json_t *listed = json_object(), *entry;
+	bool vacant = true;
+	size_t i;
 
-	while (i < json_array_size(entries) && !json_equal(json_array_get(entries, i), wanted))
-		i++;
-	json_decref(wanted);
-	return i < json_array_size(entries);
+	json_array_foreach (entries, i, entry)
+		json_object_set_new(listed, document_text(entry, "sha256"), json_true());
+	RECORDS_EACH (record, records, section->kind) {
+		json_t *stored = encode(record->value);
+
+		vacant = json_object_get(listed, document_text(stored, "sha256")) ||
+		         fail(error,
+		              "JetStream is not empty: '%s' among its %s is not as in the backup, "
+		              "and a restore overwrites nothing",
+		              name_of(section->kind, record->value), section->name);
+		json_decref(stored);
+		if (!vacant)
+			break;
+	}
+	json_decref(listed);
+	return vacant;
 }
 
 static bool check_vacant(struct backup_session *session, const json_t *backup, struct error *error)
@@ -219,13 +233,9 @@ static bool check_vacant(struct backup_session *session, const json_t *backup, s
 		return fail(error, "a frontend is running; stop them all, and start them again "
 		                   "after the restore");
 	SECTIONS_EACH (section)
-		RECORDS_EACH (record, session->records, section->kind)
-			if (!lists(json_object_get(backup, section->name), record->value))
-				return fail(
-					error,
-					"JetStream is not empty: '%s' among its %s is not as in "
-					"the backup, and a restore overwrites nothing",
-					name_of(section->kind, record->value), section->name);
+		if (!check_section_vacant(session->records, json_object_get(backup, section->name),
+		                          section, error))
+			return false;
 	return true;
 }
 
@@ -243,8 +253,10 @@ static bool put(struct backup_session *session, enum record_kind kind, const cha
 	session->result = WRITE_FAILED;
 	mirror_write(session->mirror, kind, name, NULL, value, on_written, session);
 	loop_run(session->loop);
+	const char *trouble = mirror_trouble(session->mirror);
 	return session->result == WRITE_DONE ||
-	       fail(error, "JetStream did not confirm a write; run the restore again");
+	       fail(error, "%s; run the restore again",
+	            trouble ? trouble : "JetStream did not confirm a write");
 }
 
 static bool put_all(struct backup_session *session, const json_t *backup, struct error *error)
