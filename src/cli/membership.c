@@ -139,6 +139,11 @@ static void print_drained(json_t *result)
 {
 	printf("Node %s has no requests, and gets none until `kvyard node resume`.\n",
 	       text_of(result, "name"));
+	json_t *unreplaced = list_cell(result, "unreplaced", "");
+	if (json_string_length(unreplaced))
+		printf("No other node can take these of its models: %s\n",
+		       json_string_value(unreplaced));
+	json_decref(unreplaced);
 }
 
 static void print_resumed(json_t *result)
@@ -191,7 +196,7 @@ const struct command command_node_add = {
 const struct command command_node_drain = {
 	.name = "node drain",
 	ADMIN_WITH_NAME,
-	.summary = "Send a worker no new requests, and wait for the rest to finish",
+	.summary = "Move a worker's models elsewhere, and wait for its requests to finish",
 	.example = "kvyard node drain orin-1",
 	.run = drain,
 };
