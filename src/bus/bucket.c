@@ -13,6 +13,8 @@
 #define ENTRY_TIMEOUT_MS 10000
 #define REPLICAS 3
 #define RETRY_MS 100
+#define RECONNECT_LAG (2 * SECOND)
+#define RECONNECT_POLL_MS 10
 
 struct bucket {
 	struct bus_connection *connection;
@@ -154,7 +156,13 @@ void bucket_close(struct bucket *bucket)
 /* nats.c would keep a request while it reconnects, and send it long after we have given up. */
 static bool is_reachable(const struct bucket *bucket)
 {
-	return !bucket->connection->lost_at;
+	const struct bus_connection *own = bucket->connection, *core = &own->bus->core;
+
+	/* A frontend looks ready as soon as its other connection is back. */
+	while (own->lost_at && own->wanted && !core->lost_at &&
+	       clock_now() < core->reconnected_at + RECONNECT_LAG)
+		nats_Sleep(RECONNECT_POLL_MS);
+	return !own->lost_at;
 }
 
 static bool means_full(jsErrCode code, const char *detail)

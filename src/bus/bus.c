@@ -94,6 +94,7 @@ static void on_reconnected(UNUSED natsConnection *nats, void *context)
 {
 	struct bus_connection *connection = context;
 
+	connection->reconnected_at = clock_now();
 	connection->lost_at = 0;
 	if (connection == &connection->bus->core)
 		log_info("reconnected to NATS");

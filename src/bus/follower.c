@@ -110,7 +110,7 @@ enum bucket_status follower_write(struct follower *follower, struct bucket_entry
 	uint64_t held = 0;
 
 	/* Otherwise each write of a long queue would wait out its own timeout. */
-	if (follower->status != BUCKET_OK || follower_sync(follower, &state) != BUCKET_OK)
+	if (follower->status == BUCKET_SILENT || follower_sync(follower, &state) != BUCKET_OK)
 		return follower->status;
 	enum bucket_status outcome = bucket_write(follower->bucket, &entry, either_will_do, &held);
 	if (outcome == BUCKET_NOT_FOUND && replaces_tombstone) {

@@ -32,6 +32,6 @@ struct follower {
 void follower_note(struct follower *follower, const struct bucket_entry *entry);
 /* Delivers what is new. BUCKET_GONE also when the bucket went back, or is another one. */
 enum bucket_status follower_sync(struct follower *follower, struct bucket_state *state);
-/* bucket_write(), then delivers all up to its outcome. Fails at once if the last sync did. */
+/* bucket_write(), then delivers all up to its outcome. Fails at once after a silence. */
 enum bucket_status follower_write(struct follower *follower, struct bucket_entry entry,
                                   bool replaces_tombstone);

@@ -12,7 +12,8 @@ struct bus_connection {
 	natsConnection *nats;
 	/* nats.c's own status is behind a lock, which it holds for seconds while it reconnects. */
 	_Atomic kvy_time lost_at; /* 0 while connected */
-	atomic_bool wanted;       /* so the bus gives up if NATS closes it */
+	_Atomic kvy_time reconnected_at;
+	atomic_bool wanted; /* so the bus gives up if NATS closes it */
 };
 
 struct bus {
