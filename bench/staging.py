@@ -20,7 +20,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
-from cluster import ROOT, Cluster, free_port, wait_for
+from cluster import ROOT, Cluster, free_port, nats_server, wait_for
 from targets import verdict
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -154,7 +154,7 @@ def daemon(*command: str | Path) -> Iterator[int]:
 
 
 def bare_nats(stack: ExitStack, file: Path) -> Callable[[Path], float]:
-    server = shutil.which("nats-server") or "/usr/sbin/nats-server"
+    server = nats_server(ROOT / "build" / "kvyard")
     url = f"nats://127.0.0.1:{stack.enter_context(daemon(server, '--addr=127.0.0.1'))}"
     program = ROOT / "build" / "bench" / "bench-nats-copy"
     return lambda target: float(subprocess.check_output([program, url, file, target]))

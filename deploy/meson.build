@@ -13,6 +13,8 @@ if get_option('engine').allowed()
                            meson.project_source_root() / '.deps/llama.cpp',
                            get_option('prefix') / get_option('libdir') / 'kvyard/llama.cpp')
 endif
+meson.add_install_script('../scripts/install_fetched.py', meson.project_source_root() / '.deps/nats',
+                         get_option('prefix') / nats_directory)
 
 # kvyard prints these itself, so a cross build needs an exe_wrapper for them.
 if meson.can_run_host_binaries()

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import socket
 import ssl
 import subprocess
@@ -36,12 +37,24 @@ def free_port() -> int:
 
 
 def clean_environment() -> dict[str, str]:
-    """Without kvyard's settings, but for the choice of llama-server."""
+    """Without kvyard's settings, but for the choice of llama-server and nats-server."""
     return {
         name: value
         for name, value in os.environ.items()
-        if name == "KVYARD_LLAMA_SERVER" or not name.startswith(("KVYARD_", "LOCALAI_"))
+        if name in ("KVYARD_LLAMA_SERVER", "KVYARD_NATS_SERVER")
+        or not name.startswith(("KVYARD_", "LOCALAI_"))
     }
+
+
+def host_nats_server() -> str:
+    return shutil.which("nats-server") or "/usr/sbin/nats-server"
+
+
+def nats_server(program: Path) -> str:
+    """The one that `up` of this build of kvyard would run."""
+    fetched = program.with_name("nats-server")
+    default = str(fetched.absolute()) if fetched.exists() else host_nats_server()
+    return os.environ.get("KVYARD_NATS_SERVER", default)
 
 
 def read_exports(path: Path) -> dict[str, str]:

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Usage: install_fetched.py TREE TARGET, run by `meson install`.
 
-Installs the llama-server that `setup.sh llama` fetched, if it did. It replaces the whole of an
-earlier one, since ggml would load any module that was left over.
+Installs the llama-server or nats-server that setup.sh fetched, if it did. It replaces the whole of
+an earlier one, since ggml would load any module that was left over.
 """
 
 import os

@@ -167,12 +167,17 @@ debian_mirrors() {
 			'$2 ~ suites && !seen[$1]++ { print $1 }'
 }
 
-# Usage: fetch_llama CODENAME DIRECTORY
-fetch_llama() {
-	local mirror keyring=/usr/share/keyrings/debian-archive-keyring.gpg
-	for mirror in $(debian_mirrors "$1"); do
-		unpack_debian "$2" "$(dpkg --print-architecture)" \
-			"deb [signed-by=$keyring] $mirror testing main" llama.cpp-tools && return
+on_debian() {
+	grep -qsx 'ID="\?debian"\?' /etc/os-release
+}
+
+# Usage: fetch_testing DIRECTORY PACKAGE...   unpack_debian, from Debian testing.
+fetch_testing() {
+	local codename mirror keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+	codename=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+	for mirror in $(debian_mirrors "${codename:-sid}"); do
+		unpack_debian "$1" "$(dpkg --print-architecture)" \
+			"deb [signed-by=$keyring] $mirror testing main" "${@:2}" && return
 	done
 	return 1
 }
@@ -182,20 +187,55 @@ setup_llama() (
 	tree=.deps/llama.cpp
 	[[ ${ENGINE:-yes} == no || ${KVYARD_LLAMA_SERVER:-} || -x $tree/llama-server ]] && return
 	command -v llama-server >/dev/null && return
-	# shellcheck source=/dev/null
-	[[ -r /etc/os-release ]] && . /etc/os-release
-	[[ ${ID:-} == debian ]] || no_llama "fetches one by itself only on Debian"
+	on_debian || no_llama "fetches one by itself only on Debian"
 	echo "Unpacking Debian testing's llama-server into $tree"
 	mkdir -p .deps
 	work=$(mktemp -d "$PWD/$tree.XXXXXX")
 	trap 'rm -rf "$work"' EXIT
-	fetch_llama "${VERSION_CODENAME:-sid}" "$work" ||
+	fetch_testing "$work" llama.cpp-tools ||
 		no_llama "no Debian mirror in apt's sources gave it llama.cpp-tools of Debian testing"
 	scripts/pack_llama.sh "$work"/{apt/archives,root,tree} ||
 		no_llama "that of Debian testing could not be made to run here"
 	# Another make may have been quicker.
 	mv -T "$work/tree" "$tree" 2>/dev/null || [[ -x $tree/llama-server ]] ||
 		die "$tree is incomplete: delete it, and run make again"
+)
+
+# Usage: nats_can_sync PROGRAM   Whether it runs, and is nats-server 2.10 or later.
+nats_can_sync() {
+	[[ $("$1" --version 2>/dev/null) =~ v([0-9]+)\.([0-9]+) ]] &&
+		((BASH_REMATCH[1] > 2 || (BASH_REMATCH[1] == 2 && BASH_REMATCH[2] >= 10)))
+}
+
+# Usage: fetch_nats DIRECTORY   Into DIRECTORY/tree. Of the host, the program needs only libc.
+fetch_nats() {
+	# Without the second, apt would choose all of systemd.
+	fetch_testing "$1" nats-server systemd-standalone-sysusers &&
+		install -d -m 755 "$1/tree" &&
+		install "$1/root/usr/sbin/nats-server" "$1/tree" &&
+		install -m 644 "$1/root/usr/share/doc/nats-server/copyright" "$1/tree/licence.txt" &&
+		dpkg-deb --field "$1"/apt/archives/nats-server_*.deb Package Version Built-Using |
+		install -m 644 /dev/stdin "$1/tree/packages.txt" &&
+		nats_can_sync "$1/tree/nats-server"
+}
+
+# Debian 12 has 2.9, which works but does not sync. Delete the tree to get a newer.
+setup_nats_server() (
+	tree=.deps/nats
+	PATH=$PATH:/usr/sbin
+	[[ ${KVYARD_NATS_SERVER:-} || -x $tree/nats-server ]] && return
+	nats_can_sync nats-server && return
+	mkdir -p .deps
+	work=$(mktemp -d "$PWD/$tree.XXXXXX")
+	trap 'rm -rf "$work"' EXIT
+	if on_debian && echo "Unpacking Debian testing's nats-server into $tree" && fetch_nats "$work"; then
+		# Another make may have been quicker.
+		mv -T "$work/tree" "$tree" 2>/dev/null || [[ -x $tree/nats-server ]] ||
+			die "$tree is incomplete: delete it, and run make again"
+	else
+		echo "Going on without nats-server 2.10 or later. For \`kvyard up\` or a NATS host," \
+			"put one from nats.io on PATH." >&2
+	fi
 )
 
 # The engine of 0.1.0, which tests compare today's with. It needs b9222 and the project's history.

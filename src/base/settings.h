@@ -14,6 +14,7 @@ enum role {
 	ROLE_WORKER = 1 << 6,
 	ROLE_PEER = 1 << 7,    /* what differs for each worker, so `up` chooses it */
 	ROLE_NETWORK = 1 << 8, /* whatever listens, or sets up a cluster */
+	ROLE_UP = 1 << 9,      /* up, and doctor */
 };
 
 struct settings {
@@ -25,6 +26,7 @@ struct settings {
 	const char *ca;
 	const char *encryption;
 	const char *nats_url;
+	const char *nats_server;
 	kvy_duration drain_timeout;
 	const char *log_format;
 	const char *log_level;

@@ -29,6 +29,17 @@ void doctor_note(struct doctor *doctor, enum finding finding, const char *check,
 	fflush(stdout);
 }
 
+void doctor_note_nats_version(struct doctor *doctor, const char *server,
+                              struct server_version version)
+{
+	const char *flaw = server_version_flaw(version);
+
+	doctor_note(doctor, flaw ? FINDING_WARNING : FINDING_OK, "nats-server",
+	            flaw ? "run the newest nats-server, or at least 2.10 (docs/install.md)" : NULL,
+	            "%s is version %u.%u.%u%s%s", server, version.major, version.minor,
+	            version.patch, flaw ? ", which " : "", flaw ? flaw : "");
+}
+
 static bool run(struct invocation *call, struct error *error)
 {
 	struct doctor doctor = {call, .checks = json_array()};
@@ -65,6 +76,7 @@ const struct command command_doctor = {
 	.name = "doctor",
 	.summary = "Show what this host has and lacks, and how to mend it",
 	.example = "kvyard doctor\nkvyard doctor --join w1.join --json",
-	.roles = ROLE_ADMIN | ROLE_NETWORK | ROLE_STATEFUL | ROLE_MEMBER | ROLE_WORKER | ROLE_PEER,
+	.roles = ROLE_ADMIN | ROLE_NETWORK | ROLE_STATEFUL | ROLE_MEMBER | ROLE_WORKER | ROLE_PEER |
+                 ROLE_UP,
 	.run = run,
 };

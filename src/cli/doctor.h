@@ -1,6 +1,7 @@
 /* What the checks of `kvyard doctor` share. */
 #pragma once
 
+#include "bus/server_version.h"
 #include "cli/command.h"
 #include "cluster/member.h"
 
@@ -21,6 +22,10 @@ struct doctor {
 /* fix is NULL where there is nothing to do, or where the text says it. */
 void doctor_note(struct doctor *doctor, enum finding finding, const char *check, const char *fix,
                  const char *format, ...) PRINTF(5, 6);
+
+/* server is a program's path, or a URL. */
+void doctor_note_nats_version(struct doctor *doctor, const char *server,
+                              struct server_version version);
 
 void doctor_check_host(struct doctor *doctor);
 /* Needs a join file. */

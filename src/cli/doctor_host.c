@@ -1,9 +1,9 @@
 /* The checks that need no other host. They change nothing. */
 #include "base/units.h"
 #include "cli/doctor.h"
-#include "cluster/up.h"
+#include "cluster/nats_program.h"
+#include "cluster/program_run.h"
 #include "gpu/pool.h"
-#include "loop/child.h"
 #include "worker/engines/resources.h"
 
 #include <errno.h>
@@ -14,8 +14,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define PROGRAM_TIMEOUT MINUTE
-#define MAX_LINES 256
 #define WANTED_DESCRIPTORS 8192 /* half of them are for the direct link's connections */
 #define BLOCK_NAME_LENGTH 255
 #define MIN_FREE_DISK GIB
@@ -90,49 +88,6 @@ static void check_memory(struct doctor *doctor, const struct resources *resource
 	            format_size(blocks).text, format_size(models).text);
 }
 
-struct program_run {
-	struct loop *loop;
-	struct words lines;
-	bool succeeded;
-	struct error how;
-};
-
-static void on_line(void *context, char *line)
-{
-	struct program_run *run = context;
-
-	if (run->lines.count < MAX_LINES)
-		words_add(&run->lines, xstrdup(line));
-}
-
-static void on_exited(void *context, bool succeeded, const char *how)
-{
-	struct program_run *run = context;
-	const struct words *lines = &run->lines;
-
-	run->succeeded = succeeded;
-	error_format(&run->how, "it %s%s%s", how, lines->count ? ": " : "",
-	             lines->count ? lines->items[lines->count - 1] : "");
-	loop_stop(run->loop);
-}
-
-/* The caller finishes its lines. */
-static struct program_run try_program(char *program, char *flag)
-{
-	struct program_run run = {loop_create(), .how = {"it did not finish in time"}};
-	const struct child_spec spec = {.argv = (char *[]){program, flag, NULL},
-	                                .line = on_line,
-	                                .exited = on_exited,
-	                                .context = &run};
-	struct child *child = child_spawn(run.loop, &spec, &run.how);
-
-	if (child)
-		loop_run_for(run.loop, PROGRAM_TIMEOUT);
-	child_destroy(child);
-	loop_destroy(run.loop);
-	return run;
-}
-
 /* The rest of the first line with this start, or NULL. */
 static const char *find_line(const struct words *lines, const char *start)
 {
@@ -147,7 +102,7 @@ static void try_engine(struct doctor *doctor, char *path, bool host_has_gpu)
 	if (doctor->call->settings.llama_server)
 		setenv("KVYARD_LLAMA_SERVER", doctor->call->settings.llama_server, 1);
 
-	struct program_run run = try_program(path, "--devices");
+	struct program_run run = program_run(path, "--devices");
 	const char *server = find_line(&run.lines, "server ");
 	bool uses_gpu = find_line(&run.lines, "gpu ") != NULL;
 
@@ -191,16 +146,15 @@ static void check_engine(struct doctor *doctor, bool host_has_gpu)
 
 static void check_nats_server(struct doctor *doctor)
 {
-	up_extend_path();
+	struct nats_program program;
+	struct error error;
 
-	struct program_run run = try_program("nats-server", "--version");
-
-	if (run.succeeded && run.lines.count)
-		doctor_note(doctor, FINDING_OK, "nats-server", NULL, "%s", *run.lines.items);
+	if (nats_program_find(&program, doctor->call->settings.nats_server, &error))
+		doctor_note_nats_version(doctor, program.path, program.version);
 	else
-		doctor_note(doctor, FINDING_WARNING, "nats-server", "apt-get install nats-server",
-		            "`kvyard up` cannot run here: %s", run.how.message);
-	words_finish(&run.lines);
+		doctor_note(doctor, FINDING_WARNING, "nats-server", NULL,
+		            "`kvyard up` cannot run here: %s", error.message);
+	free(program.path);
 }
 
 static void check_space(struct doctor *doctor, const char *directory, const struct statfs *system)

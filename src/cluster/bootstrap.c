@@ -8,6 +8,18 @@
 #define DATA_DIRECTORY "nats"
 #define HANDSHAKE_SECONDS 5
 
+/*
+ * `init` cannot know which nats-server will read this, and 2.9 refuses a field that it lacks,
+ * unless that is used as a variable.
+ */
+static const char jetstream_section[] =
+	"  jetstream {\n"
+	"    sync_interval: always\n"
+	"    # This use makes nats-server 2.9, which lacks that field, take it for a variable.\n"
+	"    store_dir: $sync_interval\n"
+	"    store_dir: " DATA_DIRECTORY "\n"
+	"  }";
+
 /* Takes over text. */
 static void set_if_missing(json_t *secrets, const char *key, char *text)
 {
@@ -102,16 +114,26 @@ static bool add_routes(json_t *config, const char *directory, const struct nats_
 	                            error);
 }
 
+/* nats-server's configuration language takes JSON. */
+static bool write_config(const char *directory, const json_t *config, struct error *error)
+{
+	char *members = json_dumps(config, JSON_INDENT(2) | JSON_EMBED);
+	char *text = members ? xformat("{\n%s%s}\n", jetstream_section, members) : NULL;
+	bool written = text ? bootstrap_write_text(directory, NATS_CONFIG, text, error)
+	                    : fail(error, "cannot encode " NATS_CONFIG);
+
+	free(text);
+	free(members);
+	return written;
+}
+
 bool bootstrap_write_nats(const char *directory, const struct join *frontend,
                           const struct nats_server *server, struct error *error)
 {
 	const struct authority authority = issuer_authority(frontend);
-	/* nats-server's configuration language takes JSON. */
 	json_t *config =
-		json_pack("{s:s,s:s,s:{s:s},s:{s:i}}", "server_name", server->name, "listen",
-	                  server->listen, "jetstream", "store_dir", DATA_DIRECTORY, "authorization",
-	                  "timeout", 2 * HANDSHAKE_SECONDS);
-	char *path = xformat("%s/" NATS_CONFIG, directory);
+		json_pack("{s:s,s:s,s:{s:i}}", "server_name", server->name, "listen",
+	                  server->listen, "authorization", "timeout", 2 * HANDSHAKE_SECONDS);
 
 	json_object_update_new(
 		config, accounts_configuration(frontend->nats_secret, DATA_DIRECTORY "/accounts"));
@@ -119,8 +141,7 @@ bool bootstrap_write_nats(const char *directory, const struct join *frontend,
 	               (!server->hosts ||
 	                add_tls(config, directory, "nats.pem", &authority, server->hosts, error)) &&
 	               (!server->routes || add_routes(config, directory, server, error)) &&
-	               document_write(path, config, error);
-	free(path);
+	               write_config(directory, config, error);
 	json_decref(config);
 	return written;
 }

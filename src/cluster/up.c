@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "bus/subjects.h"
+#include "cluster/nats_program.h"
 #include "cluster/registration.h"
 #include "loop/child.h"
 
@@ -27,6 +28,7 @@ struct up {
 	char *directory; /* absolute */
 	char *env_path;
 	char *program;
+	struct nats_program nats;
 	kvy_time deadline; /* of the start */
 	struct loop *loop;
 	struct plan plan;
@@ -73,24 +75,14 @@ static bool spawn(struct up *up, const char *name, struct child_spec spec, struc
 	return member->child != NULL;
 }
 
-void up_extend_path(void)
-{
-	char *path = xformat("%s:/usr/sbin", getenv("PATH") ? getenv("PATH") : "/usr/bin");
-
-	setenv("PATH", path, 1);
-	free(path);
-}
-
 static bool spawn_nats(struct up *up, struct error *error)
 {
-	char *argv[] = {"nats-server", "--config", NATS_CONFIG, NULL};
+	char *argv[] = {up->nats.path, "--config", NATS_CONFIG, NULL};
 
-	up_extend_path();
-	return spawn(up, NATS_MEMBER,
-	             (struct child_spec){
-			     .argv = argv, .directory = up->directory, .line = on_nats_line},
-	             error) ||
-	       fail_within(error, "install nats-server (apt-get install nats-server)");
+	return spawn(
+		up, NATS_MEMBER,
+		(struct child_spec){.argv = argv, .directory = up->directory, .line = on_nats_line},
+		error);
 }
 
 static bool spawn_role(struct up *up, const char *name, char *role, char *flag,
@@ -282,13 +274,19 @@ static bool run(struct up *up, size_t workers, struct error *error)
 
 bool up_run(const struct settings *settings, size_t workers, struct error *error)
 {
-	int lock = directory_lock(settings->dir, error);
+	struct nats_program nats;
 
-	if (lock < 0)
+	if (!nats_program_find(&nats, settings->nats_server, error))
 		return false;
+	int lock = directory_lock(settings->dir, error);
+	if (lock < 0) {
+		free(nats.path);
+		return false;
+	}
 	struct up up = {.settings = settings,
 	                .directory = realpath(settings->dir, NULL),
 	                .program = program_path(),
+	                .nats = nats,
 	                .loop = loop_create()};
 	up.env_path = xformat("%s/env", settings->dir);
 	unlink(up.env_path);
@@ -299,6 +297,7 @@ bool up_run(const struct settings *settings, size_t workers, struct error *error
 	plan_finish(&up.plan);
 	loop_destroy(up.loop);
 	free(up.program);
+	free(nats.path);
 	free(up.env_path);
 	free(up.directory);
 	close(lock);

@@ -1,65 +1,27 @@
 #include "llama/locate.h"
-#include "base/file.h"
+#include "base/program.h"
 
-#include <libgen.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define SERVER "llama-server"
 #define HOOK "kvyard-llama-hook.so"
 
-static bool is_usable(const char *path, int mode)
-{
-	struct stat status;
-
-	return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, mode) == 0;
-}
-
-static char *find_in(const char *directory, const char *name, int mode)
-{
-	char *path = xformat("%s/%s", directory, name);
-
-	if (is_usable(path, mode))
-		return path;
-	free(path);
-	return NULL;
-}
-
 static char *find_on_path(const char *name)
 {
-	const char *variable = getenv("PATH");
-	char *list = xstrdup(variable ? variable : "");
-	char *rest = list;
-	char *found = NULL;
-
-	for (const char *directory; !found && (directory = strsep(&rest, ":"));)
-		if (*directory == '/')
-			found = find_in(directory, name, X_OK);
-	free(list);
-	return found;
+	return program_find_on(getenv("PATH"), name);
 }
 
-/* Beside this program in a build directory, or else in an installation's own library directory. */
 static char *find_installed(const char *name, int mode)
 {
-	char *self = program_path();
-	const char *programs = dirname(self);
-	char *libraries = xformat("%s/%s", programs, LIBRARIES_FROM_PROGRAMS);
-	char *found = find_in(programs, name, mode);
-
-	if (!found)
-		found = find_in(libraries, name, mode);
-	free(libraries);
-	free(self);
-	return found;
+	return file_find_installed(LIBRARIES_FROM_PROGRAMS, name, mode);
 }
 
 static char *find_chosen(const char *setting, struct error *error)
 {
-	char *found = !strchr(setting, '/')      ? find_on_path(setting)
-	              : is_usable(setting, X_OK) ? xstrdup(setting)
-	                                         : find_in(setting, SERVER, X_OK);
+	char *found = !strchr(setting, '/')           ? find_on_path(setting)
+	              : file_is_usable(setting, X_OK) ? xstrdup(setting)
+	                                              : file_find_in(setting, SERVER, X_OK);
 
 	if (!found)
 		error_format(error, "--llama-server (KVYARD_LLAMA_SERVER): there is no program %s",

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from cluster import Cluster, read_exports, wait_for
+from cluster import Cluster, nats_server, read_exports, wait_for
 from network import Host
 
 SERVERS = ["nats1", "nats2", "nats3"]
@@ -53,7 +53,7 @@ class Fleet:
         home = self.directory / name
         home.mkdir(exist_ok=True)
         if name in SERVERS:
-            command = ["nats-server", "--config", "nats.conf"]
+            command = [nats_server(self.program), "--config", "nats.conf"]
         elif name in FRONTENDS:
             command = [self.program, "frontend", "--join", "../frontend.join", "--dir", home]
         else:

@@ -11,7 +11,7 @@ import subprocess
 import urllib.error
 from pathlib import Path
 
-from cluster import ROOT, Cluster, read_exports, wait_for
+from cluster import ROOT, Cluster, nats_server, read_exports, wait_for
 
 ENGINE = ROOT / "tests/support/scripted_engine.py"
 COMMAND = f"{shlex.quote(str(ENGINE))} --port {{port}} --model {{path}}"
@@ -51,6 +51,7 @@ class Rig:
         self.gates.mkdir()
         self.extra = []
         self.servers = {}
+        self.nats_server = None  # for start_server(), in place of the one that `up` would run
         self.founded = None
         monkeypatch.setenv("GATES", str(self.gates))
         monkeypatch.setenv("TEST_CLOCKS", str(self.gates))
@@ -77,8 +78,9 @@ class Rig:
         return cluster
 
     def start_server(self, name):
-        server = "PATH=$PATH:/usr/sbin exec nats-server --config nats.conf"
-        self.servers[name] = self.spawn("sh", "-c", server, cwd=self.cluster.directory / name)
+        server = self.nats_server or nats_server(self.cluster.program)
+        home = self.cluster.directory / name
+        self.servers[name] = self.spawn(server, "--config", "nats.conf", cwd=home)
         return self.servers[name]
 
     def enlist(self, name, *flags):

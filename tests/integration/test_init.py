@@ -195,7 +195,8 @@ def test_off_loopback_everything_is_encrypted_unless_that_is_turned_off(kvyard, 
         servers = ["--nats", "n1.example, N2.example,[2001:db8::3]:4333"]
         command = [kvyard, "init", "--dir", tmp_path / "c", "--frontend", "api.example", *servers]
         report = json.loads(subprocess.check_output([*command, "--json", *flags]))
-        config = json.loads((tmp_path / "c/nats3/nats.conf").read_text())
+        config = (tmp_path / "c/nats3/nats.conf").read_text()
+        config = json.loads(re.sub(r"jetstream {.*?}", "", config, flags=re.S))
         join = json.loads((tmp_path / "c/frontend.join").read_text())
         return report["url"], join["nats_url"], "tls" in config, "tls" in config["cluster"]
 

@@ -57,6 +57,9 @@ def create(name, mounts, variables, directory):
     llama = server.parents[1] if server.parent.name == "bin" else server.parent
     system = [path for path in ("/usr", "/bin", "/lib", "/lib64", "/sys") if os.path.exists(path)]
     image = [(path, path) for path in (*system, "/etc/ld.so.cache", llama)]
+    if (BUILD / "nats-server").is_symlink():
+        link = (BUILD / "nats-server").readlink()
+        image += [((BUILD / link).resolve(), os.path.normpath("/opt/kvyard" / link))]
     image += [(BUILD, "/opt/kvyard"), (STATE / "hosts", "/etc/hosts")]
     words = ["ip", "netns", "exec", name, "bwrap", "--cap-add", "ALL", "--proc", "/proc"]
     words += ["--dev", "/dev"]
