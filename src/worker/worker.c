@@ -353,8 +353,7 @@ bool worker_check(struct worker *worker, struct error *error)
 	if (worker->is_duplicate)
 		return fail(error,
 		            "another worker already runs as node %s, from a copy of this join "
-		            "file; give "
-		            "each host its own, from `kvyard node add`",
+		            "file; give each host its own, from `kvyard node add`",
 		            worker->name);
 	return bus_check(worker->bus, error);
 }

@@ -29,8 +29,7 @@ struct engine_report {
 };
 
 struct engine_ops {
-	/* It looks up each prompt's chain under the request's grant, and has no cache of its own.
-	 */
+	/* It looks up each prompt's chain under the grant, and has no cache of its own. */
 	bool looks_up_prompts;
 	/* Fills in the command and the address. The environment is there already. */
 	bool (*launch)(struct launch *launch, const struct launch_order *order,

@@ -1,5 +1,4 @@
-/* A replica's queue and speed, from the engine's reports and the requests sent to it. Free of I/O.
- */
+/* A replica's queue and speed, from its engine's reports and its requests. Free of I/O. */
 #pragma once
 
 #include "worker/engines/engine_ops.h"

@@ -1,5 +1,6 @@
 #include "worker/engines/environment.h"
 #include "model/room.h"
+#include "worker/engines/assignments.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -13,20 +14,6 @@ static const char inherited[] =
 	"VIRTUAL_ENV,CONDA_PREFIX,HF_HOME,HF_HUB_*,CUDA_*,NVIDIA_*,NCCL_*,VK_*,GGML_*,OMP_*,MKL_*,"
 	"LLAMA_ARG_*,OPENBLAS_*,*SAN_OPTIONS";
 
-void environment_set(struct words *environment, char *assignment)
-{
-	size_t length = strcspn(assignment, "=") + 1;
-
-	for (size_t i = 0; i < environment->count; i++) {
-		if (strncmp(environment->items[i], assignment, length) == 0) {
-			free(environment->items[i]);
-			environment->items[i] = assignment;
-			return;
-		}
-	}
-	words_add(environment, assignment);
-}
-
 static void inherit(struct words *environment, const char *list)
 {
 	struct words patterns = {0};
@@ -38,7 +25,7 @@ static void inherit(struct words *environment, const char *list)
 		for (size_t i = 0; i < patterns.count; i++)
 			if (fnmatch(patterns.items[i], name, 0) == 0 &&
 			    fnmatch("KVYARD_*", name, 0) != 0)
-				environment_set(environment, xstrdup(*variable));
+				assignments_set(environment, xstrdup(*variable));
 		free(name);
 	}
 	words_finish(&patterns);
@@ -56,7 +43,7 @@ static void show_devices(struct words *environment, uint64_t devices, size_t cou
 			words_add(&shown,
 			          gpu < own.count ? xstrdup(own.items[gpu]) : xformat("%zu", gpu));
 	char *list = words_join(shown.items, shown.count, ",");
-	environment_set(environment, xformat(VISIBLE_DEVICES "=%s", list));
+	assignments_set(environment, xformat(VISIBLE_DEVICES "=%s", list));
 	free(list);
 	words_finish(&shown);
 	words_finish(&own);
@@ -68,11 +55,11 @@ void environment_build(struct words *environment, const struct launch_order *ord
 	const Kvy__Server *server = order->spec->server;
 
 	/* Otherwise a Python server's output reaches `model logs` only when it exits. */
-	environment_set(environment, xstrdup("PYTHONUNBUFFERED=1"));
+	assignments_set(environment, xstrdup("PYTHONUNBUFFERED=1"));
 	inherit(environment, inherited);
 	inherit(environment, launcher->settings->engine_env);
 	if (server && launcher->has_user)
-		environment_set(environment, xformat("HOME=%s", launcher->workspace));
+		assignments_set(environment, xformat("HOME=%s", launcher->workspace));
 	if (order->resources->n_gpu_memory > 0)
 		show_devices(environment, order->devices, order->resources->n_gpu_memory);
 	for (size_t i = 0; server && i < server->n_environment; i++) {
@@ -80,17 +67,6 @@ void environment_build(struct words *environment, const struct launch_order *ord
 
 		if (!missing_label(order->resources, variant->selector, variant->n_selector))
 			for (size_t word = 0; word < variant->n_words; word++)
-				environment_set(environment, xstrdup(variant->words[word]));
+				assignments_set(environment, xstrdup(variant->words[word]));
 	}
-}
-
-void environment_default(struct words *environment, const char *name, const char *value)
-{
-	size_t length = strlen(name);
-
-	for (size_t i = 0; i < environment->count; i++)
-		if (strncmp(environment->items[i], name, length) == 0 &&
-		    environment->items[i][length] == '=')
-			return;
-	words_add(environment, xformat("%s=%s", name, value));
 }

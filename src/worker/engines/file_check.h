@@ -1,5 +1,4 @@
-/* Checks off the loop that staged files are as they were, since shared storage may be slow or hung.
- */
+/* Checks that staged files are unchanged, off the loop, since shared storage may be hung. */
 #pragma once
 
 #include "checkpoint/staging.h"

@@ -1,5 +1,4 @@
-/* What starting an engine needs of this host: directories, ports, a user and the built-in engine.
- */
+/* What engines need of this host: directories, ports, a user and the built-in program. */
 #pragma once
 
 #include "base/settings.h"

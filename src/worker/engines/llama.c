@@ -1,9 +1,8 @@
-/* The built-in engine: kvyard-engine-llama, on a Unix socket and its own link to the block store.
- */
+/* The built-in engine: kvyard-engine-llama, with a Unix socket and a link to the block store. */
 #include "base/text.h"
 #include "http/reply.h"
+#include "worker/engines/assignments.h"
 #include "worker/engines/engine_ops.h"
-#include "worker/engines/environment.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -64,7 +63,7 @@ static void name_llama_server(struct words *environment, const char *program)
 {
 	char *here = *program != '/' && strchr(program, '/') ? getcwd(NULL, 0) : NULL;
 
-	environment_set(environment, xformat("KVYARD_LLAMA_SERVER=%s%s%s", here ? here : "",
+	assignments_set(environment, xformat("KVYARD_LLAMA_SERVER=%s%s%s", here ? here : "",
 	                                     here ? "/" : "", program));
 	free(here);
 }
@@ -73,9 +72,9 @@ static void name_llama_server(struct words *environment, const char *program)
 static void add_variables(struct words *environment, const struct settings *settings,
                           const struct launch_order *order)
 {
-	environment_set(environment, xformat("KVYARD_ENGINE_MEMORY=%" PRIu64, order->allowance));
+	assignments_set(environment, xformat("KVYARD_ENGINE_MEMORY=%" PRIu64, order->allowance));
 	if (order->spec->own_context)
-		environment_set(environment, xstrdup("KVYARD_ENGINE_OWN_CONTEXT=1"));
+		assignments_set(environment, xstrdup("KVYARD_ENGINE_OWN_CONTEXT=1"));
 	if (settings->llama_server && *settings->llama_server)
 		name_llama_server(environment, settings->llama_server);
 }

@@ -27,12 +27,10 @@ bool order_is_valid(const Kvy__Order *order);
 bool order_displaces(const Kvy__Order *order, const Kvy__Replica *replica);
 /* Whether this replica is what the order loads, so that nothing new has to start. */
 bool order_adopts(const Kvy__Order *order, const Kvy__Replica *replica);
-/* Finds room for a new replica of a load order, before a byte is staged. The error has no subject.
- */
+/* Finds room for the order's new replica, before a byte is staged. The error has no subject. */
 bool order_find_room(const Kvy__Order *order, const Kvy__Resources *resources,
                      const struct replica_list *replicas, struct replica_room *room,
                      struct error *error);
 
-/* A frontend refuses a heartbeat of more than MAX_REPLICAS: leaves out failed ones, then stopping.
- */
+/* Cuts it to the MAX_REPLICAS that a heartbeat may list: failed ones go first, then stopping. */
 void replica_list_trim(struct replica_list *replicas);

@@ -161,8 +161,7 @@ static void on_process_ended(void *context, enum supervisor_end end, const char 
 		fail_to(replica, "load", "the engine ", how);
 }
 
-/* A record without memory_wanted has only the size of its files, which is less than it will hold.
- */
+/* A record without memory_wanted has only its files' size, which is less than it will hold. */
 static uint64_t memory_of(const struct replica *replica)
 {
 	const Kvy__ModelSpec *spec = spec_of(replica);

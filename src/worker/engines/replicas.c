@@ -132,8 +132,7 @@ bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const ch
 		            order->model);
 	if (!order_is_valid(order))
 		return fail(error, "the order is malformed");
-	/* A repeated order changes nothing, and a new owner adopts a load with its clock running.
-	 */
+	/* A repeated order changes nothing, and a new owner adopts a running load. */
 	DL_FOREACH (replicas->list, wanted)
 		if (order_adopts(order, &wanted->status))
 			break;
@@ -248,8 +247,8 @@ static void warn_of_ram_budget(const struct settings *settings, struct ram ram)
 {
 	if (ram.total && settings->ram_budget > ram.total)
 		log_warn("--ram-budget (KVYARD_RAM_BUDGET) is %s, but this host or its container "
-		         "has %s of "
-		         "memory, so the kernel may kill the worker as blocks fill it; lower it",
+		         "has %s of memory, so the kernel may kill the worker as blocks fill it; "
+		         "lower it",
 		         format_size(settings->ram_budget).text, format_size(ram.total).text);
 }
 

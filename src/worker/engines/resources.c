@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "llama/locate.h"
+#include "worker/engines/assignments.h"
 
 #include <ctype.h>
 #include <libgen.h>
@@ -11,17 +12,6 @@
 #include <sys/utsname.h>
 
 _Static_assert(GPU_MAX_DEVICES <= MAX_GPUS, "every device needs a bit of a mask");
-
-/* The operator's label of the same key wins. */
-static void add_automatic_label(struct words *labels, const char *key, const char *value)
-{
-	size_t length = strlen(key);
-
-	for (size_t i = 0; i < labels->count; i++)
-		if (strncmp(labels->items[i], key, length) == 0 && labels->items[i][length] == '=')
-			return;
-	words_add(labels, xformat("%s=%s", key, value));
-}
 
 static bool read_gpu_memory(struct resources *resources, const char *setting, struct error *error)
 {
@@ -58,7 +48,7 @@ static void add_model_label(struct words *labels, const char *name)
 		gap = !kept;
 	}
 	if (length)
-		add_automatic_label(labels, "gpu", text_lower(value));
+		assignments_default(labels, "gpu", text_lower(value));
 }
 
 /* A selector picks a node and not a card, so a label must be true of every card. */
@@ -74,10 +64,10 @@ static void add_gpu_labels(struct resources *resources)
 	}
 	snprintf(architecture, sizeof(architecture), "sm_%d", first->architecture);
 	if (same_architecture)
-		add_automatic_label(&resources->labels, "cuda", architecture);
+		assignments_default(&resources->labels, "cuda", architecture);
 	if (same_model)
 		add_model_label(&resources->labels, first->name);
-	add_automatic_label(&resources->labels, "gpu-memory",
+	assignments_default(&resources->labels, "gpu-memory",
 	                    first->integrated ? "integrated" : "discrete");
 }
 
@@ -131,9 +121,10 @@ bool resources_find(struct resources *resources, const struct settings *settings
 	find_gpus(resources, settings->gpu_memory != NULL);
 	divide_memory(resources, settings, ram);
 	uname(&system);
+	/* The operator's label of the same key wins. */
 	if (node)
-		add_automatic_label(&resources->labels, "node", node);
-	add_automatic_label(&resources->labels, "arch", system.machine);
+		assignments_default(&resources->labels, "node", node);
+	assignments_default(&resources->labels, "arch", system.machine);
 	message->labels = resources->labels.items;
 	message->n_labels = resources->labels.count;
 	message->gpu_memory = resources->gpu_memory;

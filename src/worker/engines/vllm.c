@@ -5,8 +5,8 @@
  */
 #include "base/log.h"
 #include "base/text.h"
+#include "worker/engines/assignments.h"
 #include "worker/engines/engine_ops.h"
-#include "worker/engines/environment.h"
 
 #include <string.h>
 
@@ -30,14 +30,14 @@ static void offer_connector(struct words *environment, const struct launch_order
 	const ProtobufCBinaryData revision = order->spec->revision;
 
 	/* The version of what the two say to each other. */
-	environment_default(environment, "KVYARD_CONNECTOR", "1");
-	environment_default(environment, "KVYARD_BLOCKS_URL", url);
+	assignments_default(environment, "KVYARD_CONNECTOR", "1");
+	assignments_default(environment, "KVYARD_BLOCKS_URL", url);
 	if (order->staged) {
 		char *hex = text_hex(revision.data, revision.len);
 
-		environment_default(environment, "KVYARD_MODEL_PATH",
+		assignments_default(environment, "KVYARD_MODEL_PATH",
 		                    staging_entry(order->staged, 0));
-		environment_default(environment, "KVYARD_MODEL_REVISION", hex);
+		assignments_default(environment, "KVYARD_MODEL_REVISION", hex);
 		free(hex);
 	}
 	launcher_share_socket(order->launcher, url + strlen("unix://"));
