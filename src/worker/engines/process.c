@@ -1,8 +1,8 @@
 #include "worker/engines/process.h"
 #include "base/file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -162,38 +162,40 @@ bool process_is_running(const struct engine_process *process)
 	return child_is_running(process->child);
 }
 
-static long long ticks_in_group(const char *stat_path, pid_t group)
+static long long ticks_of(pid_t pid)
 {
 	/* Counted from the field after the command's name: see proc(5). */
 	enum {
-		GROUP = 2,
 		FIRST_TIME = 11,
 		LAST_TIME = 14
 	};
+	char path[32];
 	struct error error;
-	char *stat = file_read(stat_path, 4096, NULL, &error);
-	char *at = stat ? strrchr(stat, ')') : NULL;
 	long long ticks = 0;
 
-	for (int field = 0; at && (at = strchr(at + 1, ' ')) && field <= LAST_TIME; field++) {
-		long long value = strtoll(at, NULL, 10);
-
-		if (field == GROUP && value != group)
-			break;
-		ticks += field >= FIRST_TIME ? value : 0;
-	}
+	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+	char *stat = file_read(path, 4096, NULL, &error);
+	char *at = stat ? strrchr(stat, ')') : NULL;
+	for (int field = 0; at && (at = strchr(at + 1, ' ')) && field <= LAST_TIME; field++)
+		ticks += field >= FIRST_TIME ? strtoll(at, NULL, 10) : 0;
 	free(stat);
 	return ticks;
 }
 
+/* It runs each second for an engine that does not answer, so it opens no other process's files. */
 kvy_duration process_cpu_time(const struct engine_process *process)
 {
+	DIR *processes = opendir("/proc");
 	long long ticks = 0;
-	glob_t stats = {0};
 
-	glob("/proc/[0-9]*/stat", GLOB_NOSORT, NULL, &stats);
-	for (size_t i = 0; i < stats.gl_pathc; i++)
-		ticks += ticks_in_group(stats.gl_pathv[i], process_pid(process));
-	globfree(&stats);
+	if (!processes)
+		return 0;
+	for (const struct dirent *entry; (entry = readdir(processes));) {
+		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		if (pid > 0 && getpgid(pid) == process_pid(process))
+			ticks += ticks_of(pid);
+	}
+	closedir(processes);
 	return ticks * (SECOND / sysconf(_SC_CLK_TCK));
 }
