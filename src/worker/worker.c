@@ -17,6 +17,7 @@
 #define STARTING_HEARTBEAT_PERIOD (200 * MILLISECOND)
 /* The least time from one heartbeat to the next, however many replicas have news. */
 #define CHANGE_SPACING (5 * MILLISECOND)
+#define SPACING_A_REPLICA (MILLISECOND / 4) /* since each makes every heartbeat longer */
 #define LOAD_SPACING (250 * MILLISECOND)
 /* How long a worker that is cut off goes on honouring the keys it knows. */
 #define TENANTS_TRUST (15 * MINUTE)
@@ -64,9 +65,12 @@ static void schedule_heartbeat(struct worker *worker, kvy_duration spacing)
 	timer_once(worker->heartbeat_timer, MAX(due - clock_now(), 0));
 }
 
-static void on_replica_changed(void *worker)
+static void on_replica_changed(void *context)
 {
-	schedule_heartbeat(worker, CHANGE_SPACING);
+	struct worker *worker = context;
+	kvy_duration replicas = (kvy_duration)replicas_count(worker->replicas);
+
+	schedule_heartbeat(worker, CHANGE_SPACING + replicas * SPACING_A_REPLICA);
 }
 
 static void on_load_changed(void *worker)
