@@ -3,7 +3,8 @@
 
 It takes the built-in engine's arguments, or --port. While $GATES/closed exists it does not
 listen, as if it were loading; if $GATES/broken exists it fails. Each start is noted in
-$GATES/starts. Its /health says what $GATES/health.PID holds, or else $GATES/health.
+$GATES/starts. Its /health says what $GATES/health.PID holds, or else $GATES/health, with
+status 503 while $GATES/sick exists, and nothing while $GATES/deaf does.
 """
 
 import argparse
@@ -20,30 +21,35 @@ from pathlib import Path
 GATES = Path(os.environ["GATES"])
 
 
+def wait_at(gate: str) -> None:
+    while (GATES / gate).exists():
+        time.sleep(0.02)
+
+
 class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
+    def log_message(self, *_: object) -> None:
         pass
 
-    def begin(self, kind, status=200):
+    def begin(self, kind: str, status: int = 200) -> None:
         self.send_response(status)
         self.send_header("Content-Type", kind)
         self.end_headers()
 
-    def do_GET(self):
-        while (GATES / "wedged").exists():
-            time.sleep(0.02)
-        self.begin("text/plain", 200 if self.path in ("/health", "/v1/models") else 404)
+    def do_GET(self) -> None:
+        wait_at("wedged")
+        wait_at("deaf")
+        status = 200 if self.path in ("/health", "/v1/models") else 404
+        self.begin("text/plain", 503 if (GATES / "sick").exists() else status)
         for health in (GATES / f"health.{os.getpid()}", GATES / "health"):
             if health.exists():
                 self.wfile.write(health.read_bytes())
                 break
 
-    def do_POST(self):
+    def do_POST(self) -> None:
         data = self.rfile.read(int(self.headers["Content-Length"]))
         kind = self.headers["Content-Type"]
         body = json.loads(data) if kind == "application/json" else {}
-        while (GATES / "wedged").exists():
-            time.sleep(0.02)
+        wait_at("wedged")
         print("a request for", self.path, flush=True)
         if body.get("log_headers"):
             print(dict(self.headers), flush=True)
@@ -51,10 +57,11 @@ class Handler(BaseHTTPRequestHandler):
             os._exit(1)
         time.sleep(body.get("silence", 0))
         end = time.monotonic() + body.get("work", 0)
-        while time.monotonic() < end:
+        while time.monotonic() < end or (body.get("spin") and (GATES / "deaf").exists()):
             pass
         if body.get("stream"):
             self.stream(body.get("events", 1 << 30), body.get("padding", 0))
+            wait_at("open-ended")
         elif "binary" in body:
             self.begin("video/mp4")
             for piece in range(body["binary"]):
@@ -81,10 +88,9 @@ class Handler(BaseHTTPRequestHandler):
                 seen["output"] = ran.stdout.decode()
             self.wfile.write(json.dumps(seen).encode())
 
-    def stream(self, events, padding):
+    def stream(self, events: int, padding: int) -> None:
         self.begin("text/event-stream")
-        while (GATES / f"mute.{os.getpid()}").exists():
-            time.sleep(0.02)
+        wait_at(f"mute.{os.getpid()}")
         for number in range(events):
             self.wfile.write(b'data: {"n": %d, "pad": "%s"}\n\n' % (number, b"x" * padding))
             if not padding:
@@ -106,8 +112,7 @@ if options.say:
     print(options.say, flush=True)
 if (GATES / "broken").exists():
     sys.exit("tensor 7 is damaged")
-while (GATES / "closed").exists():
-    time.sleep(0.02)
+wait_at("closed")
 socketserver.BaseServer.handle_error = lambda *_: None
 socketserver.TCPServer.allow_reuse_address = True
 socketserver.TCPServer.request_queue_size = 128
