@@ -123,7 +123,7 @@ static void restart_or_fail(struct replica *replica, const char *how)
 	}
 	log_warn("restarting model %s: the engine %s", replica->order->model, how);
 	count(replica, METRIC_engine_restarts_total, NULL);
-	replica->needs_file_check = replica->staging != NULL;
+	replica->needs_file_check = staging_is_in_place(replica->staging);
 	timer_once(replica->timer, replica->restarts++ * RESTART_STEP);
 	enter(replica, PHASE(LOADING));
 }
