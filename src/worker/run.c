@@ -7,7 +7,6 @@
 #include "worker/worker.h"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -63,14 +62,6 @@ static uint64_t instance_of(int directory)
 	}
 	free(boot_id);
 	return instance;
-}
-
-static uint64_t max_open_files(void)
-{
-	struct rlimit files = {0};
-
-	getrlimit(RLIMIT_NOFILE, &files);
-	return files.rlim_cur;
 }
 
 static bool start(struct worker_process *process, struct settings *settings,
@@ -132,7 +123,6 @@ bool worker_run(struct settings *settings, const struct join *join, struct error
 		.pid = (uint32_t)getpid(),
 		.instance = instance_of(lock),
 		.public_key = key_public(join->identity.key),
-		.max_open_files = max_open_files(),
 		.admitted = on_admitted,
 		.renew = renew,
 		.context = &process,

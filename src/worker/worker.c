@@ -291,7 +291,6 @@ static bool start_replicas(struct worker *worker, const struct settings *setting
 		.downloader = worker->downloader,
 		.settings = settings,
 		.node = worker->name,
-		.max_open_files = worker->host.max_open_files,
 		.directory = &worker->directory,
 		.samples = &worker->metrics.samples,
 		.changed = on_replica_changed,

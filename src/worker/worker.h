@@ -15,7 +15,6 @@ struct worker_host {
 	uint32_t pid;
 	uint64_t instance; /* see Heartbeat */
 	ProtobufCBinaryData public_key;
-	uint64_t max_open_files; /* 0 for no limit */
 	/* Both are optional. */
 	void (*admitted)(void *context); /* once, when the first table of tenants has come */
 	void (*renew)(void *context, const char *certificate);

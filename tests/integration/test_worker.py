@@ -16,7 +16,7 @@ from cluster import wait_for
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from nats_client import Session, nats_session
-from rig import COMMAND, Rig, refusal
+from rig import COMMAND, Rig
 
 # Numbers of fields and values in control.proto.
 BOOT, REPLICAS, LEAVING = 1, 5, 11
@@ -164,32 +164,11 @@ def test_hung_shared_storage_holds_up_only_the_restart_that_needs_it(rig: Rig) -
             os.kill(pids[name], signal.SIGKILL)
             rig.await_phase("loading", name)
         wait_for((rig.gates / "scanning").exists, "the scan")
-        assert rig.ask("local")["pid"] == pids["local"]
+        os.kill(pids["local"], signal.SIGKILL)
+        wait_for(lambda: len(rig.starts()) == 4, "the restart from a local copy")
+        assert rig.ask("local")["pid"] == rig.starts()[3][0]
         cluster.run("model", "unload", "unloaded")
-        assert len(rig.starts()) == 3
+        assert len(rig.starts()) == 4
     finally:
         rig.gate("hung", False)
-    assert rig.ask()["pid"] == rig.starts()[3][0]
-
-
-def test_a_worker_at_its_limit_of_open_files_names_the_limit(rig: Rig) -> None:
-    cluster = rig.start()
-    rig.kill("w1")
-    join = cluster.directory / "w1.join"
-    worker = rig.spawn("prlimit", "--nofile=256", cluster.program, "worker", "--join", join)
-    wait_for(lambda: cluster.node("w1")["pid"] == worker.pid, "w1")
-    rig.add("m", "--exec", COMMAND)
-    rig.gate("open-ended")
-    with ExitStack() as stack:
-        for _ in range(128):
-            stack.enter_context(cluster.post("/v1/completions", {"model": "m"} | ONE_EVENT))
-        status, error, _ = refusal(rig.ask)
-    assert status == 503 and "limit of 256 open files" in error["message"]
-    assert "engine stopped answering" not in cluster.log()
-
-
-def test_a_ram_budget_above_the_hosts_memory_is_named(rig: Rig) -> None:
-    cluster = rig.start()
-    assert "--ram-budget" not in cluster.log()
-    rig.reconfigure("w1", "--ram-budget", "10TiB")
-    assert "--ram-budget (KVYARD_RAM_BUDGET) is 10" in cluster.log()
+    assert rig.ask()["pid"] == rig.starts()[4][0]

@@ -11,7 +11,6 @@ struct replica_host {
 	struct downloader *downloader;
 	const struct settings *settings;
 	const char *node;
-	uint64_t max_open_files; /* 0 for no limit */
 	struct worker_directory *directory;
 	struct samples *samples;
 	loop_task *changed;      /* frontends should hear of it at once, as of a phase */

@@ -1,4 +1,5 @@
 #include "worker/engines/proxy.h"
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "base/message.h"
 
@@ -126,11 +127,13 @@ static void on_data(void *context, const char *data, size_t size)
 
 static void end_reply(struct proxy_request *proxy, const char *failure)
 {
-	char *error = failure ? xformat("its engine stopped answering (%s)", failure) : NULL;
+	struct error error;
 
-	stream_end(proxy->stream, error);
-	finish(proxy, error);
-	free(error);
+	/* With no descriptor left, the engine was never reached. */
+	if (failure && (proxy->status || descriptors_available(0, &error)))
+		error_format(&error, "its engine stopped answering (%s)", failure);
+	stream_end(proxy->stream, failure ? error.message : NULL);
+	finish(proxy, failure ? error.message : NULL);
 }
 
 static void on_confirmed(void *context, unsigned status, const char *failure)

@@ -1,7 +1,7 @@
 #include "worker/engines/replicas.h"
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "base/message.h"
-#include "base/units.h"
 #include "worker/engines/replica.h"
 
 #include <strings.h>
@@ -155,18 +155,11 @@ bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const ch
 	return true;
 }
 
-/* Each request holds a connection to its engine, and probes, NATS and the disk need theirs. */
-static bool has_descriptor(struct replicas *replicas, size_t requests, struct error *error)
+/* A request takes a connection to its engine, and may bring one to the block service. */
+static bool has_descriptors(struct replicas *replicas, size_t requests, struct error *error)
 {
-	uint64_t limit = replicas->host.max_open_files;
-
-	if (!limit || requests < limit / 2)
+	if (descriptors_available(requests + 1, error))
 		return true;
-	error_format(
-		error,
-		"it has %zu requests, the most that its limit of %zu open files allows; raise that "
-		"limit (ulimit -n, or LimitNOFILE under systemd)",
-		requests, (size_t)limit);
 	if (clock_now() >= replicas->warning_due) {
 		log_warn("refusing requests: %s", error->message);
 		replicas->warning_due = clock_now() + WARNING_PERIOD;
@@ -189,7 +182,7 @@ void replicas_serve(struct replicas *replicas, struct stream *stream, const void
 	}
 	if (!serving || !supervisor_is_up(serving->supervisor)) {
 		stream_end(stream, NULL); /* no reply at all: it is not loaded here */
-	} else if (!has_descriptor(replicas, requests, &error)) {
+	} else if (!has_descriptors(replicas, requests, &error)) {
 		stream_end(stream, error.message);
 	} else {
 		proxy_start(&serving->proxies, supervisor_launch(serving->supervisor), stream,
@@ -243,15 +236,6 @@ bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
 	return starting;
 }
 
-static void warn_of_ram_budget(const struct settings *settings, struct ram ram)
-{
-	if (ram.total && settings->ram_budget > ram.total)
-		log_warn("--ram-budget (KVYARD_RAM_BUDGET) is %s, but this host or its container "
-		         "has %s of memory, so the kernel may kill the worker as blocks fill it; "
-		         "lower it",
-		         format_size(settings->ram_budget).text, format_size(ram.total).text);
-}
-
 struct replicas *replicas_create(const struct replica_host *host, struct error *error)
 {
 	struct replicas *replicas = xcalloc(1, sizeof(*replicas));
@@ -261,7 +245,6 @@ struct replicas *replicas_create(const struct replica_host *host, struct error *
 	replicas->http = http_client_create(host->loop);
 	replicas->file_checks = pool_create(host->loop, 1, MAX_KEPT_REPLICAS);
 	replicas->checkpoints_stale = true;
-	warn_of_ram_budget(host->settings, ram);
 	if (resources_find(&replicas->resources, host->settings, host->node, ram, error) &&
 	    launcher_init(&replicas->launcher, host->settings, error))
 		return replicas;
