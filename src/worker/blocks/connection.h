@@ -19,7 +19,8 @@ struct block_op {
 	size_t count;
 	size_t done; /* leading blocks that have succeeded */
 	struct hit *hits;
-	kvy_status status; /* why there will be no more */
+	struct block_name *names; /* NULL unless all have been worked out at once */
+	kvy_status status;        /* why there will be no more */
 	struct store_owner owner;
 
 	struct store_pin **pins; /* of a pin request, one for each that is done */
@@ -106,7 +107,7 @@ void op_abandon_pull(struct block_op *op);
 
 /* lookups.c */
 /* Tells the control loop of the operation, if it is a lookup of the built-in engine. */
-void op_tell_lookup(const struct block_connection *connection);
+void op_tell_lookup(struct block_connection *connection);
 
 /* writes.c */
 step serve_put, await_data;

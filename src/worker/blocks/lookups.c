@@ -1,6 +1,8 @@
 /* An engine's lookup is where a prompt first meets its blocks. */
 #include "worker/blocks/connection.h"
 
+#include <string.h>
+
 struct lookup_message {
 	const struct block_hooks *hooks;
 	struct engine_lookup *lookup;
@@ -15,19 +17,20 @@ static void deliver(void *context)
 	free(message);
 }
 
-void op_tell_lookup(const struct block_connection *connection)
+void op_tell_lookup(struct block_connection *connection)
 {
 	const struct data_plane *plane = connection->loop->plane;
-	const struct block_op *op = &connection->op;
+	struct block_op *op = &connection->op;
 
 	if (connection->origin != FROM_ENGINE || op->type != FRAME_LOOKUP || op->status != KVY_OK ||
 	    !op->count || !plane->hooks.looked_up)
 		return;
-	struct engine_lookup *lookup =
-		xmalloc(sizeof(*lookup) + op->count * sizeof(*lookup->names));
+	size_t size = op->count * sizeof(struct block_name);
+	struct engine_lookup *lookup = xmalloc(sizeof(*lookup) + size);
 	*lookup = (struct engine_lookup){connection->access.secret, op->owner, op->count};
 	for (size_t i = 0; i < op->count; i++)
 		lookup->names[i] = op_name(connection, i);
+	op->names = memcpy(xmalloc(size), lookup->names, size);
 	struct lookup_message *message = xmalloc(sizeof(*message));
 	*message = (struct lookup_message){&plane->hooks, lookup};
 	mailbox_post(plane->control, deliver, message);

@@ -185,6 +185,8 @@ struct block_name op_name(const struct block_connection *connection, size_t inde
 	const kvy_prefix *prefix = &connection->op.request->blocks[index].prefix;
 	struct block_name name = {.layout = connection->scope.layout};
 
+	if (connection->op.names)
+		return connection->op.names[index];
 	if (connection->access.kind != ACCESS_PEER)
 		return block_name_of(&connection->scope, prefix);
 	memcpy(name.key.bytes, prefix->bytes, DIGEST_SIZE);
@@ -234,6 +236,7 @@ enum flow op_end(struct block_connection *connection)
 		store_release(connection->store, op->pins[i]);
 	free(op->pins);
 	free(op->hits);
+	free(op->names);
 	free(op->request);
 	*op = (struct block_op){0};
 	connection->cutoff = clock_now() + IDLE_TIME;

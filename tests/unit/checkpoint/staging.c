@@ -290,10 +290,10 @@ Test(staging, a_failed_write_names_the_file_and_a_retry_succeeds)
 	assert_same_bytes("model", staged_path(PATHS("model"), "0/model"));
 }
 
-Test(staging, bytes_whose_sync_failed_are_fetched_again)
+static void assert_a_failed_sync_keeps_nothing(unsigned chunks, struct staging_order order)
 {
-	write_noise("model", 2 * CHUNK_BYTES, 1);
-	struct staging_order order = {.source = must_open(PATHS("model"))};
+	write_noise("model", chunks * CHUNK_BYTES, 1);
+	order.source = must_open(PATHS("model"));
 	rig.syncs_fail = true;
 	order_start(&order);
 	RUN_UNTIL(order.reports);
@@ -301,20 +301,16 @@ Test(staging, bytes_whose_sync_failed_are_fetched_again)
 	order_release(&order);
 
 	rig.syncs_fail = false;
-	cr_assert_eq(stage(PATHS("model")), 2);
+	cr_assert_eq(stage(PATHS("model")), chunks);
+}
+
+Test(staging, bytes_whose_sync_failed_are_fetched_again)
+{
+	assert_a_failed_sync_keeps_nothing(2, (struct staging_order){0});
 }
 
 Test(staging, a_sync_that_fails_midway_ends_the_transfer_and_keeps_nothing)
 {
-	write_noise("model", 17 * CHUNK_BYTES, 1);
-	struct staging_order order = {
-		.source = must_open(PATHS("model")), .stalls = true, .stall_after = 16};
-	rig.syncs_fail = true;
-	order_start(&order);
-	RUN_UNTIL(order.reports);
-	assert_mentions(order.failure, "cannot sync");
-	order_release(&order);
-
-	rig.syncs_fail = false;
-	cr_assert_eq(stage(PATHS("model")), 17);
+	assert_a_failed_sync_keeps_nothing(
+		17, (struct staging_order){.stalls = true, .stall_after = 16});
 }
