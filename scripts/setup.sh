@@ -238,22 +238,24 @@ setup_nats_server() (
 	fi
 )
 
-# The engine of 0.1.0, which tests compare today's with. It needs b9222 and the project's history.
+# The programs of 0.1.0, which tests compare with and upgrade. They need b9222 and the git history.
 setup_release() (
-	engine=.deps/release-0.1.0/kvyard-engine-llama
+	home=.deps/release-0.1.0
 	[[ -e .deps/llama/complete ]] || return 0
 	git cat-file -e "$RELEASE_COMMIT^{commit}" 2>/dev/null || return 0
-	# It stops starting when the checkout moves, since it names libllama's directory.
-	"$engine" --help &>/dev/null && return
-	echo "Building the engine of 0.1.0 into ${engine%/*}"
+	# The engine stops starting when the checkout moves, since it names libllama's directory.
+	"$home/kvyard-engine-llama" --help &>/dev/null && "$home/kvyard" --help &>/dev/null && return
+	echo "Building release 0.1.0 into $home"
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
 	git archive "$RELEASE_COMMIT" | tar -x -C "$work"
 	meson setup "$work/build" "$work" --buildtype=plain -Dcuda=disabled -Dengine=enabled \
-		"-Dllama_prefix=$PWD/.deps/llama" >"$work/log" || die "$(cat "$work/log")"
-	ninja -C "$work/build" kvyard-engine-llama >"$work/log" || die "$(cat "$work/log")"
-	install -D "$work/build/kvyard-engine-llama" "$engine.new"
-	mv "$engine.new" "$engine"
+		"-Dllama_prefix=$(realpath .deps/llama)" >"$work/log" || die "$(cat "$work/log")"
+	for program in kvyard kvyard-engine-llama; do
+		ninja -C "$work/build" "$program" >"$work/log" || die "$(cat "$work/log")"
+		install -D "$work/build/$program" "$home/$program.new"
+		mv "$home/$program.new" "$home/$program"
+	done
 )
 
 setup_python() {

@@ -1,0 +1,217 @@
+"""A cluster of release 0.1.0 under load, upgraded one process at a time as docs/upgrade.md says."""
+
+import json
+import subprocess
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.client import HTTPResponse
+from itertools import count, product
+from pathlib import Path
+from typing import Any
+from urllib.request import Request
+
+import pytest
+from cluster import DIRECT, ROOT, wait_for
+from rig import Rig, free_ports
+from tiny_model import write_model
+
+RELEASE = ROOT / ".deps/release-0.1.0"
+pytestmark = pytest.mark.skipif(not (RELEASE / "kvyard").exists(), reason="0.1.0 is not built")
+
+NODES = ("a", "b")
+CLIENTS = 3
+TOKENS = 24
+
+
+class Load:
+    """Clients behind a load balancer that never retries, so that every failure shows."""
+
+    def __init__(self, urls: list[str], keys: list[str]) -> None:
+        self.urls, self.keys = list(urls), keys
+        self.lock = threading.Lock()
+        self.unanswered: Counter[str] = Counter()
+        self.served: list[str] = []
+        self.failures: list[str] = []
+        self.stopping = False
+        self.numbers = count()
+
+    def send(self, url: str, number: int, node: str | None = None) -> HTTPResponse:
+        # Prompts share a start that fills several blocks.
+        prompt = f"conversation {number % 5} " * 12 + str(number)
+        body = {"model": "tiny", "prompt": prompt, "max_tokens": TOKENS, "temperature": 0}
+        body |= {"logit_bias": {"97": 100}, "stream": True}
+        headers = {"Authorization": f"Bearer {self.keys[number // 2 % len(self.keys)]}"}
+        headers |= {"X-Kvyard-Node": node} if node else {}
+        request = Request(f"{url}/v1/completions", json.dumps(body).encode(), headers)
+        return DIRECT.open(request, timeout=120)
+
+    def receive(self, reply: HTTPResponse) -> str:
+        """Checks the whole stream, and returns the node that made it."""
+        *events, last = (line[6:].strip() for line in reply if line.startswith(b"data: "))
+        assert last == b"[DONE]", last
+        assert "".join(json.loads(event)["choices"][0]["text"] for event in events) == "a" * TOKENS
+        return reply.headers["X-Kvyard-Node"]
+
+    def ask(self, number: int) -> None:
+        with self.lock:
+            url = self.urls[number % len(self.urls)]
+            self.unanswered[url] += 1
+        try:
+            reply = self.send(url, number)
+        finally:
+            with self.lock:
+                self.unanswered[url] -= 1
+        with reply:
+            self.served.append(self.receive(reply))
+
+    def run_client(self) -> None:
+        while not self.stopping:
+            try:
+                self.ask(next(self.numbers))
+            except Exception as error:
+                detail = error.read() if hasattr(error, "read") else ""
+                self.failures.append(f"{error!r} {detail}")
+                return
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            for _ in range(CLIENTS):
+                pool.submit(self.run_client)
+            try:
+                yield
+            finally:
+                self.stopping = True
+        assert not self.failures
+
+    @contextmanager
+    def without(self, url: str) -> Iterator[None]:
+        """Takes a frontend out of rotation. The replies that it has begun go on."""
+        with self.lock:
+            self.urls.remove(url)
+        wait_for(lambda: not self.unanswered[url], "requests to be answered", 120)
+        yield
+        self.urls.append(url)
+
+    def check(self) -> None:
+        """Has each frontend ask each node, and lets the clients get further."""
+        goal = len(self.served) + 4 * CLIENTS
+        for url, node in product(self.urls, NODES):
+            with self.send(url, next(self.numbers), node) as reply:
+                assert self.receive(reply) == node
+        wait_for(lambda: self.failures or len(self.served) >= goal, "the clients", 120)
+        assert not self.failures
+
+
+def is_ready(url: str) -> bool:
+    try:
+        with DIRECT.open(f"{url}/readyz", timeout=10):
+            return True
+    except OSError:
+        return False
+
+
+def start_frontend(rig: Rig, address: str) -> subprocess.Popen[bytes]:
+    directory = rig.directory / address.replace(":", "-")
+    flags = ["--join", rig.cluster.directory / "frontend.join", "--dir", directory]
+    process = rig.spawn(rig.cluster.program, "frontend", *flags, "--listen", address)
+    wait_for(lambda: is_ready(f"http://{address}"), f"the frontend at {address}", 90)
+    return process
+
+
+def await_replicas(rig: Rig, addresses: list[str]) -> None:
+    def is_everywhere(address: str) -> bool:
+        (model,) = rig.cluster.report("model", "ls", "--url", f"http://{address}")
+        return sorted(r["node"] for r in model["replicas"] if r["phase"] == "ready") == list(NODES)
+
+    wait_for(lambda: all(map(is_everywhere, addresses)), "a replica on each node", 120)
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    assert process.wait(120) == 0
+
+
+def block(rig: Rig, verb: str, node: str, tokens: str, key: str, *flags: str) -> Any:
+    url = rig.cluster.node(node)["local_url"]
+    place = ["--url", url, "--tokens", tokens]
+    return rig.cluster.report("block", verb, *place, *flags, key=key, check=verb == "put")
+
+
+def check_pulls(rig: Rig, key: str, step: int) -> None:
+    for number, (holder, reader) in enumerate([NODES, NODES[::-1]]):
+        tokens = f"{step},{number},3"
+        block(rig, "put", holder, tokens, key)
+        wait_for(
+            lambda r=reader, t=tokens: block(rig, "get", r, t, key)["status"] == "HIT", "a pull"
+        )
+
+
+def records(rig: Rig) -> dict[str, Any]:
+    """What was set, under the names that 0.1.0 gives it."""
+    fields = {
+        "tenant": ("name", "max_bytes", "models"),
+        "model": ("name", "revision", "bytes", "min_replicas"),
+        "node": ("name",),
+    }
+    return {
+        kind: sorted([item[name] for name in names] for item in rig.cluster.report(kind, "ls"))
+        for kind, names in fields.items()
+    }
+
+
+def test_a_rolling_upgrade_fails_no_request_and_loses_nothing(
+    rig: Rig, kvyard: Path, needs_engine: None, tmp_path: Path
+) -> None:
+    nats, *addresses = (f"127.0.0.1:{port}" for port in free_ports(3))
+    rig.build = RELEASE
+    cluster = rig.init("--nats", nats, "--frontend", addresses[0])
+    del cluster.settings["KVYARD_ENGINE"]
+    frontends = {addresses[0]: rig.extra[-1], addresses[1]: start_frontend(rig, addresses[1])}
+    workers = [rig.enlist(node) for node in NODES]
+
+    model = write_model(tmp_path / "tiny.gguf")
+    cluster.run("model", "add", "tiny", model, "--threads=1", "--context=512", "--min-replicas=2")
+    acme = cluster.report("tenant", "add", "acme", "--max-bytes=64MiB")["api_key"]
+    await_replicas(rig, addresses)
+    stored = {
+        (node, tokens): block(rig, "put", node, tokens, acme, *flags)["generation"]
+        for number, node in enumerate(NODES)
+        for tokens, flags in [(f"{number},1", ["--durable"]), (f"{number},2", [])]
+    }
+    wait_for(lambda: len(list(tmp_path.glob("*/blocks/*/*.cached"))) == len(NODES), "writeback")
+    before = records(rig)
+
+    load = Load([f"http://{address}" for address in addresses], [cluster.api_key, acme])
+    with load.running():
+        load.check()
+        cluster.program = kvyard
+        for address, frontend in frontends.items():
+            with load.without(f"http://{address}"):
+                stop(frontend)
+                start_frontend(rig, address)
+            load.check()
+
+        # A new frontend's change must reach the workers of either version.
+        late = cluster.report("tenant", "add", "late")["api_key"]
+        for number, (join, worker) in enumerate(workers):
+            stop(worker)
+            rig.join(join)
+            await_replicas(rig, addresses)
+            load.check()
+            check_pulls(rig, late, number)
+
+    after = records(rig)
+    after["tenant"] = [tenant for tenant in after["tenant"] if tenant[0] != "late"]
+    assert after == before
+    for (node, tokens), generation in stored.items():
+        # With a generation, no peer's copy will do.
+        assert (
+            block(rig, "get", node, tokens, acme, f"--generation={generation}")["status"] == "HIT"
+        )
+    for node in NODES:
+        staging = cluster.node(node)["staging"]
+        assert staging["from_nats"] + staging["from_frontend"] + staging["from_peers"] == 0
