@@ -298,7 +298,7 @@ static uint32_t choose_seed(const struct run *run)
 }
 
 /* A token past the budget is sampled and never cached. It shows that the reply was not done. */
-static bool ask(struct run *run)
+static bool ask_with_seed(struct run *run, uint32_t seed)
 {
 	const struct generation *generation = run->generation;
 	const struct tokens *tokens = &generation->prompt->tokens;
@@ -308,7 +308,7 @@ static bool ask(struct run *run)
 		body, json_pack("{s:i,s:b,s:I,s:I,s:b,s:{s:b}}", "id_slot", (int)generation->slot,
 	                        "cache_prompt", run->placed > 0, "n_predict",
 	                        (json_int_t)MIN(generation->budget + 1, generation->max_tokens),
-	                        "seed", (json_int_t)choose_seed(run), "timings_per_token", true,
+	                        "seed", (json_int_t)seed, "timings_per_token", true,
 	                        "stream_options", "include_usage", true));
 	if (!sends_tokens(generation)) {
 		json_object_update(body, generation->request->chat_fields);
@@ -318,6 +318,22 @@ static bool ask(struct run *run)
 	if (generation->as_completion)
 		json_object_set_new(body, "preserved_tokens", reasoning_tokens());
 	return follow(run, "/v1/completions", body, take_reply_event);
+}
+
+static bool ask(struct run *run)
+{
+	struct hook *hook = run->model->hook;
+	uint32_t seed = choose_seed(run);
+
+	if (!hook)
+		return ask_with_seed(run, seed);
+	hook_begin_reply(hook, run->generation->slot, seed);
+	bool answered = ask_with_seed(run, seed);
+	if (hook_end_reply(hook, run->generation->slot))
+		return answered;
+	return refuse(&run->refusal, INVALID, "",
+	              "the reply came to a point at which its grammar or schema allows no token of "
+	              "this model; look for an empty range, such as a minimum above its maximum");
 }
 
 /* The server fails a chat whose reply it cannot parse, and its text is still an answer. */

@@ -183,3 +183,18 @@ uint32_t hook_replay(struct hook *hook, unsigned slot, const int32_t *tokens, si
 	hook->shared->replays[slot] = (struct hook_replay){.count = (uint32_t)count};
 	return REPLAY_SEED + slot;
 }
+
+void hook_begin_reply(struct hook *hook, unsigned slot, uint32_t seed)
+{
+	struct hook_reply *reply = &hook->shared->replies[slot];
+
+	reply->seed = seed;
+	reply->dead_end = false;
+	reply->running = true;
+}
+
+bool hook_end_reply(struct hook *hook, unsigned slot)
+{
+	hook->shared->replies[slot].running = false;
+	return !hook->shared->replies[slot].dead_end;
+}

@@ -68,3 +68,7 @@ bool hook_write_tokens(struct hook *hook, unsigned slot, const int32_t *tokens, 
 
 /* Has the slot's next request, given the returned seed, begin its reply with these tokens. */
 uint32_t hook_replay(struct hook *hook, unsigned slot, const int32_t *tokens, size_t count);
+
+/* Around a request that samples. False if its grammar came to allow no token. */
+void hook_begin_reply(struct hook *hook, unsigned slot, uint32_t seed);
+bool hook_end_reply(struct hook *hook, unsigned slot);

@@ -12,5 +12,4 @@ engine_dep = declare_dependency(dependencies: engine_needs,
     dependencies: engine_needs))
 
 hook_sources = files('hook/libllama.c', 'hook/padding.c', 'hook/sampling.c', 'hook/sharing.c',
-                     'hook/state.c',
-                     'hook/tokenize.c')
+                     'hook/state.c', 'hook/tokenize.c')

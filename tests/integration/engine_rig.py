@@ -8,6 +8,7 @@ import socket
 import string
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import openai
 from cluster import wait_for
@@ -38,6 +39,28 @@ def wrap_server(path, server, command):
     return path
 
 
+def connect(directory, name):
+    """By the directory's descriptor, since a socket's whole path may be too long."""
+    connection = http.client.HTTPConnection("engine")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    connection.sock.connect(f"/proc/self/fd/{directory}/{name}")
+    connection.sock.settimeout(120)
+    return connection
+
+
+def ask_at(address, path, body):
+    directory = os.open(address.parent, os.O_PATH)
+    with closing(connect(directory, address.name)) as connection:
+        os.close(directory)
+        connection.request("POST", path, json.dumps(body))
+        assert connection.getresponse().status == 200
+
+
+def server_pid(engine):
+    pid = engine.process.pid
+    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+
+
 class Engine:
     def __init__(self, program, directory, model, *flags, **variables):
         directory.mkdir()
@@ -61,10 +84,7 @@ class Engine:
         return self.log.read_text().splitlines()[-1]
 
     def send(self, body=None, path=None, address="engine.sock"):
-        connection = http.client.HTTPConnection("engine")
-        connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.connect(f"/proc/self/fd/{self.directory}/{address}")
-        connection.sock.settimeout(120)
+        connection = connect(self.directory, address)
         if body is None:
             connection.request("GET", "/health")
         else:

@@ -4,11 +4,10 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from cluster import wait_for
-from engine_rig import events, noise
+from engine_rig import events, noise, server_pid
 from models import write_architecture, write_scripted
 from rig import is_running
 from tiny_model import END_OF_TURN, write_adapter, write_model
@@ -158,11 +157,6 @@ def test_a_failed_load_ends_with_its_cause(start, model, tmp_path):
     assert "--no-such-flag" in start(model, "--engine-arg=--no-such-flag").failure()
     assert "KVYARD_LLAMA_SERVER" in start(model, KVYARD_LLAMA_SERVER="/absent").failure()
     assert "--gpu-layers" in start(model, "--gpu-layers", "most").failure()
-
-
-def server_pid(engine):
-    pid = engine.process.pid
-    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
 
 def test_the_engine_and_its_server_end_together(start, model):

@@ -116,7 +116,7 @@ def test_no_prompt_reaches_a_log(cluster):
     secret = "swordfish"
     ask(cluster, "llama", secret)
     with suppress(HTTPError):  # the server logs a grammar that it cannot parse
-        ask(cluster, "llama", secret, grammar=f"root ::= {secret}")
+        ask(cluster, "llama", secret, grammar=f"root ::= <{secret}>")
     assert secret not in cluster.run("model", "logs", "llama").stdout + cluster.log()
 
 
@@ -130,7 +130,16 @@ def test_a_causal_embedder_keeps_no_input_in_its_slots(start, server, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--cache-ram=100", "--swa-full", "-np 8", "--tools=all", "-v", "--log_prompts_dir=x"]
+    "flag",
+    [
+        "--cache-ram=1",
+        "--swa-full",
+        "-np 8",
+        "--tools=all",
+        "-v",
+        "--log_prompts_dir=x",
+        "--no-slots",
+    ],
 )
 def test_a_flag_that_would_undo_this_is_refused_by_name(start, model, flag):
     name = flag.replace("_", "-").replace("=", " ").split()[0]

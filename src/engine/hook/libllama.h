@@ -71,6 +71,7 @@ struct llama_candidates {
 	X(const char *, vocab_get_text, (const struct llama_vocab *, int32_t)) \
 	X(unsigned, vocab_get_attr, (const struct llama_vocab *, int32_t)) \
 	X(int32_t, vocab_bos, (const struct llama_vocab *)) \
+	X(int32_t, vocab_eos, (const struct llama_vocab *)) \
 	X(const char *, sampler_name, (const struct llama_sampler *)) \
 	X(void, sampler_reset, (struct llama_sampler *)) \
 	X(void, sampler_accept, (struct llama_sampler *, int32_t)) \

@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define HOOK_VERSION 1
+#define HOOK_VERSION 2
 #define HOOK_FD_VARIABLE "KVYARD_HOOK_FD"
 
 #define BLOCK_TOKENS 64
@@ -33,7 +33,7 @@ enum hook_operation {
 	HOOK_SAVE_SNAPSHOT, /* window and recurrent state, which must be at `end` */
 	HOOK_LOAD_SNAPSHOT,
 	HOOK_READ_TOKENS,  /* by a save of the slot itself: its tokens up to any image; sets end */
-	HOOK_WRITE_TOKENS, /* by a restore: cuts the state at end, and tells the server its tokens
+	HOOK_WRITE_TOKENS, /* by a restore: cuts the state at end, and gives the server its tokens
 	                    */
 };
 
@@ -56,6 +56,13 @@ struct hook_replay {
 	uint32_t count, next;
 };
 
+/* A sampler does not know its slot, so the hook finds a reply by its seed. */
+struct hook_reply {
+	_Atomic uint32_t seed;
+	atomic_bool running;
+	atomic_bool dead_end; /* its grammar allowed no token, and so the hook ended it */
+};
+
 struct hook_layout {
 	uint64_t block_bytes; /* 0 for a model without attention */
 	uint32_t window;      /* tokens of a sliding window, or 0 */
@@ -71,10 +78,12 @@ struct hook_memory {
 	atomic_bool attached; /* the hook has seen the vocabulary */
 	uint32_t control_count;
 	int32_t controls[HOOK_MAX_CONTROLS]; /* libllama knows more of them than the GGUF does */
+	int32_t end_token;                   /* EOS, or -1 */
 	struct hook_layout layout;
 
 	atomic_bool pad_batches; /* until the next token is sampled */
 	struct hook_replay replays[HOOK_SLOTS];
+	struct hook_reply replies[HOOK_SLOTS];
 	struct hook_command commands[HOOK_SLOTS];
 };
 

@@ -68,6 +68,7 @@ static void list_specials(struct hook_memory *shared, const struct llama_vocab *
 	}
 	qsort(specials.items, specials.count, sizeof(*specials.items), compare_specials);
 	specials.vocabulary = vocabulary;
+	shared->end_token = llama.vocab_eos(vocabulary);
 	shared->attached = true;
 }
 
