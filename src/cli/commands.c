@@ -8,6 +8,7 @@
 	X(model_add) \
 	X(model_load) \
 	X(model_unload) \
+	X(model_rollback) \
 	X(model_ls) \
 	X(model_set) \
 	X(model_logs) \

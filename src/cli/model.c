@@ -1,6 +1,8 @@
 #include "base/units.h"
 #include "cli/admin.h"
 
+#include <string.h>
+
 struct node_options {
 	const char *node;
 	bool cancel;
@@ -93,6 +95,20 @@ static bool remove_model(struct invocation *call, struct error *error)
 	return admin_run_named(call, "models/rm", print_removed, error);
 }
 
+static void print_rolled_back(json_t *model)
+{
+	if (*text_of(model, "revision"))
+		printf("Rolled model %s back to revision %.12s.\n", text_of(model, "name"),
+		       text_of(model, "revision"));
+	else
+		printf("Rolled model %s back.\n", text_of(model, "name"));
+}
+
+static bool roll_back(struct invocation *call, struct error *error)
+{
+	return admin_run_named(call, "models/rollback", print_rolled_back, error);
+}
+
 static json_t *replicas_cell(const json_t *model)
 {
 	json_t *replicas = json_object_get(model, "replicas");
@@ -101,8 +117,12 @@ static json_t *replicas_cell(const json_t *model)
 	size_t i;
 
 	json_array_foreach (replicas, i, replica) {
-		char *longer = xformat("%s%s%s %s", text, i ? ", " : "", text_of(replica, "node"),
-		                       text_of(replica, "phase"));
+		const char *health = text_of(replica, "health");
+		bool is_sick = *health && strcmp(health, "healthy") != 0;
+		bool is_old = json_is_false(json_object_get(replica, "current"));
+		char *longer = xformat("%s%s%s %s%s", text, i ? ", " : "", text_of(replica, "node"),
+		                       is_sick ? health : text_of(replica, "phase"),
+		                       is_old ? " (old)" : "");
 
 		free(text);
 		text = longer;
@@ -124,6 +144,17 @@ static void print_no_reuse(const json_t *model)
 			       text_of(replica, "no_reuse"));
 }
 
+static void print_update(const json_t *model)
+{
+	const json_t *update = json_object_get(model, "update");
+
+	if (json_object_get(update, "cause"))
+		printf("The update of model %s has halted: %s\n", text_of(model, "name"),
+		       text_of(update, "cause"));
+	else if (update)
+		printf("Model %s is being updated.\n", text_of(model, "name"));
+}
+
 static void print_models(json_t *models)
 {
 	json_t *rows = json_pack("[[sssss]]", "NAME", "SIZE", "BUDGET", "REVISION", "REPLICAS");
@@ -143,8 +174,10 @@ static void print_models(json_t *models)
 	json_array_foreach (models, i, model)
 		if (*text_of(model, "trouble"))
 			printf("Below --min-replicas: %s\n", text_of(model, "trouble"));
-	json_array_foreach (models, i, model)
+	json_array_foreach (models, i, model) {
+		print_update(model);
 		print_no_reuse(model);
+	}
 }
 
 static bool list(struct invocation *call, struct error *error)
@@ -170,6 +203,14 @@ const struct command command_model_unload = {
 	.summary = "Stop a model's engines",
 	.example = "kvyard model unload smol",
 	.run = unload,
+};
+
+const struct command command_model_rollback = {
+	.name = "model rollback",
+	ADMIN_WITH_NAME,
+	.summary = "Go back to the model's revision before the last update, and wait",
+	.example = "kvyard model rollback smol",
+	.run = roll_back,
 };
 
 const struct command command_model_ls = {

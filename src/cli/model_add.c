@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 /* Each field is UNSET, NULL, false or empty unless its flag was given. */
-struct options {
-	uint64_t load_timeout, idle_timeout, min_replicas, max_replicas;
+struct model_options {
+	uint64_t load_timeout, idle_timeout, min_replicas, max_replicas, max_unavailable;
 	const char *selector;
 
 	struct flag_list adapters, companions;
@@ -25,17 +25,18 @@ struct options {
 	struct flag_list engine_args;
 	bool allow_media_urls;
 
-	const char *exec, *url, *url_key, *ready, *install, *stop, *tenant;
+	const char *exec, *url, *url_key, *ready, *install, *stop, *tenant, *engine_kind;
 	struct flag_list execs_on, environment, environment_on, paths;
 	uint64_t install_timeout;
 	bool honours_cache_salt, stateless;
 };
 
-static const struct options unset = {
+static const struct model_options unset = {
 	.load_timeout = UNSET,
 	.idle_timeout = UNSET,
 	.min_replicas = UNSET,
 	.max_replicas = UNSET,
+	.max_unavailable = UNSET,
 	.memory = UNSET,
 	.gpus = UNSET,
 	.slots = UNSET,
@@ -45,7 +46,7 @@ static const struct options unset = {
 	.install_timeout = UNSET,
 };
 
-#define AT(field) offsetof(struct options, field)
+#define AT(field) offsetof(struct model_options, field)
 #define COUNT(name, field, text)                                                                   \
 	{                                                                                          \
 		name, FLAG_COUNT, AT(field), .help = (text), .max = UINT32_MAX                     \
@@ -58,6 +59,8 @@ static const struct options unset = {
 	{"selector", FLAG_TEXT, AT(selector), .help = "Run only on nodes with these KEY=VALUE labels"}, \
 	COUNT("min-replicas", min_replicas, "Keep this many loaded"), \
 	COUNT("max-replicas", max_replicas, "Add replicas under load, up to this many; 0 adds none"), \
+	COUNT("max-unavailable", max_unavailable, \
+	      "Nodes that an update may leave without the model at once (default 1)"), \
 	{"idle-timeout", FLAG_DURATION, AT(idle_timeout), \
 	 .help = "Unload a replica that has been idle this long; 0 keeps it"}
 // clang-format on
@@ -93,6 +96,8 @@ static const struct flag add_flags[] = {
 	{"exec", FLAG_TEXT, AT(exec),
          .help = "A server command with {path}, {port} and {name}, in place of the built-in "
                  "engine"},
+	{"engine-kind", FLAG_TEXT, AT(engine_kind),
+         .help = "What the command runs: vllm or generic (default: vllm if it has `vllm serve`)"},
 	{"exec-on", FLAG_LIST, AT(execs_on),
          .help = "SELECTOR:COMMAND, for nodes with those labels"},
 	{"env", FLAG_LIST, AT(environment), .help = "NAME=VALUE for the command"},
@@ -171,7 +176,7 @@ static bool put_path(json_t *object, const char *key, const char *text, size_t l
 	return put;
 }
 
-static bool put_files(json_t *input, const struct options *options, struct error *error)
+static bool put_files(json_t *input, const struct model_options *options, struct error *error)
 {
 	bool valid = true;
 
@@ -222,7 +227,8 @@ static bool names_file(const char *text)
 	       (!chat_template_is_jinja(text) && strcasestr(text, ".jinja"));
 }
 
-static bool put_chat_template(json_t *input, const struct options *options, struct error *error)
+static bool put_chat_template(json_t *input, const struct model_options *options,
+                              struct error *error)
 {
 	const char *text = options->chat_template;
 
@@ -253,7 +259,8 @@ static bool put_engine_args(json_t *input, const struct flag_list *args, struct 
 	return true;
 }
 
-static bool put_engine_options(json_t *input, const struct options *options, struct error *error)
+static bool put_engine_options(json_t *input, const struct model_options *options,
+                               struct error *error)
 {
 	put_count(input, "context", options->context);
 	put_count(input, "threads", options->threads);
@@ -290,7 +297,7 @@ static bool put_variants(json_t *server, const char *key, const struct flag_list
 	return valid;
 }
 
-static bool put_server(json_t *input, const struct options *options, struct error *error)
+static bool put_server(json_t *input, const struct model_options *options, struct error *error)
 {
 	json_t *server = json_object();
 	json_t *paths = json_array();
@@ -304,6 +311,7 @@ static bool put_server(json_t *input, const struct options *options, struct erro
 	             put_text(server, "ready", options->ready, error) &&
 	             put_text(server, "install", options->install, error) &&
 	             put_text(server, "stop", options->stop, error) &&
+	             put_text(server, "kind", options->engine_kind, error) &&
 	             put_text(server, "tenant", options->tenant, error);
 
 	for (size_t i = 0; i < options->paths.count; i++)
@@ -320,12 +328,13 @@ static bool put_server(json_t *input, const struct options *options, struct erro
 	return valid;
 }
 
-static bool put_policy(json_t *input, const struct options *options, struct error *error)
+static bool put_policy(json_t *input, const struct model_options *options, struct error *error)
 {
 	put_duration(input, "load_timeout_ms", options->load_timeout);
 	put_duration(input, "idle_timeout_ms", options->idle_timeout);
 	put_count(input, "min_replicas", options->min_replicas);
 	put_count(input, "max_replicas", options->max_replicas);
+	put_count(input, "max_unavailable", options->max_unavailable);
 	return put_text(input, "selector", options->selector, error);
 }
 
@@ -344,7 +353,7 @@ static void print_added(json_t *model)
 
 static bool add(struct invocation *call, struct error *error)
 {
-	const struct options *options = call->options;
+	const struct model_options *options = call->options;
 	const char *path = call->operand_count > 1 ? call->operands[1] : "";
 	json_t *input = named_input(call, error);
 
@@ -388,7 +397,7 @@ const struct command command_model_add = {
 	.operands = "NAME PATH",
 	.min_operands = 1,
 	.max_operands = 2,
-	.summary = "Register a model, or roll over to its changed files",
+	.summary = "Register a model, or update it to its changed files",
 	.example = "kvyard model add smol ./SmolLM2-135M-Instruct.gguf\n"
 		   "kvyard model add big /models/big.gguf --selector gpu=h100 --min-replicas 1\n"
 		   "kvyard model add own /models/own.gguf --exec 'llama-server -m {path} --port "

@@ -1,11 +1,10 @@
 #include "frontend/routes.h"
 #include "frontend/admin/admin.h"
-#include "frontend/api/admission.h"
-#include "frontend/observe/monitor.h"
+#include "frontend/api/infer.h"
 #include "frontend/observe/page/page.h"
 #include "frontend/observe/request_log.h"
 #include "frontend/policy/access.h"
-#include "frontend/policy/dispatch.h"
+#include "frontend/state/revisions.h"
 #include "metrics/exposition.h"
 
 enum access {
@@ -19,8 +18,7 @@ struct route {
 	const char *method;
 	const char *path; /* one that ends in a slash matches all below it */
 	enum access access;
-	void (*handle)(struct frontend *frontend, struct http_request *request,
-	               const Kvy__Tenant *tenant);
+	void (*handle)(struct api *api, struct http_request *request, const Kvy__Tenant *tenant);
 	operation_step *operate;
 };
 
@@ -34,26 +32,29 @@ static json_t *describe_model(const Kvy__Model *model)
 
 static bool may_see(const Kvy__Tenant *tenant, const Kvy__Model *model)
 {
-	return access_allows_tenant(serving_spec(model), tenant->id) &&
-	       access_allows_model(tenant, model->spec->name);
+	const struct model_revisions revisions = model_revisions(model);
+
+	for (size_t i = 0; i < revisions.count; i++)
+		if (access_allows_tenant(revisions.items[i].spec, tenant->id))
+			return access_allows_model(tenant, model->spec->name);
+	return false;
 }
 
-static void list_models(struct frontend *frontend, struct http_request *request,
-                        const Kvy__Tenant *tenant)
+static void list_models(struct api *api, struct http_request *request, const Kvy__Tenant *tenant)
 {
 	json_t *models = json_array();
 
-	RECORDS_EACH (record, frontend->records, RECORD_MODEL)
+	RECORDS_EACH (record, api->control->cluster.records, RECORD_MODEL)
 		if (may_see(tenant, record->value))
 			json_array_append_new(models, describe_model(record->value));
 	http_reply_json(request, 200, json_pack("{s:s,s:o}", "object", "list", "data", models));
 }
 
-static void get_model(struct frontend *frontend, struct http_request *request,
-                      const Kvy__Tenant *tenant)
+static void get_model(struct api *api, struct http_request *request, const Kvy__Tenant *tenant)
 {
 	const char *name = http_path(request) + strlen(model_prefix);
-	const Kvy__Model *model = records_value(frontend->records, RECORD_MODEL, name, NULL);
+	const Kvy__Model *model =
+		records_value(api->control->cluster.records, RECORD_MODEL, name, NULL);
 
 	if (model && may_see(tenant, model))
 		http_reply_json(request, 200, describe_model(model));
@@ -62,7 +63,7 @@ static void get_model(struct frontend *frontend, struct http_request *request,
 		                 "the model '%.200s' does not exist", name);
 }
 
-static void report_alive(UNUSED struct frontend *frontend, struct http_request *request,
+static void report_alive(UNUSED struct api *api, struct http_request *request,
                          UNUSED const Kvy__Tenant *tenant)
 {
 	http_reply_json(request, 200, json_pack("{s:s}", "status", "ok"));
@@ -75,24 +76,35 @@ static void refuse_while_leaving(struct http_request *request)
 	http_reply_error(request, 503, "unavailable", NULL, "the frontend is shutting down");
 }
 
-static void report_ready(struct frontend *frontend, struct http_request *request,
-                         const Kvy__Tenant *tenant)
+/* Trouble with JetStream strikes every frontend alike, and loaded models still answer. */
+static void report_ready(struct api *api, struct http_request *request, const Kvy__Tenant *tenant)
 {
-	if (frontend->leaving)
+	const char *trouble = mirror_trouble(api->control->mirror);
+
+	if (api->leaving)
 		refuse_while_leaving(request);
-	else if (bus_is_connected(frontend->bus))
-		report_alive(frontend, request, tenant);
+	else if (!bus_is_connected(api->control->bus))
+		http_reply_error(request, 503, "unavailable", NULL, NATS_LOST);
+	else if (trouble)
+		http_reply_json(request, 200,
+		                json_pack("{s:s,s:o}", "status", "degraded", "cause",
+		                          json_lossy_text(trouble)));
 	else
-		http_reply_error(request, 503, "unavailable", NULL,
-		                 "the frontend has lost its connection to NATS");
+		report_alive(api, request, tenant);
+}
+
+static void serve_metrics(struct api *api, struct http_request *request,
+                          UNUSED const Kvy__Tenant *tenant)
+{
+	monitor_serve_metrics(api->monitor, request, api->admission.tenant_requests);
 }
 
 /* A browser cannot send the key, so the page is also the body of its 401. It holds no data. */
-static void show_page(struct frontend *frontend, struct http_request *request,
+static void show_page(struct api *api, struct http_request *request,
                       UNUSED const Kvy__Tenant *tenant)
 {
 	struct digest key;
-	bool admin = http_bearer(request, &key) && admission_is_admin(frontend, &key);
+	bool admin = http_bearer(request, &key) && admission_is_admin(&api->admission, &key);
 
 	if (!admin)
 		http_set_header(request, "WWW-Authenticate", "Bearer");
@@ -109,7 +121,7 @@ static const struct route routes[] = {
 	{"GET", model_prefix, TENANT, .handle = get_model},
 	{"GET", "/healthz", ANYONE, .handle = report_alive},
 	{"GET", "/readyz", ANYONE, .handle = report_ready},
-	{"GET", "/metrics", SCRAPER, .handle = monitor_serve_metrics},
+	{"GET", "/metrics", SCRAPER, .handle = serve_metrics},
 	{"GET", "/status", ANYONE, .handle = show_page},
 	{"GET", "/admin/v1/status", ADMIN, .operate = admin_report_status},
 	{"GET", "/admin/v1/nodes", ADMIN, .operate = admin_list_nodes},
@@ -127,13 +139,14 @@ static const struct route routes[] = {
 	{"GET", "/admin/v1/models", ADMIN, .operate = admin_list_models},
 	{"POST", "/admin/v1/models/add", ADMIN, .operate = admin_add_model},
 	{"POST", "/admin/v1/models/set", ADMIN, .operate = admin_set_model},
+	{"POST", "/admin/v1/models/rollback", ADMIN, .operate = admin_roll_back_model},
 	{"POST", "/admin/v1/models/logs", ADMIN, .operate = admin_read_logs},
 	{"POST", "/admin/v1/models/load", ADMIN, .operate = admin_load_model},
 	{"POST", "/admin/v1/models/unload", ADMIN, .operate = admin_unload_model},
 	{"POST", "/admin/v1/models/rm", ADMIN, .operate = admin_remove_model},
 };
 
-static const struct route *match(const struct frontend *frontend, const char *path)
+static const struct route *match(const struct api *api, const char *path)
 {
 	for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
 		size_t length = strlen(route->path);
@@ -142,13 +155,13 @@ static const struct route *match(const struct frontend *frontend, const char *pa
 		    (!path[length] || route->path[length - 1] == '/'))
 			return route;
 	}
-	return access_knows_path(frontend, path) ? &inference : NULL;
+	return access_knows_path(&api->control->cluster, path) ? &inference : NULL;
 }
 
-static const struct route *find_route(const struct frontend *frontend, struct http_request *request)
+static const struct route *find_route(const struct api *api, struct http_request *request)
 {
 	const char *path = http_path(request);
-	const struct route *route = match(frontend, path);
+	const struct route *route = match(api, path);
 
 	if (route && strcmp(http_method(request), route->method) == 0)
 		return route;
@@ -164,21 +177,21 @@ static const struct route *find_route(const struct frontend *frontend, struct ht
 }
 
 /* Replies, and returns NULL, when the request may not go on. */
-static const struct route *authorize(struct frontend *frontend, struct http_request *request,
+static const struct route *authorize(struct api *api, struct http_request *request,
                                      struct digest *digest, const Kvy__Tenant **tenant)
 {
-	const struct route *route = find_route(frontend, request);
+	const struct route *route = find_route(api, request);
 
 	*tenant = NULL;
 	if (!route || route->access == ANYONE)
 		return route;
 	bool has_key = http_bearer(request, digest);
 	if (route->access == TENANT)
-		*tenant = admission_tenant(frontend, digest);
+		*tenant = tenant_by_key(&api->control->cluster.tenants, digest);
 	if (route == &inference)
 		request_log_infer(request_log_of(request), *tenant);
-	if (*tenant || (route->access != TENANT && admission_is_admin(frontend, digest)) ||
-	    (route->access == SCRAPER && metrics_key_matches(frontend->settings, digest)))
+	if (*tenant || (route->access != TENANT && admission_is_admin(&api->admission, digest)) ||
+	    (route->access == SCRAPER && metrics_key_matches(api->control->settings, digest)))
 		return route;
 	http_set_header(request, "WWW-Authenticate", "Bearer");
 	http_reply_error(request, 401, "invalid_api_key", NULL,
@@ -191,41 +204,42 @@ static const struct route *authorize(struct frontend *frontend, struct http_requ
 
 static void admit(void *context, struct http_request *request)
 {
-	struct frontend *frontend = context;
+	struct api *api = context;
 	const Kvy__Tenant *tenant;
 	struct digest key;
 
-	request_log_begin(frontend, request);
-	const struct route *route = authorize(frontend, request, &key, &tenant);
-	if (route == &inference && frontend->leaving)
+	request_log_begin(api->monitor, request);
+	const struct route *route = authorize(api, request, &key, &tenant);
+	if (route == &inference && api->leaving)
 		refuse_while_leaving(request);
 	else if (route == &inference || (route && route->access == ADMIN))
-		admission_enter(frontend, request, &key, tenant);
+		admission_enter(&api->admission, request, &key, tenant);
 }
 
 /* Checks again, because the key may have been revoked while the body arrived. */
-static void handle(void *frontend, struct http_request *request)
+static void handle(void *api, struct http_request *request)
 {
 	const Kvy__Tenant *tenant;
 	struct digest key;
-	const struct route *route = authorize(frontend, request, &key, &tenant);
+	const struct route *route = authorize(api, request, &key, &tenant);
 
 	if (route && route->operate)
-		operation_start(frontend, request, route->operate);
+		operation_start(api, request, route->operate);
 	else if (route)
-		route->handle(frontend, request, tenant);
+		route->handle(api, request, tenant);
 }
 
-static void on_closed(void *frontend, struct http_request *request)
+static void on_closed(void *context, struct http_request *request)
 {
-	admission_leave(frontend, request);
+	struct api *api = context;
+
+	admission_leave(&api->admission, request);
 	request_log_end(request);
 }
 
-struct http_server *api_start(struct frontend *frontend, int listener, bool secure,
-                              struct error *error)
+struct http_server *routes_serve(struct api *api, int listener, bool secure, struct error *error)
 {
-	const struct http_handlers handlers = {admit, handle, frontend, on_closed, secure};
+	const struct http_handlers handlers = {admit, handle, api, on_closed, secure};
 
-	return http_server_create(frontend->loop, listener, &handlers, error);
+	return http_server_create(api->control->loop, listener, &handlers, error);
 }

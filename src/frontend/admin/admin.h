@@ -3,8 +3,9 @@
 
 #include "frontend/admin/operation.h"
 
-json_t *nodes_json(const struct frontend *frontend);
-const char *node_state(const struct node *node); /* NULL is offline */
+operation_step admin_report_status;
+
+json_t *nodes_json(const struct cluster *cluster);
 operation_step admin_list_nodes;
 operation_step admin_add_node;
 operation_step admin_drain_node;
@@ -21,15 +22,18 @@ operation_step admin_remove_tenant;
 
 operation_step admin_list_models;
 operation_step admin_add_model;
+operation_step admin_roll_back_model;
 operation_step admin_load_model;
 operation_step admin_unload_model;
 operation_step admin_remove_model;
 operation_step admin_set_model;
 operation_step admin_read_logs;
 
+/* These fail the operation, and return NULL, for a bad input. */
+const Kvy__Node *admin_find_node(struct operation *operation);
 struct dispatch;
-/* Reads "name" and "node" into dispatch. Fails the operation, and returns NULL, for a bad one. */
+/* Also reads "node" into dispatch. */
 const Kvy__Model *admin_find_model(struct operation *operation, struct dispatch *dispatch);
 /* A mistyped label must not unload a model that is serving. */
-bool admin_check_selector(const struct frontend *frontend, const Kvy__Model *model,
+bool admin_check_selector(const struct cluster *cluster, const Kvy__Model *model,
                           struct error *error);

@@ -203,6 +203,28 @@ static bool read_sharing(const json_t *input, Kvy__Server *server, struct error 
 	return true;
 }
 
+/* Unless the admin declares the kind, each command's own words decide. */
+static bool read_kind(const json_t *input, Kvy__Server *server, struct error *error)
+{
+	const char *given = NULL;
+
+	if (!input_text(input, "kind", &given, error))
+		return false;
+	if (!given)
+		return true;
+	char *kind = text_lower(text_trimmed_copy(given));
+	if (strcmp(kind, "vllm") == 0)
+		server->kind = KVY__SERVER__KIND__VLLM;
+	else if (strcmp(kind, "generic") == 0)
+		server->kind = KVY__SERVER__KIND__GENERIC;
+	free(kind);
+	if (server->kind == KVY__SERVER__KIND__UNDECLARED)
+		return fail(error, "--engine-kind is vllm or generic, not '%.40s'", given);
+	for (size_t i = 0; i < server->n_commands; i++)
+		server->commands[i]->runs_vllm = server->kind == KVY__SERVER__KIND__VLLM;
+	return server->n_commands > 0 || fail(error, "--engine-kind applies only to --exec");
+}
+
 static bool read_server(const json_t *input, Kvy__Server *server, struct error *error)
 {
 	kvy__server__init(server);
@@ -217,7 +239,8 @@ static bool read_server(const json_t *input, Kvy__Server *server, struct error *
 	    !read_command(input, "install", &server->install, &server->n_install, error) ||
 	    !input_count(input, "install_timeout_ms", MAX_MS, &server->install_timeout_ms, error) ||
 	    !read_command(input, "stop", &server->stop, &server->n_stop, error) ||
-	    !read_paths(input, server, error) || !read_sharing(input, server, error))
+	    !read_paths(input, server, error) || !read_kind(input, server, error) ||
+	    !read_sharing(input, server, error))
 		return false;
 	if (!server->install_timeout_ms)
 		server->install_timeout_ms = DEFAULT_INSTALL_MS;
@@ -259,10 +282,12 @@ Kvy__Policy *definition_read_policy(const json_t *input, const Kvy__Policy *old,
 	static const Kvy__Policy none = KVY__POLICY__INIT;
 	Kvy__Policy *policy = message_clone(old ? old : &none);
 
+	policy->max_unavailable_set |= json_is_integer(json_object_get(input, "max_unavailable"));
 	if (input_count(input, "load_timeout_ms", MAX_MS, &policy->load_timeout_ms, error) &&
 	    input_count(input, "idle_timeout_ms", MAX_MS, &policy->idle_ms, error) &&
 	    input_u32(input, "min_replicas", MAX_NODES, &policy->min_replicas, error) &&
 	    input_u32(input, "max_replicas", MAX_NODES, &policy->max_replicas, error) &&
+	    input_u32(input, "max_unavailable", MAX_NODES, &policy->max_unavailable, error) &&
 	    read_selector(input, &policy->selector, &policy->n_selector, error) &&
 	    (!policy->max_replicas || policy->min_replicas <= policy->max_replicas ||
 	     fail(error, "--min-replicas (%u) is above --max-replicas (%u)", policy->min_replicas,

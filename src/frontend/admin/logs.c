@@ -1,4 +1,5 @@
 /* `model logs`: asks each worker for the engine's new lines, once or again and again. */
+#include "base/message.h"
 #include "frontend/admin/admin.h"
 #include "frontend/admin/model_report.h"
 #include "frontend/policy/dispatch.h"
@@ -39,7 +40,7 @@ static void on_ended(void *context, UNUSED enum stream_result result, UNUSED con
 	struct log_reader *reader = context;
 
 	reader->stream = NULL;
-	frontend_changed(reader->operation->frontend);
+	control_changed(reader->operation->control);
 }
 
 static struct log_reader *reader_of(struct operation *operation, const struct node *node)
@@ -65,8 +66,8 @@ static void ask(struct log_reader *reader)
 	query.model = reader->operation->name;
 	query.after = reader->after;
 	reader->asked = clock_now();
-	reader->stream = stream_open(reader->operation->frontend->bus, reader->node->name,
-	                             KVY__METHOD__METHOD_LOGS, &handlers, reader);
+	reader->stream = control_call(reader->operation->control, reader->node,
+	                              KVY__METHOD__METHOD_LOGS, &handlers, reader);
 	stream_send_message(reader->stream, &query);
 }
 
@@ -77,7 +78,7 @@ static void poll_workers(struct operation *operation)
 	bool has_room = http_stream_backlog(operation->request) < HTTP_BACKLOG_HIGH;
 	bool waiting = false;
 
-	NODES_EACH (node, operation->frontend) {
+	NODES_EACH (node, operation->cluster) {
 		if (!node->online || (*pinned && strcmp(pinned, node->name) != 0))
 			continue;
 		struct log_reader *reader = reader_of(operation, node);

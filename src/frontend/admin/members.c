@@ -5,15 +5,10 @@
 #include "bus/accounts.h"
 #include "frontend/admin/admin.h"
 #include "frontend/admin/input.h"
-#include "frontend/api/admission.h"
 #include "frontend/control/revocations.h"
-#include "frontend/state/nodes.h"
 #include "trust/issuer.h"
 
 #define REVOCATION_TIMEOUT (10 * SECOND)
-/* Until every frontend has seen a drain, and a heartbeat has counted their last requests. */
-#define DRAIN_SETTLING (500 * MILLISECOND)
-#define DRAIN_MARGIN (5 * SECOND)
 
 /* A node that is being added. */
 struct new_node {
@@ -40,11 +35,11 @@ static bool read_name(struct operation *operation)
 	return false;
 }
 
-static const Kvy__Node *find(struct operation *operation)
+const Kvy__Node *admin_find_node(struct operation *operation)
 {
 	if (!read_name(operation))
 		return NULL;
-	const Kvy__Node *found = fleet_member(operation->frontend, operation->name);
+	const Kvy__Node *found = cluster_member(operation->cluster, operation->name);
 	if (found)
 		json_object_set_new(operation->result, "name", json_string(found->name));
 	else
@@ -55,10 +50,9 @@ static const Kvy__Node *find(struct operation *operation)
 
 static void await_revocation(struct operation *operation)
 {
-	const struct revocations *revocations = revocations_of(operation->frontend);
-	bool enforced = revocations->enforced >= revocations->count;
+	bool enforced = revocations_are_enforced(operation->control->revocations);
 
-	if (!enforced && operation->frontend->join->nats_secret &&
+	if (!enforced && operation->control->join->nats_secret &&
 	    clock_now() - operation->started < REVOCATION_TIMEOUT)
 		return;
 	json_object_set_new(operation->result, "revoked_in_nats", json_boolean(enforced));
@@ -69,10 +63,10 @@ static void await_revocation(struct operation *operation)
 static void supersede(struct operation *operation, Kvy__Node record)
 {
 	const Kvy__Node *old =
-		records_value(operation->frontend->records, RECORD_NODE, operation->name, NULL);
+		records_value(operation->cluster->records, RECORD_NODE, operation->name, NULL);
 	bool revokes = old && !old->removed;
 
-	if (revokes && revocations_of(operation->frontend)->count >= MAX_REVOKED) {
+	if (revokes && operation->cluster->revoked >= MAX_REVOKED) {
 		operation_fail(operation, 409,
 		               "the cluster has its limit of %d revoked credentials", MAX_REVOKED);
 		return;
@@ -132,8 +126,8 @@ static bool read_address(struct new_node *new_node, const struct operation *oper
 static bool make_credentials(struct new_node *new_node, const struct operation *operation,
                              struct error *error)
 {
-	const struct frontend *frontend = operation->frontend;
-	const struct join *own = frontend->join;
+	const struct control *control = operation->control;
+	const struct join *own = control->join;
 	struct join *join = &new_node->join;
 	const char *labels = NULL;
 
@@ -153,7 +147,7 @@ static bool make_credentials(struct new_node *new_node, const struct operation *
 	new_node->record.nats_user = new_node->user.public_key;
 	new_node->record.public_key = key_public(new_node->key);
 	new_node->certificate = issuer_certify(own, &new_node->record,
-	                                       frontend->settings->certificate_lifetime, error);
+	                                       control->settings->certificate_lifetime, error);
 	join->labels = new_node->labels.count ? new_node->label_list : NULL;
 	join->login.seed = new_node->user.seed;
 	join->login.jwt = new_node->user.jwt;
@@ -164,20 +158,20 @@ static bool make_credentials(struct new_node *new_node, const struct operation *
 
 void admin_add_node(struct operation *operation)
 {
-	const struct frontend *frontend = operation->frontend;
+	const struct cluster *cluster = operation->cluster;
 	struct new_node new_node = {.record = KVY__NODE__INIT};
 	struct error error;
 
 	if (!read_name(operation))
 		return;
-	if (fleet_member(frontend, operation->name) &&
+	if (cluster_member(cluster, operation->name) &&
 	    !json_is_true(json_object_get(operation->input, "replace"))) {
 		operation_fail(operation, 409,
 		               "there is already a node named '%s'; --replace gives it a new join "
 		               "file and revokes the old one",
 		               operation->name);
-	} else if (!records_value(frontend->records, RECORD_NODE, operation->name, NULL) &&
-	           records_count(frontend->records, RECORD_NODE) >= MAX_NODES) {
+	} else if (!records_value(cluster->records, RECORD_NODE, operation->name, NULL) &&
+	           records_count(cluster->records, RECORD_NODE) >= MAX_NODES) {
 		operation_fail(operation, 409, "the cluster has its limit of %d node names",
 		               MAX_NODES);
 	} else if (!make_credentials(&new_node, operation, &error)) {
@@ -206,64 +200,15 @@ void admin_remove_node(struct operation *operation)
 	Kvy__Node tombstone = KVY__NODE__INIT;
 
 	tombstone.removed = true;
-	if (find(operation))
+	if (admin_find_node(operation))
 		supersede(operation, tombstone);
-}
-
-static void await_idleness(struct operation *operation)
-{
-	const struct node *node = fleet_node(operation->frontend, operation->name);
-	const Kvy__Node *member = fleet_member(operation->frontend, operation->name);
-	kvy_time *drained = operation->state;
-
-	if (!*drained)
-		*drained = clock_now();
-	if (!member || !member->draining)
-		operation_fail(operation, 409, "node %s was resumed or removed meanwhile",
-		               operation->name);
-	else if (node && node->online
-	                 ? node->heard > *drained + DRAIN_SETTLING && !node->heartbeat->requests
-	                 : fleet_is_known(operation->frontend))
-		operation_succeed(operation);
-	else if (clock_now() - *drained - DRAIN_MARGIN >
-	         operation->frontend->settings->drain_timeout)
-		operation_fail(
-			operation, 504,
-			"node %s still has %u requests, and goes on draining; run this again "
-			"to wait longer",
-			operation->name, node ? node->heartbeat->requests : 0);
-	else
-		operation_report(operation, json_pack("{s:s,s:s}", "node", operation->name, "phase",
-		                                      "draining"));
-}
-
-static void set_draining(struct operation *operation, bool draining, operation_step *next)
-{
-	const Kvy__Node *found = find(operation);
-
-	if (!found)
-		return;
-	Kvy__Node node = *found;
-	node.draining = draining;
-	operation_write(operation, RECORD_NODE, &node, next);
-}
-
-void admin_drain_node(struct operation *operation)
-{
-	operation->state = xcalloc(1, sizeof(kvy_time));
-	set_draining(operation, true, await_idleness);
-}
-
-void admin_resume_node(struct operation *operation)
-{
-	set_draining(operation, false, operation_succeed);
 }
 
 void admin_rotate_key(struct operation *operation)
 {
-	struct frontend *frontend = operation->frontend;
+	struct admission *admission = &operation->api->admission;
 	const Kvy__AdminKey *old =
-		records_value(frontend->records, RECORD_ADMIN, ADMIN_RECORD, NULL);
+		records_value(operation->cluster->records, RECORD_ADMIN, ADMIN_RECORD, NULL);
 	char *key = random_secret("kvy-admin-");
 	struct digest digest = digest_of(key, strlen(key));
 	Kvy__AdminKey record = KVY__ADMIN_KEY__INIT;
@@ -274,9 +219,9 @@ void admin_rotate_key(struct operation *operation)
 	record.replaces = xcalloc(old ? old->n_replaces + 1 : 1, sizeof(*record.replaces));
 	for (size_t i = 0; old && i < old->n_replaces; i++)
 		record.replaces[record.n_replaces++] = old->replaces[i];
-	if (!admission_rotation(frontend))
+	if (!admission_rotation(admission))
 		record.replaces[record.n_replaces++] =
-			(ProtobufCBinaryData){DIGEST_SIZE, frontend->admin_key.bytes};
+			(ProtobufCBinaryData){DIGEST_SIZE, admission->admin_key.bytes};
 	operation->name = xstrdup(ADMIN_RECORD);
 	admission_spare(operation->request);
 	operation_write(operation, RECORD_ADMIN, &record, operation_succeed);

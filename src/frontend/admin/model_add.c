@@ -1,24 +1,19 @@
-/* `model add`: finds and hashes a model's files, stores its record, and sees a rollover through. */
-#include "base/words.h"
+/* `model add`: finds and hashes a model's files, stores its record, and sees an update through. */
+#include "base/message.h"
 #include "checkpoint/manifest.h"
 #include "frontend/admin/admin.h"
 #include "frontend/admin/definition.h"
 #include "frontend/admin/input.h"
 #include "frontend/admin/inspection.h"
-#include "frontend/admin/model_report.h"
-#include "frontend/control/job_run.h"
+#include "frontend/admin/updates.h"
 #include "frontend/control/sources.h"
-#include "frontend/policy/dispatch.h"
-#include "frontend/policy/place.h"
 #include "loop/pool.h"
 
 #include <regex.h>
 #include <sys/stat.h>
-#include <time.h>
 
 #define MAX_MODELS 10000
-#define MAX_RECORD (256 * KIB) /* two specs must fit one NATS message */
-#define QUICK (500 * MILLISECOND)
+#define MAX_SPEC (256 * KIB) /* three specs must fit one NATS message */
 
 struct model_registration {
 	Kvy__ModelSpec *spec;
@@ -101,98 +96,10 @@ static uint64_t data_bytes(const struct source *source)
 	return bytes;
 }
 
-static bool has_outdated_replica(const struct node *node, const Kvy__Model *model)
-{
-	for (size_t i = 0; i < node->heartbeat->n_replicas; i++) {
-		const Kvy__Replica *replica = node->heartbeat->replicas[i];
-
-		if (replica_is_of(replica, model->spec->name) &&
-		    replica->phase == KVY__REPLICA__PHASE__READY &&
-		    !bytes_equal(replica->spec_digest, model->spec_digest))
-			return true;
-	}
-	return false;
-}
-
-static void conclude(struct operation *operation)
-{
-	const Kvy__Model *model =
-		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
-
-	if (model)
-		json_object_update_new(operation->result, model_json(operation->frontend, model));
-	operation_succeed(operation);
-}
-
-static void await_rollover(struct operation *operation)
-{
-	const Kvy__Model *model =
-		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
-	const struct node *awaited = NULL;
-
-	NODES_EACH (node, operation->frontend) {
-		const struct record *record;
-		enum job_state state = jobs_state(node, operation->name, &record);
-		const Kvy__Job *job = state == JOB_FAILED ? record->value : NULL;
-
-		if (!model || !node->online)
-			continue;
-		if (job && record->changed > operation->started &&
-		    bytes_equal(job->spec_digest, model->spec_digest)) {
-			operation_fail(operation, 503, "%s%s",
-			               model->previous
-			                       ? "the earlier revision goes on serving, because "
-			                       : "",
-			               job->error);
-			return;
-		}
-		if (state == JOB_LOADING || state == JOB_WRITING ||
-		    (!awaited && has_outdated_replica(node, model)))
-			awaited = node;
-	}
-	if (awaited)
-		operation_report(
-			operation,
-			replica_json(awaited->name, node_replica(awaited, model->spec_digest)));
-	else
-		conclude(operation);
-}
-
-/* The operator asked just now, so an earlier failure's back-off does not apply. */
-static void begin_rollover(struct operation *operation)
-{
-	const struct placement_request request = {
-		.model = records_value(operation->frontend->records, RECORD_MODEL, operation->name,
-	                               NULL),
-		.insist = true};
-
-	if (request.model && request.model->previous) {
-		struct placement choice = placement_choose(operation->frontend, &request);
-
-		placement_pursue(&request, &choice);
-	}
-	operation_poll(operation, await_rollover);
-}
-
-/* A rollover must have somewhere to go, or it would end the model that works. */
-static bool check_room(const struct frontend *frontend, const Kvy__Model *model,
-                       struct error *error)
-{
-	Kvy__Model alone = *model;
-	const struct placement_request request = {.model = &alone, .insist = true};
-
-	alone.previous_digest.len = 0;
-	if (placement_choose(frontend, &request).rank < RANK_BUSY)
-		return true;
-	placement_explain(frontend, &request, error);
-	return fail_within(error, "nothing was changed");
-}
-
 static void store(struct operation *operation)
 {
 	struct model_registration *registration = operation->state;
-	const Kvy__Model *known =
-		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
+	const Kvy__Model *known = cluster_model(operation->cluster, operation->name);
 	Kvy__Model model = KVY__MODEL__INIT;
 	struct error error;
 	size_t size;
@@ -202,22 +109,15 @@ static void store(struct operation *operation)
 	free(encoded);
 	model.spec = registration->spec;
 	model.spec_digest = (ProtobufCBinaryData){DIGEST_SIZE, digest.bytes};
-	model.created = known ? known->created : time(NULL);
-	if (known && !bytes_equal(serving_digest(known), model.spec_digest) &&
-	    fleet_serves(operation->frontend, serving_digest(known))) {
-		model.previous = (Kvy__ModelSpec *)serving_spec(known);
-		model.previous_digest = serving_digest(known);
-	}
+	model.created = known ? known->created : clock_unix_ms() / 1000;
 	model.policy =
 		definition_read_policy(operation->input, known ? known->policy : NULL, &error);
-	if (size > MAX_RECORD)
+	if (size > MAX_SPEC)
 		operation_fail(operation, 400, "the model's description is longer than 256 KiB");
-	else if (!model.policy || !admin_check_selector(operation->frontend, &model, &error) ||
-	         (model.previous && !check_room(operation->frontend, &model, &error)))
+	else if (!model.policy || !admin_check_selector(operation->cluster, &model, &error))
 		operation_fail(operation, 400, "%s", error.message);
 	else
-		operation_write(operation, RECORD_MODEL, &model,
-		                model.previous ? begin_rollover : conclude);
+		updates_start(operation, &model, updates_await);
 	message_free(model.policy);
 }
 
@@ -244,20 +144,14 @@ static void on_hashed(void *context)
 
 static void report_hashing(struct operation *operation)
 {
-	const struct hash_progress *progress =
-		&((struct model_registration *)operation->state)->hashing.progress;
-
-	/* Most mistakes show at once, and deserve an HTTP status of their own. */
-	if (clock_now() - operation->started > QUICK)
-		operation_report(operation, json_pack("{s:s,s:I,s:I}", "phase", "hashing", "bytes",
-		                                      (json_int_t)progress->total, "hashed_bytes",
-		                                      (json_int_t)progress->hashed));
+	updates_report_hashing(operation,
+	                       &((struct model_registration *)operation->state)->hashing);
 }
 
 static bool check_name(const struct operation *operation, const Kvy__ModelSpec *spec,
                        struct error *error)
 {
-	const struct records *records = operation->frontend->records;
+	const struct records *records = operation->cluster->records;
 	const Kvy__Model *known = records_value(records, RECORD_MODEL, operation->name, NULL);
 
 	if (known && strcmp(known->spec->path, spec->path) != 0 &&
@@ -274,7 +168,7 @@ static void look(void *context)
 {
 	struct operation *operation = context;
 	struct model_registration *registration = operation->state;
-	const char *roots = operation->frontend->settings->model_roots;
+	const char *roots = operation->control->settings->model_roots;
 
 	registration->found = find_files(registration, roots, &registration->hashing.error);
 	if (registration->found && !registration->spec->server)
@@ -296,7 +190,7 @@ static void on_looked(void *context)
 		operation_fail(operation, 400, "%s", hashing->error.message);
 	} else if (!registration->has_files) {
 		store(operation);
-	} else if (!sources_hash(operation->frontend->sources, hashing)) {
+	} else if (!sources_hash(operation->control->sources, hashing)) {
 		operation_fail(operation, 503, "%s", hashing->error.message);
 	} else {
 		operation_hold(operation);
@@ -314,7 +208,7 @@ static bool bind_tenant(const struct operation *operation, Kvy__Server *server, 
 	if (!input_text(json_object_get(operation->input, "server"), "tenant", &name, error))
 		return false;
 	const Kvy__Tenant *tenant =
-		records_value(operation->frontend->records, RECORD_TENANT, name, NULL);
+		records_value(operation->cluster->records, RECORD_TENANT, name, NULL);
 	if (!tenant)
 		return fail(error,
 		            "there is no tenant named '%.200s'; give --tenant, "
@@ -357,10 +251,9 @@ void admin_add_model(struct operation *operation)
 		operation_fail(operation, 400, "%s", error.message);
 		return;
 	}
-	const Kvy__Model *known =
-		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
+	const Kvy__Model *known = cluster_model(operation->cluster, operation->name);
 	registration->spec->name = xstrdup(known ? known->spec->name : operation->name);
 	operation_hold(operation);
-	if (!pool_submit(operation->frontend->fs_pool, look, on_looked, operation))
+	if (!pool_submit(operation->control->fs_pool, look, on_looked, operation))
 		operation_fail(operation, 503, "too many models are being added at once");
 }

@@ -1,4 +1,5 @@
 #include "frontend/admin/model_report.h"
+#include "base/message.h"
 #include "base/text.h"
 #include "frontend/admin/engine_options.h"
 #include "frontend/policy/fit.h"
@@ -43,6 +44,13 @@ static json_t *engine_json(const Kvy__Replica *replica)
 	                 *replica->no_reuse ? json_lossy_text(replica->no_reuse) : NULL);
 }
 
+static const char *health_name(const Kvy__Replica *replica)
+{
+	if (replica->health == KVY__REPLICA__HEALTH__HEALTHY)
+		return "healthy";
+	return replica->health == KVY__REPLICA__HEALTH__BUSY ? "busy" : "silent";
+}
+
 json_t *replica_json(const char *node, const Kvy__Replica *replica)
 {
 	json_t *gpus;
@@ -64,16 +72,18 @@ json_t *replica_json(const char *node, const Kvy__Replica *replica)
 	if (replica->phase == KVY__REPLICA__PHASE__STAGING)
 		json_object_set_new(json, "staging_bytes_per_second",
 		                    json_integer((json_int_t)replica->staging_rate));
+	if (replica->phase == KVY__REPLICA__PHASE__READY)
+		json_object_set_new(json, "health", json_string(health_name(replica)));
 	if (replica->load)
 		json_object_update_new(json, load_json(replica->load));
 	return json;
 }
 
-static json_t *replicas_json(const struct frontend *frontend, const Kvy__Model *model)
+static json_t *replicas_json(const struct cluster *cluster, const Kvy__Model *model)
 {
 	json_t *list = json_array();
 
-	NODES_EACH (node, frontend) {
+	NODES_EACH (node, cluster) {
 		for (size_t i = 0; node->online && i < node->heartbeat->n_replicas; i++) {
 			const Kvy__Replica *replica = node->heartbeat->replicas[i];
 
@@ -90,23 +100,26 @@ static json_t *replicas_json(const struct frontend *frontend, const Kvy__Model *
 }
 
 /* Why there are fewer replicas than the policy asks for, or NULL. */
-static json_t *trouble_json(const struct frontend *frontend, const Kvy__Model *model)
+static json_t *trouble_json(const struct cluster *cluster, const Kvy__Model *model)
 {
-	const struct placement_request request = {.model = model, .another = true};
+	const struct placement_request request = {
+		.model = model, .now = clock_now(), .another = true};
 	struct error error;
 
-	if (fit_count_hosts(frontend, model) >= model->policy->min_replicas ||
-	    placement_choose(frontend, &request).rank < RANK_JUST_FAILED)
+	if (!model->policy->min_replicas ||
+	    fit_count_hosts(cluster, model) >= model->policy->min_replicas ||
+	    placement_choose(cluster, &request).rank < RANK_JUST_FAILED)
 		return NULL;
-	placement_explain(frontend, &request, &error);
+	placement_explain(cluster, &request, &error);
 	return json_lossy_text(error.message);
 }
 
-static json_int_t count_jobs(const struct frontend *frontend, const Kvy__Model *model)
+/* Those under way. */
+static json_int_t count_jobs(const struct cluster *cluster, const Kvy__Model *model)
 {
 	json_int_t count = 0;
 
-	RECORDS_EACH (record, frontend->records, RECORD_JOB) {
+	RECORDS_EACH (record, cluster->records, RECORD_JOB) {
 		const Kvy__Job *job = record->value;
 
 		count += !*job->error && strcasecmp(job->model, model->spec->name) == 0;
@@ -114,28 +127,50 @@ static json_int_t count_jobs(const struct frontend *frontend, const Kvy__Model *
 	return count;
 }
 
-json_t *model_json(const struct frontend *frontend, const Kvy__Model *model)
+static json_t *revision_json(const Kvy__ModelSpec *spec)
 {
+	char *text = text_hex(spec->revision.data, spec->revision.len);
+	json_t *json = json_string(text);
+
+	free(text);
+	return json;
+}
+
+/* NULL when none is under way. */
+static json_t *update_json(const Kvy__Model *model)
+{
+	if (!model->previous)
+		return NULL;
+	return json_pack("{s:s,s:o,s:o,s:o*}", "state", *model->halted ? "halted" : "updating",
+	                 "previous_revision", revision_json(model->previous), "replacing",
+	                 words_json(model->replacing, model->n_replacing), "cause",
+	                 *model->halted ? json_lossy_text(model->halted) : NULL);
+}
+
+json_t *model_json(const struct control *control, const Kvy__Model *model)
+{
+	const struct cluster *cluster = &control->cluster;
 	const Kvy__ModelSpec *spec = model->spec;
 	const Kvy__Policy *policy = model->policy;
-	Kvy__Budget budget = budget_of_model(model, frontend->settings->model_load_timeout);
-	char *revision = text_hex(spec->revision.data, spec->revision.len);
+	Kvy__Budget budget = budget_of_model(model, control->settings->model_load_timeout);
 	const char *engine = !spec->server ? "builtin" : *spec->server->url ? "url" : "exec";
 	json_t *json = json_pack(
-		"{s:s,s:s,s:s,s:s,s:I,s:I,s:I,s:I,s:I,s:o,s:o,s:o*}", "name", spec->name, "path",
-		spec->path, "engine", engine, "revision", revision, "memory",
+		"{s:s,s:s,s:s,s:o,s:I,s:I,s:I,s:I,s:I,s:o,s:o,s:o*}", "name", spec->name, "path",
+		spec->path, "engine", engine, "revision", revision_json(spec), "memory",
 		(json_int_t)spec->memory, "gpus", (json_int_t)spec->gpus, "min_replicas",
 		(json_int_t)policy->min_replicas, "max_replicas", (json_int_t)policy->max_replicas,
 		"idle_timeout_ms", (json_int_t)policy->idle_ms, "selector",
 		words_json(policy->selector, policy->n_selector), "replicas",
-		replicas_json(frontend, model), "trouble", trouble_json(frontend, model));
+		replicas_json(cluster, model), "trouble", trouble_json(cluster, model));
 
 	if (spec->memory_wanted)
 		json_object_set_new(json, "memory_wanted",
 		                    json_integer((json_int_t)spec->memory_wanted));
 	json_object_update_new(json, engine_options_json(spec));
 	json_object_update_new(json, budget_json(&budget));
-	json_object_set_new(json, "jobs", json_integer(count_jobs(frontend, model)));
-	free(revision);
+	json_object_update_new(json, json_pack("{s:I,s:I,s:o*}", "jobs", count_jobs(cluster, model),
+	                                       "max_unavailable",
+	                                       (json_int_t)model_max_unavailable(model), "update",
+	                                       update_json(model)));
 	return json;
 }

@@ -1,9 +1,12 @@
+#include "base/message.h"
 #include "frontend/admin/admin.h"
 #include "frontend/admin/definition.h"
 #include "frontend/admin/input.h"
 #include "frontend/admin/model_report.h"
-#include "frontend/control/job_run.h"
+#include "frontend/admin/updates.h"
 #include "frontend/policy/dispatch.h"
+#include "frontend/policy/fit.h"
+#include "frontend/policy/update.h"
 #include "model/room.h"
 
 #define UNLOAD_TIMEOUT (3 * MINUTE)
@@ -18,9 +21,9 @@ void admin_list_models(struct operation *operation)
 {
 	json_decref(operation->result);
 	operation->result = json_array();
-	RECORDS_EACH (record, operation->frontend->records, RECORD_MODEL)
+	RECORDS_EACH (record, operation->cluster->records, RECORD_MODEL)
 		json_array_append_new(operation->result,
-		                      model_json(operation->frontend, record->value));
+		                      model_json(operation->control, record->value));
 	operation_succeed(operation);
 }
 
@@ -34,22 +37,24 @@ const Kvy__Model *admin_find_model(struct operation *operation, struct dispatch 
 		return NULL;
 	json_object_set_new(operation->result, "name", json_string(model->spec->name));
 	if (input_text(operation->input, "node", &node, &error) &&
-	    dispatch_pin(operation->frontend, dispatch, node, &error))
+	    dispatch_pin(operation->cluster, dispatch, node, &error))
 		return model;
 	operation_fail(operation, 400, "%s", error.message);
 	return NULL;
 }
 
-bool admin_check_selector(const struct frontend *frontend, const Kvy__Model *model,
+bool admin_check_selector(const struct cluster *cluster, const Kvy__Model *model,
                           struct error *error)
 {
-	const Kvy__Policy *policy = model->policy;
+	const Kvy__Model *known = cluster_model(cluster, model->spec->name);
+	bool is_served = false;
 
-	NODES_EACH (node, frontend)
-		if (node->online && !missing_label(node->heartbeat->resources, policy->selector,
-		                                   policy->n_selector))
+	NODES_EACH (node, cluster) {
+		if (node->online && fit_is_selected(node, model))
 			return true;
-	return !fleet_serves(frontend, serving_digest(model)) ||
+		is_served |= known && node->online && node_ready_replica(node, known);
+	}
+	return !is_served ||
 	       fail(error, "no node that is online has all of those labels, so nothing was "
 	                   "changed; see `kvyard node ls --json`");
 }
@@ -63,12 +68,12 @@ void admin_set_model(struct operation *operation)
 		return;
 	Kvy__Model model = *found;
 	model.policy = definition_read_policy(operation->input, found->policy, &error);
-	if (!model.policy || !admin_check_selector(operation->frontend, &model, &error)) {
+	if (!model.policy || !admin_check_selector(operation->cluster, &model, &error)) {
 		operation_fail(operation, 400, "%s", error.message);
 		message_free(model.policy);
 		return;
 	}
-	json_object_update_new(operation->result, model_json(operation->frontend, &model));
+	json_object_update_new(operation->result, model_json(operation->control, &model));
 	operation_write(operation, RECORD_MODEL, &model, operation_succeed);
 	message_free(model.policy);
 }
@@ -76,15 +81,24 @@ void admin_set_model(struct operation *operation)
 static void await_load(struct operation *operation)
 {
 	struct dispatch *dispatch = operation->state;
-	const Kvy__Model *model =
-		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
-	struct error error = {"the model was removed"};
+	const Kvy__Model *model = cluster_model(operation->cluster, operation->name);
+	struct actions actions = {0};
+	struct error error;
+
+	if (!model) {
+		operation_fail(operation, 503, "the model was removed");
+		return;
+	}
+	if (model_is_halted(model)) {
+		operation_poll(operation, updates_await);
+		return;
+	}
 	enum dispatch_result result =
-		model ? dispatch_poll(operation->frontend, dispatch, model, &error)
-		      : DISPATCH_FAILED;
+		dispatch_poll(operation->cluster, dispatch, model, clock_now(), &actions, &error);
 	const struct node *node = dispatch->node;
 
-	if (!model || (result != DISPATCH_READY && result != DISPATCH_PENDING)) {
+	control_apply(operation->control, &actions);
+	if (result != DISPATCH_READY && result != DISPATCH_PENDING) {
 		operation_fail(operation, 503, "%s", error.message);
 		return;
 	}
@@ -93,7 +107,7 @@ static void await_load(struct operation *operation)
 	/* What is left of an earlier load is not this one's progress. */
 	json_t *status = replica_json(node ? node->name : dispatch->pinned,
 	                              replica && replica_is_live(replica) ? replica : NULL);
-	if (result == DISPATCH_PENDING || model->previous) {
+	if (result == DISPATCH_PENDING) {
 		operation_report(operation, status);
 		return;
 	}
@@ -104,9 +118,12 @@ static void await_load(struct operation *operation)
 void admin_load_model(struct operation *operation)
 {
 	struct dispatch *dispatch = operation->state = xcalloc(1, sizeof(*dispatch));
+	const Kvy__Model *model = admin_find_model(operation, dispatch);
 
 	dispatch->insist = true;
-	if (admin_find_model(operation, dispatch))
+	if (model && model_is_halted(model))
+		updates_start(operation, model, await_load);
+	else if (model)
 		operation_poll(operation, await_load);
 }
 
@@ -114,19 +131,22 @@ void admin_load_model(struct operation *operation)
 static bool unload_from(struct operation *operation, const struct node *node)
 {
 	struct unloading *unloading = operation->state;
-	const Kvy__Model *model =
-		records_value(operation->frontend->records, RECORD_MODEL, operation->name, NULL);
-	enum job_state job = jobs_state(node, operation->name, NULL);
+	const Kvy__Model *model = cluster_model(operation->cluster, operation->name);
+	enum job_state job = job_status(operation->cluster, node, operation->name).state;
 
+	if (!cluster_member(operation->cluster, node->name))
+		return true;
 	unloading->asked[node->number] |= job == JOB_UNLOADING;
 	if (job == JOB_UNLOADING || job == JOB_WRITING)
 		return false;
 	if (unloading->asked[node->number] ||
 	    (job == JOB_NONE && !node_has_model(node, operation->name)))
 		return true;
-	if (unloading->only_loads && model && node_serves(node, serving_digest(model)))
+	if (unloading->only_loads && model && node_ready_replica(node, model))
 		return true;
-	jobs_request(node, operation->name, GOAL_UNLOAD);
+	struct actions actions = {0};
+	actions_start_job(&actions, node, operation->name, GOAL_UNLOAD, NULL);
+	control_apply(operation->control, &actions);
 	return false;
 }
 
@@ -136,18 +156,21 @@ static void await_unload(struct operation *operation)
 	json_t *unconfirmed = json_array();
 	const struct node *awaited = NULL;
 
-	NODES_EACH (node, operation->frontend) {
+	NODES_EACH (node, operation->cluster) {
 		if ((*pinned && strcmp(pinned, node->name) != 0) || unload_from(operation, node))
 			continue;
 		json_array_append_new(unconfirmed, json_string(node->name));
-		if (node->online || jobs_state(node, operation->name, NULL) != JOB_UNLOADING)
+		if (node->online ||
+		    job_status(operation->cluster, node, operation->name).state != JOB_UNLOADING)
 			awaited = node;
 	}
 	json_object_set_new(operation->result, "unconfirmed", unconfirmed);
 	if (!awaited)
 		operation_succeed(operation);
-	else if (!bus_is_connected(operation->frontend->bus))
-		operation_fail(operation, 503, "the frontend has lost its connection to NATS");
+	else if (!bus_is_connected(operation->control->bus))
+		operation_fail(operation, 503, NATS_LOST);
+	else if (!operation_check_nats(operation))
+		return;
 	else if (clock_now() - operation->started > UNLOAD_TIMEOUT)
 		operation_fail(operation, 504, "node %s is still unloading model %s", awaited->name,
 		               operation->name);
@@ -164,10 +187,10 @@ void admin_unload_model(struct operation *operation)
 	if (!model)
 		return;
 	unloading->only_loads = json_is_true(json_object_get(operation->input, "only_loads"));
-	if (unloading->only_loads && model->previous)
-		operation_fail(operation, 409,
-		               "the model is rolling over; `kvyard model add` with its earlier "
-		               "files and options takes that back");
+	if (unloading->only_loads && update_is_busy(operation->cluster, model))
+		operation_fail(
+			operation, 409,
+			"the model is being updated; `kvyard model rollback` takes that back");
 	else if (model->policy->min_replicas && !*unloading->dispatch.pinned)
 		operation_fail(operation, 409,
 		               "it would be loaded again at once; first run `kvyard model set NAME "

@@ -2,15 +2,6 @@
 #include "frontend/admin/model_report.h"
 #include "model/room.h"
 
-const char *node_state(const struct node *node)
-{
-	if (!node || !node->online)
-		return "offline";
-	if (node->draining)
-		return "draining";
-	return node->has_tenants ? "ready" : "joining";
-}
-
 static json_t *describe_staging(const struct node *node)
 {
 	static const Kvy__Stock nothing = KVY__STOCK__INIT;
@@ -85,22 +76,22 @@ static int by_name(const void *a, const void *b)
 	                  (*(const Kvy__Node *const *)b)->name);
 }
 
-json_t *nodes_json(const struct frontend *frontend)
+json_t *nodes_json(const struct cluster *cluster)
 {
 	json_t *nodes = json_array();
 	const Kvy__Node **members =
-		xcalloc(records_count(frontend->records, RECORD_NODE), sizeof(*members));
+		xcalloc(records_count(cluster->records, RECORD_NODE), sizeof(*members));
 	size_t count = 0;
 
-	RECORDS_EACH (record, frontend->records, RECORD_NODE)
+	RECORDS_EACH (record, cluster->records, RECORD_NODE)
 		if (!((const Kvy__Node *)record->value)->removed)
 			members[count++] = record->value;
 	qsort(members, count, sizeof(*members), by_name);
 	for (size_t i = 0; i < count; i++) {
-		const struct node *node = fleet_node(frontend, members[i]->name);
+		const struct node *node = cluster_node(cluster, members[i]->name);
 
 		json_array_append_new(nodes,
-		                      describe(members[i], fleet_is_admitted(node) ? node : NULL));
+		                      describe(members[i], node_is_admitted(node) ? node : NULL));
 	}
 	free(members);
 	return nodes;
@@ -109,6 +100,6 @@ json_t *nodes_json(const struct frontend *frontend)
 void admin_list_nodes(struct operation *operation)
 {
 	json_decref(operation->result);
-	operation->result = nodes_json(operation->frontend);
+	operation->result = nodes_json(operation->cluster);
 	operation_succeed(operation);
 }

@@ -5,11 +5,12 @@
 #include <ctype.h>
 
 #define MAX_BODY MIB
+#define OUTAGE_TIMEOUT (15 * SECOND) /* longer than an election of a JetStream leader */
 #define QUIET_PERIOD SECOND /* so that the client can tell a long wait from a dead frontend */
 
 static void destroy(struct operation *operation)
 {
-	frontend_unwait(operation->frontend, &operation->waiter);
+	control_unwait(operation->control, &operation->waiter);
 	if (operation->release)
 		operation->release(operation);
 	json_decref(operation->input);
@@ -78,7 +79,7 @@ static void on_change(void *context)
 void operation_poll(struct operation *operation, operation_step *next)
 {
 	operation->next = next;
-	frontend_wait(operation->frontend, &operation->waiter);
+	control_wait(operation->control, &operation->waiter);
 	next(operation);
 }
 
@@ -87,7 +88,7 @@ static void on_gone(void *context)
 	struct operation *operation = context;
 
 	operation->request = NULL;
-	frontend_unwait(operation->frontend, &operation->waiter);
+	control_unwait(operation->control, &operation->waiter);
 	if (!operation->held)
 		destroy(operation);
 	else if (operation->cancel)
@@ -102,7 +103,7 @@ void operation_hold(struct operation *operation)
 bool operation_resume(struct operation *operation)
 {
 	operation->held = false;
-	frontend_unwait(operation->frontend, &operation->waiter);
+	control_unwait(operation->control, &operation->waiter);
 	if (operation->request)
 		return true;
 	destroy(operation);
@@ -115,6 +116,7 @@ static void on_written(void *context, enum write_result result)
 
 	if (!operation_resume(operation))
 		return;
+	const char *trouble = mirror_trouble(operation->control->mirror);
 	if (result == WRITE_DONE)
 		operation_poll(operation, operation->next);
 	else if (result == WRITE_CONFLICT)
@@ -122,8 +124,19 @@ static void on_written(void *context, enum write_result result)
 		               "'%s' was changed by someone else at the same time; try again",
 		               operation->name);
 	else
-		operation_fail(operation, 503,
-		               "JetStream did not confirm the change; check that NATS is running");
+		operation_fail(operation, 503, "JetStream did not confirm the change; %s",
+		               trouble ? trouble : "check that NATS is running");
+}
+
+bool operation_check_nats(struct operation *operation)
+{
+	const struct cluster *cluster = operation->cluster;
+	kvy_time since = cluster->connected ? cluster->trouble_since : cluster->disconnected_since;
+
+	if ((cluster->connected && !cluster->trouble) || clock_now() - since < OUTAGE_TIMEOUT)
+		return true;
+	operation_fail(operation, 503, "%s", cluster->connected ? cluster->trouble : NATS_LOST);
+	return false;
 }
 
 void operation_write(struct operation *operation, enum record_kind kind, const void *value,
@@ -131,19 +144,20 @@ void operation_write(struct operation *operation, enum record_kind kind, const v
 {
 	operation->next = next;
 	operation_hold(operation);
-	frontend_unwait(operation->frontend, &operation->waiter);
-	mirror_write(operation->frontend->mirror, kind, operation->name, NULL, value, on_written,
-	             operation);
+	control_unwait(operation->control, &operation->waiter);
+	control_write(operation->control, kind, operation->name, value, on_written, operation);
 }
 
-void operation_start(struct frontend *frontend, struct http_request *request, operation_step *first)
+void operation_start(struct api *api, struct http_request *request, operation_step *first)
 {
 	struct operation *operation = xcalloc(1, sizeof(*operation));
 	struct error error = {"the body is larger than 1 MiB"};
 	size_t size;
 	char *body = http_take_body(request, &size);
 
-	operation->frontend = frontend;
+	operation->api = api;
+	operation->control = api->control;
+	operation->cluster = &api->control->cluster;
 	operation->request = request;
 	operation->result = json_object();
 	operation->started = clock_now();
@@ -180,7 +194,7 @@ void *operation_find(struct operation *operation, enum record_kind kind, const c
 {
 	if (!operation_read_name(operation, what))
 		return NULL;
-	void *value = records_value(operation->frontend->records, kind, operation->name, NULL);
+	void *value = records_value(operation->cluster->records, kind, operation->name, NULL);
 	if (!value)
 		operation_fail(operation, 404, "there is no %s named '%s'; see `kvyard %s ls`",
 		               what, operation->name, what);

@@ -4,17 +4,17 @@
  */
 #pragma once
 
-#include "frontend/frontend.h"
+#include "frontend/api/api.h"
 #include "http/reply.h"
-
-#define MAX_NAME_BYTES 200
 
 struct operation;
 /* A step must end by calling one of the functions below that finish or continue the operation. */
 typedef void operation_step(struct operation *operation);
 
 struct operation {
-	struct frontend *frontend;
+	struct api *api; /* not to be used once the client has gone */
+	struct control *control;
+	const struct cluster *cluster;
 	json_t *input;
 	char *name;     /* see operation_read_name() */
 	json_t *result; /* an empty object at first */
@@ -31,8 +31,7 @@ struct operation {
 	kvy_time progress_sent;
 };
 
-void operation_start(struct frontend *frontend, struct http_request *request,
-                     operation_step *first);
+void operation_start(struct api *api, struct http_request *request, operation_step *first);
 
 /* Each finishes it. */
 void operation_succeed(struct operation *operation);
@@ -41,6 +40,8 @@ void operation_fail(struct operation *operation, unsigned status, const char *fo
 
 /* Runs next now and after each change, until it finishes or continues otherwise. */
 void operation_poll(struct operation *operation, operation_step *next);
+/* For a step that waits on writes: fails the operation, and is false, if none can be made. */
+bool operation_check_nats(struct operation *operation);
 /* Writes the record called operation->name, then runs next; or fails. */
 void operation_write(struct operation *operation, enum record_kind kind, const void *value,
                      operation_step *next);

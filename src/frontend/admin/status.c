@@ -2,7 +2,6 @@
 #include "frontend/admin/admin.h"
 #include "frontend/admin/model_report.h"
 #include "frontend/control/worker_scrape.h"
-#include "frontend/observe/monitor.h"
 
 #include <sys/param.h>
 
@@ -85,16 +84,18 @@ static json_t *describe_tiers(const struct samples *samples)
 	return tiers;
 }
 
-static json_t *describe_nodes(const struct frontend *frontend)
+static json_t *describe_nodes(const struct control *control)
 {
-	json_t *nodes = nodes_json(frontend);
+	const struct cluster *cluster = &control->cluster;
+	json_t *nodes = nodes_json(cluster);
 	json_t *json;
 	size_t i;
 
 	json_array_foreach (nodes, i, json) {
 		const struct node *node =
-			fleet_node(frontend, json_string_value(json_object_get(json, "name")));
-		const struct worker_readings *readings = node ? worker_scrape_readings(node) : NULL;
+			cluster_node(cluster, json_string_value(json_object_get(json, "name")));
+		const struct worker_readings *readings =
+			node ? worker_scrape_readings(control, node) : NULL;
 
 		json_object_set_new(json, "tiers",
 		                    readings ? describe_tiers(&readings->samples) : json_null());
@@ -129,12 +130,13 @@ static void add_node_usage(struct tenant_usages *usages, const struct worker_rea
 		usage_named(usages, series)->misses += series->value;
 }
 
-static void add_usage(struct tenant_usages *usages, const struct frontend *frontend)
+static void add_usage(struct tenant_usages *usages, const struct monitor *monitor)
 {
-	const struct samples *own = &frontend->monitor->samples;
+	const struct control *control = monitor->control;
+	const struct samples *own = &monitor->samples;
 
-	NODES_EACH (node, frontend) {
-		const struct worker_readings *readings = worker_scrape_readings(node);
+	NODES_EACH (node, &control->cluster) {
+		const struct worker_readings *readings = worker_scrape_readings(control, node);
 
 		if (readings)
 			add_node_usage(usages, readings);
@@ -159,22 +161,23 @@ static json_t *describe_usage(const struct tenant_usage *usage)
 	                 "block_hit_rate", share(usage->hits, usage->hits + usage->misses));
 }
 
-static json_t *describe_tenants(const struct frontend *frontend)
+static json_t *describe_tenants(const struct monitor *monitor)
 {
+	const struct cluster *cluster = &monitor->control->cluster;
 	struct tenant_usages usages = {
-		.all = xcalloc(records_count(frontend->records, RECORD_TENANT),
+		.all = xcalloc(records_count(cluster->records, RECORD_TENANT),
 	                       sizeof(struct tenant_usage))};
 	json_t *tenants = json_array();
 	size_t count = 0;
 
-	RECORDS_EACH (record, frontend->records, RECORD_TENANT) {
+	RECORDS_EACH (record, cluster->records, RECORD_TENANT) {
 		struct tenant_usage *usage = &usages.all[count++];
 		const Kvy__Tenant *tenant = usage->tenant = record->value;
 
 		HASH_ADD_KEYPTR(by_id, usages.by_id, tenant->id.data, tenant->id.len, usage);
 		HASH_ADD_KEYPTR(by_name, usages.by_name, tenant->name, strlen(tenant->name), usage);
 	}
-	add_usage(&usages, frontend);
+	add_usage(&usages, monitor);
 	for (size_t i = 0; i < count; i++)
 		json_array_append_new(tenants, describe_usage(&usages.all[i]));
 	HASH_CLEAR(by_id, usages.by_id);
@@ -185,21 +188,25 @@ static json_t *describe_tenants(const struct frontend *frontend)
 
 static void await_scrape(struct operation *operation)
 {
-	struct frontend *frontend = operation->frontend;
+	struct control *control = operation->control;
+	struct monitor *monitor = operation->api->monitor;
 	json_t *models;
 
-	if (!worker_scrape_poll(frontend, operation->started, MAX_AGE))
+	if (!worker_scrape_poll(control, operation->started, MAX_AGE))
 		return;
 	json_object_update_new(
 		operation->result,
 		json_pack("{s:s,s:I,s:b,s:o,s:o,s:o}", "version", KVYARD_VERSION, "uptime_ms",
-	                  (json_int_t)((clock_now() - frontend->monitor->started) / MILLISECOND),
-	                  "nats_connected", bus_is_connected(frontend->bus), "nodes",
-	                  describe_nodes(frontend), "models", models = json_array(), "tenants",
-	                  describe_tenants(frontend)));
-	RECORDS_EACH (record, frontend->records, RECORD_MODEL)
-		json_array_append_new(models, model_json(frontend, record->value));
-	add_history(operation->result, &frontend->monitor->history);
+	                  (json_int_t)((clock_now() - monitor->started) / MILLISECOND),
+	                  "nats_connected", bus_is_connected(control->bus), "nodes",
+	                  describe_nodes(control), "models", models = json_array(), "tenants",
+	                  describe_tenants(monitor)));
+	RECORDS_EACH (record, control->cluster.records, RECORD_MODEL)
+		json_array_append_new(models, model_json(control, record->value));
+	if (control->cluster.trouble)
+		json_object_set_new(operation->result, "trouble",
+		                    json_lossy_text(control->cluster.trouble));
+	add_history(operation->result, &monitor->history);
 	operation_succeed(operation);
 }
 

@@ -4,7 +4,6 @@
 #include "frontend/admin/admin.h"
 #include "frontend/admin/input.h"
 #include "frontend/admin/model_report.h"
-#include "frontend/control/config_push.h"
 #include "frontend/policy/access.h"
 
 #define CONFIRM_TIMEOUT (10 * SECOND)
@@ -31,7 +30,7 @@ void admin_list_tenants(struct operation *operation)
 {
 	json_decref(operation->result);
 	operation->result = json_array();
-	RECORDS_EACH (record, operation->frontend->records, RECORD_TENANT)
+	RECORDS_EACH (record, operation->cluster->records, RECORD_TENANT)
 		json_array_append_new(operation->result, describe(record->value));
 	operation_succeed(operation);
 }
@@ -39,15 +38,15 @@ void admin_list_tenants(struct operation *operation)
 /* Waits for the workers that are online, and lists all those that have yet to confirm. */
 static void await_workers(struct operation *operation, bool removal)
 {
-	struct frontend *frontend = operation->frontend;
+	const struct cluster *cluster = operation->cluster;
 	uint64_t revision =
-		records_find(frontend->records, RECORD_TENANT, operation->name, NULL)->revision;
+		records_find(cluster->records, RECORD_TENANT, operation->name, NULL)->revision;
 	json_t *unconfirmed = json_array();
 	bool awaited = false;
 
-	RECORDS_EACH (record, frontend->records, RECORD_NODE) {
+	RECORDS_EACH (record, cluster->records, RECORD_NODE) {
 		const Kvy__Node *member = record->value;
-		const struct node *node = fleet_node(frontend, member->name);
+		const struct node *node = cluster_node(cluster, member->name);
 
 		if (member->removed || (node && (removal ? node->heartbeat->tenants_revision
 		                                         : node->tenants_revision) >= revision))
@@ -133,10 +132,10 @@ static bool read_selector(const json_t *input, struct tenant_draft *draft, struc
 }
 
 /* A node that a selector leaves out drops the tenant's blocks, so a typo must not leave out all. */
-static bool check_selector(const struct frontend *frontend, const struct tenant_draft *draft,
+static bool check_selector(const struct cluster *cluster, const struct tenant_draft *draft,
                            struct error *error)
 {
-	RECORDS_EACH (record, frontend->records, RECORD_NODE)
+	RECORDS_EACH (record, cluster->records, RECORD_NODE)
 		if (access_allows_member(&draft->tenant, record->value))
 			return true;
 	return draft->selector.count == 0 ||
@@ -159,7 +158,7 @@ static void revise(struct operation *operation, Kvy__Tenant tenant, bool new_key
 	    !read_limit(input, "max_requests", &next->max_requests, &error) ||
 	    !read_limit(input, "requests_per_minute", &next->requests_per_minute, &error) ||
 	    !read_models(input, &draft, &error) || !read_selector(input, &draft, &error) ||
-	    !check_selector(operation->frontend, &draft, &error))
+	    !check_selector(operation->cluster, &draft, &error))
 		operation_fail(operation, 400, "%s", error.message);
 	else if (new_key)
 		save_with_new_key(operation, *next);
@@ -171,9 +170,9 @@ static void revise(struct operation *operation, Kvy__Tenant tenant, bool new_key
 
 void admin_add_tenant(struct operation *operation)
 {
-	const struct records *records = operation->frontend->records;
+	const struct records *records = operation->cluster->records;
 	Kvy__Tenant tenant = KVY__TENANT__INIT;
-	uint8_t id[16];
+	uint8_t id[TENANT_ID_SIZE];
 	uint8_t peer_key[32];
 
 	if (!operation_read_name(operation, "tenant"))

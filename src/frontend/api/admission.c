@@ -4,17 +4,9 @@
 #include <inttypes.h>
 #include <utlist.h>
 
-#define TENANT_ID_BYTES 16
-
-/* Looked up by digest, so that the time taken says nothing about any key. */
-struct tenant_key {
-	const Kvy__Tenant *tenant;
-	UT_hash_handle hh, by_id;
-};
-
 /* What a tenant is using. It goes once there is nothing to remember. */
 struct rate_limit {
-	uint8_t tenant_id[TENANT_ID_BYTES];
+	uint8_t tenant_id[TENANT_ID_SIZE];
 	uint32_t requests;
 	kvy_time paid_until; /* each request moves it on by its share of a minute */
 	UT_hash_handle hh;
@@ -28,79 +20,42 @@ struct active_request {
 	struct active_request *prev, *next;
 };
 
-static void forget_keys(struct frontend *frontend)
+void admission_init(struct admission *admission, const struct cluster *cluster,
+                    const char *admin_key)
 {
-	struct tenant_key *key, *next;
-
-	HASH_CLEAR(by_id, frontend->ids);
-	TABLE_DRAIN (frontend->keys, key, next)
-		free(key);
+	*admission =
+		(struct admission){cluster, .admin_key = digest_of(admin_key, strlen(admin_key))};
 }
 
-static void index_keys(struct frontend *frontend)
-{
-	forget_keys(frontend);
-	RECORDS_EACH (record, frontend->records, RECORD_TENANT) {
-		struct tenant_key *key = xcalloc(1, sizeof(*key));
-
-		key->tenant = record->value;
-		HASH_ADD_KEYPTR(hh, frontend->keys, key->tenant->key_digest.data,
-		                key->tenant->key_digest.len, key);
-		HASH_ADD_KEYPTR(by_id, frontend->ids, key->tenant->id.data, key->tenant->id.len,
-		                key);
-	}
-	frontend->keys_stale = false;
-}
-
-const Kvy__Tenant *admission_tenant(struct frontend *frontend, const struct digest *key)
-{
-	struct tenant_key *found;
-
-	if (frontend->keys_stale)
-		index_keys(frontend);
-	HASH_FIND(hh, frontend->keys, key->bytes, DIGEST_SIZE, found);
-	return found ? found->tenant : NULL;
-}
-
-const Kvy__Tenant *admission_tenant_by_id(struct frontend *frontend, ProtobufCBinaryData id)
-{
-	struct tenant_key *found;
-
-	if (frontend->keys_stale)
-		index_keys(frontend);
-	HASH_FIND(by_id, frontend->ids, id.data, id.len, found);
-	return found ? found->tenant : NULL;
-}
-
-const Kvy__AdminKey *admission_rotation(const struct frontend *frontend)
+const Kvy__AdminKey *admission_rotation(const struct admission *admission)
 {
 	const Kvy__AdminKey *rotated =
-		records_value(frontend->records, RECORD_ADMIN, ADMIN_RECORD, NULL);
+		records_value(admission->cluster->records, RECORD_ADMIN, ADMIN_RECORD, NULL);
 
 	for (size_t i = 0; rotated && i < rotated->n_replaces; i++)
-		if (digest_matches(&frontend->admin_key, rotated->replaces[i].data,
+		if (digest_matches(&admission->admin_key, rotated->replaces[i].data,
 		                   rotated->replaces[i].len))
 			return rotated;
 	return NULL;
 }
 
-bool admission_is_admin(const struct frontend *frontend, const struct digest *key)
+bool admission_is_admin(const struct admission *admission, const struct digest *key)
 {
-	const Kvy__AdminKey *rotated = admission_rotation(frontend);
+	const Kvy__AdminKey *rotated = admission_rotation(admission);
 
 	return rotated ? digest_matches(key, rotated->digest.data, rotated->digest.len)
-	               : digest_matches(key, frontend->admin_key.bytes, DIGEST_SIZE);
+	               : digest_matches(key, admission->admin_key.bytes, DIGEST_SIZE);
 }
 
-static struct rate_limit *rate_limit_of(struct frontend *frontend, const Kvy__Tenant *tenant)
+static struct rate_limit *rate_limit_of(struct admission *admission, const Kvy__Tenant *tenant)
 {
 	struct rate_limit *rate_limit;
 
-	HASH_FIND(hh, frontend->rate_limits, tenant->id.data, TENANT_ID_BYTES, rate_limit);
+	HASH_FIND(hh, admission->rate_limits, tenant->id.data, TENANT_ID_SIZE, rate_limit);
 	if (!rate_limit) {
 		rate_limit = xcalloc(1, sizeof(*rate_limit));
-		memcpy(rate_limit->tenant_id, tenant->id.data, TENANT_ID_BYTES);
-		HASH_ADD(hh, frontend->rate_limits, tenant_id, TENANT_ID_BYTES, rate_limit);
+		memcpy(rate_limit->tenant_id, tenant->id.data, TENANT_ID_SIZE);
+		HASH_ADD(hh, admission->rate_limits, tenant_id, TENANT_ID_SIZE, rate_limit);
 	}
 	return rate_limit;
 }
@@ -136,21 +91,22 @@ static bool charge(struct rate_limit *rate_limit, const Kvy__Tenant *tenant,
 	return true;
 }
 
-void admission_enter(struct frontend *frontend, struct http_request *request,
+void admission_enter(struct admission *admission, struct http_request *request,
                      const struct digest *key, const Kvy__Tenant *tenant)
 {
-	struct rate_limit *rate_limit = tenant ? rate_limit_of(frontend, tenant) : NULL;
+	struct rate_limit *rate_limit = tenant ? rate_limit_of(admission, tenant) : NULL;
 
 	if (rate_limit && !charge(rate_limit, tenant, request))
 		return;
 	struct active_request *active = xmalloc(sizeof(*active));
 	*active =
 		(struct active_request){.request = request, .key = *key, .rate_limit = rate_limit};
-	DL_APPEND(frontend->active_requests, active);
+	DL_APPEND(admission->requests, active);
+	admission->tenant_requests += rate_limit != NULL;
 	request_log_of(request)->active = active;
 }
 
-void admission_leave(struct frontend *frontend, struct http_request *request)
+void admission_leave(struct admission *admission, struct http_request *request)
 {
 	struct active_request *active = request_log_of(request)->active;
 
@@ -158,7 +114,8 @@ void admission_leave(struct frontend *frontend, struct http_request *request)
 		return;
 	if (active->rate_limit)
 		active->rate_limit->requests--;
-	DL_DELETE(frontend->active_requests, active);
+	admission->tenant_requests -= active->rate_limit != NULL;
+	DL_DELETE(admission->requests, active);
 	free(active);
 }
 
@@ -167,51 +124,42 @@ void admission_spare(struct http_request *request)
 	request_log_of(request)->active->spared = true;
 }
 
-size_t admission_count(const struct frontend *frontend)
+static void cut_off_revoked(struct admission *admission)
 {
-	size_t count = 0;
-
-	for (const struct active_request *active = frontend->active_requests; active;
-	     active = active->next)
-		count += active->rate_limit != NULL;
-	return count;
-}
-
-static void cut_off_revoked(struct frontend *frontend)
-{
-	for (struct active_request *active = frontend->active_requests; active;
-	     active = active->next)
+	for (struct active_request *active = admission->requests; active; active = active->next)
 		if (!active->spared &&
-		    (active->rate_limit ? !admission_tenant(frontend, &active->key)
-		                        : !admission_is_admin(frontend, &active->key)))
+		    (active->rate_limit ? !tenant_by_key(&admission->cluster->tenants, &active->key)
+		                        : !admission_is_admin(admission, &active->key)))
 			http_break_off(active->request, 401, "invalid_api_key",
 			               "the key was rotated or removed during the request");
 }
 
-void admission_reconcile(struct frontend *frontend)
+void admission_reconcile(struct admission *admission)
 {
+	const struct records *records = admission->cluster->records;
+	uint64_t keys_revision =
+		records_revision(records, RECORD_TENANT) + records_revision(records, RECORD_ADMIN);
 	struct rate_limit *rate_limit, *next;
 	kvy_time now = clock_now();
 
-	if (frontend->keys_changed)
-		cut_off_revoked(frontend);
-	frontend->keys_changed = false;
-	if (now - frontend->rate_limits_swept < MINUTE)
+	if (keys_revision != admission->keys_revision)
+		cut_off_revoked(admission);
+	admission->keys_revision = keys_revision;
+	if (now - admission->swept < MINUTE)
 		return;
-	frontend->rate_limits_swept = now;
-	TABLE_DRAIN (frontend->rate_limits, rate_limit, next) {
+	admission->swept = now;
+	TABLE_DRAIN (admission->rate_limits, rate_limit, next) {
 		if (rate_limit->requests == 0 && rate_limit->paid_until < now)
 			free(rate_limit);
 		else
-			HASH_ADD(hh, frontend->rate_limits, tenant_id, TENANT_ID_BYTES, rate_limit);
+			HASH_ADD(hh, admission->rate_limits, tenant_id, TENANT_ID_SIZE, rate_limit);
 	}
 }
 
-void admission_finish(struct frontend *frontend)
+void admission_finish(struct admission *admission)
 {
 	struct rate_limit *rate_limit, *next;
 
-	forget_keys(frontend);
-	TABLE_DRAIN (frontend->rate_limits, rate_limit, next)
+	TABLE_DRAIN (admission->rate_limits, rate_limit, next)
 		free(rate_limit);
 }

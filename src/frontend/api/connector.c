@@ -1,5 +1,5 @@
 #include "frontend/api/connector.h"
-#include "frontend/policy/access.h"
+#include "frontend/api/salt.h"
 
 #include <string.h>
 
@@ -43,5 +43,5 @@ char *connector_domain(const Kvy__ModelSpec *spec, const struct digest *salt_key
 		return NULL;
 	/* Under a key of its own, since an engine's error may quote the salt. */
 	const struct digest key = digest_of(salt_key, sizeof(*salt_key));
-	return access_salt(&key, body);
+	return salt_for(&key, body);
 }

@@ -1,27 +1,28 @@
-/* A completion request, from its body to a worker and back. */
+#include "frontend/api/infer.h"
 #include "base/message.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "frontend/api/connector.h"
+#include "frontend/api/salt.h"
 #include "frontend/observe/request_log.h"
-#include "frontend/policy/access.h"
 #include "frontend/policy/dispatch.h"
-#include "frontend/routes.h"
 #include "loop/pool.h"
 #include "model/budget.h"
 
 #include <event2/buffer.h>
+#include <utlist.h>
 
 #define MAX_REQUESTS 4096
 #define MAX_REQUEST_BYTES (1024 * MIB) /* of all the bodies that are held */
 #define MAX_HELD_REPLY MIB             /* a larger one is passed on as it comes */
 #define MAX_ATTEMPTS 4
+/* A request may be what silences an engine, so it does not go round the whole fleet. */
+#define MAX_MOVES 2
 
 struct inference {
-	struct frontend *frontend;
+	struct api *api;
 	struct http_request *request; /* NULL once the client has gone */
-	char *tenant_name;
-	uint8_t tenant_id[16];
+	uint8_t tenant_id[TENANT_ID_SIZE];
 	struct request_body body;
 
 	bool parsing;
@@ -31,18 +32,34 @@ struct inference {
 	struct dispatch dispatch;
 	struct waiter waiter;
 	kvy_time deadline;
-	unsigned attempts;
+	unsigned attempts, moves;
 
 	struct stream *stream;
 	Kvy__InferHead *head;
 	bool streaming;
 	struct evbuffer *reply; /* held until whole, so that a failure can still be retried */
+	struct inference *prev, *next; /* in api->forwarded */
 };
+
+static ProtobufCBinaryData tenant_id_of(struct inference *inference)
+{
+	return (ProtobufCBinaryData){sizeof(inference->tenant_id), inference->tenant_id};
+}
+
+static void unlist(struct inference *inference)
+{
+	if (inference->prev)
+		DL_DELETE(inference->api->forwarded, inference);
+	inference->prev = NULL;
+}
 
 static void end_attempt(struct inference *inference)
 {
-	if (inference->stream)
-		dispatch_end_request(&inference->dispatch);
+	if (inference->stream) {
+		inference->dispatch.node->requests--;
+		candidate_end_request(&inference->dispatch.endpoint->candidate);
+	}
+	unlist(inference);
 	inference->stream = NULL;
 	message_free(inference->head);
 	inference->head = NULL;
@@ -51,16 +68,15 @@ static void end_attempt(struct inference *inference)
 
 static void destroy(struct inference *inference)
 {
-	struct frontend *frontend = inference->frontend;
+	struct api *api = inference->api;
 
 	stream_end(inference->stream, "the client has gone");
 	end_attempt(inference);
-	frontend_unwait(frontend, &inference->waiter);
-	frontend->requests--;
-	frontend->request_bytes -= inference->body.size;
+	control_unwait(api->control, &inference->waiter);
+	api->requests--;
+	api->request_bytes -= inference->body.size;
 	evbuffer_free(inference->reply);
 	request_body_finish(&inference->body);
-	free(inference->tenant_name);
 	free(inference);
 }
 
@@ -73,18 +89,61 @@ static void refuse(struct inference *inference, unsigned status, const char *cod
 	destroy(inference);
 }
 
+/* Also sets the dispatch's tenant. NULL once the tenant has gone, or may not use the model. */
+static const Kvy__Model *find_model(struct inference *inference)
+{
+	const struct cluster *cluster = &inference->api->control->cluster;
+	const Kvy__Model *model = cluster_model(cluster, inference->body.model);
+	const Kvy__Tenant *tenant = tenant_by_id(&cluster->tenants, tenant_id_of(inference));
+
+	inference->dispatch.tenant = tenant;
+	return tenant && model && access_allows_model(tenant, model->spec->name) ? model : NULL;
+}
+
+static void retry(struct inference *inference)
+{
+	struct control *control = inference->api->control;
+
+	dispatch_back_off(&inference->dispatch, clock_now());
+	inference->deadline = clock_after(clock_now(), control->settings->load_wait);
+	control_wait(control, &inference->waiter);
+	control_changed(control);
+}
+
+/* Leaves an attempt that is under way for another node. inference->error says why. */
+static void move_on(struct inference *inference)
+{
+	request_log_fail_attempt(request_log_of(inference->request), inference->error.message,
+	                         false);
+	stream_end(inference->stream, "the request has gone to another node");
+	end_attempt(inference);
+	retry(inference);
+}
+
+static bool is_better_elsewhere(struct inference *inference, unsigned status)
+{
+	const Kvy__Model *model = status == 503 || status == 429 ? find_model(inference) : NULL;
+
+	return model && dispatch_has_alternative(&inference->api->control->cluster,
+	                                         &inference->dispatch, model);
+}
+
 static void take_head(struct inference *inference, const void *data, size_t size)
 {
+	const struct node *node = inference->dispatch.node;
 	Kvy__InferHead *head = inference->head =
 		message_unpack(&kvy__infer_head__descriptor, data, size);
 
 	if (!head || head->status < 200 || head->status > 599) {
-		error_format(&inference->error, "node %s sent a malformed reply",
-		             inference->dispatch.node->name);
+		error_format(&inference->error, "node %s sent a malformed reply", node->name);
 		refuse(inference, 502, "bad_gateway", NULL);
-		return;
+	} else if (is_better_elsewhere(inference, head->status)) {
+		error_format(&inference->error, "the engine on node %s answered %u", node->name,
+		             head->status);
+		move_on(inference);
+	} else {
+		request_log_take_head(request_log_of(inference->request), node, head);
 	}
-	request_log_take_head(request_log_of(inference->request), inference->dispatch.node, head);
 }
 
 static void pass_on(struct inference *inference)
@@ -97,6 +156,7 @@ static void pass_on(struct inference *inference)
 		http_stream_begin(request, inference->head->status, inference->head->content_type);
 	}
 	inference->streaming = true;
+	unlist(inference);
 	if (size > 0)
 		http_stream_write(request, evbuffer_pullup(inference->reply, -1), size);
 	evbuffer_drain(inference->reply, size);
@@ -147,17 +207,8 @@ static void on_ended(void *context, enum stream_result result, const char *cause
 	} else if (inference->attempts >= MAX_ATTEMPTS) {
 		refuse(inference, 503, "unavailable", NULL);
 	} else {
-		dispatch_back_off(&inference->dispatch);
-		inference->deadline =
-			clock_after(clock_now(), inference->frontend->settings->load_wait);
-		frontend_wait(inference->frontend, &inference->waiter);
-		frontend_changed(inference->frontend);
+		retry(inference);
 	}
-}
-
-static bool is_salted(const Kvy__ModelSpec *spec)
-{
-	return spec->server && spec->server->sharing == KVY__SERVER__SHARING__SALTED;
 }
 
 static bool is_stateless(const Kvy__ModelSpec *spec)
@@ -165,75 +216,68 @@ static bool is_stateless(const Kvy__ModelSpec *spec)
 	return spec->server && spec->server->sharing == KVY__SERVER__SHARING__STATELESS;
 }
 
-static ProtobufCBinaryData tenant_id_of(struct inference *inference)
-{
-	return (ProtobufCBinaryData){sizeof(inference->tenant_id), inference->tenant_id};
-}
-
-static void forward(struct inference *inference, const Kvy__Model *model)
+static void forward(struct inference *inference)
 {
 	static const struct stream_handlers handlers = {.message = on_message, .ended = on_ended};
 	const struct request_body *body = &inference->body;
 	Kvy__InferRequest request = KVY__INFER_REQUEST__INIT;
-	struct node *node = inference->dispatch.node;
+	const struct dispatch *dispatch = &inference->dispatch;
+	const Kvy__ModelSpec *spec = dispatch->revision.spec;
+	struct control *control = inference->api->control;
 	size_t size;
 
-	request.spec_digest = serving_digest(model);
-	request.path = (char *)http_path(inference->request);
+	request.spec_digest = dispatch->revision.spec_digest;
+	request.path = (char *)dispatch->path;
 	request.tenant_id = tenant_id_of(inference);
 	request.request_id = request_log_of(inference->request)->id;
 	request.domain = body->domain;
 	request.content_type = body->type;
 	request.marks = inference->body.prefixes.hashes;
 	request.mark_ends = inference->body.prefixes.ends;
-	request.n_marks = request.n_mark_ends =
-		is_stateless(serving_spec(model)) ? 0 : body->prefixes.count;
+	request.n_marks = request.n_mark_ends = is_stateless(spec) ? 0 : body->prefixes.count;
 	request.text_bytes = (uint32_t)body->prefixes.size;
-	request.prefill_ms = (uint32_t)(inference->dispatch.prefill / MILLISECOND);
-	frontend_unwait(inference->frontend, &inference->waiter);
-	dispatch_begin_request(&inference->dispatch);
-	inference->stream = stream_open(inference->frontend->bus, node->name,
-	                                KVY__METHOD__METHOD_INFER, &handlers, inference);
-	request.connector_domain = connector_domain(serving_spec(model), &body->salt_key, body);
+	request.prefill_ms = (uint32_t)(dispatch->prefill / MILLISECOND);
+	control_unwait(control, &inference->waiter);
+	DL_APPEND(inference->api->forwarded, inference);
+	dispatch->node->requests++;
+	candidate_begin_request(&dispatch->endpoint->candidate, dispatch->prefill, clock_now());
+	inference->stream = control_call(control, dispatch->node, KVY__METHOD__METHOD_INFER,
+	                                 &handlers, inference);
+	request.connector_domain = connector_domain(spec, &body->salt_key, body);
 	stream_send_message(inference->stream, &request);
 	free(request.connector_domain);
-	if (!is_salted(serving_spec(model))) {
+	if (!spec_is_salted(spec)) {
 		stream_send(inference->stream, body->data, body->size);
 		return;
 	}
-	char *salt = access_salt(&body->salt_key, body);
+	char *salt = salt_for(&body->salt_key, body);
 	char *salted = request_body_salted(body, salt, &size);
 	stream_give(inference->stream, salted, size);
 	free(salt);
 }
 
-/* Comes before any load, so that a request which would be refused starts none. */
-static bool admit(struct inference *inference, const Kvy__ModelSpec *spec)
+static void refuse_access(struct inference *inference, const char *model)
 {
-	const char *path = http_path(inference->request);
-
-	if (!access_allows_tenant(spec, tenant_id_of(inference))) {
+	if (inference->dispatch.refusal == ACCESS_OTHER_TENANT) {
 		error_format(&inference->error,
 		             "model %s serves one other tenant only, because its engine has a "
 		             "cache of its own",
-		             spec->name);
+		             model);
 		refuse(inference, 403, "model_not_shared", "model");
-	} else if (!access_allows_path(spec, path)) {
-		error_format(&inference->error, "model %s does not serve %s", spec->name, path);
+	} else if (inference->dispatch.refusal == ACCESS_UNKNOWN_PATH) {
+		error_format(&inference->error, "model %s does not serve %s", model,
+		             inference->dispatch.path);
 		refuse(inference, 404, "unknown_url", "model");
-	} else if (inference->body.type && (!spec->server || is_salted(spec))) {
-		error_format(&inference->error, "model %s takes only JSON bodies", spec->name);
-		refuse(inference, 415, "unsupported_media_type", NULL);
 	} else {
-		return true;
+		error_format(&inference->error, "model %s takes only JSON bodies", model);
+		refuse(inference, 415, "unsupported_media_type", NULL);
 	}
-	return false;
 }
 
 static void give_up_waiting(struct inference *inference, const Kvy__Model *model)
 {
 	const struct node *node = inference->dispatch.node;
-	const Kvy__Replica *replica = node_replica(node, model->spec_digest);
+	const Kvy__Replica *replica = node_replica(node, model_target(model).spec_digest);
 	struct error progress = {"waiting for a worker"};
 
 	if (replica && replica->phase == KVY__REPLICA__PHASE__STAGING)
@@ -256,40 +300,39 @@ static void give_up_waiting(struct inference *inference, const Kvy__Model *model
 static void place(void *context)
 {
 	struct inference *inference = context;
-	const Kvy__Model *model = records_value(inference->frontend->records, RECORD_MODEL,
-	                                        inference->body.model, NULL);
-	const Kvy__Tenant *tenant = inference->dispatch.tenant = records_value(
-		inference->frontend->records, RECORD_TENANT, inference->tenant_name, NULL);
+	struct control *control = inference->api->control;
+	const Kvy__Model *model = find_model(inference);
+	struct actions actions = {0};
 
-	if (!tenant || !bytes_equal(tenant->id, tenant_id_of(inference))) {
+	if (!inference->dispatch.tenant) {
 		error_format(&inference->error, "the tenant has been removed");
 		refuse(inference, 401, "invalid_api_key", NULL);
 		return;
 	}
 	/* A model that the tenant may not use is not shown to exist. */
-	if (!model || !access_allows_model(tenant, model->spec->name)) {
+	if (!model) {
 		error_format(&inference->error, "the model '%s' does not exist",
 		             inference->body.model);
 		refuse(inference, 404, "model_not_found", "model");
 		return;
 	}
 	request_log_name_model(request_log_of(inference->request), model);
-	if (!admit(inference, serving_spec(model)))
-		return;
-	prefix_hash_set_model(&inference->body.prefixes, serving_digest(model).data);
-	inference->dispatch.prefixes = &inference->body.prefixes;
-	switch (dispatch_poll(inference->frontend, &inference->dispatch, model,
-	                      &inference->error)) {
+	enum dispatch_result result = dispatch_poll(&control->cluster, &inference->dispatch, model,
+	                                            clock_now(), &actions, &inference->error);
+	control_apply(control, &actions);
+	switch (result) {
 	case DISPATCH_READY:
-		forward(inference, model);
+		forward(inference);
 		break;
 	case DISPATCH_PENDING:
 		if (clock_now() < inference->deadline)
-			frontend_wait(inference->frontend, &inference->waiter);
+			control_wait(control, &inference->waiter);
 		else
 			give_up_waiting(inference, model);
 		break;
-
+	case DISPATCH_REFUSED:
+		refuse_access(inference, model->spec->name);
+		break;
 	case DISPATCH_UNAVAILABLE:
 		refuse(inference, 503, "unavailable", NULL);
 		break;
@@ -297,6 +340,31 @@ static void place(void *context)
 		refuse(inference, 503, "model_load_failed", NULL);
 		break;
 	}
+}
+
+static void move_if_stranded(struct inference *inference)
+{
+	const struct cluster *cluster = &inference->api->control->cluster;
+	const struct node *node = inference->dispatch.node;
+
+	if (inference->moves == MAX_MOVES || !dispatch_is_stranded(&inference->dispatch))
+		return;
+	const Kvy__Model *model = find_model(inference);
+	if (!model || !dispatch_should_move(cluster, &inference->dispatch, model, clock_now()))
+		return;
+	error_format(&inference->error, "node %s did not finish the request: %s", node->name,
+	             node->online ? "its engine has stopped answering"
+	                          : "its heartbeats have stopped");
+	inference->moves++;
+	move_on(inference);
+}
+
+void infer_reconcile(struct api *api)
+{
+	struct inference *inference, *next;
+
+	DL_FOREACH_SAFE (api->forwarded, inference, next)
+		move_if_stranded(inference);
 }
 
 /* Off the loop: a body may hold 32 MiB. */
@@ -313,7 +381,9 @@ static void on_parsed(void *context)
 	const char *bad = inference->bad_field;
 
 	inference->parsing = false;
-	inference->deadline = clock_after(clock_now(), inference->frontend->settings->load_wait);
+	inference->dispatch.is_json = !inference->body.type;
+	inference->deadline =
+		clock_after(clock_now(), inference->api->control->settings->load_wait);
 	if (!inference->request)
 		destroy(inference);
 	else if (bad)
@@ -339,33 +409,33 @@ static void on_drained(void *context)
 		stream_pause(inference->stream, false);
 }
 
-void infer_handle(struct frontend *frontend, struct http_request *request,
-                  const Kvy__Tenant *tenant)
+void infer_handle(struct api *api, struct http_request *request, const Kvy__Tenant *tenant)
 {
 	struct inference *inference = xcalloc(1, sizeof(*inference));
 	const char *pinned = http_header(request, HEADER_NODE);
 	const char *type = http_header(request, "Content-Type");
 
-	inference->frontend = frontend;
+	inference->api = api;
 	inference->request = request;
 	inference->body.data = http_take_body(request, &inference->body.size);
 	inference->body.type = type ? xstrdup(type) : NULL;
-
-	inference->body.salt_key = access_salt_key(tenant);
+	inference->dispatch.path = http_path(request);
+	inference->dispatch.prefixes = &inference->body.prefixes;
+	inference->body.salt_key = salt_key_of(tenant);
 	inference->waiter = (struct waiter){.poll = place, .context = inference};
 	inference->reply = evbuffer_new();
-	inference->tenant_name = xstrdup(tenant->name);
 	memcpy(inference->tenant_id, tenant->id.data, sizeof(inference->tenant_id));
-	frontend->requests++;
-	frontend->request_bytes += inference->body.size;
-	if (pinned && !dispatch_pin(frontend, &inference->dispatch, pinned, &inference->error)) {
+	api->requests++;
+	api->request_bytes += inference->body.size;
+	if (pinned && !dispatch_pin(&api->control->cluster, &inference->dispatch, pinned,
+	                            &inference->error)) {
 		refuse(inference, 400, "node_not_found", NULL);
 		return;
 	}
 	inference->parsing = true;
 	http_watch(request, &(struct http_watcher){on_gone, on_drained, inference});
-	if (frontend->requests > MAX_REQUESTS || frontend->request_bytes > MAX_REQUEST_BYTES ||
-	    !pool_submit(frontend->parsers, parse, on_parsed, inference)) {
+	if (api->requests > MAX_REQUESTS || api->request_bytes > MAX_REQUEST_BYTES ||
+	    !pool_submit(api->parsers, parse, on_parsed, inference)) {
 		error_format(&inference->error,
 		             "the frontend is at its limit of %d requests or %s of them; try again",
 		             MAX_REQUESTS, format_size(MAX_REQUEST_BYTES).text);

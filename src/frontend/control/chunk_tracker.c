@@ -1,4 +1,5 @@
 #include "frontend/control/chunk_tracker.h"
+#include "base/message.h"
 
 /* A worker that so many have failed probably reaches no peer at all. */
 #define MAX_AVOIDED 16
@@ -67,7 +68,8 @@ static bool is_ahead(struct chunk_tracker *tracker, const struct node *node,
 	return member && member->transfer == holding->transfer && chunk < member->frontier;
 }
 
-const struct node *chunk_tracker_refer(struct chunk_tracker **tracker, const struct node *asker,
+const struct node *chunk_tracker_refer(struct chunk_tracker **tracker,
+                                       const struct cluster *cluster, const struct node *asker,
                                        const Kvy__Fetch *fetch)
 {
 	/* On a second try, a peer that seems ahead may itself be waiting for the asker. */
@@ -77,7 +79,7 @@ const struct node *chunk_tracker_refer(struct chunk_tracker **tracker, const str
 
 	if (fetch->n_avoid > MAX_AVOIDED)
 		return NULL;
-	NODES_EACH (node, asker->frontend) {
+	NODES_EACH (node, cluster) {
 		const Kvy__Holding *holding = holding_of(node, fetch);
 
 		if (node == asker || !node->online || !holding ||

@@ -1,10 +1,8 @@
 /* Keeps each worker's table current: the tenants that it may serve, and its certificate. */
 #pragma once
 
-#include "frontend/frontend.h"
+#include "frontend/control/control.h"
 
-#define MAX_TENANTS 20000
-
-/* What every worker's table must have reached. */
-uint64_t tenants_revision(const struct frontend *frontend);
-void tenants_push(struct frontend *frontend);
+struct config_push *config_push_create(void);
+void config_push_destroy(struct config_push *push); /* once the bus has stopped */
+void config_push_reconcile(struct control *control);

@@ -1,5 +1,5 @@
 #include "frontend/control/relay.h"
-#include "frontend/api/admission.h"
+#include "base/message.h"
 #include "frontend/policy/access.h"
 
 /* Each holds at most a stream's window and backlog in each direction. */
@@ -12,7 +12,7 @@ struct relay_side {
 };
 
 struct pull_relay {
-	struct frontend *frontend;
+	struct control *control;
 	struct relay_side asker, holder;
 };
 
@@ -41,43 +41,48 @@ static void on_ended(void *context, enum stream_result result, UNUSED const char
 	struct relay_side *side = context;
 
 	stream_end(side->other->stream, result == STREAM_DONE ? NULL : "the other worker has gone");
-	side->relay->frontend->relays--;
+	side->relay->control->relays--;
 	free(side->relay);
 }
 
-static void join(struct frontend *frontend, struct stream *asker, const Kvy__Relay *request)
+static void join(struct control *control, struct stream *asker, const struct node *node,
+                 const Kvy__Relay *request)
 {
 	static const struct stream_handlers handlers = {on_bytes, on_drained, on_ended};
 	struct pull_relay *relay = xmalloc(sizeof(*relay));
-	struct stream *holder = stream_open(frontend->bus, request->node, KVY__METHOD__METHOD_RELAY,
-	                                    &handlers, &relay->holder);
+	struct stream *holder =
+		control_call(control, node, KVY__METHOD__METHOD_RELAY, &handlers, &relay->holder);
 
 	*relay = (struct pull_relay){
-		frontend, {relay, asker, &relay->holder}, {relay, holder, &relay->asker}};
-	frontend->relays++;
+		control, {relay, asker, &relay->holder}, {relay, holder, &relay->asker}};
+	control->relays++;
 	stream_accept(asker, &handlers, &relay->asker);
 	stream_send_message(holder, request);
 }
 
-static bool is_allowed(struct frontend *frontend, const char *caller, const Kvy__Relay *request)
+/* NULL unless the tenant may use both nodes. */
+static const struct node *find_holder(const struct cluster *cluster, const struct node *asker,
+                                      const Kvy__Relay *request)
 {
-	const Kvy__Tenant *tenant = admission_tenant_by_id(frontend, request->tenant_id);
-	const struct node *asker = fleet_node(frontend, caller);
-	const struct node *holder = fleet_node(frontend, request->node);
+	const Kvy__Tenant *tenant = tenant_by_id(&cluster->tenants, request->tenant_id);
+	const struct node *holder = cluster_node(cluster, request->node);
+	bool allowed = tenant && holder && holder->online && access_allows_node(tenant, asker) &&
+	               access_allows_node(tenant, holder);
 
-	return tenant && asker && holder && holder->online && access_allows_node(tenant, asker) &&
-	       access_allows_node(tenant, holder);
+	return allowed ? holder : NULL;
 }
 
-void relay_serve(struct frontend *frontend, struct stream *stream, const void *data, size_t size)
+void relay_serve(struct control *control, const struct node *asker, struct stream *stream,
+                 const void *data, size_t size)
 {
 	Kvy__Relay *request = message_unpack(&kvy__relay__descriptor, data, size);
+	const struct node *holder = request ? find_holder(&control->cluster, asker, request) : NULL;
 
-	if (!request || !is_allowed(frontend, stream_peer(stream), request))
+	if (!holder)
 		stream_end(stream, "the tenant has no such node online");
-	else if (frontend->relays == MAX_RELAYS)
+	else if (control->relays == MAX_RELAYS)
 		stream_end(stream, "the frontend relays too many pulls");
 	else
-		join(frontend, stream, request);
+		join(control, stream, holder, request);
 	message_free(request);
 }

@@ -8,19 +8,28 @@
 /* In case a slower frontend overwrote the list, or a server came back with an empty disk. */
 #define REPEAT_PERIOD MINUTE
 
+struct revocations {
+	struct control *control;
+	struct pool *thread;
+	size_t pushed;   /* how many the last attempt had */
+	size_t enforced; /* and the last that succeeded */
+	bool pushing;
+	kvy_time due; /* for the same ones again */
+};
+
 struct revocation_push {
-	struct frontend *frontend;
+	struct revocations *revocations;
 	struct words users;
 	bool done;
 	struct error error;
 };
 
-struct revocations *revocations_create(struct frontend *frontend)
+struct revocations *revocations_create(struct control *control)
 {
 	struct revocations *revocations = xcalloc(1, sizeof(*revocations));
 
-	revocations->stale = true;
-	revocations->thread = pool_create(frontend->loop, 1, 1);
+	revocations->control = control;
+	revocations->thread = pool_create(control->loop, 1, 1);
 	return revocations;
 }
 
@@ -30,31 +39,15 @@ void revocations_destroy(struct revocations *revocations)
 	free(revocations);
 }
 
-const struct revocations *revocations_of(const struct frontend *frontend)
+bool revocations_are_enforced(const struct revocations *revocations)
 {
-	struct revocations *revocations = frontend->revocations;
-	size_t count = 0;
-
-	if (!revocations->stale)
-		return revocations;
-	RECORDS_EACH (record, frontend->records, RECORD_NODE) {
-		const Kvy__Node *node = record->value;
-
-		count += node->n_revoked;
-		if (node->n_revoked && record->revision > revocations->revision)
-			revocations->revision = record->revision;
-	}
-	if (count != revocations->count)
-		revocations->due = 0;
-	revocations->count = count;
-	revocations->stale = false;
-	return revocations;
+	return revocations->enforced >= revocations->control->cluster.revoked;
 }
 
 static void push(void *context)
 {
 	struct revocation_push *work = context;
-	const struct join *join = work->frontend->join;
+	const struct join *join = work->revocations->control->join;
 
 	work->done = accounts_revoke(join->nats_secret, &join->login, work->users.items,
 	                             work->users.count, &work->error);
@@ -63,31 +56,32 @@ static void push(void *context)
 static void on_pushed(void *context)
 {
 	struct revocation_push *work = context;
-	struct revocations *revocations = work->frontend->revocations;
+	struct revocations *revocations = work->revocations;
 
 	revocations->pushing = false;
 	if (work->done)
 		revocations->enforced = work->users.count;
 	else
 		log_warn("cannot tell NATS which nodes were removed: %s", work->error.message);
-	if (work->users.count == revocations->count)
-		revocations->due = clock_now() + (work->done ? REPEAT_PERIOD : RETRY_PERIOD);
-	frontend_changed(work->frontend);
+	revocations->pushed = work->users.count;
+	revocations->due = clock_now() + (work->done ? REPEAT_PERIOD : RETRY_PERIOD);
+	control_changed(revocations->control);
 	words_finish(&work->users);
 	free(work);
 }
 
-void revocations_reconcile(struct frontend *frontend)
+void revocations_reconcile(struct revocations *revocations)
 {
-	struct revocations *revocations = frontend->revocations;
+	const struct cluster *cluster = &revocations->control->cluster;
 
-	if (revocations_of(frontend)->count == 0 || !frontend->join->nats_secret ||
-	    revocations->pushing || clock_now() < revocations->due ||
-	    !bus_is_connected(frontend->bus))
+	if (cluster->revoked == 0 || !revocations->control->join->nats_secret ||
+	    revocations->pushing ||
+	    (revocations->pushed == cluster->revoked && clock_now() < revocations->due) ||
+	    !cluster->connected)
 		return;
 	struct revocation_push *work = xcalloc(1, sizeof(*work));
-	work->frontend = frontend;
-	RECORDS_EACH (record, frontend->records, RECORD_NODE) {
+	work->revocations = revocations;
+	RECORDS_EACH (record, cluster->records, RECORD_NODE) {
 		const Kvy__Node *node = record->value;
 
 		for (size_t i = 0; i < node->n_revoked; i++)

@@ -1,20 +1,10 @@
-/* Follows the credentials that nodes have lost, and keeps NATS refusing them. */
+/* Keeps NATS refusing the credentials that nodes have lost. */
 #pragma once
 
-#include "frontend/frontend.h"
+#include "frontend/control/control.h"
 
-struct revocations {
-	size_t count;
-	uint64_t revision; /* of the latest node record that has any */
-	size_t enforced;   /* how many NATS is known to refuse */
-
-	bool stale, pushing;
-	kvy_time due;
-	struct pool *thread;
-};
-
-struct revocations *revocations_create(struct frontend *frontend);
+struct revocations *revocations_create(struct control *control);
 void revocations_destroy(struct revocations *revocations);
-/* Set `stale` when a node's record changes. */
-const struct revocations *revocations_of(const struct frontend *frontend);
-void revocations_reconcile(struct frontend *frontend);
+void revocations_reconcile(struct revocations *revocations);
+/* Whether NATS is known to refuse them all. */
+bool revocations_are_enforced(const struct revocations *revocations);

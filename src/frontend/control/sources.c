@@ -2,9 +2,11 @@
 #include "base/message.h"
 #include "checkpoint/chunk_server.h"
 #include "frontend/control/chunk_tracker.h"
+#include "frontend/state/revisions.h"
 #include "link/member.h"
 #include "loop/pool.h"
 
+#include <unistd.h>
 #include <utlist.h>
 
 #define HASHING_THREADS 8 /* checkpoints at once; each has threads of its own */
@@ -43,7 +45,7 @@ struct chunk_send {
 };
 
 struct sources {
-	struct frontend *frontend;
+	struct control *control;
 	char *cache;
 	struct pool *hashers, *readers;
 	struct open_source *entries;
@@ -60,8 +62,7 @@ static void hash(void *context)
 	struct hashing *hashing = context;
 	const Kvy__ModelSpec *spec = hashing->spec;
 	const char *list[1 + MAX_ADAPTERS] = {spec->path};
-	struct checkpoint_paths paths = {list, 1,
-	                                 hashing->sources->frontend->settings->model_roots};
+	struct checkpoint_paths paths = {list, 1, hashing->sources->control->settings->model_roots};
 
 	for (size_t i = 0; i < spec->n_adapters && i < MAX_ADAPTERS; i++)
 		list[paths.count++] = spec->adapters[i]->path;
@@ -210,8 +211,8 @@ static void on_read(void *context)
 static void refer(struct chunk_send *send)
 {
 	struct sources *sources = send->sources;
-	const struct node *peer =
-		chunk_tracker_refer(&send->entry->tracker, send->node, send->fetch);
+	const struct node *peer = chunk_tracker_refer(
+		&send->entry->tracker, &sources->control->cluster, send->node, send->fetch);
 	struct chunk_ticket ticket = {*source_revision(send->entry->hashing.source),
 	                              send->fetch->chunk, .bearer = send->node->number};
 	Kvy__Referral referral = KVY__REFERRAL__INIT;
@@ -247,14 +248,18 @@ static void advance(struct sources *sources)
 }
 
 /* A worker gets only what it has been told to load. */
-static const Kvy__ModelSpec *ordered_spec(const struct node *node, const Kvy__Fetch *fetch)
+static const Kvy__ModelSpec *ordered_spec(const struct cluster *cluster, const struct node *node,
+                                          const Kvy__Fetch *fetch)
 {
-	const struct records *records = node->frontend->records;
-	const Kvy__Job *job = records_value(records, RECORD_JOB, fetch->model, node->name);
-	const Kvy__Model *model = records_value(records, RECORD_MODEL, fetch->model, NULL);
+	const Kvy__Model *model = cluster_model(cluster, fetch->model);
 
-	return job && model && bytes_equal(model->spec->revision, fetch->revision) ? model->spec
-	                                                                           : NULL;
+	if (!model || !job_status(cluster, node, fetch->model).job)
+		return NULL;
+	const struct model_revisions revisions = model_revisions(model);
+	for (size_t i = 0; i < revisions.count; i++)
+		if (bytes_equal(revisions.items[i].spec->revision, fetch->revision))
+			return revisions.items[i].spec;
+	return NULL;
 }
 
 void sources_serve(struct sources *sources, struct stream *stream, unsigned method,
@@ -262,8 +267,9 @@ void sources_serve(struct sources *sources, struct stream *stream, unsigned meth
 {
 	static const struct stream_handlers handlers = {.drained = on_drained, .ended = on_ended};
 	Kvy__Fetch *fetch = message_unpack(&kvy__fetch__descriptor, data, size);
-	struct node *node = fleet_node(sources->frontend, stream_peer(stream));
-	const Kvy__ModelSpec *spec = fetch && node ? ordered_spec(node, fetch) : NULL;
+	const struct cluster *cluster = &sources->control->cluster;
+	struct node *node = cluster_node(cluster, stream_peer(stream));
+	const Kvy__ModelSpec *spec = fetch && node ? ordered_spec(cluster, node, fetch) : NULL;
 
 	if (spec) {
 		struct chunk_send *send = xmalloc(sizeof(*send));
@@ -296,7 +302,7 @@ static enum presence find_chunk(void *context, const struct chunk_ticket *ticket
 			break;
 	if (!entry || !source_find(entry->hashing.source, ticket->chunk, extent))
 		return PRESENCE_NONE;
-	NODES_EACH (node, sources->frontend)
+	NODES_EACH (node, &sources->control->cluster)
 		if (node->number == ticket->bearer)
 			node->bytes_sent += extent->size;
 	return PRESENCE_HERE;
@@ -304,7 +310,7 @@ static enum presence find_chunk(void *context, const struct chunk_ticket *ticket
 
 bool sources_listen(struct sources *sources, struct error *error)
 {
-	const struct settings *settings = sources->frontend->settings;
+	const struct settings *settings = sources->control->settings;
 	struct endpoint endpoint;
 
 	sources->url = member_listen(&endpoint, settings, settings->staging_listen, NULL, error);
@@ -319,6 +325,11 @@ uint64_t sources_hashed(const struct sources *sources, const Kvy__ModelSpec *spe
 	const struct open_source *entry = find_entry(sources, spec);
 
 	return entry && entry->opening ? entry->hashing.progress.hashed : 0;
+}
+
+bool sources_can_read(const char *path)
+{
+	return access(path, R_OK) == 0;
 }
 
 static void close_entry(struct sources *sources, struct open_source *entry)
@@ -340,16 +351,16 @@ void sources_reconcile(struct sources *sources)
 			close_entry(sources, entry);
 }
 
-struct sources *sources_create(struct frontend *frontend)
+struct sources *sources_create(struct control *control)
 {
 	struct sources *sources = xcalloc(1, sizeof(*sources));
 
-	sources->frontend = frontend;
-	sources->cache = xformat("%s/hashes", frontend->settings->dir);
-	sources->hashers = pool_create(frontend->loop, HASHING_THREADS, MAX_QUEUED);
-	sources->readers = pool_create(frontend->loop, READING_THREADS, MAX_READS);
+	sources->control = control;
+	sources->cache = xformat("%s/hashes", control->settings->dir);
+	sources->hashers = pool_create(control->loop, HASHING_THREADS, MAX_QUEUED);
+	sources->readers = pool_create(control->loop, READING_THREADS, MAX_READS);
 	sources->chunk_server =
-		chunk_server_create(frontend->loop, &(struct chunk_finder){find_chunk, sources});
+		chunk_server_create(control->loop, &(struct chunk_finder){find_chunk, sources});
 	return sources;
 }
 

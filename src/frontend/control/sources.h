@@ -2,11 +2,11 @@
 #pragma once
 
 #include "checkpoint/source.h"
-#include "frontend/frontend.h"
+#include "frontend/control/control.h"
 
 #define MAX_ADAPTERS 16
 
-struct sources *sources_create(struct frontend *frontend);
+struct sources *sources_create(struct control *control);
 /* Opens the direct link, at the setting staging_listen. */
 bool sources_listen(struct sources *sources, struct error *error);
 void sources_destroy(struct sources *sources);
@@ -18,6 +18,9 @@ void sources_serve(struct sources *sources, struct stream *stream, unsigned meth
                    const void *data, size_t size);
 /* How much of the model has been hashed for a fetch that is waiting; 0 when none is. */
 uint64_t sources_hashed(const struct sources *sources, const Kvy__ModelSpec *spec);
+
+/* Blocks, perhaps for long on a network mount. */
+bool sources_can_read(const char *path);
 
 /* One run of source_open() off the loop. It must stay in place until `done`. */
 struct hashing {

@@ -1,5 +1,5 @@
 #include "frontend/control/worker_scrape.h"
-#include "frontend/observe/monitor.h"
+#include "base/message.h"
 
 #define TIMEOUT (3 * SECOND) /* well inside Prometheus's usual timeout */
 #define MAX_READINGS_AGE (10 * SECOND)
@@ -7,18 +7,29 @@
 
 struct scrape_call {
 	const struct node *node;
+	struct control *control;
 	struct stream *stream;
 	kvy_time asked, heard;
 	struct worker_readings readings;
 	UT_hash_handle hh;
 };
 
-static struct scrape_call *find(const struct node *node)
-{
-	struct scrape_call *answer;
+struct worker_scrape {
+	struct scrape_call *calls;
+	size_t open_calls;
+};
 
-	HASH_FIND_PTR(node->frontend->monitor->answers, &node, answer);
-	return answer;
+struct worker_scrape *worker_scrape_create(void)
+{
+	return xcalloc(1, sizeof(struct worker_scrape));
+}
+
+static struct scrape_call *find(const struct worker_scrape *scrape, const struct node *node)
+{
+	struct scrape_call *call;
+
+	HASH_FIND_PTR(scrape->calls, &node, call);
+	return call;
 }
 
 static void forget(struct worker_readings *readings)
@@ -30,77 +41,79 @@ static void forget(struct worker_readings *readings)
 
 static void on_message(void *context, void *data, size_t size)
 {
-	struct scrape_call *answer = context;
-	struct worker_readings *readings = &answer->readings;
+	struct scrape_call *call = context;
+	struct worker_readings *readings = &call->readings;
 
 	forget(readings);
 	readings->message = message_unpack(&kvy__metrics__descriptor, data, size);
 	if (readings->message)
 		samples_take(&readings->samples, readings->message);
-	answer->heard = clock_now();
+	call->heard = clock_now();
 	free(data);
 }
 
 static void on_ended(void *context, UNUSED enum stream_result result, UNUSED const char *error)
 {
-	struct scrape_call *answer = context;
+	struct scrape_call *call = context;
 
-	answer->stream = NULL;
-	if (--answer->node->frontend->monitor->open_calls == 0)
-		frontend_changed(answer->node->frontend);
+	call->stream = NULL;
+	if (--call->control->worker_scrape->open_calls == 0)
+		control_changed(call->control);
 }
 
-static void ask(struct scrape_call *answer)
+static void ask(struct scrape_call *call)
 {
 	static const struct stream_handlers handlers = {.message = on_message, .ended = on_ended};
-	struct frontend *frontend = answer->node->frontend;
 
-	frontend->monitor->open_calls++;
-	answer->asked = clock_now();
-	answer->stream = stream_open(frontend->bus, answer->node->name, KVY__METHOD__METHOD_METRICS,
-	                             &handlers, answer);
-	stream_send(answer->stream, "", 0);
+	call->control->worker_scrape->open_calls++;
+	call->asked = clock_now();
+	call->stream = control_call(call->control, call->node, KVY__METHOD__METHOD_METRICS,
+	                            &handlers, call);
+	stream_send(call->stream, "", 0);
 }
 
-bool worker_scrape_poll(struct frontend *frontend, kvy_time started, kvy_duration max_age)
+bool worker_scrape_poll(struct control *control, kvy_time started, kvy_duration max_age)
 {
-	struct monitor *monitor = frontend->monitor;
+	struct worker_scrape *scrape = control->worker_scrape;
 	bool whole = true;
 
-	NODES_EACH (node, frontend) {
-		struct scrape_call *answer = find(node);
+	NODES_EACH (node, &control->cluster) {
+		struct scrape_call *call = find(scrape, node);
 
 		if (!node->online)
 			continue;
-		if (!answer) {
-			answer = xcalloc(1, sizeof(*answer));
-			answer->node = node;
-			HASH_ADD_PTR(monitor->answers, node, answer);
+		if (!call) {
+			call = xcalloc(1, sizeof(*call));
+			call->node = node;
+			call->control = control;
+			HASH_ADD_PTR(scrape->calls, node, call);
 		}
-		if (!answer->stream && answer->asked >= started - max_age)
+		if (!call->stream && call->asked >= started - max_age)
 			continue;
 		whole = false;
-		if (!answer->stream && monitor->open_calls < MAX_OPEN_CALLS)
-			ask(answer);
+		if (!call->stream && scrape->open_calls < MAX_OPEN_CALLS)
+			ask(call);
 	}
 	return whole || clock_now() - started > TIMEOUT;
 }
 
-const struct worker_readings *worker_scrape_readings(const struct node *node)
+const struct worker_readings *worker_scrape_readings(const struct control *control,
+                                                     const struct node *node)
 {
-	const struct scrape_call *answer = node->online ? find(node) : NULL;
+	const struct scrape_call *call = node->online ? find(control->worker_scrape, node) : NULL;
 
-	return answer && answer->readings.message && clock_now() - answer->heard < MAX_READINGS_AGE
-	               ? &answer->readings
+	return call && call->readings.message && clock_now() - call->heard < MAX_READINGS_AGE
+	               ? &call->readings
 	               : NULL;
 }
 
-void worker_scrape_finish(struct frontend *frontend)
+void worker_scrape_destroy(struct worker_scrape *scrape)
 {
-	struct scrape_call *answer, *next;
+	struct scrape_call *call, *next;
 
-	TABLE_DRAIN (frontend->monitor->answers, answer, next) {
-		forget(&answer->readings);
-		free(answer);
+	TABLE_DRAIN (scrape->calls, call, next) {
+		forget(&call->readings);
+		free(call);
 	}
+	free(scrape);
 }

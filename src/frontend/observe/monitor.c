@@ -1,33 +1,31 @@
 #include "frontend/observe/monitor.h"
-#include "frontend/admin/admin.h"
-#include "frontend/api/admission.h"
 #include "frontend/control/worker_scrape.h"
-#include "frontend/state/directory.h"
 #include "metrics/exposition.h"
 
 struct scrape {
-	struct frontend *frontend;
+	struct monitor *monitor;
 	struct http_request *request;
+	size_t requests_in_flight;
 	bool has_workers;
 	kvy_time started;
 	struct waiter waiter;
 };
 
-struct monitor *monitor_create(void)
+struct monitor *monitor_create(struct control *control)
 {
 	struct monitor *monitor = xcalloc(1, sizeof(*monitor));
 
+	monitor->control = control;
 	monitor->started = clock_now();
 	history_init(&monitor->history, monitor->started);
 	samples_add(&monitor->samples, METRIC_request_retries_total, NULL, 0);
 	return monitor;
 }
 
-void monitor_destroy(struct frontend *frontend)
+void monitor_destroy(struct monitor *monitor)
 {
-	worker_scrape_finish(frontend);
-	samples_finish(&frontend->monitor->samples);
-	free(frontend->monitor);
+	samples_finish(&monitor->samples);
+	free(monitor);
 }
 
 static bool is_tenant(void *records, const char *name)
@@ -40,43 +38,41 @@ static bool is_model(void *records, const char *name)
 	return records_value(records, RECORD_MODEL, name, NULL) != NULL;
 }
 
-void monitor_forget_removed(struct frontend *frontend)
+void monitor_reconcile(struct monitor *monitor)
 {
-	samples_retain(&frontend->monitor->samples, LABEL_TENANT, is_tenant,
-	               (void *)frontend->records);
-	samples_retain(&frontend->monitor->samples, LABEL_MODEL, is_model,
-	               (void *)frontend->records);
-}
+	const struct cluster *cluster = &monitor->control->cluster;
+	uint64_t names_revision = records_revision(cluster->records, RECORD_TENANT) +
+	                          records_revision(cluster->records, RECORD_MODEL);
+	struct period *period = history_now(&monitor->history, clock_now());
 
-void monitor_hear(struct frontend *frontend, const Kvy__Heartbeat *before,
-                  const Kvy__Heartbeat *heartbeat)
-{
-	if (!before || before->boot != heartbeat->boot ||
-	    before->block_hits > heartbeat->block_hits ||
-	    before->block_misses > heartbeat->block_misses)
+	period->block_hits += cluster->block_hits - monitor->block_hits;
+	period->block_misses += cluster->block_misses - monitor->block_misses;
+	monitor->block_hits = cluster->block_hits;
+	monitor->block_misses = cluster->block_misses;
+	if (names_revision == monitor->names_revision)
 		return;
-	struct period *period = history_now(&frontend->monitor->history, clock_now());
-	period->block_hits += heartbeat->block_hits - before->block_hits;
-	period->block_misses += heartbeat->block_misses - before->block_misses;
+	monitor->names_revision = names_revision;
+	samples_retain(&monitor->samples, LABEL_TENANT, is_tenant, (void *)cluster->records);
+	samples_retain(&monitor->samples, LABEL_MODEL, is_model, (void *)cluster->records);
 }
 
-static void measure_nodes(struct frontend *frontend, struct samples *samples)
+static void measure_nodes(const struct cluster *cluster, struct samples *samples)
 {
-	RECORDS_EACH (record, frontend->records, RECORD_NODE) {
+	RECORDS_EACH (record, cluster->records, RECORD_NODE) {
 		const Kvy__Node *member = record->value;
-		const struct node *node = fleet_node(frontend, member->name);
+		const struct node *node = cluster_node(cluster, member->name);
 
 		if (!member->removed)
 			samples_set(samples, METRIC_node_state,
 			            LABELS(member->name,
-			                   node_state(fleet_is_admitted(node) ? node : NULL)),
+			                   node_state(node_is_admitted(node) ? node : NULL)),
 			            1);
 	}
 }
 
-static void measure_models(struct frontend *frontend, struct samples *samples)
+static void measure_models(const struct cluster *cluster, struct samples *samples)
 {
-	RECORDS_EACH (record, frontend->records, RECORD_MODEL) {
+	RECORDS_EACH (record, cluster->records, RECORD_MODEL) {
 		const Kvy__Model *model = record->value;
 
 		if (!model->policy->min_replicas)
@@ -85,11 +81,11 @@ static void measure_models(struct frontend *frontend, struct samples *samples)
 		            model->policy->min_replicas);
 		samples_add(samples, METRIC_model_ready_replicas, LABELS(model->spec->name), 0);
 	}
-	NODES_EACH (node, frontend) {
+	NODES_EACH (node, cluster) {
 		for (size_t i = 0; node->online && i < node->heartbeat->n_replicas; i++) {
 			const Kvy__Replica *replica = node->heartbeat->replicas[i];
-			const Kvy__Model *model = records_value(frontend->records, RECORD_MODEL,
-			                                        replica->model, NULL);
+			const Kvy__Model *model =
+				records_value(cluster->records, RECORD_MODEL, replica->model, NULL);
 
 			if (model && replica->phase == KVY__REPLICA__PHASE__READY)
 				samples_add(samples, METRIC_model_ready_replicas,
@@ -98,26 +94,31 @@ static void measure_models(struct frontend *frontend, struct samples *samples)
 	}
 }
 
-static void measure(struct frontend *frontend, struct samples *samples)
+static void measure(struct monitor *monitor, size_t requests_in_flight)
 {
-	samples_renew(samples, bus_is_connected(frontend->bus));
-	samples_set(samples, METRIC_requests_in_flight, NULL, (double)admission_count(frontend));
+	const struct cluster *cluster = &monitor->control->cluster;
+	struct samples *samples = &monitor->samples;
+
+	monitor_reconcile(monitor);
+	samples_renew(samples, bus_is_connected(monitor->control->bus));
+	samples_set(samples, METRIC_requests_in_flight, NULL, (double)requests_in_flight);
 	samples_set(samples, METRIC_directory_entries, NULL,
-	            (double)directory_size(frontend->directory));
-	measure_nodes(frontend, samples);
-	measure_models(frontend, samples);
+	            (double)directory_size(cluster->directory));
+	measure_nodes(cluster, samples);
+	measure_models(cluster, samples);
 }
 
 static void expose(const struct scrape *scrape)
 {
-	struct frontend *frontend = scrape->frontend;
-	struct exhibit *exhibits = xcalloc(HASH_COUNT(frontend->nodes) + 1, sizeof(*exhibits));
+	const struct control *control = scrape->monitor->control;
+	const struct cluster *cluster = &control->cluster;
+	struct exhibit *exhibits = xcalloc(HASH_COUNT(cluster->nodes) + 1, sizeof(*exhibits));
 	size_t count = 0, size;
 
-	measure(frontend, &frontend->monitor->samples);
-	exhibits[count++].samples = &frontend->monitor->samples;
-	NODES_EACH (node, frontend) {
-		const struct worker_readings *readings = worker_scrape_readings(node);
+	measure(scrape->monitor, scrape->requests_in_flight);
+	exhibits[count++].samples = &scrape->monitor->samples;
+	NODES_EACH (node, cluster) {
+		const struct worker_readings *readings = worker_scrape_readings(control, node);
 
 		if (readings && scrape->has_workers)
 			exhibits[count++] = (struct exhibit){&readings->samples, node->name};
@@ -132,7 +133,7 @@ static void end_scrape(void *context)
 {
 	struct scrape *scrape = context;
 
-	frontend_unwait(scrape->frontend, &scrape->waiter);
+	control_unwait(scrape->monitor->control, &scrape->waiter);
 	free(scrape);
 }
 
@@ -140,14 +141,15 @@ static void poll_scrape(void *context)
 {
 	struct scrape *scrape = context;
 
-	if (scrape->has_workers && !worker_scrape_poll(scrape->frontend, scrape->started, 0))
+	if (scrape->has_workers &&
+	    !worker_scrape_poll(scrape->monitor->control, scrape->started, 0))
 		return;
 	expose(scrape);
 	end_scrape(scrape);
 }
 
-void monitor_serve_metrics(struct frontend *frontend, struct http_request *request,
-                           UNUSED const Kvy__Tenant *tenant)
+void monitor_serve_metrics(struct monitor *monitor, struct http_request *request,
+                           size_t requests_in_flight)
 {
 	const char *workers = http_query(request, "workers");
 
@@ -157,9 +159,13 @@ void monitor_serve_metrics(struct frontend *frontend, struct http_request *reque
 		return;
 	}
 	struct scrape *scrape = xmalloc(sizeof(*scrape));
-	*scrape = (struct scrape){frontend, request, !workers || strcasecmp(workers, "true") == 0,
-	                          clock_now(), .waiter = {.poll = poll_scrape, .context = scrape}};
+	*scrape = (struct scrape){monitor,
+	                          request,
+	                          requests_in_flight,
+	                          !workers || strcasecmp(workers, "true") == 0,
+	                          clock_now(),
+	                          .waiter = {.poll = poll_scrape, .context = scrape}};
 	http_watch(request, &(struct http_watcher){.gone = end_scrape, .context = scrape});
-	frontend_wait(frontend, &scrape->waiter);
+	control_wait(monitor->control, &scrape->waiter);
 	poll_scrape(scrape);
 }

@@ -1,28 +1,25 @@
-/* What a frontend knows of how the cluster is doing, and the routes that tell it. */
+/* What a frontend has measured, and the route that tells Prometheus. */
 #pragma once
 
-#include "frontend/admin/operation.h"
+#include "frontend/control/control.h"
 #include "frontend/observe/history.h"
+#include "http/reply.h"
 #include "metrics/samples.h"
 
 struct monitor {
+	struct control *control;
 	kvy_time started;
 	struct samples samples; /* its own */
 	struct history history;
-	struct scrape_call *answers; /* census.c */
-	size_t open_calls;
+
+	/* How far it has followed the cluster. */
+	uint64_t names_revision;
+	uint64_t block_hits, block_misses;
 };
 
-/* monitor.c */
-struct monitor *monitor_create(void);
-void monitor_destroy(struct frontend *frontend); /* once the bus has stopped */
-/* Drops the series of tenants and models that were removed. */
-void monitor_forget_removed(struct frontend *frontend);
-/* before is the node's previous heartbeat, or NULL. */
-void monitor_hear(struct frontend *frontend, const Kvy__Heartbeat *before,
-                  const Kvy__Heartbeat *heartbeat);
-void monitor_serve_metrics(struct frontend *frontend, struct http_request *request,
-                           const Kvy__Tenant *tenant);
-
-/* status.c */
-operation_step admin_report_status;
+struct monitor *monitor_create(struct control *control);
+void monitor_destroy(struct monitor *monitor);
+/* Counts the workers' block lookups, and drops the series of removed tenants and models. */
+void monitor_reconcile(struct monitor *monitor);
+void monitor_serve_metrics(struct monitor *monitor, struct http_request *request,
+                           size_t requests_in_flight);

@@ -1,6 +1,5 @@
 #include "frontend/observe/request_log.h"
 #include "base/log.h"
-#include "frontend/observe/monitor.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -15,12 +14,12 @@ static void forget_reply(struct request_log *log)
 	log->tail_size = 0;
 }
 
-void request_log_begin(struct frontend *frontend, struct http_request *request)
+void request_log_begin(struct monitor *monitor, struct http_request *request)
 {
 	struct request_log *log = xcalloc(1, sizeof(*log));
 	const char *given = http_header(request, HEADER_REQUEST_ID);
 
-	log->frontend = frontend;
+	log->monitor = monitor;
 	log->started = clock_now();
 	forget_reply(log);
 	if (given && strlen(given) <= MAX_REQUEST_ID && text_is_token(given))
@@ -82,7 +81,7 @@ void request_log_fail_attempt(struct request_log *log, const char *message, bool
 	log->broken = broken;
 	if (!broken)
 		forget_reply(log);
-	samples_add(&log->frontend->monitor->samples, METRIC_request_retries_total, NULL, 1);
+	samples_add(&log->monitor->samples, METRIC_request_retries_total, NULL, 1);
 	log_line(true, fields, "%s", message);
 }
 
@@ -109,7 +108,7 @@ static void read_usage(struct request_log *log)
 
 static void count(const struct request_log *log, unsigned status, kvy_time now)
 {
-	struct monitor *monitor = log->frontend->monitor;
+	struct monitor *monitor = log->monitor;
 	struct samples *samples = &monitor->samples;
 	struct period *period = history_now(&monitor->history, now);
 	char code[12];

@@ -2,15 +2,14 @@
 #pragma once
 
 #include "base/text.h"
-#include "frontend/admin/operation.h"
-#include "frontend/state/nodes.h"
+#include "frontend/observe/monitor.h"
 
 #define HEADER_REQUEST_ID "X-Request-Id"
 #define MAX_REQUEST_ID 64
 #define REQUEST_LOG_TAIL 2048
 
 struct request_log {
-	struct frontend *frontend;
+	struct monitor *monitor;
 	char id[MAX_REQUEST_ID + 1];
 	struct active_request *active; /* admission.c */
 	kvy_time started;
@@ -28,7 +27,7 @@ struct request_log {
 };
 
 /* Takes the client's id if it is a token, or else makes one, and puts it in the reply. */
-void request_log_begin(struct frontend *frontend, struct http_request *request);
+void request_log_begin(struct monitor *monitor, struct http_request *request);
 struct request_log *request_log_of(struct http_request *request);
 /* tenant is NULL for a key that is refused. */
 void request_log_infer(struct request_log *log, const Kvy__Tenant *tenant);

@@ -1,9 +1,8 @@
 #include "frontend/policy/access.h"
-#include "base/text.h"
+#include "base/message.h"
 #include "base/words.h"
-#include "frontend/policy/dispatch.h"
+#include "frontend/state/revisions.h"
 
-#include <endian.h>
 #include <strings.h>
 
 #define BUILTIN_PATHS 4
@@ -46,10 +45,10 @@ bool access_allows_member(const Kvy__Tenant *tenant, const Kvy__Node *member)
 
 bool access_allows_node(const Kvy__Tenant *tenant, const struct node *node)
 {
-	return !tenant || access_allows_member(tenant, node->record ? node->record->value : NULL);
+	return !tenant || access_allows_member(tenant, node_member(node));
 }
 
-bool access_allows_path(const Kvy__ModelSpec *spec, const char *path)
+static bool allows_path(const Kvy__ModelSpec *spec, const char *path)
 {
 	const Kvy__Server *server = spec->server;
 
@@ -57,33 +56,32 @@ bool access_allows_path(const Kvy__ModelSpec *spec, const char *path)
 	       (server && words_contain(server->paths, server->n_paths, path));
 }
 
-bool access_knows_path(const struct frontend *frontend, const char *path)
+bool access_knows_path(const struct cluster *cluster, const char *path)
 {
 	if (words_contain(usual_paths, COUNT_OF(usual_paths), path))
 		return true;
-	RECORDS_EACH (record, frontend->records, RECORD_MODEL)
-		if (access_allows_path(serving_spec(record->value), path))
-			return true;
+	RECORDS_EACH (record, cluster->records, RECORD_MODEL) {
+		const struct model_revisions revisions = model_revisions(record->value);
+
+		for (size_t i = 0; i < revisions.count; i++)
+			if (allows_path(revisions.items[i].spec, path))
+				return true;
+	}
 	return false;
 }
 
-struct digest access_salt_key(const Kvy__Tenant *tenant)
+bool spec_is_salted(const Kvy__ModelSpec *spec)
 {
-	struct {
-		struct digest secret;
-		uint64_t epoch;
-	} seed = {digest_of(tenant->peer_key.data, tenant->peer_key.len), htole64(tenant->epoch)};
-
-	return digest_of(&seed, sizeof(seed));
+	return spec->server && spec->server->sharing == KVY__SERVER__SHARING__SALTED;
 }
 
-char *access_salt(const struct digest *key, const struct request_body *body)
+enum access_result access_check(const Kvy__ModelSpec *spec, const Kvy__Tenant *tenant,
+                                const char *path, bool is_json)
 {
-	const char *domain = body->domain ? body->domain : "";
-	struct digest seed[2] = {*key, digest_of(domain, strlen(domain))};
-
-	if (body->bypasses_cache)
-		random_fill(&seed[1], sizeof(seed[1]));
-	struct digest salt = digest_of(seed, sizeof(seed));
-	return text_hex(salt.bytes, DIGEST_SIZE);
+	if (!access_allows_tenant(spec, tenant->id))
+		return ACCESS_OTHER_TENANT;
+	if (!allows_path(spec, path))
+		return ACCESS_UNKNOWN_PATH;
+	return !is_json && (!spec->server || spec_is_salted(spec)) ? ACCESS_NOT_JSON
+	                                                           : ACCESS_ALLOWED;
 }

@@ -1,26 +1,105 @@
 #include "frontend/policy/dispatch.h"
 #include "base/text.h"
-#include "frontend/control/job_run.h"
-#include "frontend/policy/access.h"
 #include "frontend/policy/place.h"
+#include "frontend/policy/route.h"
+#include "model/room.h"
+
+#include <stdio.h>
+#include <sys/param.h>
 
 #define BACK_OFF (500 * MILLISECOND)
 #define ABSENCE_TIMEOUT (20 * SECOND)
+#define URGENT_AFTER (2 * SECOND)
 #define BUSY_TIMEOUT (5 * SECOND)
+#define RECONNECT_TIMEOUT (2 * SECOND)
+#define TROUBLE_TIMEOUT (5 * SECOND) /* most elections of a JetStream leader are shorter */
 
-const Kvy__ModelSpec *serving_spec(const Kvy__Model *model)
+/* A request goes to the first of these that has a replica. */
+enum preference {
+	PREFER_HEALTHY,
+	PREFER_BUSY,
+	PREFER_TRIED,
+	PREFER_SILENT,
+	PREFER_NEVER,
+};
+
+struct route_choice {
+	struct replica_endpoint *endpoint; /* or NULL */
+	struct model_revision revision;
+	kvy_duration prefill;
+};
+
+static bool has_tried(const struct dispatch *dispatch, const struct node *node)
 {
-	return model->previous ? model->previous : model->spec;
+	for (size_t i = 0; i < dispatch->tried_count; i++)
+		if (dispatch->tried[i] == node)
+			return true;
+	return false;
 }
 
-ProtobufCBinaryData serving_digest(const Kvy__Model *model)
+static bool is_silent(const struct replica_endpoint *endpoint)
 {
-	return model->previous ? model->previous_digest : model->spec_digest;
+	return endpoint->replica && endpoint->replica->health == KVY__REPLICA__HEALTH__SILENT;
 }
 
-static struct replica_endpoint *endpoint_of(struct candidate *candidate)
+static bool is_reachable(const struct dispatch *dispatch, const struct replica_endpoint *endpoint)
 {
-	return (struct replica_endpoint *)candidate;
+	return endpoint->ready && endpoint->node->online &&
+	       access_allows_node(dispatch->tenant, endpoint->node);
+}
+
+static enum preference preference_for(const struct dispatch *dispatch,
+                                      const struct replica_endpoint *endpoint)
+{
+	const struct node *node = endpoint->node;
+
+	if (node->draining || (*dispatch->pinned && strcmp(dispatch->pinned, node->name) != 0))
+		return PREFER_NEVER;
+	if (is_silent(endpoint))
+		return PREFER_SILENT;
+	if (has_tried(dispatch, node))
+		return PREFER_TRIED;
+	return endpoint->replica->health == KVY__REPLICA__HEALTH__BUSY ? PREFER_BUSY
+	                                                               : PREFER_HEALTHY;
+}
+
+static enum access_result check_access(const struct dispatch *dispatch, const Kvy__ModelSpec *spec)
+{
+	return dispatch->tenant
+	               ? access_check(spec, dispatch->tenant, dispatch->path, dispatch->is_json)
+	               : ACCESS_ALLOWED;
+}
+
+static size_t count_ready(const struct cluster *cluster, struct model_revision revision)
+{
+	size_t count = 0;
+
+	ENDPOINTS_EACH (endpoint, cluster, revision.spec_digest)
+		count += endpoint->ready && node_is_active(endpoint->node);
+	return count;
+}
+
+/*
+ * Those that take the request, the preferred one first. That is the newest, so that a conversation
+ * changes revision once. After a halt it is the one that most nodes were left with.
+ */
+static struct model_revisions list_revisions(const struct cluster *cluster,
+                                             const struct dispatch *dispatch,
+                                             const Kvy__Model *model)
+{
+	struct model_revisions all = model_revisions(model), list = {.count = 0};
+
+	if (dispatch->insist) {
+		all.count = 1;
+	} else if (model_is_halted(model) &&
+	           count_ready(cluster, all.items[1]) >= count_ready(cluster, all.items[0])) {
+		all.items[1] = all.items[0];
+		all.items[0] = model_target(model);
+	}
+	for (size_t i = 0; i < all.count; i++)
+		if (check_access(dispatch, all.items[i].spec) == ACCESS_ALLOWED)
+			list.items[list.count++] = all.items[i];
+	return list;
 }
 
 static void swap(struct candidate **list, size_t a, size_t b)
@@ -31,147 +110,217 @@ static void swap(struct candidate **list, size_t a, size_t b)
 	list[b] = first;
 }
 
-/* Lists the replicas that the tenant may use, those that may take the request first. */
-static void gather(struct routing *routing, struct candidate **list,
-                   struct replica_endpoint *endpoints, const struct dispatch *dispatch)
+static bool is_unloading(const struct cluster *cluster, const struct replica_endpoint *endpoint)
 {
-	for (struct replica_endpoint *endpoint = endpoints; endpoint; endpoint = endpoint->next) {
-		const struct node *node = endpoint->node;
-
-		if (!endpoint->ready || !node->online ||
-		    !access_allows_node(dispatch->tenant, node))
-			continue;
-		list[routing->count++] = &endpoint->candidate;
-		if (!node->draining &&
-		    (!*dispatch->pinned || strcmp(dispatch->pinned, node->name) == 0))
-			swap(list, routing->serving++, routing->count - 1);
-	}
+	return job_status(cluster, endpoint->node, endpoint->replica->model).state == JOB_UNLOADING;
 }
 
 /* Jobs are slow to look up and seldom in the way, so only the winner's is. */
-static struct replica_endpoint *route(const struct frontend *frontend, struct dispatch *dispatch,
-                                      const Kvy__Model *model)
+static struct route_choice route_within(const struct cluster *cluster,
+                                        const struct dispatch *dispatch,
+                                        struct model_revision revision, enum preference preference,
+                                        kvy_time now)
 {
 	static const struct prefix_hashes none;
 	struct candidate *list[MAX_NODES];
-	struct routing routing = {.directory = frontend->directory,
+	struct routing routing = {.directory = cluster->directory,
 	                          .prefixes = dispatch->prefixes ? dispatch->prefixes : &none,
 	                          .candidates = list,
-	                          .now = clock_now()};
-	struct replica_endpoint *last_resort = NULL;
+	                          .now = now};
 
-	gather(&routing, list,
-	       replica_set_endpoints(frontend,
-	                             dispatch->insist ? model->spec_digest : serving_digest(model)),
-	       dispatch);
-	while (routing.serving > 0) {
-		struct route_result found = serving_spec(model)->server
-		                                    ? route_by_affinity(&routing)
-		                                    : route_by_time(&routing);
-		struct replica_endpoint *endpoint = endpoint_of(list[found.index]);
-
-		swap(list, found.index, --routing.serving);
-		if (jobs_state(endpoint->node, model->spec->name, NULL) == JOB_UNLOADING)
+	ENDPOINTS_EACH (endpoint, cluster, revision.spec_digest) {
+		if (!is_reachable(dispatch, endpoint))
 			continue;
-		dispatch->prefill = found.prefill;
-		if (endpoint->node != dispatch->avoided)
-			return endpoint;
-		last_resort = endpoint;
+		list[routing.count++] = &endpoint->candidate;
+		if (preference_for(dispatch, endpoint) == preference)
+			swap(list, routing.serving++, routing.count - 1);
 	}
-	return last_resort;
+	if (routing.serving > 0 && dispatch->prefixes)
+		prefix_hash_set_model(dispatch->prefixes, revision.spec_digest.data);
+	while (routing.serving > 0) {
+		struct route_result found = revision.spec->server ? route_by_affinity(&routing)
+		                                                  : route_by_time(&routing);
+		struct replica_endpoint *endpoint = (struct replica_endpoint *)list[found.index];
+
+		if (!is_unloading(cluster, endpoint))
+			return (struct route_choice){endpoint, revision, found.prefill};
+		swap(list, found.index, --routing.serving);
+	}
+	return (struct route_choice){0};
+}
+
+static double occupancy(const struct replica_endpoint *endpoint)
+{
+	return candidate_requests(&endpoint->candidate) / endpoint->candidate.slots;
+}
+
+/* The first replica of a new revision must not get a whole fleet's requests. */
+static struct route_choice route(const struct cluster *cluster, const struct dispatch *dispatch,
+                                 const Kvy__Model *model, kvy_time now)
+{
+	const struct model_revisions revisions = list_revisions(cluster, dispatch, model);
+	struct route_choice best = {0};
+
+	for (enum preference each = 0; each < PREFER_NEVER && !best.endpoint; each++) {
+		for (size_t i = 0; i < revisions.count; i++) {
+			struct route_choice next =
+				route_within(cluster, dispatch, revisions.items[i], each, now);
+
+			if (next.endpoint &&
+			    (!best.endpoint || occupancy(next.endpoint) < occupancy(best.endpoint)))
+				best = next;
+			if (best.endpoint && occupancy(best.endpoint) < 1)
+				break;
+		}
+	}
+	if (best.endpoint && dispatch->prefixes && revisions.count > 1)
+		prefix_hash_set_model(dispatch->prefixes, best.revision.spec_digest.data);
+	return best;
+}
+
+/* A failure of an update's new revision halts the update, and the request then gets the old one. */
+static bool outlasts_failure(const struct dispatch *dispatch, const Kvy__Model *model)
+{
+	return model_is_updating(model) && !dispatch->insist;
 }
 
 /* What became of the job that this dispatch was waiting for. */
 static bool check_awaited(const struct dispatch *dispatch, const Kvy__Model *model,
-                          struct error *error)
+                          const struct job_status *status, struct error *error)
 {
-	const struct record *record;
+	const Kvy__Job *job = status->job;
 
-	jobs_state(dispatch->node, model->spec->name, &record);
-	const Kvy__Job *job = record && record->revision > dispatch->since ? record->value : NULL;
-	if (job && *job->error && bytes_equal(job->spec_digest, model->spec_digest))
-		return fail(error, "%s", job->error);
-	if (job && job->goal == GOAL_UNLOAD)
-		return fail(error, "the load of model %s on node %s was cancelled", job->model,
-		            job->node);
-	return true;
+	if (!job || status->record->revision <= dispatch->since)
+		return true;
+	if (job_has_failed(job, model_target(model).spec_digest))
+		return outlasts_failure(dispatch, model) || fail(error, "%s", job->error);
+	return job->goal != GOAL_UNLOAD ||
+	       fail(error, "the load of model %s on node %s was cancelled", job->model, job->node);
+}
+
+/* Thousands may wait for one load, and none of them need look at the other nodes. */
+static bool awaits_running_load(const struct cluster *cluster, const struct dispatch *dispatch,
+                                const Kvy__Model *model, const struct job_status *status)
+{
+	const struct node *node = dispatch->node;
+
+	return node_is_active(node) && access_allows_node(dispatch->tenant, node) &&
+	       status->state == JOB_LOADING &&
+	       (!cluster->trouble || node_runs(node, model_target(model).spec_digest));
 }
 
 /* A node that was loading may be back, or a busy model idle, in a moment. */
-static bool is_worth_waiting(const struct frontend *frontend, struct dispatch *dispatch,
-                             enum placement_rank rank)
+static bool is_worth_waiting(const struct cluster *cluster, struct dispatch *dispatch,
+                             const Kvy__Model *model, enum placement_rank rank, kvy_time now)
 {
-	kvy_time now = clock_now();
-
 	if (dispatch->node && !dispatch->node->online &&
 	    now - dispatch->node->heard < ABSENCE_TIMEOUT)
 		return true;
-	if (rank == RANK_UNFIT)
-		return !fleet_is_known(frontend) && bus_is_connected(frontend->bus);
+	if (rank == RANK_UNFIT && cluster_is_known(cluster, now))
+		return false;
+	/* The update replaces the old replica in its turn. */
+	if (dispatch->insist && model_is_updating(model))
+		return true;
 	if (!dispatch->busy_since)
 		dispatch->busy_since = now;
 	return now - dispatch->busy_since < BUSY_TIMEOUT;
 }
 
-/* Thousands may wait for one load, and none of them need look at the other nodes. */
-static bool awaits_running_load(const struct dispatch *dispatch, const Kvy__Model *model)
+static enum dispatch_result await_jetstream(const struct cluster *cluster,
+                                            struct dispatch *dispatch, const Kvy__Model *model,
+                                            kvy_time now, struct error *error)
 {
-	const struct node *node = dispatch->node;
-
-	return node && node->online && !node->draining &&
-	       access_allows_node(dispatch->tenant, node) &&
-	       jobs_state(node, model->spec->name, NULL) == JOB_LOADING;
+	if (!dispatch->troubled_since)
+		dispatch->troubled_since = cluster->trouble_since;
+	if (now - dispatch->troubled_since < TROUBLE_TIMEOUT)
+		return DISPATCH_PENDING;
+	error_format(error, "model %s cannot be loaded now: %s", model->spec->name,
+	             cluster->trouble);
+	return DISPATCH_UNAVAILABLE;
 }
 
-static enum dispatch_result await_load(struct frontend *frontend, struct dispatch *dispatch,
-                                       const Kvy__Model *model, struct error *error)
+static enum dispatch_result await_load(const struct cluster *cluster, struct dispatch *dispatch,
+                                       const Kvy__Model *model, kvy_time now,
+                                       struct actions *actions, struct error *error)
 {
-	const struct placement_request request = {model, dispatch->pinned, dispatch->insist, false,
-	                                          dispatch->tenant};
-	struct placement choice = placement_choose(frontend, &request);
+	const struct placement_request request = {
+		.model = model,
+		.now = now,
+		.pinned = dispatch->pinned,
+		.tenant = dispatch->tenant,
+		.insist = dispatch->insist,
+		.urgent = dispatch->busy_since && now - dispatch->busy_since >= URGENT_AFTER};
+	struct placement choice = placement_choose(cluster, &request);
 
-	if (choice.rank == RANK_JUST_FAILED) {
-		error_format(error, "%s", ((const Kvy__Job *)choice.job->value)->error);
-		return DISPATCH_FAILED;
-	}
 	if (choice.rank >= RANK_BUSY) {
-		if (is_worth_waiting(frontend, dispatch, choice.rank))
+		if (is_worth_waiting(cluster, dispatch, model, choice.rank, now))
 			return DISPATCH_PENDING;
-		placement_explain(frontend, &request, error);
+		placement_explain(cluster, &request, error);
 		return DISPATCH_UNAVAILABLE;
 	}
+	if (choice.rank == RANK_JUST_FAILED && !outlasts_failure(dispatch, model)) {
+		error_format(error, "%s", choice.job.job->error);
+		return DISPATCH_FAILED;
+	}
 	if (choice.rank <= RANK_COLD && dispatch->node != choice.node) {
-		dispatch->since = choice.job ? choice.job->revision : 0;
+		dispatch->since = choice.job.record ? choice.job.record->revision : 0;
 		dispatch->node = choice.node;
 	}
-	placement_pursue(&request, &choice);
+	if (cluster->trouble && !(choice.rank == RANK_LOADING &&
+	                          node_runs(choice.node, model_target(model).spec_digest)))
+		return await_jetstream(cluster, dispatch, model, now, error);
+	placement_pursue(cluster, &request, &choice, actions);
 	return DISPATCH_PENDING;
 }
 
-enum dispatch_result dispatch_poll(struct frontend *frontend, struct dispatch *dispatch,
-                                   const Kvy__Model *model, struct error *error)
+static enum dispatch_result take_route(struct dispatch *dispatch, struct route_choice choice,
+                                       kvy_time now)
 {
-	dispatch->endpoint = route(frontend, dispatch, model);
-	struct node *node = dispatch->endpoint ? dispatch->endpoint->node : NULL;
-	if (node && node == dispatch->avoided && clock_now() < dispatch->avoided_until)
+	if (has_tried(dispatch, choice.endpoint->node) && now < dispatch->retry_at)
 		return DISPATCH_PENDING;
-	if (node) {
-		dispatch->node = node;
-		return DISPATCH_READY;
-	}
-	if (dispatch->node && !check_awaited(dispatch, model, error))
-		return DISPATCH_FAILED;
-	if (awaits_running_load(dispatch, model))
-		return DISPATCH_PENDING;
-	return await_load(frontend, dispatch, model, error);
+	dispatch->node = choice.endpoint->node;
+	dispatch->endpoint = choice.endpoint;
+	dispatch->revision = choice.revision;
+	dispatch->prefill = choice.prefill;
+	return DISPATCH_READY;
 }
 
-bool dispatch_pin(const struct frontend *frontend, struct dispatch *dispatch, const char *name,
+enum dispatch_result dispatch_poll(const struct cluster *cluster, struct dispatch *dispatch,
+                                   const Kvy__Model *model, kvy_time now, struct actions *actions,
+                                   struct error *error)
+{
+	struct route_choice choice = route(cluster, dispatch, model, now);
+
+	if (choice.endpoint && cluster->connected)
+		return take_route(dispatch, choice, now);
+	/* Before any load, so that a request which would be refused starts none. */
+	dispatch->refusal = check_access(dispatch, model_target(model).spec);
+	if (dispatch->refusal != ACCESS_ALLOWED)
+		return DISPATCH_REFUSED;
+	if (dispatch->node) {
+		const struct job_status job =
+			job_status(cluster, dispatch->node, model->spec->name);
+
+		if (!check_awaited(dispatch, model, &job, error))
+			return DISPATCH_FAILED;
+		/* The load goes on through an outage of NATS, and so may the wait for it. */
+		if (awaits_running_load(cluster, dispatch, model, &job) ||
+		    (!cluster->connected && now - dispatch->node->heard < ABSENCE_TIMEOUT))
+			return DISPATCH_PENDING;
+	}
+	if (cluster->connected)
+		return await_load(cluster, dispatch, model, now, actions, error);
+	error_format(error, NATS_LOST);
+	return now - cluster->disconnected_since < RECONNECT_TIMEOUT ? DISPATCH_PENDING
+	                                                             : DISPATCH_UNAVAILABLE;
+}
+
+bool dispatch_pin(const struct cluster *cluster, struct dispatch *dispatch, const char *name,
                   struct error *error)
 {
 	char *clean = text_lower(text_trimmed_copy(name));
-	bool valid = !*clean || fleet_node(frontend, clean) ||
-	             records_value(frontend->records, RECORD_NODE, clean, NULL);
+	bool valid = !*clean || cluster_node(cluster, clean) ||
+	             records_value(cluster->records, RECORD_NODE, clean, NULL);
 
 	if (valid)
 		snprintf(dispatch->pinned, sizeof(dispatch->pinned), "%s", clean);
@@ -179,21 +328,46 @@ bool dispatch_pin(const struct frontend *frontend, struct dispatch *dispatch, co
 	return valid || fail(error, "there is no node named %.80s; see `kvyard node ls`", name);
 }
 
-void dispatch_begin_request(const struct dispatch *dispatch)
+bool dispatch_has_alternative(const struct cluster *cluster, const struct dispatch *dispatch,
+                              const Kvy__Model *model)
 {
-	dispatch->node->requests++;
-	candidate_begin_request(&dispatch->endpoint->candidate, dispatch->prefill, clock_now());
+	const struct model_revisions revisions = list_revisions(cluster, dispatch, model);
+
+	if (!cluster->connected || dispatch->tried_count == DISPATCH_MAX_TRIED)
+		return false;
+	for (size_t i = 0; i < revisions.count; i++)
+		ENDPOINTS_EACH (endpoint, cluster, revisions.items[i].spec_digest)
+			if (endpoint->node != dispatch->node && is_reachable(dispatch, endpoint) &&
+			    preference_for(dispatch, endpoint) <= PREFER_BUSY &&
+			    !is_unloading(cluster, endpoint))
+				return true;
+	return false;
 }
 
-void dispatch_end_request(const struct dispatch *dispatch)
+bool dispatch_is_stranded(const struct dispatch *dispatch)
 {
-	dispatch->node->requests--;
-	candidate_end_request(&dispatch->endpoint->candidate);
+	return !dispatch->node->online || is_silent(dispatch->endpoint);
 }
 
-void dispatch_back_off(struct dispatch *dispatch)
+bool dispatch_should_move(const struct cluster *cluster, const struct dispatch *dispatch,
+                          const Kvy__Model *model, kvy_time now)
 {
-	dispatch->avoided = dispatch->node;
-	dispatch->avoided_until = clock_now() + BACK_OFF;
+	const struct placement_request request = {
+		.model = model, .now = now, .pinned = dispatch->pinned, .tenant = dispatch->tenant};
+
+	return dispatch_has_alternative(cluster, dispatch, model) ||
+	       (!dispatch->node->online && cluster_is_known(cluster, now) && !cluster->trouble &&
+	        placement_choose(cluster, &request).rank < RANK_JUST_FAILED);
+}
+
+void dispatch_back_off(struct dispatch *dispatch, kvy_time now)
+{
+	if (!has_tried(dispatch, dispatch->node)) {
+		dispatch->tried_count = MIN(dispatch->tried_count + 1, DISPATCH_MAX_TRIED);
+		dispatch->tried[dispatch->tried_count - 1] = dispatch->node;
+	}
+	dispatch->retry_at = now + BACK_OFF;
+	dispatch->busy_since = dispatch->troubled_since = 0;
 	dispatch->node = NULL;
+	dispatch->endpoint = NULL;
 }

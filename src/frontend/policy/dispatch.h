@@ -1,43 +1,62 @@
-/* Finds a node that serves a model, and starts or joins a load when there is none. */
+/* Finds a replica for a request, and starts or joins a load when there is none. */
 #pragma once
 
+#include "frontend/policy/access.h"
+#include "frontend/policy/actions.h"
+#include "frontend/policy/prefix_hash.h"
 #include "frontend/state/replica_set.h"
+#include "frontend/state/revisions.h"
+
+#define DISPATCH_MAX_TRIED 8
 
 /* What one request or command is waiting for. Zero the rest, then set the first fields. */
 struct dispatch {
-	char pinned[MEMBER_NAME_SIZE];        /* the only node that will do; empty for any */
-	const struct prefix_hashes *prefixes; /* of the prompt, set for the model; NULL for none */
-	bool insist; /* on the current spec, even in a rollover, and with no back-off */
-	const Kvy__Tenant *tenant; /* whose selector applies, or NULL; set it before each poll */
+	char pinned[MEMBER_NAME_SIZE];  /* the only node that will do; empty for any */
+	struct prefix_hashes *prefixes; /* of the prompt; NULL for none */
+	bool insist;                    /* on the current revision, and with no back-off */
+	const Kvy__Tenant *tenant;      /* NULL for the admin; set it before each call */
+	const char *path;               /* of a tenant's request */
+	bool is_json;
 
-	struct node *node;                 /* where the model is, or is being loaded */
-	struct replica_endpoint *endpoint; /* there, once it is ready */
-	kvy_duration prefill;              /* that the prompt is expected to take there */
-	uint64_t since;                    /* the job's revision before the wait for it began */
-	kvy_time busy_since;
-	const struct node *avoided;
-	kvy_time avoided_until;
+	struct node *node; /* where the model is, or is being loaded */
+	/* With DISPATCH_READY. prefixes are then set for this revision. */
+	struct replica_endpoint *endpoint;
+	struct model_revision revision;
+	kvy_duration prefill;       /* that the prompt is expected to take there */
+	enum access_result refusal; /* with DISPATCH_REFUSED */
+
+	uint64_t since; /* the job's revision before the wait for it began */
+	kvy_time busy_since, troubled_since;
+	const struct node *tried[DISPATCH_MAX_TRIED];
+	size_t tried_count;
+	kvy_time retry_at; /* on a node that has been tried */
 };
 
 enum dispatch_result {
 	DISPATCH_READY,
 	DISPATCH_PENDING,
+	DISPATCH_REFUSED,
 	/* These come with an error. */
 	DISPATCH_UNAVAILABLE,
 	DISPATCH_FAILED,
 };
 
 /* Takes a node's name as typed. False when no such node has ever joined. */
-bool dispatch_pin(const struct frontend *frontend, struct dispatch *dispatch, const char *name,
+bool dispatch_pin(const struct cluster *cluster, struct dispatch *dispatch, const char *name,
                   struct error *error);
-enum dispatch_result dispatch_poll(struct frontend *frontend, struct dispatch *dispatch,
-                                   const Kvy__Model *model, struct error *error);
-/* Count a request against the replica that was just found, and no longer. */
-void dispatch_begin_request(const struct dispatch *dispatch);
-void dispatch_end_request(const struct dispatch *dispatch);
-/* The chosen node failed: avoid it until its heartbeat can have told why. */
-void dispatch_back_off(struct dispatch *dispatch);
+enum dispatch_result dispatch_poll(const struct cluster *cluster, struct dispatch *dispatch,
+                                   const Kvy__Model *model, kvy_time now, struct actions *actions,
+                                   struct error *error);
 
-/* What answers requests. In a rollover that is the previous spec, on every node. */
-const Kvy__ModelSpec *serving_spec(const Kvy__Model *model);
-ProtobufCBinaryData serving_digest(const Kvy__Model *model);
+/* The rest are about the replica that was just found. */
+
+/* Whether a replica on a node that has not been tried could take the request now. */
+bool dispatch_has_alternative(const struct cluster *cluster, const struct dispatch *dispatch,
+                              const Kvy__Model *model);
+/* Whether routing has dropped the replica; it costs no lookup. */
+bool dispatch_is_stranded(const struct dispatch *dispatch);
+/* For a stranded request: whether another node would answer it sooner than waiting here. */
+bool dispatch_should_move(const struct cluster *cluster, const struct dispatch *dispatch,
+                          const Kvy__Model *model, kvy_time now);
+/* It failed. Others come first now, and it waits until its heartbeat can have told why. */
+void dispatch_back_off(struct dispatch *dispatch, kvy_time now);

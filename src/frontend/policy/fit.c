@@ -1,9 +1,14 @@
 #include "frontend/policy/fit.h"
-#include "frontend/control/job_run.h"
+#include "base/message.h"
+#include "frontend/state/jobs.h"
 #include "frontend/state/replica_set.h"
+
+#include <sys/param.h>
 
 /* So that a model is not evicted between its load and the request that waited for it. */
 #define MIN_IDLE_MS 1000
+/* A model in use serves for this long, and as long as its load took, before it gives way. */
+#define MIN_TURN (2 * SECOND)
 
 struct occupant {
 	const Kvy__Replica *replica;
@@ -11,45 +16,57 @@ struct occupant {
 	bool evicted;
 };
 
-static bool is_live(const Kvy__Replica *replica)
+struct occupants {
+	struct occupant items[MAX_REPLICAS];
+	size_t count;
+};
+
+/* The index of the first of the revisions that the node runs, or their count. */
+static size_t first_running(const struct node *node, const struct model_revisions *revisions)
 {
-	return replica && replica_is_live(replica);
+	size_t i = 0;
+
+	while (i < revisions->count && !node_runs(node, revisions->items[i].spec_digest))
+		i++;
+	return i;
 }
 
-bool fit_hosts(const struct node *node, const Kvy__Model *model)
+bool fit_is_selected(const struct node *node, const Kvy__Model *model)
 {
-	enum job_state job = jobs_state(node, model->spec->name, NULL);
+	return !missing_label(node->heartbeat->resources, model->policy->selector,
+	                      model->policy->n_selector);
+}
 
-	if (!node->online || node->draining || job == JOB_UNLOADING)
+bool fit_hosts(const struct cluster *cluster, const struct node *node, const Kvy__Model *model)
+{
+	if (!node_is_active(node))
 		return false;
+	const struct model_revisions revisions = model_revisions(model);
+	enum job_state job = job_status(cluster, node, model->spec->name).state;
+
 	return job == JOB_LOADING || job == JOB_WRITING ||
-	       is_live(node_replica(node, model->spec_digest)) ||
-	       is_live(node_replica(node, model->previous_digest));
+	       (job != JOB_UNLOADING && first_running(node, &revisions) < revisions.count);
 }
 
-size_t fit_count_hosts(const struct frontend *frontend, const Kvy__Model *model)
+size_t fit_count_hosts(const struct cluster *cluster, const Kvy__Model *model)
 {
 	size_t count = 0;
 
-	NODES_EACH (node, frontend)
-		count += fit_hosts(node, model);
+	NODES_EACH (node, cluster)
+		count += fit_hosts(cluster, node, model);
 	return count;
 }
 
 /* A load that has only been ordered is no reason to evict a replica. */
-static bool has_spare_replica(const struct frontend *frontend, const Kvy__Model *model)
+static bool has_spare_replica(const struct cluster *cluster, const Kvy__Model *model)
 {
-	const ProtobufCBinaryData digests[] = {model->spec_digest, model->previous_digest};
+	const struct model_revisions revisions = model_revisions(model);
 	size_t count = 0, least = model->policy->min_replicas;
 
-	for (size_t i = 0; least && i < COUNT_OF(digests); i++) {
-		ENDPOINTS_EACH(endpoint, frontend, digests[i])
-		{
-			bool counted =
-				i > 0 && is_live(node_replica(endpoint->node, model->spec_digest));
-
-			count += !counted && is_live(endpoint->replica) &&
-			         fit_hosts(endpoint->node, model);
+	for (size_t i = 0; least && i < revisions.count; i++) {
+		ENDPOINTS_EACH (endpoint, cluster, revisions.items[i].spec_digest) {
+			count += first_running(endpoint->node, &revisions) == i &&
+			         fit_hosts(cluster, endpoint->node, model);
 			if (count > least)
 				return true;
 		}
@@ -57,30 +74,78 @@ static bool has_spare_replica(const struct frontend *frontend, const Kvy__Model 
 	return least == 0;
 }
 
-static uint64_t evictable_idleness(const struct node *node, const Kvy__Replica *replica)
+static bool has_had_its_turn(const struct node *node, const Kvy__Replica *replica, kvy_time now)
 {
-	const Kvy__Model *model =
-		records_value(node->frontend->records, RECORD_MODEL, replica->model, NULL);
-	enum job_state job = jobs_state(node, replica->model, NULL);
+	const struct replica_endpoint *endpoint = node->endpoints;
+
+	while (endpoint && endpoint->replica != replica)
+		endpoint = endpoint->neighbour;
+	return endpoint && endpoint->ready && candidate_requests(&endpoint->candidate) == 0 &&
+	       now - endpoint->ready_since >= MAX(MIN_TURN, duration_of_ms(replica->loading_ms));
+}
+
+static uint64_t evictable_idleness(const struct cluster *cluster, const struct node *node,
+                                   const Kvy__Replica *replica, bool urgent, kvy_time now)
+{
+	const Kvy__Model *model = cluster_model(cluster, replica->model);
+	enum job_state job = job_status(cluster, node, replica->model).state;
 
 	if (!model || job == JOB_UNLOADING)
 		return UINT64_MAX;
-	if (job == JOB_LOADING || replica->idle_ms < MIN_IDLE_MS ||
-	    !has_spare_replica(node->frontend, model))
+	if (job == JOB_LOADING ||
+	    (replica->idle_ms < MIN_IDLE_MS && !(urgent && has_had_its_turn(node, replica, now))) ||
+	    !has_spare_replica(cluster, model))
 		return 0;
-	return replica->idle_ms;
+	return MAX(replica->idle_ms, 1);
+}
+
+/* The order itself stops the model's other replicas, but for the one that it keeps. */
+static void list_occupants(const struct node *node, const Kvy__Model *order,
+                           struct occupants *occupants)
+{
+	occupants->count = 0;
+	for (size_t i = 0; i < node->heartbeat->n_replicas; i++) {
+		const Kvy__Replica *replica = node->heartbeat->replicas[i];
+
+		if (replica_is_live(replica) &&
+		    (!replica_is_of(replica, order->spec->name) ||
+		     bytes_equal(replica->spec_digest, order->previous_digest)))
+			occupants->items[occupants->count++] =
+				(struct occupant){.replica = replica};
+	}
 }
 
 static bool fits_beside(const struct node *node, const Kvy__ModelSpec *spec,
                         const struct occupant *occupants, size_t count, struct error *why)
 {
 	struct room room = {.resources = node->heartbeat->resources};
+	size_t staying = 0;
 	uint64_t devices;
 
-	for (size_t i = 0; i < count; i++)
-		if (!occupants[i].evicted)
-			room_take(&room, occupants[i].replica);
+	for (size_t i = 0; i < count; i++) {
+		if (occupants[i].evicted)
+			continue;
+		room_take(&room, occupants[i].replica);
+		staying++;
+	}
+	if (staying >= MAX_REPLICAS)
+		return fail(why, "has its limit of %d models", MAX_REPLICAS);
 	return room_fits(&room, spec, &devices, why);
+}
+
+enum fit fit_check(const struct node *node, const Kvy__Model *order, struct error *why)
+{
+	struct occupants occupants;
+
+	if (!resources_suit(node->heartbeat->resources, order, why))
+		return FIT_NEVER;
+	if (node_runs(node, order->spec_digest))
+		return FIT_NOW;
+	if (!fits_beside(node, order->spec, NULL, 0, why))
+		return FIT_NEVER;
+	list_occupants(node, order, &occupants);
+	return fits_beside(node, order->spec, occupants.items, occupants.count, why) ? FIT_NOW
+	                                                                             : FIT_CROWDED;
 }
 
 static int by_idleness(const void *a, const void *b)
@@ -92,59 +157,30 @@ static int by_idleness(const void *a, const void *b)
 }
 
 /* Evicts all that may go, then spares each that can stay, the most recently used first. */
-static const Kvy__Replica *find_victim(const struct node *node, const Kvy__Model *model,
-                                       struct occupant *occupants, size_t count)
+const Kvy__Replica *fit_find_victim(const struct cluster *cluster, const struct node *node,
+                                    const Kvy__Model *order, bool urgent, kvy_time now)
 {
 	const Kvy__Replica *victim = NULL;
+	struct occupants occupants;
+	struct occupant *items = occupants.items;
 	struct error ignored;
 
-	for (size_t i = 0; i < count; i++) {
-		if (!replica_is_of(occupants[i].replica, model->spec->name))
-			occupants[i].idle_ms = evictable_idleness(node, occupants[i].replica);
-		occupants[i].evicted = occupants[i].idle_ms > 0;
+	list_occupants(node, order, &occupants);
+	for (size_t i = 0; i < occupants.count; i++) {
+		if (!replica_is_of(items[i].replica, order->spec->name))
+			items[i].idle_ms =
+				evictable_idleness(cluster, node, items[i].replica, urgent, now);
+		items[i].evicted = items[i].idle_ms > 0;
 	}
-	if (!fits_beside(node, model->spec, occupants, count, &ignored))
+	if (!fits_beside(node, order->spec, items, occupants.count, &ignored))
 		return NULL;
-	qsort(occupants, count, sizeof(*occupants), by_idleness);
-	for (size_t i = 0; i < count; i++) {
-		occupants[i].evicted = false;
-		occupants[i].evicted = !fits_beside(node, model->spec, occupants, count, &ignored);
-		if (occupants[i].evicted)
-			victim = occupants[i].replica;
+	qsort(items, occupants.count, sizeof(*items), by_idleness);
+	for (size_t i = 0; i < occupants.count; i++) {
+		items[i].evicted = false;
+		items[i].evicted =
+			!fits_beside(node, order->spec, items, occupants.count, &ignored);
+		if (items[i].evicted)
+			victim = items[i].replica;
 	}
 	return victim;
-}
-
-enum fit fit_check(const struct node *node, const Kvy__Model *model, const Kvy__Replica **victim,
-                   struct error *why)
-{
-	const Kvy__Heartbeat *heartbeat = node->heartbeat;
-	const Kvy__Replica *found = NULL;
-	size_t count = 0;
-
-	if (!resources_suit(heartbeat->resources, model, why))
-		return FIT_NEVER;
-	if (is_live(node_replica(node, model->spec_digest)))
-		return FIT_NOW;
-	if (!fits_beside(node, model->spec, NULL, 0, why))
-		return FIT_NEVER;
-	struct occupant *occupants = xcalloc(heartbeat->n_replicas, sizeof(*occupants));
-	for (size_t i = 0; i < heartbeat->n_replicas; i++) {
-		const Kvy__Replica *replica = heartbeat->replicas[i];
-
-		/*
-		 * The order itself stops the model's other replicas, but for a rollover's old one.
-		 */
-		if (replica_is_live(replica) &&
-		    (!replica_is_of(replica, model->spec->name) ||
-		     bytes_equal(replica->spec_digest, model->previous_digest)))
-			occupants[count++].replica = replica;
-	}
-	bool now = fits_beside(node, model->spec, occupants, count, why);
-	if (!now)
-		found = find_victim(node, model, occupants, count);
-	free(occupants);
-	if (victim)
-		*victim = found;
-	return now ? FIT_NOW : found ? FIT_AFTER_EVICTION : FIT_WHEN_IDLE;
 }

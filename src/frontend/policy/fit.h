@@ -1,20 +1,26 @@
 /* Whether a model fits a node, and what would have to make way. */
 #pragma once
 
-#include "frontend/state/nodes.h"
+#include "frontend/state/revisions.h"
 #include "model/room.h"
 
 enum fit {
 	FIT_NOW,
-	FIT_AFTER_EVICTION,
-	FIT_WHEN_IDLE, /* what is in the way is busy, loading, or kept by --min-replicas */
+	FIT_CROWDED, /* other replicas are in the way */
 	FIT_NEVER,
 };
 
-/* Sets *victim, unless that is NULL, for FIT_AFTER_EVICTION; and why for anything but FIT_NOW. */
-enum fit fit_check(const struct node *node, const Kvy__Model *model, const Kvy__Replica **victim,
-                   struct error *why);
+/* order is from order_for(). Sets why for anything but FIT_NOW. */
+enum fit fit_check(const struct node *node, const Kvy__Model *order, struct error *why);
+/*
+ * The first replica to evict from a crowded node; NULL when what is in the way is busy, loading or
+ * kept by --min-replicas. An urgent load may also evict a model that is only between two requests.
+ */
+const Kvy__Replica *fit_find_victim(const struct cluster *cluster, const struct node *node,
+                                    const Kvy__Model *order, bool urgent, kvy_time now);
 
+/* Whether the node has the labels of the model's selector. */
+bool fit_is_selected(const struct node *node, const Kvy__Model *model);
 /* Whether the node runs the model or is about to, and is not draining. */
-bool fit_hosts(const struct node *node, const Kvy__Model *model);
-size_t fit_count_hosts(const struct frontend *frontend, const Kvy__Model *model);
+bool fit_hosts(const struct cluster *cluster, const struct node *node, const Kvy__Model *model);
+size_t fit_count_hosts(const struct cluster *cluster, const Kvy__Model *model);

@@ -1,9 +1,9 @@
 /* Chooses the node for a load, and starts it or makes room for it. */
 #pragma once
 
-#include "frontend/state/nodes.h"
+#include "frontend/policy/actions.h"
 
-/* How near a node is to running a model's current spec, best first. */
+/* How near a node is to running a model, best first. */
 enum placement_rank {
 	RANK_LOADING,
 	RANK_COLD,
@@ -16,24 +16,30 @@ enum placement_rank {
 
 struct placement_request {
 	const Kvy__Model *model;
+	kvy_time now;
 	const char *pinned;        /* the only node that will do; NULL or empty for any */
+	const Kvy__Tenant *tenant; /* whose selector applies; or NULL */
 	bool insist;               /* retry a failed load without the back-off */
 	bool another;              /* leave out the nodes that already have it */
-	const Kvy__Tenant *tenant; /* whose selector applies; or NULL */
+	bool urgent;               /* see fit_find_victim() */
 };
 
 struct placement {
-	struct node *node; /* NULL for RANK_UNFIT */
+	struct node *node; /* NULL when no node will do */
 	enum placement_rank rank;
-	const struct record *job; /* or NULL */
+	struct job_status job;
 	const Kvy__Replica *victim;
 };
 
 /* Every frontend makes the same choice, so that they share one job. */
-struct placement placement_choose(const struct frontend *frontend,
+struct placement placement_choose(const struct cluster *cluster,
                                   const struct placement_request *request);
+/* The same for one node, whatever --max-replicas says. Sets why for RANK_BUSY and RANK_UNFIT. */
+struct placement placement_on(const struct cluster *cluster, struct node *node,
+                              const struct placement_request *request, struct error *why);
 /* Takes the next step towards the load, if there is one to take. */
-void placement_pursue(const struct placement_request *request, const struct placement *choice);
+void placement_pursue(const struct cluster *cluster, const struct placement_request *request,
+                      const struct placement *choice, struct actions *actions);
 /* Why each node will not do. */
-void placement_explain(const struct frontend *frontend, const struct placement_request *request,
+void placement_explain(const struct cluster *cluster, const struct placement_request *request,
                        struct error *error);

@@ -8,10 +8,6 @@
 /* Bytes a second into an engine. */
 #define MEMORY_RATE 8e9
 #define DISK_RATE 1e9
-/* For a replica that has yet to report its own. */
-#define USUAL_TOKENS_PER_SECOND 1000
-#define USUAL_TOKENS_PER_BYTE 0.25F
-#define USUAL_REQUEST_MS 1000
 #define LAST_STEP_TOKENS 64
 /* Estimates this close are a tie. Otherwise a slight edge would draw every new prompt. */
 #define SLACK 0.1
@@ -40,42 +36,6 @@ struct cached_text {
 struct estimate {
 	double work, cost; /* seconds; cost is until the first token, with slack and penalty */
 };
-
-void candidate_hear(struct candidate *candidate, const Kvy__Load *load, kvy_time now)
-{
-	float rate = load->tokens_per_second;
-	float tokens = isnormal(load->tokens_per_byte) && load->tokens_per_byte > 0
-	                       ? load->tokens_per_byte
-	                       : USUAL_TOKENS_PER_BYTE;
-
-	candidate->others = load->requests - MIN(load->requests, candidate->own);
-	candidate->slots = MAX(load->slots, 1);
-	candidate->busy_until = now + duration_of_ms(load->backlog_ms);
-	candidate->request_time =
-		(float)(load->request_ms ? load->request_ms : USUAL_REQUEST_MS) / 1000;
-	candidate->token_time = 1 / (isnormal(rate) && rate > 0 ? rate : USUAL_TOKENS_PER_SECOND);
-	candidate->byte_time = tokens * candidate->token_time;
-	candidate->kv_bytes = tokens * (float)load->token_bytes;
-	candidate->snapshots = load->snapshots;
-}
-
-void candidate_begin_request(struct candidate *candidate, kvy_duration prefill, kvy_time now)
-{
-	candidate->own++;
-	candidate->busy_until = MAX(candidate->busy_until, now) + prefill;
-}
-
-static double requests_of(const struct candidate *candidate)
-{
-	return (double)candidate->own + candidate->others;
-}
-
-void candidate_end_request(struct candidate *candidate)
-{
-	candidate->own--;
-	if (requests_of(candidate) == 0)
-		candidate->busy_until = 0;
-}
 
 /* From 0 to 1, by rendezvous hashing. */
 static double lot_of(uint64_t affinity, const struct candidate *candidate)
@@ -185,7 +145,7 @@ static struct estimate estimate(const struct route_decision *decision,
 	              copying + ((double)routing->prefixes->size - anywhere) * computing +
 	              LAST_STEP_TOKENS * candidate->token_time;
 
-	double slots = candidate->slots, requests = requests_of(candidate);
+	double slots = candidate->slots, requests = candidate_requests(candidate);
 	double backlog = (double)MAX(candidate->busy_until - routing->now, 0) / SECOND;
 	double no_slot = MAX(requests + 1 - slots, 0) / slots * candidate->request_time;
 	/* Running requests share every batch. */
@@ -271,10 +231,10 @@ struct route_result route_by_affinity(const struct routing *routing)
 	size_t chosen = 0, longest = 0;
 
 	for (size_t i = 0; i < routing->serving; i++)
-		fewest = MIN(fewest, requests_of(routing->candidates[i]));
+		fewest = MIN(fewest, candidate_requests(routing->candidates[i]));
 	for (size_t i = 0; i < routing->serving; i++) {
 		const struct candidate *candidate = routing->candidates[i];
-		double requests = requests_of(candidate);
+		double requests = candidate_requests(candidate);
 		double burden = requests + lot_of(affinity_after(prefixes, longest), candidate) / 2;
 
 		if (requests >= fewest * 1.25 + GUARD_REQUESTS)

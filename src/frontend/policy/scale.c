@@ -1,165 +1,184 @@
 #include "frontend/policy/scale.h"
-#include "base/log.h"
-#include "frontend/control/job_run.h"
+#include "base/message.h"
 #include "frontend/policy/fit.h"
 #include "frontend/policy/place.h"
+#include "frontend/policy/update.h"
 #include "frontend/state/replica_set.h"
+
+#include <sys/param.h>
 
 #define SATURATION_MS 2000
 
-/* An engine that is restarting, or on a node that is silent for now, may well serve again. */
-static bool may_serve(const struct frontend *frontend, ProtobufCBinaryData spec_digest)
-{
-	ENDPOINTS_EACH(endpoint, frontend, spec_digest)
-	if (endpoint->replica && replica_is_live(endpoint->replica))
-		return true;
-	return false;
-}
+struct replica_tally {
+	size_t hosts;
+	size_t saturated, silent;
+	bool awaited; /* a silent replica has requests */
+	const struct node *idlest;
+	uint64_t idle_ms;
+};
 
-/* The old spec answers everything until one write of the record hands over to the new. */
-static void roll_over(struct frontend *frontend, const Kvy__Model *model)
+static void tally_ready(struct replica_tally *tally, const struct node *node,
+                        const Kvy__Replica *replica)
 {
-	const struct placement_request request = {.model = model};
-	struct placement choice = placement_choose(frontend, &request);
-	Kvy__Model switched = *model;
+	bool silent = replica->health == KVY__REPLICA__HEALTH__SILENT;
 
-	if (!fleet_serves(frontend, model->spec_digest) &&
-	    may_serve(frontend, model->previous_digest) && choice.rank != RANK_BUSY) {
-		placement_pursue(&request, &choice);
-		return;
+	tally->saturated += replica->saturated_ms > SATURATION_MS;
+	tally->silent += silent;
+	tally->awaited |= silent && replica->load && replica->load->requests;
+	if (!tally->idlest || replica->idle_ms > tally->idle_ms) {
+		tally->idlest = node;
+		tally->idle_ms = replica->idle_ms;
 	}
-	switched.previous = NULL;
-	switched.previous_digest.len = 0;
-	mirror_write(frontend->mirror, RECORD_MODEL, model->spec->name, NULL, &switched, NULL,
-	             NULL);
 }
 
-/*
- * By the model's own replicas alone, so that a settled model costs no look at jobs or other nodes.
- */
-static bool may_need_scaling(const struct frontend *frontend, const Kvy__Model *model)
+/* One stand-in for silent replicas is enough: a request may be what silences them. */
+static bool needs_more(const struct replica_tally *tally, const Kvy__Policy *policy)
 {
-	const Kvy__Policy *policy = model->policy;
-	size_t count = 0, saturated = 0;
-	bool idle = false;
+	return tally->hosts < policy->min_replicas ||
+	       (tally->hosts > 0 && tally->saturated == tally->hosts &&
+	        tally->hosts < policy->max_replicas) ||
+	       (tally->awaited && tally->silent == tally->hosts &&
+	        tally->hosts <= MAX(policy->min_replicas, 1));
+}
 
-	ENDPOINTS_EACH(endpoint, frontend, model->spec_digest)
-	{
-		const Kvy__Replica *replica = endpoint->replica;
+static bool needs_fewer(const struct replica_tally *tally, const Kvy__Policy *policy)
+{
+	return tally->idlest && ((policy->max_replicas && tally->hosts > policy->max_replicas) ||
+	                         (policy->idle_ms && tally->idle_ms >= policy->idle_ms &&
+	                          tally->hosts > policy->min_replicas));
+}
 
-		if (!replica || !replica_is_live(replica) || !endpoint->node->online ||
-		    endpoint->node->draining)
+/* By the model's own replicas alone, so that a settled model costs no look at jobs or nodes. */
+static bool may_need_scaling(const struct cluster *cluster, const Kvy__Model *model)
+{
+	struct replica_tally tally = {0};
+
+	ENDPOINTS_EACH (endpoint, cluster, model->spec_digest) {
+		if (!endpoint->replica || !replica_is_live(endpoint->replica) ||
+		    !node_is_active(endpoint->node))
 			continue;
-		count++;
-		saturated += replica->saturated_ms > SATURATION_MS;
-		idle |= policy->idle_ms && replica->idle_ms >= policy->idle_ms;
+		tally.hosts++;
+		if (endpoint->ready)
+			tally_ready(&tally, endpoint->node, endpoint->replica);
 	}
-	return count < policy->min_replicas || (idle && count > policy->min_replicas) ||
-	       (policy->max_replicas && count > policy->max_replicas) ||
-	       (count > 0 && saturated == count && count < policy->max_replicas);
+	return needs_more(&tally, model->policy) || needs_fewer(&tally, model->policy);
 }
 
-static void keep_count(struct frontend *frontend, const Kvy__Model *model)
+static void keep_count(const struct cluster *cluster, const Kvy__Model *model, bool may_shrink,
+                       kvy_time now, struct actions *actions)
 {
-	const Kvy__Policy *policy = model->policy;
-	const struct placement_request request = {.model = model, .another = true};
-	const struct node *idlest = NULL;
-	uint64_t idle_ms = 0;
-	size_t count = 0, saturated = 0;
+	const char *name = model->spec->name;
+	struct replica_tally tally = {0};
 
-	NODES_EACH (node, frontend) {
-		const Kvy__Replica *replica = node_replica(node, model->spec_digest);
+	NODES_EACH (node, cluster) {
+		const struct job_status job = job_status(cluster, node, name);
+		const Kvy__Replica *replica = node_ready_replica(node, model);
 
-		if (jobs_state(node, model->spec->name, NULL) == JOB_WRITING)
+		if (job.state == JOB_WRITING)
 			return;
-		if (!fit_hosts(node, model))
+		if (!fit_hosts(cluster, node, model))
 			continue;
-		count++;
-		if (!node_serves(node, model->spec_digest))
-			continue;
-		saturated += replica->saturated_ms > SATURATION_MS;
-		if (!idlest || replica->idle_ms > idle_ms) {
-			idlest = node;
-			idle_ms = replica->idle_ms;
-		}
+		tally.hosts++;
+		/* A replica that has just been unloaded may still be in the last heartbeat. */
+		may_shrink &= job.is_reported;
+		if (replica && job.state != JOB_LOADING)
+			tally_ready(&tally, node, replica);
 	}
-	if (count < policy->min_replicas ||
-	    (count > 0 && saturated == count && count < policy->max_replicas)) {
-		struct placement choice = placement_choose(frontend, &request);
+	if (needs_more(&tally, model->policy)) {
+		const struct placement_request request = {.model = model,
+		                                          .now = now,
+		                                          .another = true,
+		                                          .urgent = tally.hosts <
+		                                                    model->policy->min_replicas};
+		struct placement choice = placement_choose(cluster, &request);
 
-		placement_pursue(&request, &choice);
-	} else if (idlest && ((policy->max_replicas && count > policy->max_replicas) ||
-	                      (policy->idle_ms && idle_ms >= policy->idle_ms &&
-	                       count > policy->min_replicas))) {
-		log_info("scaling model %s down on node %s", model->spec->name, idlest->name);
-		jobs_request(idlest, model->spec->name, GOAL_UNLOAD);
+		placement_pursue(cluster, &request, &choice, actions);
+	} else if (may_shrink && needs_fewer(&tally, model->policy)) {
+		actions_start_job(
+			actions, tally.idlest, name, GOAL_UNLOAD,
+			xformat("scaling model %s down on node %s", name, tally.idlest->name));
 	}
 }
 
-/* Replaces or unloads a replica whose model has changed, gone or left the node. */
-static void reconcile_replica(const struct node *node, const Kvy__Replica *replica)
+/* A load job stops every replica of the model but the one that it is for. */
+static bool should_load_over(const struct cluster *cluster, struct node *node,
+                             const Kvy__Replica *stray, const Kvy__Model *model, kvy_time now)
 {
-	const Kvy__Model *model =
-		records_value(node->frontend->records, RECORD_MODEL, replica->model, NULL);
-	enum job_state job = jobs_state(node, replica->model, NULL);
-	struct error why;
+	const struct placement_request request = {.model = model, .now = now, .pinned = node->name};
 
-	if ((job != JOB_NONE && job != JOB_FAILED) || (model && model->previous))
+	return node_runs(node, model->spec_digest) ||
+	       (replica_is_live(stray) && placement_choose(cluster, &request).rank == RANK_COLD);
+}
+
+/* Replaces or unloads a replica that has crashed, or whose model has changed, gone or moved. */
+static void review_replica(const struct cluster *cluster, struct node *node,
+                           const Kvy__Replica *replica, const Kvy__Model *model, kvy_time now,
+                           struct actions *actions)
+{
+	const struct job_status job = job_status(cluster, node, replica->model);
+
+	if ((job.state != JOB_NONE && job.state != JOB_FAILED) || !job.is_reported)
 		return;
-	if (model && bytes_equal(replica->spec_digest, model->spec_digest)) {
-		if (missing_label(node->heartbeat->resources, model->policy->selector,
-		                  model->policy->n_selector))
-			jobs_request(node, replica->model, GOAL_UNLOAD);
-		else if (job == JOB_NONE && replica->phase == KVY__REPLICA__PHASE__FAILED)
-			jobs_record_crash(node, replica);
+	if (!model) {
+		actions_start_job(actions, node, replica->model, GOAL_UNLOAD, NULL);
 		return;
 	}
-	const Kvy__Replica *successor = model ? node_replica(node, model->spec_digest) : NULL;
-	const struct placement_request request = {.model = model, .pinned = node->name};
-	bool replaced = model && (successor || replica_is_live(replica)) &&
-	                fit_check(node, model, NULL, &why) == FIT_NOW &&
-	                placement_choose(node->frontend, &request).rank == RANK_COLD;
-	jobs_request(node, replica->model, replaced ? GOAL_LOAD : GOAL_UNLOAD);
+	bool is_current = bytes_equal(replica->spec_digest, model->spec_digest);
+	if (is_current && !fit_is_selected(node, model)) {
+		actions_start_job(actions, node, replica->model, GOAL_UNLOAD, NULL);
+	} else if (is_current || model->previous) {
+		if (job.state == JOB_NONE && replica->phase == KVY__REPLICA__PHASE__FAILED &&
+		    (is_current ||
+		     bytes_equal(replica->spec_digest, model_target(model).spec_digest)))
+			actions_record_crash(actions, node, replica);
+	} else {
+		actions_start_job(actions, node, replica->model,
+		                  should_load_over(cluster, node, replica, model, now)
+		                          ? GOAL_LOAD
+		                          : GOAL_UNLOAD,
+		                  NULL);
+	}
 }
 
 /* One look at the model clears every healthy replica of its current spec. */
-static void reconcile_replica_set(const struct frontend *frontend,
-                                  const struct replica_set *replica_set)
+static void review_replica_set(const struct cluster *cluster, const struct replica_set *set,
+                               kvy_time now, struct actions *actions)
 {
 	const Kvy__Model *model = NULL;
 
-	for (const struct replica_endpoint *endpoint = replica_set->endpoints; endpoint;
+	for (const struct replica_endpoint *endpoint = set->endpoints; endpoint;
 	     endpoint = endpoint->next) {
 		const Kvy__Replica *replica = endpoint->replica;
 
 		if (!replica || !endpoint->node->online)
 			continue;
 		if (!model)
-			model = records_value(frontend->records, RECORD_MODEL, replica->model,
-			                      NULL);
+			model = cluster_model(cluster, replica->model);
 		if (!model || !bytes_equal(replica->spec_digest, model->spec_digest) ||
 		    replica->phase == KVY__REPLICA__PHASE__FAILED ||
-		    missing_label(endpoint->node->heartbeat->resources, model->policy->selector,
-		                  model->policy->n_selector))
-			reconcile_replica(endpoint->node, replica);
+		    !fit_is_selected(endpoint->node, model))
+			review_replica(cluster, endpoint->node, replica, model, now, actions);
 	}
 }
 
-void scaling_reconcile(struct frontend *frontend)
+void scale_plan(const struct cluster *cluster, kvy_time now, struct actions *actions)
 {
-	for (const struct replica_set *replica_set = frontend->replica_sets; replica_set;
-	     replica_set = replica_set->hh.next)
-		reconcile_replica_set(frontend, replica_set);
-	if (!fleet_is_known(frontend) || !bus_is_connected(frontend->bus))
+	if (!cluster->connected || cluster->trouble)
 		return;
-	RECORDS_EACH (record, frontend->records, RECORD_MODEL) {
+	for (const struct replica_set *set = cluster->replica_sets; set; set = set->hh.next)
+		review_replica_set(cluster, set, now, actions);
+	if (!cluster_is_known(cluster, now))
+		return;
+	RECORDS_EACH (record, cluster->records, RECORD_MODEL) {
 		const Kvy__Model *model = record->value;
+		size_t planned = actions->count;
 
 		if (record->writing)
 			continue;
 		if (model->previous)
-			roll_over(frontend, model);
-		else if (may_need_scaling(frontend, model))
-			keep_count(frontend, model);
+			update_plan(cluster, record, now, actions);
+		if (actions->count == planned &&
+		    (model->previous || may_need_scaling(cluster, model)))
+			keep_count(cluster, model, !update_is_busy(cluster, model), now, actions);
 	}
 }

@@ -1,6 +1,6 @@
-/* Brings the replicas in line with the models: their policies, rollovers and removal. */
+/* Brings the replicas in line with the models: their policies, updates and removal. */
 #pragma once
 
-#include "frontend/frontend.h"
+#include "frontend/policy/actions.h"
 
-void scaling_reconcile(struct frontend *frontend);
+void scale_plan(const struct cluster *cluster, kvy_time now, struct actions *actions);

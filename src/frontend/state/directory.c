@@ -17,6 +17,7 @@ struct node_table {
 
 struct directory {
 	struct node_table tables[UINT16_MAX + 1];
+	size_t tables_used; /* no later one has slots */
 	size_t size;
 };
 
@@ -27,7 +28,7 @@ struct directory *directory_new(void)
 
 void directory_free(struct directory *directory)
 {
-	for (size_t node = 0; node < COUNT_OF(directory->tables); node++)
+	for (size_t node = 0; node < directory->tables_used; node++)
 		free(directory->tables[node].slots);
 	free(directory);
 }
@@ -91,8 +92,11 @@ void directory_note(struct directory *directory, const struct directory_entry *e
 {
 	struct node_table *table = &directory->tables[entry->node];
 
-	if (!table->slots)
+	if (!table->slots) {
 		resize(table, MIN_SLOTS);
+		if (entry->node >= directory->tables_used)
+			directory->tables_used = (size_t)entry->node + 1;
+	}
 	struct directory_entry *slot = slot_of(table, entry->hint, entry->layout);
 	bool known = slot->tier != 0;
 

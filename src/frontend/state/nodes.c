@@ -1,61 +1,55 @@
-#include "frontend/state/nodes.h"
-#include "base/log.h"
 #include "base/message.h"
-#include "base/words.h"
-#include "frontend/control/directory_sync.h"
-#include "frontend/observe/monitor.h"
+#include "frontend/state/cluster.h"
 #include "frontend/state/replica_set.h"
 #include "model/room.h"
 
+#include <endian.h>
+#include <stdio.h>
 #include <strings.h>
 
 #define NODE_SILENCE (4 * SECOND)
-#define FRONTEND_SILENCE (8 * SECOND)
-#define OWN_PAUSE (2 * SECOND)
-#define DISCOVERY_TIME (2 * SECOND)
+/* After this much silence, another worker under the same name is taken for a restart. */
+#define RIVAL_PROBATION (2 * SECOND)
 
-struct peer_frontend {
-	char name[MEMBER_NAME_SIZE];
-	kvy_time heard;
-	UT_hash_handle hh;
-};
-
-struct node *fleet_node(const struct frontend *frontend, const char *name)
+struct node *cluster_node(const struct cluster *cluster, const char *name)
 {
 	struct node *node;
 
-	HASH_FIND_STR(frontend->nodes, name, node);
+	HASH_FIND_STR(cluster->nodes, name, node);
 	return node;
 }
 
-static struct node *add_node(struct frontend *frontend, const char *name)
+const Kvy__Node *cluster_member(const struct cluster *cluster, const char *name)
+{
+	const Kvy__Node *member = records_value(cluster->records, RECORD_NODE, name, NULL);
+
+	return member && !member->removed ? member : NULL;
+}
+
+static struct node *add_node(struct cluster *cluster, const char *name)
 {
 	struct node *node = xcalloc(1, sizeof(*node));
 
-	node->frontend = frontend;
-	node->record = records_find(frontend->records, RECORD_NODE, name, NULL);
-	node->number = (uint16_t)HASH_COUNT(frontend->nodes);
+	node->number = (uint16_t)HASH_COUNT(cluster->nodes);
 	snprintf(node->name, sizeof(node->name), "%s", name);
-	HASH_ADD_STR(frontend->nodes, name, node);
+	HASH_ADD_STR(cluster->nodes, name, node);
 	return node;
 }
 
-static void set_offline(struct node *node, const char *why)
+static void set_offline(struct cluster *cluster, struct node *node, const char *why)
 {
 	if (!node->online)
 		return;
-	log_info("node %s is offline: %s", node->name, why);
 	node->online = false;
 	node->has_tenants = false;
-	directory_sync_forget(node);
-	frontend_changed(node->frontend);
+	directory_forget_node(cluster->directory, node->number);
+	cluster_add_event(cluster, (struct node_event){NODE_WENT_OFFLINE, node, .why = why});
 }
 
-/* Silence alone is not this: a node that was only slow may still finish its requests. */
-static void set_gone(struct node *node, const char *why)
+static void set_gone(struct cluster *cluster, struct node *node, const char *why)
 {
-	set_offline(node, why);
-	bus_drop_peer(node->frontend->bus, node->name, why);
+	set_offline(cluster, node, why);
+	cluster_add_event(cluster, (struct node_event){NODE_GONE, node, .why = why});
 }
 
 static bool vouches_for(const Kvy__Node *member, const Kvy__Heartbeat *heartbeat)
@@ -63,36 +57,20 @@ static bool vouches_for(const Kvy__Node *member, const Kvy__Heartbeat *heartbeat
 	return member && !member->removed && bytes_equal(member->public_key, heartbeat->public_key);
 }
 
-const Kvy__Node *fleet_member(const struct frontend *frontend, const char *name)
+void nodes_follow_record(struct cluster *cluster, const struct record *record)
 {
-	const Kvy__Node *member = records_value(frontend->records, RECORD_NODE, name, NULL);
+	const Kvy__Node *member = record->value;
+	struct node *node = member ? cluster_node(cluster, member->name) : cluster->nodes;
 
-	return member && !member->removed ? member : NULL;
-}
-
-bool fleet_is_admitted(const struct node *node)
-{
-	return node && vouches_for(node->record->value, node->heartbeat);
-}
-
-static void follow_record(struct node *node)
-{
-	const Kvy__Node *member = node->record->value;
-
-	if (fleet_is_admitted(node)) {
-		node->draining = member->draining || node->heartbeat->draining;
+	while (!member && node && node->record != record)
+		node = node->hh.next;
+	if (!node)
 		return;
-	}
-	free(node->certificate);
-	node->certificate = NULL;
-	if (node->online || node->requests)
-		set_gone(node, "its credentials were revoked");
-}
-
-void fleet_follow_records(struct frontend *frontend)
-{
-	NODES_EACH (node, frontend)
-		follow_record(node);
+	node->record = member ? record : NULL;
+	if (vouches_for(member, node->heartbeat))
+		node->draining = member->draining || node->heartbeat->draining;
+	else if (node->online || node->requests)
+		set_gone(cluster, node, "its credentials were revoked");
 }
 
 static bool is_well_formed(const Kvy__Heartbeat *heartbeat)
@@ -104,126 +82,137 @@ static bool is_well_formed(const Kvy__Heartbeat *heartbeat)
 	return heartbeat->resources && heartbeat->n_replicas <= MAX_REPLICAS;
 }
 
-void fleet_hear_heartbeat(struct frontend *frontend, const char *name, const void *data,
-                          size_t size)
+/* Every frontend must judge alike, whichever of the two it heard first. */
+static bool is_older(const Kvy__Heartbeat *one, const Kvy__Heartbeat *other)
 {
-	Kvy__Heartbeat *heartbeat = message_unpack(&kvy__heartbeat__descriptor, data, size);
-	struct node *node = fleet_node(frontend, name);
+	return one->started != other->started ? one->started < other->started
+	                                      : one->boot < other->boot;
+}
 
-	if (!heartbeat || !is_well_formed(heartbeat) ||
-	    !vouches_for(node ? node->record->value : fleet_member(frontend, name), heartbeat) ||
-	    (!node && HASH_COUNT(frontend->nodes) == MAX_NODES)) {
-		message_free(heartbeat);
+/*
+ * For a heartbeat of another boot than the node's. Two workers are both alive only if the node's
+ * own is heard between two heartbeats of its rival.
+ */
+static bool takes_over(struct cluster *cluster, struct node *node, const Kvy__Heartbeat *rival,
+                       kvy_time now)
+{
+	const Kvy__Heartbeat *own = node->heartbeat;
+
+	if (!node->online || now - node->heard > RIVAL_PROBATION || !own->instance ||
+	    !rival->instance)
+		return true;
+	if (own->instance == rival->instance)
+		return rival->started >= own->started;
+	bool is_watched = node->rival_boot && now - node->rival_heard <= RIVAL_PROBATION;
+	if (rival->leaving || (is_watched && node->rival_boot != rival->boot))
+		return false;
+	bool both_alive = is_watched && node->heard > node->rival_heard;
+	bool wins = both_alive && is_older(rival, own);
+
+	node->rival_boot = wins ? 0 : rival->boot;
+	node->rival_heard = now;
+	if (both_alive)
+		cluster_add_event(cluster, (struct node_event){NODE_DUPLICATED, node,
+		                                               .boot = (wins ? own : rival)->boot});
+	return wins;
+}
+
+static void count_blocks(struct cluster *cluster, const Kvy__Heartbeat *before,
+                         const Kvy__Heartbeat *after)
+{
+	if (before->block_hits > after->block_hits || before->block_misses > after->block_misses)
 		return;
+	cluster->block_hits += after->block_hits - before->block_hits;
+	cluster->block_misses += after->block_misses - before->block_misses;
+}
+
+struct node *cluster_hear_heartbeat(struct cluster *cluster, const char *name,
+                                    Kvy__Heartbeat *heartbeat, kvy_time now)
+{
+	struct node *node = cluster_node(cluster, name);
+	const struct record *record =
+		node ? node->record : records_find(cluster->records, RECORD_NODE, name, NULL);
+	const Kvy__Node *member = record ? record->value : NULL;
+	bool restarted = node && node->heartbeat->boot != heartbeat->boot;
+
+	if (!is_well_formed(heartbeat) || !vouches_for(member, heartbeat) ||
+	    (!node && HASH_COUNT(cluster->nodes) == MAX_NODES) ||
+	    (restarted && !takes_over(cluster, node, heartbeat, now))) {
+		message_free(heartbeat);
+		return NULL;
 	}
 	if (!node)
-		node = add_node(frontend, name);
-	else if (node->heartbeat->boot != heartbeat->boot)
-		set_gone(node, "it has restarted");
-	monitor_hear(frontend, node->heartbeat, heartbeat);
+		node = add_node(cluster, name);
+	else if (restarted)
+		set_gone(cluster, node, "it has restarted");
+	else
+		count_blocks(cluster, node->heartbeat, heartbeat);
 	message_free(node->heartbeat);
+	node->record = record;
 	node->heartbeat = heartbeat;
-	replica_set_hear(node);
-	node->heard = clock_now();
+	node->heard = now;
+	node->draining = member->draining || heartbeat->draining;
+	replica_set_hear(cluster, node, now);
 	if (heartbeat->leaving) {
-		set_gone(node, "it is shutting down");
-		return;
+		set_gone(cluster, node, "it is shutting down");
+	} else if (!node->online) {
+		node->online = true;
+		cluster_add_event(cluster, (struct node_event){NODE_CAME_ONLINE, .node = node});
 	}
-	if (!node->online)
-		log_info("node %s is online, with kvyard %.20s", name, heartbeat->version);
-	if (!node->online || frontend->waiters || frontend->drives)
-		frontend_changed(frontend);
-	node->online = true;
-	follow_record(node);
-	directory_sync_check(node);
+	return node;
 }
 
-void fleet_hear_bounce(struct frontend *frontend, const char *name)
+void cluster_hear_bounce(struct cluster *cluster, const char *name)
 {
-	struct node *node = fleet_node(frontend, name);
+	struct node *node = cluster_node(cluster, name);
 
 	if (node)
-		set_gone(node, "it is not connected to NATS");
+		set_gone(cluster, node, "it is not connected to NATS");
 }
 
-void fleet_hear_beacon(struct frontend *frontend, const char *name)
+void nodes_tick(struct cluster *cluster, bool paused, kvy_time now)
 {
-	struct peer_frontend *peer_frontend;
-
-	HASH_FIND_STR(frontend->peer_frontends, name, peer_frontend);
-	if (!peer_frontend) {
-		peer_frontend = xcalloc(1, sizeof(*peer_frontend));
-		snprintf(peer_frontend->name, sizeof(peer_frontend->name), "%s", name);
-		HASH_ADD_STR(frontend->peer_frontends, name, peer_frontend);
-	}
-	peer_frontend->heard = clock_now();
-	if (strcmp(name, frontend->name) == 0)
-		frontend->echoed = peer_frontend->heard;
-}
-
-bool fleet_is_known(const struct frontend *frontend)
-{
-	return clock_now() - frontend->listening_since > DISCOVERY_TIME;
-}
-
-bool fleet_frontend_is_dead(const struct frontend *frontend, const char *name)
-{
-	struct peer_frontend *peer_frontend;
-
-	HASH_FIND_STR(frontend->peer_frontends, name, peer_frontend);
-	return fleet_is_known(frontend) &&
-	       (!peer_frontend || clock_now() - peer_frontend->heard > FRONTEND_SILENCE);
-}
-
-const char *fleet_other_frontend(const struct frontend *frontend, char *const *except, size_t count)
-{
-	for (const struct peer_frontend *other = frontend->peer_frontends; other;
-	     other = other->hh.next)
-		if (strcmp(other->name, frontend->name) != 0 &&
-		    !words_contain(except, count, other->name) &&
-		    !fleet_frontend_is_dead(frontend, other->name))
-			return other->name;
-	return NULL;
-}
-
-/* While this process stood still it could hear nobody, which is not their silence. */
-static void excuse_pause(struct frontend *frontend, kvy_time now)
-{
-	NODES_EACH (node, frontend)
-		if (node->online)
+	NODES_EACH (node, cluster) {
+		if (paused && node->online)
 			node->heard = now;
-	for (struct peer_frontend *other = frontend->peer_frontends; other; other = other->hh.next)
-		if (frontend->reconciled - other->heard <= FRONTEND_SILENCE)
-			other->heard = now;
-}
-
-void fleet_reconcile(struct frontend *frontend)
-{
-	kvy_time now = clock_now();
-
-	if (now - frontend->reconciled > OWN_PAUSE)
-		excuse_pause(frontend, now);
-	frontend->reconciled = now;
-	if (!bus_is_connected(frontend->bus) || now - frontend->echoed > OWN_PAUSE)
-		frontend->listening_since = now;
-	NODES_EACH (node, frontend)
 		if (now - node->heard > NODE_SILENCE)
-			set_offline(node, "its heartbeats have stopped");
+			set_offline(cluster, node, "its heartbeats have stopped");
+	}
 }
 
-void fleet_finish(struct frontend *frontend)
+void nodes_finish(struct cluster *cluster)
 {
-	struct peer_frontend *peer_frontend, *next_peer_frontend;
-	struct node *node, *next_node;
+	struct node *node, *next;
 
-	TABLE_DRAIN (frontend->nodes, node, next_node) {
-		replica_set_forget(node);
+	TABLE_DRAIN (cluster->nodes, node, next) {
+		replica_set_forget(cluster, node);
 		message_free(node->heartbeat);
-		free(node->certificate);
 		free(node);
 	}
-	TABLE_DRAIN (frontend->peer_frontends, peer_frontend, next_peer_frontend)
-		free(peer_frontend);
+}
+
+const Kvy__Node *node_member(const struct node *node)
+{
+	return node && node->record ? node->record->value : NULL;
+}
+
+bool node_is_admitted(const struct node *node)
+{
+	return node && vouches_for(node_member(node), node->heartbeat);
+}
+
+bool node_is_active(const struct node *node)
+{
+	return node && node->online && !node->draining;
+}
+
+const char *node_state(const struct node *node)
+{
+	if (!node || !node->online)
+		return "offline";
+	if (node->draining)
+		return "draining";
+	return node->has_tenants ? "ready" : "joining";
 }
 
 const Kvy__Replica *node_replica(const struct node *node, ProtobufCBinaryData spec_digest)
@@ -236,6 +225,13 @@ const Kvy__Replica *node_replica(const struct node *node, ProtobufCBinaryData sp
 			return replica;
 	}
 	return NULL;
+}
+
+bool node_runs(const struct node *node, ProtobufCBinaryData spec_digest)
+{
+	const Kvy__Replica *replica = node_replica(node, spec_digest);
+
+	return replica && replica_is_live(replica);
 }
 
 bool node_serves(const struct node *node, ProtobufCBinaryData spec_digest)
@@ -258,10 +254,28 @@ bool node_has_model(const struct node *node, const char *model)
 	return false;
 }
 
-bool fleet_serves(const struct frontend *frontend, ProtobufCBinaryData spec_digest)
+const Kvy__Replica *node_other_replica(const struct node *node, const char *model,
+                                       ProtobufCBinaryData spec_digest)
 {
-	NODES_EACH (node, frontend)
-		if (node_serves(node, spec_digest))
+	for (size_t i = 0; node && i < node->heartbeat->n_replicas; i++) {
+		const Kvy__Replica *replica = node->heartbeat->replicas[i];
+
+		if (replica_is_live(replica) && replica_is_of(replica, model) &&
+		    !bytes_equal(replica->spec_digest, spec_digest))
+			return replica;
+	}
+	return NULL;
+}
+
+bool node_holds_checkpoint(const struct node *node, const Kvy__ModelSpec *spec)
+{
+	uint64_t start;
+
+	if (!node || spec->revision.len != DIGEST_SIZE)
+		return false;
+	memcpy(&start, spec->revision.data, sizeof(start));
+	for (size_t i = 0; i < node->heartbeat->n_checkpoints; i++)
+		if (node->heartbeat->checkpoints[i] == be64toh(start))
 			return true;
 	return false;
 }

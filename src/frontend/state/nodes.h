@@ -1,66 +1,75 @@
-/* The workers and other frontends, as their heartbeats and beacons show them. */
+/* The workers, as their records and heartbeats show them. */
 #pragma once
 
-#include "frontend/frontend.h"
+#include "bus/subjects.h"
+#include "records/records.h"
+
+#include "control.pb-c.h"
 
 #define MAX_NODES 16384
 
-/* It lasts as long as the frontend. */
+struct cluster;
+
+/* A worker that has been heard. It lasts as long as the cluster. */
 struct node {
-	struct frontend *frontend;
 	char name[MEMBER_NAME_SIZE];
 	uint16_t number;
-	const struct record *record; /* of kind RECORD_NODE */
+	const struct record *record; /* of kind RECORD_NODE; NULL once that is lost */
 	bool online;
 	bool draining; /* it gets no new requests or loads, but its blocks can be pulled */
 	kvy_time heard;
 	Kvy__Heartbeat *heartbeat; /* the latest */
+	struct replica_endpoint *endpoints;
 
-	struct replica_endpoint *endpoints; /* replica_set.c */
-	unsigned requests;                  /* from this frontend, in flight */
-	uint64_t bytes_sent;                /* of checkpoints */
+	/* Another worker that has been heard under this name. */
+	uint64_t rival_boot;
+	kvy_time rival_heard;
 
-	bool has_tenants; /* tenants.c */
-	uint64_t tenants_revision, pushing_revision;
-	struct stream *push;
-	char *certificate;
-	time_t certified;
-
-	bool in_step; /* block_feed.c: no event since the last dump is missing */
-	uint64_t last_events;
-	struct stream *dump;
+	/* What this frontend has sent it. */
+	unsigned requests;   /* in flight */
+	uint64_t bytes_sent; /* of checkpoints */
+	bool has_tenants;
+	uint64_t tenants_revision;
 
 	UT_hash_handle hh;
 };
 
-#define NODES_EACH(each, frontend)                                                                 \
-	for (struct node * (each) = (frontend)->nodes; (each); (each) = (each)->hh.next)
+#define NODES_EACH(each, cluster)                                                                  \
+	for (struct node * (each) = (cluster)->nodes; (each); (each) = (each)->hh.next)
 
-void fleet_hear_heartbeat(struct frontend *frontend, const char *name, const void *data,
-                          size_t size);
-void fleet_hear_bounce(struct frontend *frontend, const char *name);
-void fleet_hear_beacon(struct frontend *frontend, const char *name);
-void fleet_follow_records(struct frontend *frontend); /* after a node's record has changed */
-void fleet_reconcile(struct frontend *frontend);
-void fleet_finish(struct frontend *frontend);
+/* Takes over heartbeat. Gives the node, or NULL if the heartbeat is not to be believed. */
+struct node *cluster_hear_heartbeat(struct cluster *cluster, const char *name,
+                                    Kvy__Heartbeat *heartbeat, kvy_time now);
+/* NATS had nobody to deliver a call to. */
+void cluster_hear_bounce(struct cluster *cluster, const char *name);
 
-struct node *fleet_node(const struct frontend *frontend, const char *name); /* or NULL */
+struct node *cluster_node(const struct cluster *cluster, const char *name); /* or NULL */
 /* The record of a node that has been added and not removed, or NULL. */
-const Kvy__Node *fleet_member(const struct frontend *frontend, const char *name);
-/* Whether it was last heard with the join file that its record is for. node may be NULL. */
-bool fleet_is_admitted(const struct node *node);
-/* False while a member that is alive may not have been heard yet. */
-bool fleet_is_known(const struct frontend *frontend);
-bool fleet_frontend_is_dead(const struct frontend *frontend, const char *name);
-/* Another live frontend that is not among those named, or NULL. */
-const char *fleet_other_frontend(const struct frontend *frontend, char *const *except,
-                                 size_t count);
+const Kvy__Node *cluster_member(const struct cluster *cluster, const char *name);
 
-/* The replica of that spec, unless it is stopping; or NULL. node may be NULL. */
+/* node may be NULL in the rest. */
+const Kvy__Node *node_member(const struct node *node); /* its record's value, or NULL */
+/* Whether it was last heard with the join file that its record is for. */
+bool node_is_admitted(const struct node *node);
+/* Online and not draining. */
+bool node_is_active(const struct node *node);
+const char *node_state(const struct node *node); /* as `node ls` has it */
+
+/* The replica of that spec, unless it is stopping; or NULL. */
 const Kvy__Replica *node_replica(const struct node *node, ProtobufCBinaryData spec_digest);
+/* Whether that replica is starting or ready. */
+bool node_runs(const struct node *node, ProtobufCBinaryData spec_digest);
 /* Whether the node is online, and that replica ready. */
 bool node_serves(const struct node *node, ProtobufCBinaryData spec_digest);
-bool fleet_serves(const struct frontend *frontend, ProtobufCBinaryData spec_digest);
 /* Any replica of the model, in any phase. */
 bool node_has_model(const struct node *node, const char *model);
+/* A starting or ready replica of the model that has another spec than this one, or NULL. */
+const Kvy__Replica *node_other_replica(const struct node *node, const char *model,
+                                       ProtobufCBinaryData spec_digest);
+bool node_holds_checkpoint(const struct node *node, const Kvy__ModelSpec *spec);
 bool replica_is_of(const Kvy__Replica *replica, const char *model);
+
+/* For cluster.c. */
+void nodes_follow_record(struct cluster *cluster, const struct record *record);
+void nodes_tick(struct cluster *cluster, bool paused, kvy_time now);
+void nodes_finish(struct cluster *cluster);

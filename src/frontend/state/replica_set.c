@@ -2,26 +2,35 @@
 
 #include <utlist.h>
 
-static struct replica_set *find_replica_set(const struct frontend *frontend,
+static struct replica_set *find_replica_set(const struct cluster *cluster,
                                             ProtobufCBinaryData spec_digest)
 {
 	struct replica_set *replica_set;
 
-	HASH_FIND(hh, frontend->replica_sets, spec_digest.data, spec_digest.len, replica_set);
+	HASH_FIND(hh, cluster->replica_sets, spec_digest.data, spec_digest.len, replica_set);
 	return replica_set;
 }
 
-struct replica_endpoint *replica_set_endpoints(const struct frontend *frontend,
+struct replica_endpoint *replica_set_endpoints(const struct cluster *cluster,
                                                ProtobufCBinaryData spec_digest)
 {
-	const struct replica_set *replica_set = find_replica_set(frontend, spec_digest);
+	const struct replica_set *replica_set = find_replica_set(cluster, spec_digest);
 
 	return replica_set ? replica_set->endpoints : NULL;
 }
 
-static struct replica_endpoint *endpoint_for(struct node *node, ProtobufCBinaryData spec_digest)
+bool replica_set_serves(const struct cluster *cluster, ProtobufCBinaryData spec_digest)
 {
-	struct replica_set *replica_set = find_replica_set(node->frontend, spec_digest);
+	ENDPOINTS_EACH (endpoint, cluster, spec_digest)
+		if (endpoint->ready && endpoint->node->online)
+			return true;
+	return false;
+}
+
+static struct replica_endpoint *endpoint_for(struct cluster *cluster, struct node *node,
+                                             ProtobufCBinaryData spec_digest)
+{
+	struct replica_set *replica_set = find_replica_set(cluster, spec_digest);
 	struct replica_endpoint *endpoint;
 
 	LL_FOREACH2 (node->endpoints, endpoint, neighbour)
@@ -30,7 +39,7 @@ static struct replica_endpoint *endpoint_for(struct node *node, ProtobufCBinaryD
 	if (!replica_set) {
 		replica_set = xcalloc(1, sizeof(*replica_set));
 		memcpy(replica_set->spec_digest.bytes, spec_digest.data, DIGEST_SIZE);
-		HASH_ADD(hh, node->frontend->replica_sets, spec_digest, DIGEST_SIZE, replica_set);
+		HASH_ADD(hh, cluster->replica_sets, spec_digest, DIGEST_SIZE, replica_set);
 	}
 	endpoint = xmalloc(sizeof(*endpoint));
 	*endpoint = (struct replica_endpoint){
@@ -45,17 +54,16 @@ static struct replica_endpoint *endpoint_for(struct node *node, ProtobufCBinaryD
 static void vacate_all(struct node *node)
 {
 	for (struct replica_endpoint *endpoint = node->endpoints; endpoint;
-	     endpoint = endpoint->neighbour) {
+	     endpoint = endpoint->neighbour)
 		endpoint->replica = NULL;
-		endpoint->ready = false;
-	}
 }
 
-static void remove_vacant(struct node *node)
+static void remove_vacant(struct cluster *cluster, struct node *node)
 {
 	for (struct replica_endpoint **link = &node->endpoints, *endpoint; (endpoint = *link);) {
 		struct replica_set *replica_set = endpoint->replica_set;
 
+		endpoint->ready &= endpoint->replica != NULL;
 		if (endpoint->replica || endpoint->candidate.own) {
 			link = &endpoint->neighbour;
 			continue;
@@ -63,14 +71,14 @@ static void remove_vacant(struct node *node)
 		*link = endpoint->neighbour;
 		DL_DELETE(replica_set->endpoints, endpoint);
 		free(endpoint);
-		if (!replica_set->endpoints && node->frontend->replica_sets) {
-			HASH_DEL(node->frontend->replica_sets, replica_set);
+		if (!replica_set->endpoints && cluster->replica_sets) {
+			HASH_DEL(cluster->replica_sets, replica_set);
 			free(replica_set);
 		}
 	}
 }
 
-void replica_set_hear(struct node *node)
+void replica_set_hear(struct cluster *cluster, struct node *node, kvy_time now)
 {
 	static const Kvy__Load unknown = KVY__LOAD__INIT;
 	const Kvy__Heartbeat *heartbeat = node->heartbeat;
@@ -81,20 +89,22 @@ void replica_set_hear(struct node *node)
 
 		if (replica->phase == KVY__REPLICA__PHASE__STOPPING)
 			continue;
-		struct replica_endpoint *endpoint = endpoint_for(node, replica->spec_digest);
+		struct replica_endpoint *endpoint =
+			endpoint_for(cluster, node, replica->spec_digest);
 		endpoint->replica = replica;
+		if (!endpoint->ready)
+			endpoint->ready_since = now;
 		endpoint->ready = replica->phase == KVY__REPLICA__PHASE__READY;
 		endpoint->candidate.closed = !*heartbeat->data_url;
 		endpoint->candidate.pull_rate = heartbeat->pull_rate;
 		endpoint->candidate.relay_rate = heartbeat->relay_rate;
-		candidate_hear(&endpoint->candidate, replica->load ? replica->load : &unknown,
-		               clock_now());
+		candidate_hear(&endpoint->candidate, replica->load ? replica->load : &unknown, now);
 	}
-	remove_vacant(node);
+	remove_vacant(cluster, node);
 }
 
-void replica_set_forget(struct node *node)
+void replica_set_forget(struct cluster *cluster, struct node *node)
 {
 	vacate_all(node);
-	remove_vacant(node);
+	remove_vacant(cluster, node);
 }

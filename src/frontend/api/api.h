@@ -1,0 +1,23 @@
+/* What the requests of one frontend's HTTP API share. */
+#pragma once
+
+#include "frontend/api/admission.h"
+#include "frontend/observe/monitor.h"
+
+struct api {
+	struct control *control;
+	struct monitor *monitor;
+	struct admission admission;
+	bool leaving;
+
+	/* infer.c */
+	struct pool *parsers;
+	size_t requests, request_bytes;
+	struct inference *forwarded; /* those that a worker has, with no reply passed on yet */
+};
+
+struct api *api_create(struct control *control);
+/* Once the HTTP server has gone. */
+void api_destroy(struct api *api);
+/* In each pass of the control loop. */
+void api_reconcile(void *api);

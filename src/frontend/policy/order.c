@@ -1,0 +1,35 @@
+#include "frontend/policy/order.h"
+#include "base/message.h"
+#include "frontend/state/jobs.h"
+
+/* A halt lets a load that is under way go on, unless that load is what failed. */
+static bool goes_on(const struct cluster *cluster, const struct node *node, const Kvy__Model *model)
+{
+	if (!node_runs(node, model->spec_digest))
+		return false;
+	const Kvy__Job *job = job_status(cluster, node, model->spec->name).job;
+
+	return node_serves(node, model->spec_digest) || !job || !job->failures ||
+	       !bytes_equal(job->spec_digest, model->spec_digest);
+}
+
+Kvy__Model order_for(const struct cluster *cluster, const struct node *node,
+                     const Kvy__Model *model)
+{
+	Kvy__Model order = KVY__MODEL__INIT;
+	struct model_revision target = {model->spec, model->spec_digest};
+
+	if (model_is_halted(model) && !goes_on(cluster, node, model))
+		target = model_target(model);
+	order.spec = (Kvy__ModelSpec *)target.spec;
+	order.spec_digest = target.spec_digest;
+	order.created = model->created;
+	order.policy = model->policy;
+	if (!model->previous || !node || model_is_replacing(model, node->name) ||
+	    node_serves(node, target.spec_digest))
+		return order;
+	const Kvy__Replica *kept = node_ready_replica(node, model);
+	if (kept && !bytes_equal(kept->spec_digest, target.spec_digest))
+		order.previous_digest = kept->spec_digest;
+	return order;
+}

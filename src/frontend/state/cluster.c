@@ -1,0 +1,102 @@
+#include "frontend/state/cluster.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+
+#define OWN_PAUSE (2 * SECOND)
+#define DISCOVERY_TIME (2 * SECOND)
+
+static void count_revoked(struct cluster *cluster)
+{
+	cluster->revoked = 0;
+	RECORDS_EACH (record, cluster->records, RECORD_NODE) {
+		const Kvy__Node *member = record->value;
+
+		cluster->revoked += member->n_revoked;
+		if (member->n_revoked)
+			cluster->revoked_revision =
+				MAX(cluster->revoked_revision, record->revision);
+	}
+}
+
+void cluster_init(struct cluster *cluster, const struct records *records, const char *name,
+                  kvy_time now)
+{
+	*cluster = (struct cluster){.records = records,
+	                            .directory = directory_new(),
+	                            .connected = true,
+	                            .listening_since = now,
+	                            .echoed = now,
+	                            .ticked = now};
+	snprintf(cluster->name, sizeof(cluster->name), "%s", name);
+	RECORDS_EACH (record, records, RECORD_TENANT)
+		tenant_index_follow(&cluster->tenants, record);
+	count_revoked(cluster);
+}
+
+void cluster_finish(struct cluster *cluster)
+{
+	nodes_finish(cluster);
+	peer_frontends_finish(cluster);
+	tenant_index_finish(&cluster->tenants);
+	if (cluster->directory)
+		directory_free(cluster->directory);
+	free(cluster->trouble);
+	free(cluster->events);
+}
+
+void cluster_hear_record(struct cluster *cluster, const struct record *record)
+{
+	if (record->kind == RECORD_TENANT)
+		tenant_index_follow(&cluster->tenants, record);
+	if (record->kind != RECORD_NODE)
+		return;
+	if (!record->value || ((const Kvy__Node *)record->value)->n_revoked)
+		count_revoked(cluster);
+	nodes_follow_record(cluster, record);
+}
+
+static void note_trouble(struct cluster *cluster, const char *trouble, kvy_time now)
+{
+	if (!cluster->trouble)
+		cluster->trouble_since = now;
+	free(cluster->trouble);
+	cluster->trouble = trouble ? xstrdup(trouble) : NULL;
+}
+
+void cluster_tick(struct cluster *cluster, const struct nats_status *nats, kvy_time now)
+{
+	/* While this process stood still it could hear nobody, which is not their silence. */
+	bool paused = now - cluster->ticked > OWN_PAUSE;
+
+	cluster->connected = nats->connected;
+	cluster->disconnected_since = now - nats->disconnected_for;
+	note_trouble(cluster, nats->trouble, now);
+	if (!nats->connected || now - cluster->echoed > OWN_PAUSE)
+		cluster->listening_since = now;
+	nodes_tick(cluster, paused, now);
+	peer_frontends_tick(cluster, paused, now);
+	cluster->ticked = now;
+}
+
+bool cluster_is_known(const struct cluster *cluster, kvy_time now)
+{
+	return now - cluster->listening_since > DISCOVERY_TIME;
+}
+
+uint64_t cluster_tenants_revision(const struct cluster *cluster)
+{
+	return MAX(records_revision(cluster->records, RECORD_TENANT), cluster->revoked_revision);
+}
+
+const Kvy__Model *cluster_model(const struct cluster *cluster, const char *name)
+{
+	return records_value(cluster->records, RECORD_MODEL, name, NULL);
+}
+
+void cluster_add_event(struct cluster *cluster, struct node_event event)
+{
+	cluster->events =
+		xreallocarray(cluster->events, cluster->event_count + 1, sizeof(*cluster->events));
+	cluster->events[cluster->event_count++] = event;
+}

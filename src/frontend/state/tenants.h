@@ -1,0 +1,28 @@
+/* The tenants by key and by id, and which of them changed of late. */
+#pragma once
+
+#include "base/digest.h"
+#include "records/records.h"
+
+#define MAX_TENANTS 20000
+#define TENANT_ID_SIZE 16
+#define TENANT_CHANGES_KEPT 1024
+
+/* Empty when zeroed. */
+struct tenant_index {
+	struct indexed_tenant *by_record, *by_key, *by_id;
+	uint64_t changes; /* so far, which is also the number of the next */
+	uint8_t changed_ids[TENANT_CHANGES_KEPT][TENANT_ID_SIZE];
+};
+
+/* After each change of a tenant's record. */
+void tenant_index_follow(struct tenant_index *index, const struct record *record);
+void tenant_index_finish(struct tenant_index *index);
+
+/* Both may give NULL. Keys are looked up by digest, so the time taken says nothing about them. */
+const Kvy__Tenant *tenant_by_key(const struct tenant_index *index, const struct digest *key);
+const Kvy__Tenant *tenant_by_id(const struct tenant_index *index, ProtobufCBinaryData id);
+
+/* Whether the change of that number, and so every later one, is still known. */
+bool tenant_change_is_kept(const struct tenant_index *index, uint64_t number);
+ProtobufCBinaryData tenant_changed_id(const struct tenant_index *index, uint64_t number);
