@@ -28,8 +28,8 @@ static void check_ram(const struct settings *settings)
 static void check_disk(const struct settings *settings, const char *directory)
 {
 	struct statvfs space;
-	uint64_t total =
-		statvfs(directory, &space) == 0 ? (uint64_t)space.f_blocks * space.f_frsize : 0;
+	bool known = statvfs(directory, &space) == 0 || statvfs(settings->dir, &space) == 0;
+	uint64_t total = known ? (uint64_t)space.f_blocks * space.f_frsize : 0;
 
 	if (total && settings->disk_budget > total)
 		log_warn("--disk-budget (KVYARD_DISK_BUDGET) is %s, but the file system of %s has "

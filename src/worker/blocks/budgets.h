@@ -3,5 +3,5 @@
 
 #include "base/settings.h"
 
-/* Warns of each that the host cannot honour. directory is that of the disk tier. */
+/* Warns of each that the host cannot honour. The disk tier's directory may be absent. */
 void block_budgets_check(const struct settings *settings, const char *directory);

@@ -103,9 +103,9 @@ static bool open_store(struct block_service *service, const struct settings *set
 	                                    .changed = event_queue_add,
 	                                    .context = service->event_queue};
 
+	/* First, because a store with a vast budget is slow to start, or cannot. */
+	block_budgets_check(settings, directory);
 	service->plane.store = store_create(&config, error);
-	if (service->plane.store)
-		block_budgets_check(settings, directory);
 	free(directory);
 	return service->plane.store != NULL;
 }
