@@ -1,18 +1,19 @@
 #include "engine/api.h"
 #include "engine/exchange.h"
+#include "engine/health_check.h"
 #include "engine/pooling.h"
 #include "http/reply.h"
 
 #include <string.h>
-#include <sys/param.h>
 
 #define READER_THREADS 2
-#define MAX_REASON_BYTES 600
+#define MAX_HEALTH_CHECKS 16 /* that wait for llama-server */
 
 struct api {
 	struct exchanges exchanges;
 	struct cache *cache; /* NULL for none */
 	struct http_server *server;
+	struct pool *health_asker;
 };
 
 static const struct route {
@@ -26,36 +27,6 @@ static const struct route {
 	{"/v1/rerank", GGUF_RERANK, false},
 };
 
-static json_t *speed_json(const struct api *api, const struct load *load)
-{
-	const struct model *model = api->exchanges.model;
-	const char *reason = model->no_reuse.message;
-
-	return json_pack(
-		"{sf sf sI si sI sb so*}", "prefill_tokens_per_second", load->tokens_per_second,
-		"tokens_per_byte", load->tokens_per_byte, "request_ms",
-		(json_int_t)(load->request_time / MILLISECOND), "block_tokens", BLOCK_TOKENS,
-		"block_bytes", (json_int_t)(model->hook ? cache_block_size(model->hook) : 0),
-		"snapshots", model->hook && hook_needs_snapshots(model->hook), "no_reuse",
-		model->hook ? NULL
-			    : json_lossy_string(reason, MIN(strlen(reason), MAX_REASON_BYTES)));
-}
-
-static void report_health(const struct api *api, struct http_request *http)
-{
-	const struct model *model = api->exchanges.model;
-	struct load load = scheduler_load(api->exchanges.scheduler);
-	json_t *health = json_pack(
-		"{ss si si sI sI sI sI}", "status", "ok", "running", (int)load.running, "waiting",
-		(int)load.waiting, "generated_tokens", (json_int_t)load.generated, "backlog_tokens",
-		(json_int_t)load.backlog, "memory_bytes", (json_int_t)model->plan.bytes,
-		"context_tokens", (json_int_t)model->plan.context);
-
-	if (model->gguf->task == GGUF_GENERATE)
-		json_object_update_new(health, speed_json(api, &load));
-	http_reply_json(http, 200, health);
-}
-
 static bool asks_for(const struct http_request *http, const char *method, const char *path)
 {
 	return strcmp(http_method(http), method) == 0 && strcmp(http_path(http), path) == 0;
@@ -68,7 +39,7 @@ static void handle(void *context, struct http_request *http)
 	const char *served = NULL;
 
 	if (asks_for(http, "GET", "/health")) {
-		report_health(api, http);
+		health_check_start(api->health_asker, &api->exchanges, http);
 		return;
 	}
 	for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
@@ -104,6 +75,7 @@ struct api *api_create(struct loop *loop, int listener, const struct model *mode
 			pool_create(loop, generates ? READER_THREADS : pooling_concurrency(model),
 	                            MAX_REQUESTS),
 	};
+	api->health_asker = pool_create(loop, 1, MAX_HEALTH_CHECKS);
 	return api;
 }
 
@@ -114,6 +86,7 @@ void api_destroy(struct api *api)
 	http_server_destroy(api->server);
 	if (api->cache && api->cache->closing)
 		kvy_cancel_trigger(api->cache->closing);
+	pool_destroy(api->health_asker);
 	pool_destroy(api->exchanges.readers);
 	scheduler_destroy(api->exchanges.scheduler);
 	cache_destroy(api->cache);

@@ -205,9 +205,11 @@ THINKERS = {
         "template": "{% for m in messages %}[INST]{{ m.content }}[/INST]{% endfor %}",
     },
     "channels that the server cannot parse": {
-        "script": "<|channel|> analysis <|message|> Musing. <|end|> <|start|> "
-        "assistant<|channel|>final<|message|> Answer. <|return|>".split(),
-        "controls": "<|start|> <|channel|> <|message|> <|end|> <|return|> <|call|>".split(),
+        "script": ["<|channel|>", "analysis", "<|message|>", "Musing.", "<|end|>", "<|start|>"]
+        + ["assistant<|channel|>final<|message|>", "Answer.", "<|return|>"],
+        "controls": [
+            f"<|{name}|>" for name in ("start", "channel", "message", "end", "return", "call")
+        ],
         "template": "{% for m in messages %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>"
         "{% endfor %}<|start|>assistant{# <|channel|> #}",
     },

@@ -2,9 +2,12 @@
 
 import json
 import os
+import select
 import signal
+from contextlib import ExitStack
 
 import pytest
+from cluster import wait_for
 from engine_rig import add, ask_at, noise, server_pid
 from models import TOOL_TEMPLATE, write_architecture, write_scripted, write_tool_caller
 
@@ -124,6 +127,21 @@ def test_a_request_that_looks_like_a_crash_report_stays_out_of_the_log(start, mo
     assert "swordfish" not in engine.log.read_text()
 
 
+def health_status(engine):
+    with engine.send() as connection:
+        return connection.getresponse().status
+
+
+def test_the_engine_is_healthy_only_while_its_server_answers(engine):
+    os.kill(server_pid(engine), signal.SIGSTOP)
+    with ExitStack() as probes:
+        probes.callback(os.kill, server_pid(engine), signal.SIGCONT)
+        sockets = [probes.enter_context(engine.send()).sock for _ in range(20)]
+        (answered, *_), _, _ = select.select(sockets, [], [], 60)
+        assert answered.recv(12) == b"HTTP/1.1 503"
+    wait_for(lambda: health_status(engine) == 200, "the engine's health")
+
+
 def test_a_slot_whose_erase_failed_serves_nobody_until_it_is_erased(start, model, server):
     engine = start(model, "--llama-server", server, "--slots", "1", "--context", "100000")
     socket = engine.log.parent / "engine.sock.d/server.sock"
@@ -131,7 +149,6 @@ def test_a_slot_whose_erase_failed_serves_nobody_until_it_is_erased(start, model
     with engine.send({"prompt": "secret", "max_tokens": 90_000, "stream": True}) as connection:
         connection.getresponse().readline()
         hidden = socket.rename(socket.with_name("hidden"))
-    engine.wait_for_load(running=0, waiting=0)
     assert "does not erase" in engine.ask(500, prompt=[1, 2, 3])["error"]["message"]
     hidden.rename(socket)
     assert engine.text([1, 2, 3]) == expected

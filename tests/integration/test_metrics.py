@@ -157,7 +157,7 @@ def test_tokens_saved_and_first_tokens_count_with_or_without_usage(cluster, need
         assert b"usage" not in reply.read()
     scrape = Scrape(cluster)
     assert scrape("prompt_tokens_total", tenant="default", model="tiny") == 2 * prompt
-    assert scrape("cached_tokens_total", tenant="default", model="tiny") == 128
+    assert scrape("cached_tokens_total", tenant="default", model="tiny") == prompt - 1
     assert scrape("time_to_first_token_seconds_count", model="tiny") == 2
     first = scrape("time_to_first_token_seconds_sum", model="tiny")
     assert 0 < first < scrape("request_duration_seconds_sum", model="tiny")
