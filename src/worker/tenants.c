@@ -21,7 +21,7 @@ static void drop(struct node_tenants *set, ProtobufCBinaryData id)
 {
 	struct node_tenant *entry = find_entry(set, id);
 
-	if (!entry || !set->by_name)
+	if (!entry || !set->entries || !set->by_name)
 		return;
 	HASH_DELETE(by_name, set->by_name, entry);
 	HASH_DEL(set->entries, entry);

@@ -102,6 +102,15 @@ def test_words_and_environment_follow_the_nodes_labels(rig, monkeypatch):
     assert big["descriptors"] == [0, 1, 2] and "X-Kvyard-Grant" not in big["headers"]
 
 
+def test_a_declared_kind_decides_whether_the_connector_is_offered(rig):
+    rig.start()
+    rig.add("script", "--exec", COMMAND, "--engine-kind", "vllm")
+    rig.add("guessed", "--exec", f"{COMMAND} vllm serve x")
+    rig.add("lookalike", "--exec", f"{COMMAND} vllm serve x", "--engine-kind", "generic")
+    seen = [rig.ask(name)["environment"] for name in ("script", "guessed", "lookalike")]
+    assert [each.get("KVYARD_CONNECTOR") for each in seen] == ["1", "1", None]
+
+
 def test_companions_are_staged_counted_and_named(rig):
     rig.start()
     flags = ["--companion", rig.checkpoint("vae", 4096), "--exec", COMMAND + " --vae={path1}"]

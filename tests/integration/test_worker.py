@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -17,6 +18,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from nats_client import Session, nats_session
 from rig import COMMAND, Rig
+from tiny_model import write_model
 
 # Numbers of fields and values in control.proto.
 BOOT, REPLICAS, LEAVING = 1, 5, 11
@@ -74,6 +76,23 @@ def test_an_engine_that_stops_answering_is_reported_and_left_running(rig: Rig) -
         heartbeats.await_health(HEALTHY)
         assert "model m: the engine works again" in cluster.log()
     assert rig.ask()["pid"] == pid
+
+
+def test_a_frozen_llama_server_is_reported_though_its_adapter_runs(
+    rig: Rig, needs_engine: None
+) -> None:
+    cluster = rig.start(engine=rig.build / "kvyard-engine-llama")
+    cluster.run("model", "add", "m", write_model(rig.directory / "m.gguf"), "--threads", "1")
+    cluster.run("model", "load", "m")
+    adapter = rig.replicas()[0]["pid"]
+    lists = Path(f"/proc/{adapter}/task").glob("*/children")
+    [server] = [int(pid) for children in lists for pid in children.read_text().split()]
+    with heartbeats_of(rig) as heartbeats:
+        os.kill(server, signal.SIGSTOP)
+        heartbeats.await_health(SILENT)
+        os.kill(server, signal.SIGCONT)
+        heartbeats.await_health(HEALTHY)
+    assert rig.ask(prompt="hi", max_tokens=1)["choices"] and rig.replicas()[0]["pid"] == adapter
 
 
 def test_an_engine_that_works_is_busy_and_one_that_answers_503_is_silent(rig: Rig) -> None:
