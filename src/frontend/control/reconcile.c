@@ -30,6 +30,8 @@ static Kvy__Beacon beacon_of(const struct control *control)
 	beacon.tenants_revision = cluster_tenants_revision(&control->cluster);
 	beacon.time = clock_unix_ms() / 1000;
 	beacon.version = KVYARD_VERSION;
+	if (control->cluster.trouble)
+		beacon.trouble = control->cluster.trouble;
 	return beacon;
 }
 
