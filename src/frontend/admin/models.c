@@ -120,10 +120,12 @@ void admin_load_model(struct operation *operation)
 	struct dispatch *dispatch = operation->state = xcalloc(1, sizeof(*dispatch));
 	const Kvy__Model *model = admin_find_model(operation, dispatch);
 
+	if (!model)
+		return;
 	dispatch->insist = true;
-	if (model && model_is_halted(model))
+	if (model_is_halted(model))
 		updates_start(operation, model, await_load);
-	else if (model)
+	else
 		operation_poll(operation, await_load);
 }
 
