@@ -1,1 +1,2 @@
-suites += {'frontend': [files('directory.c', 'history.c', 'prefix_hash.c', 'route.c'), [frontend_dep]]}
+suites += {'frontend': [files('cluster.c', 'directory.c', 'dispatch.c', 'fleet.c', 'history.c', 'job_step.c',
+  'prefix_hash.c', 'route.c', 'scale.c', 'update.c'), [frontend_dep]]}
