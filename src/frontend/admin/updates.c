@@ -115,15 +115,6 @@ static const struct node *find_awaited(const struct cluster *cluster, const Kvy_
 	return awaited;
 }
 
-static bool has_ended(const struct cluster *cluster, const Kvy__Model *model,
-                      const struct node *awaited)
-{
-	return !model->previous ||
-	       (!awaited && model_is_updating(model) && !update_is_busy(cluster, model) &&
-	        update_awaits_absent(cluster, model, clock_now()) &&
-	        cluster_is_known(cluster, clock_now()));
-}
-
 void updates_await(struct operation *operation)
 {
 	const struct cluster *cluster = operation->cluster;
@@ -136,7 +127,7 @@ void updates_await(struct operation *operation)
 		return;
 	}
 	const struct node *awaited = model->previous ? find_awaited(cluster, model) : NULL;
-	if (has_ended(cluster, model, awaited)) {
+	if (!model->previous || (model->reached && model_is_updating(model))) {
 		json_object_update_new(operation->result, model_json(operation->control, model));
 		operation_succeed(operation);
 	} else if (model_is_halted(model) &&

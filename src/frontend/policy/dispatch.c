@@ -89,7 +89,7 @@ static struct model_revisions list_revisions(const struct cluster *cluster,
 {
 	struct model_revisions all = model_revisions(model), list = {.count = 0};
 
-	if (dispatch->insist) {
+	if (dispatch->insist || (model->reached && model_is_updating(model))) {
 		all.count = 1;
 	} else if (model_is_halted(model) &&
 	           count_ready(cluster, all.items[1]) >= count_ready(cluster, all.items[0])) {

@@ -279,7 +279,7 @@ void job_step(struct job_progress *progress, const struct job_inputs *inputs, st
 	} else if (!job_is_owned(cluster, job)) {
 		if (!cluster_frontend_is_dead(cluster, job->owner, inputs->now))
 			return;
-		error_format(&step->note, "taking over the job of model %s on node %s", job->model,
+		error_format(&step->note, "took over the job of model %s on node %s", job->model,
 		             job->node);
 		job->owner = (char *)cluster->name;
 		step->action = STEP_SAVE;

@@ -49,7 +49,8 @@ bool update_is_busy(const struct cluster *cluster, const Kvy__Model *model)
 	return model->n_replacing > 0;
 }
 
-bool update_awaits_absent(const struct cluster *cluster, const Kvy__Model *model, kvy_time now)
+/* Whether a node that has lately fallen silent may come back with an old replica. */
+static bool awaits_absent(const struct cluster *cluster, const Kvy__Model *model, kvy_time now)
 {
 	NODES_EACH (node, cluster)
 		if (!node->online && update_counts_on(node, now) && is_outdated(node, model))
@@ -312,9 +313,12 @@ void update_plan(const struct cluster *cluster, const struct record *record, kvy
 		next.replacing = pass.replacing.items;
 		next.n_replacing = pass.replacing.count;
 		actions_write_model(actions, &next, NULL);
-	} else if (model_is_updating(model) && !pass.pending && !update_is_busy(cluster, model) &&
-	           !update_awaits_absent(cluster, model, now)) {
-		finish(&pass);
+	} else if (model_is_updating(model) && !pass.pending && !update_is_busy(cluster, model)) {
+		next.reached = true;
+		if (!awaits_absent(cluster, model, now))
+			finish(&pass);
+		else if (!model->reached)
+			actions_write_model(actions, &next, NULL);
 	}
 	words_finish(&pass.replacing);
 }

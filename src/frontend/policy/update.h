@@ -20,7 +20,5 @@ void update_plan(const struct cluster *cluster, const struct record *record, kvy
 
 /* Whether the update has yet to replace a replica that it can reach. */
 bool update_is_busy(const struct cluster *cluster, const Kvy__Model *model);
-/* Whether a node that has lately fallen silent may come back with an old replica. */
-bool update_awaits_absent(const struct cluster *cluster, const Kvy__Model *model, kvy_time now);
 /* Whether the node had a replica that may still serve, even if the node is silent for now. */
 bool update_counts_on(const struct node *node, kvy_time now);

@@ -120,7 +120,7 @@ Test(update, it_stays_open_for_a_silent_node_with_an_old_replica)
 	HEAR("w1", {"m2", READY, .gib = 4});
 	pass_time(9 * MINUTE, "w2");
 	plan_without("w2");
-	cr_assert(model("m")->previous && !update_is_busy(&cluster, model("m")));
+	cr_assert(model("m")->previous && model("m")->reached);
 	pass_time(MINUTE, "w2");
 	plan_without("w2");
 	cr_assert_null(model("m")->previous);
