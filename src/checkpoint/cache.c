@@ -62,6 +62,7 @@ static void take_turn(void *context)
 	size_t running = 0;
 	size_t rank = 0;
 
+	checkpoint_cache_reserve(cache);
 	DL_FOREACH (cache->transfers, transfer)
 		running += needs_slots(transfer) && running < MAX_RUNNING_TRANSFERS;
 	size_t window = running > WINDOW_SLOTS ? running : WINDOW_SLOTS;
@@ -75,7 +76,6 @@ static void take_turn(void *context)
 		if (!transfer->stagings && transfer->phase == TRANSFER_IDLE)
 			remove_transfer(transfer);
 	}
-	checkpoint_cache_reserve(cache);
 }
 
 static uint64_t no_bytes(UNUSED void *context)
@@ -151,7 +151,7 @@ void checkpoint_cache_close(struct checkpoint_cache *cache)
 	pool_destroy(cache->pool);
 	DL_FOREACH_SAFE (cache->transfers, transfer, following)
 		remove_transfer(transfer);
-	checkpoint_cache_reserve(cache);
+	cache->evictable.reserve(cache->evictable.context, -(int64_t)cache->reserved_bytes);
 	timer_free(cache->turn);
 	close(cache->lock);
 	free(cache->directory);
