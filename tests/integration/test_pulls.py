@@ -119,4 +119,4 @@ def test_an_engine_continues_a_relayed_prefix_as_a_cold_run_would(
 
     cold, _ = ask("w2", cache_prompt=False)
     assert ask("w1") == (cold, 0)
-    assert ask("w2") == (cold, 256)
+    assert ask("w2") == (cold, len(prompt) - 1)
