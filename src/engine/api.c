@@ -9,14 +9,14 @@
 #define READER_THREADS 2
 #define MAX_HEALTH_CHECKS 16 /* that wait for llama-server */
 
-struct api {
+struct engine_api {
 	struct exchanges exchanges;
 	struct cache *cache; /* NULL for none */
 	struct http_server *server;
 	struct pool *health_asker;
 };
 
-static const struct route {
+static const struct engine_route {
 	const char *path;
 	enum gguf_task task;
 	bool chat;
@@ -34,7 +34,7 @@ static bool asks_for(const struct http_request *http, const char *method, const 
 
 static void handle(void *context, struct http_request *http)
 {
-	struct api *api = context;
+	struct engine_api *api = context;
 	enum gguf_task task = api->exchanges.model->gguf->task;
 	const char *served = NULL;
 
@@ -42,7 +42,8 @@ static void handle(void *context, struct http_request *http)
 		health_check_start(api->health_asker, &api->exchanges, http);
 		return;
 	}
-	for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+	for (const struct engine_route *route = routes; route < routes + COUNT_OF(routes);
+	     route++) {
 		if (route->task == task && asks_for(http, "POST", route->path)) {
 			exchange_start(&api->exchanges, http, route->chat);
 			return;
@@ -54,10 +55,10 @@ static void handle(void *context, struct http_request *http)
 	                 http_path(http), served);
 }
 
-struct api *api_create(struct loop *loop, int listener, const struct model *model,
-                       kvy_client *client, struct error *error)
+struct engine_api *api_create(struct loop *loop, int listener, const struct model *model,
+                              kvy_client *client, struct error *error)
 {
-	struct api *api = xcalloc(1, sizeof(*api));
+	struct engine_api *api = xcalloc(1, sizeof(*api));
 	const struct http_handlers handlers = {.handle = handle, .context = api};
 	bool generates = model->gguf->task == GGUF_GENERATE;
 
@@ -79,7 +80,7 @@ struct api *api_create(struct loop *loop, int listener, const struct model *mode
 	return api;
 }
 
-void api_destroy(struct api *api)
+void api_destroy(struct engine_api *api)
 {
 	if (!api)
 		return;

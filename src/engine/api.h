@@ -7,7 +7,7 @@
 #include <kvyard/kvyard.h>
 
 /* Takes over the listening socket. client is NULL for no cache. */
-struct api *api_create(struct loop *loop, int listener, const struct model *model,
-                       kvy_client *client, struct error *error);
+struct engine_api *api_create(struct loop *loop, int listener, const struct model *model,
+                              kvy_client *client, struct error *error);
 /* Drops every client. Safe on NULL. */
-void api_destroy(struct api *api);
+void api_destroy(struct engine_api *api);

@@ -7,7 +7,7 @@
 
 #define LISTING_TIMEOUT (30 * SECOND)
 
-struct listing {
+struct device_listing {
 	struct loop *loop;
 	struct words lines;
 	bool succeeded;
@@ -15,18 +15,18 @@ struct listing {
 
 static void on_listed_line(void *context, char *line)
 {
-	words_add(&((struct listing *)context)->lines, xstrdup(line));
+	words_add(&((struct device_listing *)context)->lines, xstrdup(line));
 }
 
 static void on_listed(void *context, bool succeeded, UNUSED const char *how)
 {
-	struct listing *listing = context;
+	struct device_listing *listing = context;
 
 	listing->succeeded = succeeded;
 	loop_stop(listing->loop);
 }
 
-static bool list(struct listing *listing, char *program, char *flag, struct error *error)
+static bool list(struct device_listing *listing, char *program, char *flag, struct error *error)
 {
 	const struct child_spec spec = {
 		.argv = (char *[]){program, flag, NULL},
@@ -71,7 +71,7 @@ static void print_listing(const struct words *lines, const char *program)
 bool devices_print(const struct options *options, struct error *error)
 {
 	char *program = llama_server_locate(options->llama_server, error);
-	struct listing listing = {.loop = loop_create()};
+	struct device_listing listing = {.loop = loop_create()};
 	bool listed = program && list(&listing, program, "--version", error) &&
 	              list(&listing, program, "--list-devices", error);
 
@@ -85,7 +85,7 @@ bool devices_print(const struct options *options, struct error *error)
 
 bool devices_include_gpu(struct loop *loop, char *program)
 {
-	struct listing listing = {.loop = loop};
+	struct device_listing listing = {.loop = loop};
 	bool found = false;
 
 	list(&listing, program, "--list-devices", &(struct error){""});

@@ -31,7 +31,7 @@ struct run {
 	struct refusal refusal;
 };
 
-struct letter {
+struct delta_letter {
 	struct generation *generation;
 	struct delta *delta;
 	struct usage prefill;
@@ -39,7 +39,7 @@ struct letter {
 
 static void deliver_delta(void *context)
 {
-	struct letter *letter = context;
+	struct delta_letter *letter = context;
 
 	letter->generation->watcher->delta(letter->generation, letter->delta, letter->prefill);
 	free(letter);
@@ -111,14 +111,14 @@ static void note_first_token(struct run *run, const json_t *timings)
 static void pass_on(struct run *run)
 {
 	struct generation *generation = run->generation;
-	struct letter *letter = xmalloc(sizeof(*letter));
+	struct delta_letter *letter = xmalloc(sizeof(*letter));
 
 	if (generation->request->splits_reasoning)
 		reasoning_split(&generation->splitter, run->delta, run->finish_reason != NULL);
 	generation->generator->generated += run->predicted - generation->usage.completion;
 	generation->usage.completion = run->predicted;
 	generation->has_spoken |= !delta_is_empty(run->delta);
-	*letter = (struct letter){generation, run->delta, generation->usage};
+	*letter = (struct delta_letter){generation, run->delta, generation->usage};
 	run->delta = NULL;
 	mailbox_post(generation->generator->mailbox, deliver_delta, letter);
 }

@@ -124,9 +124,9 @@ static bool serve(struct engine *engine)
 {
 	struct server *server = &engine->server;
 	int listener = net_listen_unix(engine->model.options->socket, &engine->error);
-	struct api *api = listener < 0 ? NULL
-	                               : api_create(engine->loop, listener, &engine->model,
-	                                            engine->client, &engine->error);
+	struct engine_api *api = listener < 0 ? NULL
+	                                      : api_create(engine->loop, listener, &engine->model,
+	                                                   engine->client, &engine->error);
 
 	if (!api)
 		return false;

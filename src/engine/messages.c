@@ -8,7 +8,7 @@
 
 #define MAX_UNPARSED_BRACKETS 512
 
-struct reader {
+struct message_reader {
 	struct messages *messages;
 	const struct model *model;
 	struct refusal *refusal;
@@ -17,19 +17,19 @@ struct reader {
 	struct evbuffer *text; /* of consecutive parts, which are joined as they are */
 };
 
-static const char *name_param(struct reader *reader, const char *member)
+static const char *name_param(struct message_reader *reader, const char *member)
 {
 	snprintf(reader->param, sizeof(reader->param), "messages[%zu].%s", reader->index, member);
 	return reader->param;
 }
 
-static json_t *escape(struct reader *reader, struct span text)
+static json_t *escape(struct message_reader *reader, struct span text)
 {
 	reader->messages->text_bytes += text.size;
 	return escape_text(&reader->model->escapes, text, true);
 }
 
-static json_t *take_text(struct reader *reader)
+static json_t *take_text(struct message_reader *reader)
 {
 	size_t size = evbuffer_get_length(reader->text);
 	json_t *text =
@@ -39,14 +39,14 @@ static json_t *take_text(struct reader *reader)
 	return text;
 }
 
-static void add_text_part(struct reader *reader, json_t *parts)
+static void add_text_part(struct message_reader *reader, json_t *parts)
 {
 	if (evbuffer_get_length(reader->text) > 0)
 		json_array_append_new(
 			parts, json_pack("{s:s,s:o}", "type", "text", "text", take_text(reader)));
 }
 
-static bool read_part(struct reader *reader, const json_t *part, json_t *parts)
+static bool read_part(struct message_reader *reader, const json_t *part, json_t *parts)
 {
 	const char *param = reader->param;
 	const json_t *type = field(part, "type");
@@ -65,7 +65,7 @@ static bool read_part(struct reader *reader, const json_t *part, json_t *parts)
 	                             media_read(part, reader->model, param, reader->refusal)) == 0;
 }
 
-static json_t *read_content(struct reader *reader, const json_t *content)
+static json_t *read_content(struct message_reader *reader, const json_t *content)
 {
 	const char *param = name_param(reader, "content");
 
@@ -100,7 +100,7 @@ static bool is_safe_unparsed(const struct escapes *escapes, struct span text)
 }
 
 /* The server parses arguments, so an escape sequence in them could spell a control token too. */
-static json_t *read_arguments(struct reader *reader, json_t *arguments)
+static json_t *read_arguments(struct message_reader *reader, json_t *arguments)
 {
 	struct span text = span_of(arguments);
 	json_t *parsed = text.bytes ? json_loadb(text.bytes, text.size,
@@ -124,13 +124,14 @@ static json_t *read_arguments(struct reader *reader, json_t *arguments)
 	return result;
 }
 
-static void copy_text(struct reader *reader, json_t *to, const char *name, const json_t *value)
+static void copy_text(struct message_reader *reader, json_t *to, const char *name,
+                      const json_t *value)
 {
 	if (json_is_string(value))
 		json_object_set_new(to, name, escape(reader, span_of(value)));
 }
 
-static bool read_tool_calls(struct reader *reader, json_t *message, const json_t *given)
+static bool read_tool_calls(struct message_reader *reader, json_t *message, const json_t *given)
 {
 	const char *param = name_param(reader, "tool_calls");
 
@@ -159,7 +160,7 @@ static bool read_tool_calls(struct reader *reader, json_t *message, const json_t
 	return true;
 }
 
-static bool read_role(struct reader *reader, json_t *message, json_t *role)
+static bool read_role(struct message_reader *reader, json_t *message, json_t *role)
 {
 	const char *param = name_param(reader, "role");
 
@@ -172,7 +173,7 @@ static bool read_role(struct reader *reader, json_t *message, json_t *role)
 	              "'%s' must be system, developer, user, assistant or tool", param);
 }
 
-static bool read_message(struct reader *reader, const json_t *given)
+static bool read_message(struct message_reader *reader, const json_t *given)
 {
 	static const char *const unsupported[] = {"function_call", "audio"};
 	const json_t *content = field(given, "content");
@@ -210,7 +211,7 @@ bool messages_read(struct messages *messages, const json_t *given, const struct 
 		return refuse(refusal, INVALID, "messages",
 		              "'messages' must be a list of 1 to %d messages",
 		              REQUEST_MAX_MESSAGES);
-	struct reader reader = {messages, model, refusal, .text = evbuffer_new()};
+	struct message_reader reader = {messages, model, refusal, .text = evbuffer_new()};
 
 	messages->list = json_array();
 	while (reader.index < count && read_message(&reader, json_array_get(given, reader.index)))

@@ -15,7 +15,7 @@
 #define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 #define CONVERT "the built-in engine reads only GGUF: convert it, or serve it with --exec"
 
-struct listing {
+struct gguf_listing {
 	struct words paths; /* of .gguf files, sorted */
 	bool safetensors;
 };
@@ -67,7 +67,7 @@ static int compare_names(const FTSENT **a, const FTSENT **b)
 }
 
 /* A link that leads nowhere is listed, so that opening it tells the cause. */
-static void note_entry(struct listing *listing, const FTSENT *entry)
+static void note_entry(struct gguf_listing *listing, const FTSENT *entry)
 {
 	const char *name = entry->fts_name;
 	bool later_shard =
@@ -79,7 +79,7 @@ static void note_entry(struct listing *listing, const FTSENT *entry)
 		words_add(&listing->paths, xstrdup(entry->fts_path));
 }
 
-static bool walk_tree(FTS *walk, const char *directory, bool deep, struct listing *listing,
+static bool walk_tree(FTS *walk, const char *directory, bool deep, struct gguf_listing *listing,
                       struct error *error)
 {
 	size_t seen = 0;
@@ -104,7 +104,8 @@ static bool walk_tree(FTS *walk, const char *directory, bool deep, struct listin
 }
 
 /* Leaves out what is hidden. The caller finishes the paths, also after a failure. */
-static bool list(const char *directory, bool deep, struct listing *listing, struct error *error)
+static bool list(const char *directory, bool deep, struct gguf_listing *listing,
+                 struct error *error)
 {
 	char *roots[] = {(char *)directory, NULL};
 	FTS *walk = fts_open(roots, FTS_LOGICAL | FTS_NOCHDIR, compare_names);
@@ -144,7 +145,8 @@ static void explain_choice(const char *directory, const struct words *models, st
 	free(joined);
 }
 
-static char *choose_model(const char *directory, const struct listing *listing, struct error *error)
+static char *choose_model(const char *directory, const struct gguf_listing *listing,
+                          struct error *error)
 {
 	struct words models = {0};
 	char *chosen = NULL;
@@ -176,7 +178,7 @@ static bool is_gguf(const char *path)
 
 char *gguf_locate(const char *path, struct error *error)
 {
-	struct listing listing = {0};
+	struct gguf_listing listing = {0};
 	struct stat status;
 	char *found = NULL;
 
@@ -240,7 +242,7 @@ static char *choose_projector(const struct gguf_model *model, const struct words
 char *gguf_find_projector(const struct gguf_model *model)
 {
 	char *copy = xstrdup(model->path);
-	struct listing listing = {0};
+	struct gguf_listing listing = {0};
 	struct error ignored;
 	char *found = NULL;
 

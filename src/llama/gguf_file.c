@@ -51,19 +51,19 @@ static const struct {
 };
 
 /* A part of the header, which moves while it is read. */
-struct span {
+struct gguf_span {
 	size_t start, size;
 };
 
 struct entry {
-	struct span key;
+	struct gguf_span key;
 	uint32_t type;
 	bool is_array;
 	size_t count, start;
 };
 
 struct tensor {
-	struct span name;
+	struct gguf_span name;
 	uint64_t columns, rows;
 	uint64_t end; /* from the start of the data; UINT64_MAX when that overflows */
 };
@@ -78,7 +78,7 @@ struct gguf_file {
 	size_t tensor_count;
 };
 
-struct reader {
+struct gguf_reader {
 	struct gguf_file *file;
 	int fd;
 	size_t at, loaded;
@@ -94,14 +94,14 @@ static uint64_t little_endian(const char *bytes, size_t size)
 	return number;
 }
 
-static bool fail_damaged(struct reader *reader, const char *cause)
+static bool fail_damaged(struct gguf_reader *reader, const char *cause)
 {
 	return fail(reader->error, "%s is cut short or damaged: %s; copy it again",
 	            reader->file->path, cause);
 }
 
 /* Makes the file's first bytes available, and reads ahead. */
-static bool load(struct reader *reader, size_t needed)
+static bool load(struct gguf_reader *reader, size_t needed)
 {
 	struct gguf_file *file = reader->file;
 	size_t wanted = MAX(needed, MAX(2 * reader->loaded, FIRST_READ));
@@ -121,7 +121,7 @@ static bool load(struct reader *reader, size_t needed)
 	return true;
 }
 
-static bool skip(struct reader *reader, uint64_t count, size_t size)
+static bool skip(struct gguf_reader *reader, uint64_t count, size_t size)
 {
 	if (count > (reader->file->size - reader->at) / size)
 		return fail_damaged(reader, "its header is not within the file bounds");
@@ -132,7 +132,7 @@ static bool skip(struct reader *reader, uint64_t count, size_t size)
 	return reader->at <= reader->loaded || load(reader, reader->at);
 }
 
-static bool read_number(struct reader *reader, size_t size, uint64_t *number)
+static bool read_number(struct gguf_reader *reader, size_t size, uint64_t *number)
 {
 	if (!skip(reader, 1, size))
 		return false;
@@ -140,20 +140,20 @@ static bool read_number(struct reader *reader, size_t size, uint64_t *number)
 	return true;
 }
 
-static bool read_text(struct reader *reader, struct span *text)
+static bool read_text(struct gguf_reader *reader, struct gguf_span *text)
 {
 	uint64_t size;
 
 	if (!read_number(reader, 8, &size))
 		return false;
-	*text = (struct span){reader->at, size};
+	*text = (struct gguf_span){reader->at, size};
 	return skip(reader, size, 1);
 }
 
-static bool read_entry(struct reader *reader, struct entry *entry)
+static bool read_entry(struct gguf_reader *reader, struct entry *entry)
 {
 	uint64_t type, count = 1;
-	struct span text;
+	struct gguf_span text;
 
 	if (!read_text(reader, &entry->key) || !read_number(reader, 4, &type))
 		return false;
@@ -187,7 +187,7 @@ static uint64_t tensor_end(const struct tensor *tensor, uint64_t type, uint64_t 
 	return end;
 }
 
-static bool read_tensor(struct reader *reader, struct tensor *tensor)
+static bool read_tensor(struct gguf_reader *reader, struct tensor *tensor)
 {
 	uint64_t dimensions, size, type, offset;
 
@@ -210,7 +210,7 @@ static bool read_tensor(struct reader *reader, struct tensor *tensor)
 	return true;
 }
 
-static bool read_preamble(struct reader *reader)
+static bool read_preamble(struct gguf_reader *reader)
 {
 	struct gguf_file *file = reader->file;
 	uint64_t version, tensors, keys;
@@ -237,7 +237,7 @@ static bool read_preamble(struct reader *reader)
 	return true;
 }
 
-static bool read_header(struct reader *reader)
+static bool read_header(struct gguf_reader *reader)
 {
 	struct gguf_file *file = reader->file;
 
@@ -262,7 +262,7 @@ static bool read_header(struct reader *reader)
 }
 
 /* Opening a device can have effects, and opening a pipe can wait for ever. */
-static bool open_regular(struct reader *reader)
+static bool open_regular(struct gguf_reader *reader)
 {
 	const char *path = reader->file->path;
 	struct stat status;
@@ -279,7 +279,7 @@ static bool open_regular(struct reader *reader)
 struct gguf_file *gguf_file_open(const char *path, struct error *error)
 {
 	struct gguf_file *file = xcalloc(1, sizeof(*file));
-	struct reader reader = {.file = file, .fd = -1, .error = error};
+	struct gguf_reader reader = {.file = file, .fd = -1, .error = error};
 
 	file->path = xstrdup(path);
 	bool valid = open_regular(&reader) && read_header(&reader);

@@ -16,7 +16,7 @@
 #define CROSSES_OWNERS                                                                             \
 	"it would give one tenant hits on another's prompt; the block store does that job"
 
-static const struct refusal {
+static const struct flag_refusal {
 	const char *names;
 	const char *harmless; /* values with which it is allowed */
 	const char *reason;
@@ -142,7 +142,7 @@ static bool is_named(const char *list, const char *name)
 	return is_listed(list, strncmp(name, "LLAMA_ARG_", prefix) == 0 ? name + prefix : name, 0);
 }
 
-static const struct refusal *find_refusal(const char *name)
+static const struct flag_refusal *find_refusal(const char *name)
 {
 	for (size_t i = 0; i < COUNT_OF(refusals); i++)
 		if (is_named(refusals[i].names, name))
@@ -151,7 +151,7 @@ static const struct refusal *find_refusal(const char *name)
 }
 
 /* A flag that is a switch takes no value, so no word after it turns it off. */
-static bool is_harmless(const struct refusal *refusal, const char *name, const char *value)
+static bool is_harmless(const struct flag_refusal *refusal, const char *name, const char *value)
 {
 	if (!value || (*name == '-' && strcmp(refusal->harmless, OFF) == 0))
 		return false;
@@ -160,7 +160,7 @@ static bool is_harmless(const struct refusal *refusal, const char *name, const c
 
 bool server_flag_check(const char *name, const char *value, struct error *error)
 {
-	const struct refusal *refusal = find_refusal(name);
+	const struct flag_refusal *refusal = find_refusal(name);
 
 	if (refusal && !is_harmless(refusal, name, value))
 		return fail(error, "llama-server's %.100s is not allowed: %s", name,
