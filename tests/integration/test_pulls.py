@@ -119,4 +119,5 @@ def test_an_engine_continues_a_relayed_prefix_as_a_cold_run_would(
 
     cold, _ = ask("w2", cache_prompt=False)
     assert ask("w1") == (cold, 0)
-    assert ask("w2") == (cold, len(prompt) - 1)
+    # The short last block takes a second pull, which is skipped if the first found the relay slow.
+    assert ask("w2") in [(cold, 256), (cold, len(prompt) - 1)]
