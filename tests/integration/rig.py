@@ -170,6 +170,14 @@ class Rig:
     def gate(self, name, present=True):
         (self.gates / name).touch() if present else (self.gates / name).unlink()
 
+    def own_gates(self, name, *gates):
+        """A directory of gates for engines that are given it as GATES."""
+        directory = self.gates / f"{name}.d"
+        directory.mkdir()
+        for gate in gates:
+            (directory / gate).touch()
+        return directory
+
     def starts(self):
         """The engine's and its child's pid, for each start."""
         path = self.gates / "starts"

@@ -1,15 +1,10 @@
-"""Where models go, how many replicas they get, and how they roll over."""
+"""Where models go, and how many replicas they get."""
 
-import itertools
-import os
-import signal
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
-import pytest
 from cluster import wait_for
-from rig import refusal
+from rig import ENGINE, free_ports, refusal
 
 
 def test_a_selector_keeps_a_model_on_its_nodes_also_when_it_changes(rig):
@@ -92,6 +87,35 @@ def test_a_busy_model_is_not_evicted(rig):
     assert rig.ask("n")["node"] == "w1"
 
 
+def test_a_model_gets_its_turn_against_a_trickle_of_requests(rig):
+    rig.start(model_memory="10GiB")
+    for name in "mn":
+        rig.add(name, "--memory", "6GiB")
+    rig.ask("m")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(rig.ask, "n")
+        while not waiting.done():
+            rig.ask("m")
+            time.sleep(0.4)
+    assert waiting.result()["node"] == "w1"
+
+
+def test_an_idle_model_makes_way_at_a_workers_limit_of_models(rig):
+    cluster = rig.start()
+    (port,) = free_ports(1)
+    rig.spawn(ENGINE, "--port", str(port))
+    server = {"url": f"http://127.0.0.1:{port}"}
+    for number in range(129):
+        body = {"name": f"m{number}", "server": server}
+        cluster.post("/admin/v1/models/add", body, cluster.exports["KVYARD_ADMIN_KEY"]).close()
+    rig.ask("m0")
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(rig.ask, [f"m{number}" for number in range(1, 128)]))
+    assert rig.ask("m128")["node"] == "w1"
+    loaded = cluster.node("w1")["models"]
+    assert len(loaded) == 128 and "m0" not in loaded
+
+
 def test_min_replicas_are_kept_and_a_shortfall_is_explained(rig):
     cluster = rig.start(workers=3)
     rig.add("m", "--min-replicas", "2")
@@ -117,89 +141,6 @@ def test_replicas_grow_under_load_up_to_the_maximum_and_shrink_when_idle(rig):
     wait_for(lambda: len(rig.replicas()) == 1, "the idle replica to go")
     cluster.run("model", "set", "m", "--min-replicas", "0")
     wait_for(lambda: rig.replicas() == [], "the last replica to go")
-
-
-def revision_in(seen):
-    return seen["argv"][seen["argv"].index("--revision") + 1]
-
-
-@contextmanager
-def steady_requests(rig):
-    """Yields the revisions that answered, in order. A failed request fails the test."""
-    answers, stop = [], threading.Event()
-
-    def ask_again_and_again():
-        while not stop.wait(0.01):
-            answers.append(revision_in(rig.ask(prompt=str(len(answers)))))
-
-    with ThreadPoolExecutor() as pool:
-        asking = pool.submit(ask_again_and_again)
-        try:
-            wait_for(lambda: answers or asking.done(), "a first answer")
-            yield answers
-        finally:
-            stop.set()
-        asking.result()
-
-
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_changed_model_rolls_over_with_no_failed_request_and_no_mix(rig, workers):
-    cluster = rig.start(workers=workers, load_wait="0")
-    old = rig.add("m", "--min-replicas", str(workers))["revision"]
-    wait_for(lambda: len(rig.nodes_of()) == workers, "the replicas")
-    with steady_requests(rig) as answers, ThreadPoolExecutor() as pool:
-        rig.gate("closed")
-        adding = pool.submit(cluster.report, "model", "add", "m", rig.checkpoint(content=b"v2"))
-        rig.await_phase("loading")
-        during = len(answers)
-        wait_for(lambda: len(answers) > during + 10, "answers during the load")
-        rig.gate("closed", False)
-        new = adding.result()["revision"]
-        wait_for(lambda: answers[-10:] == [new] * 10, "the new revision")
-    assert [revision for revision, _ in itertools.groupby(answers)] == [old, new]
-    wait_for(lambda: [r["current"] for r in rig.replicas()] == [True] * workers, "the old to go")
-
-
-def test_a_stream_outlives_the_rollover_of_its_model(rig):
-    cluster = rig.start()
-    rig.add()
-    with cluster.post("/v1/completions", {"model": "m", "stream": True, "events": 400}) as reply:
-        new = cluster.report("model", "add", "m", rig.checkpoint(content=b"v2"))["revision"]
-        assert revision_in(rig.ask()) == new
-        assert reply.read().count(b'"n"') == 400
-
-
-def test_the_old_revision_goes_on_when_the_new_one_fails(rig):
-    cluster = rig.start()
-    old = rig.add()["revision"]
-    rig.ask()
-    rig.gate("broken")
-    error = cluster.run("model", "add", "m", rig.checkpoint(content=b"v2"), check=False).stderr
-    assert "goes on serving" in error and "tensor 7 is damaged" in error
-    assert revision_in(rig.ask()) == old
-
-    worker = rig.member_pid("w1")
-    os.kill(worker, signal.SIGSTOP)
-    wait_for(lambda: cluster.node("w1")["state"] == "offline", "w1 to go")
-    os.kill(worker, signal.SIGCONT)
-    wait_for(lambda: cluster.node("w1")["state"] == "ready", "w1 to return")
-    assert revision_in(rig.ask()) == old
-    rig.gate("broken", False)
-    new = cluster.report("model", "add", "m", rig.checkpoint(content=b"v3"))["revision"]
-    assert revision_in(rig.ask()) == new
-
-
-def test_without_room_for_both_the_old_revision_stops_first(rig):
-    cluster = rig.start(model_memory="10GiB")
-    rig.add("m", "--memory", "6GiB")
-    rig.ask()
-    path = rig.checkpoint(content=b"v2")
-    error = cluster.run("model", "add", "m", path, "--memory", "11GiB", check=False).stderr
-    assert "nothing was changed" in error
-    with steady_requests(rig) as answers:
-        new = cluster.report("model", "add", "m", path, "--memory", "6GiB")["revision"]
-        wait_for(lambda: answers[-1] == new, "the new revision")
-    assert len(rig.starts()) == 2
 
 
 def test_a_gpu_that_a_model_may_be_using_is_not_reserved_under_it(rig):

@@ -4,7 +4,8 @@
 It takes the built-in engine's arguments, or --port. While $GATES/closed exists it does not
 listen, as if it were loading; if $GATES/broken exists it fails. Each start is noted in
 $GATES/starts. Its /health says what $GATES/health.PID holds, or else $GATES/health, with
-status 503 while $GATES/sick exists, and nothing while $GATES/deaf does.
+status 503 while $GATES/sick exists, and nothing while $GATES/deaf does. Requests get the
+status that $GATES/full holds, if it exists.
 """
 
 import argparse
@@ -59,7 +60,10 @@ class Handler(BaseHTTPRequestHandler):
         end = time.monotonic() + body.get("work", 0)
         while time.monotonic() < end or (body.get("spin") and (GATES / "deaf").exists()):
             pass
-        if body.get("stream"):
+        if (GATES / "full").exists():
+            self.begin("application/json", int((GATES / "full").read_text()))
+            self.wfile.write(b'{"error": {"message": "no slot is free"}}')
+        elif body.get("stream"):
             self.stream(body.get("events", 1 << 30), body.get("padding", 0))
             wait_at("open-ended")
         elif "binary" in body:
