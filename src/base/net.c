@@ -106,6 +106,30 @@ int net_reserve(int listener)
 	return -1;
 }
 
+int net_dial_blocking(const struct host_port *address, kvy_duration timeout)
+{
+	const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+	const struct timeval limit = {timeout / SECOND, timeout % SECOND * 1000 / MILLISECOND};
+	struct addrinfo *found;
+	int fd = -1;
+
+	if (getaddrinfo(address->host, address->port, &hints, &found) != 0)
+		return -1;
+	for (const struct addrinfo *each = found; each && fd < 0; each = each->ai_next) {
+		fd = socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+		if (fd < 0)
+			continue;
+		setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+		setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+		if (connect(fd, each->ai_addr, each->ai_addrlen) != 0) {
+			close(fd);
+			fd = -1;
+		}
+	}
+	freeaddrinfo(found);
+	return fd;
+}
+
 char *net_route_to(const struct host_port *address)
 {
 	const struct addrinfo hints = {.ai_socktype = SOCK_DGRAM, .ai_flags = AI_NUMERICSERV};

@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "base/error.h"
 
 struct host_port {
@@ -15,6 +16,8 @@ bool net_parse(const char *text, const char *port, struct host_port *address, st
 char *net_format(const struct host_port *address); /* for the caller to free */
 /* This host's own address on the way there, for the caller to free; or NULL. Sends nothing. */
 char *net_route_to(const struct host_port *address);
+/* A blocking socket, whose connecting and each later call give up after the timeout. */
+int net_dial_blocking(const struct host_port *address, kvy_duration timeout);
 /* Neither looks a name up. */
 bool net_is_loopback(const char *host);
 bool net_is_wildcard(const char *host);

@@ -4,7 +4,8 @@
 #include <string.h>
 
 #define FIRST_VERSION 1
-#define UPDATE_TIMEOUT_MS 3000
+#define ANSWER_TIMEOUT_MS 3000
+#define MAX_SERVER_ID 128
 #define UNLIMITED (-1)
 
 static struct nkey derive(const char *secret, enum nkey_role role, const char *purpose)
@@ -117,45 +118,82 @@ json_t *accounts_configuration(const char *secret, const char *directory)
 	return configuration;
 }
 
-static bool update(natsConnection *connection, const char *jwt, struct error *error)
+/* The "data" of the answer, for the caller to free; or NULL. */
+static json_t *request(natsConnection *connection, const char *subject, const char *body,
+                       struct error *error)
 {
 	natsMsg *reply = NULL;
-	natsStatus status = natsConnection_RequestString(
-		&reply, connection, "$SYS.REQ.CLAIMS.UPDATE", jwt, UPDATE_TIMEOUT_MS);
+	natsStatus status =
+		natsConnection_RequestString(&reply, connection, subject, body, ANSWER_TIMEOUT_MS);
 
-	if (status != NATS_OK)
-		return fail(error, "NATS did not answer: %s", natsStatus_GetText(status));
+	if (status != NATS_OK) {
+		error_format(error, "NATS did not answer: %s", natsStatus_GetText(status));
+		return NULL;
+	}
 	json_t *answer =
 		json_loadb(natsMsg_GetData(reply), (size_t)natsMsg_GetDataLength(reply), 0, NULL);
-	bool updated = json_object_get(answer, "data") ||
-	               fail(error, "NATS answered %.*s", natsMsg_GetDataLength(reply),
-	                    natsMsg_GetData(reply));
+	json_t *data = json_incref(json_object_get(answer, "data"));
+	if (!data)
+		error_format(error, "NATS answered %.*s", natsMsg_GetDataLength(reply),
+		             natsMsg_GetData(reply));
 	json_decref(answer);
 	natsMsg_Destroy(reply);
-	return updated;
+	return data;
+}
+
+/* As a user of the system account. With to_server, the subject is one of that server's own. */
+static json_t *ask_system(const char *secret, struct bus_login login, bool to_server,
+                          const char *verb, const char *body, struct error *error)
+{
+	const struct nkey account = system_account(secret), user = nkey_new_user();
+	char *seed = nkey_seed_text(&user);
+	char *jwt = nkey_jwt(&account, &user, "frontend", FIRST_VERSION, no_limits());
+	natsConnection *connection = NULL;
+	char server[MAX_SERVER_ID] = "";
+	json_t *data = NULL;
+
+	login.seed = seed;
+	login.jwt = jwt;
+	if (login_once(&connection, &login, error) == NATS_OK) {
+		natsConnection_GetConnectedServerId(connection, server, sizeof(server));
+		char *subject = to_server ? xformat("$SYS.REQ.SERVER.%s.%s", server, verb)
+		                          : xformat("$SYS.REQ.%s", verb);
+
+		data = request(connection, subject, body, error);
+		free(subject);
+	}
+	natsConnection_Destroy(connection);
+	free(jwt);
+	free(seed);
+	return data;
 }
 
 bool accounts_revoke(const char *secret, const struct bus_login *login, char *const *users,
                      size_t count, struct error *error)
 {
-	const struct nkey account = system_account(secret), user = nkey_new_user();
-	char *seed = nkey_seed_text(&user);
-	char *user_jwt = nkey_jwt(&account, &user, "revoker", FIRST_VERSION, no_limits());
 	char *jwt = cluster_jwt(secret, users, count);
-	struct bus_login revoker = *login;
-	natsConnection *connection = NULL;
+	json_t *data = ask_system(secret, *login, false, "CLAIMS.UPDATE", jwt, error);
+	bool revoked = data != NULL;
 
-	revoker.seed = seed;
-	revoker.jwt = user_jwt;
-	natsOptions *options = login_options(&revoker, error);
-	bool revoked = options && natsOptions_SetAllowReconnect(options, false) == NATS_OK &&
-	               login_connect(&connection, options, error) == NATS_OK &&
-	               update(connection, jwt, error);
-
-	natsConnection_Destroy(connection);
-	natsOptions_Destroy(options);
+	json_decref(data);
 	free(jwt);
-	free(user_jwt);
-	free(seed);
 	return revoked;
+}
+
+json_t *accounts_ask_server(const struct bus_login *login, const char *endpoint)
+{
+	struct error ignored;
+
+	return login->secret ? ask_system(login->secret, *login, true, endpoint, "", &ignored)
+	                     : NULL;
+}
+
+bool accounts_find_fault(const struct bus_login *login, struct error *fault)
+{
+	json_t *health = accounts_ask_server(login, "HEALTHZ");
+	const char *words = json_string_value(json_object_get(health, "error"));
+
+	error_format(fault, "%s", words ? words : "");
+	json_decref(health);
+	return *fault->message;
 }

@@ -5,9 +5,6 @@
 
 #include <string.h>
 
-#define BUCKET "kvyard"
-#define STREAM "KV_" BUCKET
-#define SUBJECT_PREFIX "$KV." BUCKET "."
 #define OPEN_TIMEOUT MINUTE /* three servers first elect a leader */
 #define ANSWER_TIMEOUT_MS 2000
 #define ENTRY_TIMEOUT_MS 10000
@@ -173,6 +170,15 @@ static bool means_full(jsErrCode code, const char *detail)
 	       strstr(detail, "maximum messages exceeded");
 }
 
+static void log_refusal(struct bucket *bucket, const char *detail)
+{
+	const struct digest refusal = digest_of(detail, strlen(detail));
+
+	if (!digest_matches(&bucket->last_refusal, refusal.bytes, DIGEST_SIZE))
+		log_warn("JetStream answered: %s", detail);
+	bucket->last_refusal = refusal;
+}
+
 /* For the outcome of this thread's last call of nats.c. */
 static enum bucket_status classify(struct bucket *bucket, natsStatus status, jsErrCode code)
 {
@@ -192,11 +198,24 @@ static enum bucket_status classify(struct bucket *bucket, natsStatus status, jsE
 	const char *detail = nats_GetLastError(NULL);
 	if (!detail)
 		detail = natsStatus_GetText(status);
-	const struct digest refusal = digest_of(detail, strlen(detail));
-	if (!digest_matches(&bucket->last_refusal, refusal.bytes, DIGEST_SIZE))
-		log_warn("JetStream answered: %s", detail);
-	bucket->last_refusal = refusal;
+	log_refusal(bucket, detail);
 	return means_full(code, detail) ? BUCKET_FULL : BUCKET_FAILING;
+}
+
+/* nats-server 2.15 answers no write once its disk has filled, and says why only in its health. */
+static enum bucket_status explain_silence(struct bucket *bucket)
+{
+	struct error fault;
+
+	if (!accounts_find_fault(bucket->connection->bus->login, &fault))
+		return BUCKET_SILENT;
+	log_refusal(bucket, fault.message);
+	return means_full(0, fault.message) ? BUCKET_FULL : BUCKET_SILENT;
+}
+
+bool bucket_lacks_leader(const jsStreamInfo *stream)
+{
+	return stream->Config->Replicas > 1 && stream->Cluster && !stream->Cluster->Leader;
 }
 
 enum bucket_status bucket_inspect(struct bucket *bucket, struct bucket_state *state)
@@ -206,12 +225,11 @@ enum bucket_status bucket_inspect(struct bucket *bucket, struct bucket_state *st
 
 	if (!is_reachable(bucket))
 		return BUCKET_UNREACHABLE;
-	natsStatus status = js_GetStreamInfo(&info, bucket->jetstream, STREAM, NULL, &code);
+	natsStatus status = js_GetStreamInfo(&info, bucket->jetstream, BUCKET_STREAM, NULL, &code);
 	if (status != NATS_OK)
 		return status == NATS_NOT_FOUND ? BUCKET_GONE : classify(bucket, status, code);
 	*state = (struct bucket_state){info->State.LastSeq, info->State.Msgs};
-	/* While the servers have no leader, any of them answers with what it has. */
-	bool leaderless = info->Config->Replicas > 1 && info->Cluster && !info->Cluster->Leader;
+	bool leaderless = bucket_lacks_leader(info);
 	jsStreamInfo_Destroy(info);
 	return leaderless ? BUCKET_SILENT : BUCKET_OK;
 }
@@ -219,7 +237,7 @@ enum bucket_status bucket_inspect(struct bucket *bucket, struct bucket_state *st
 /* Destroys the message. */
 static struct bucket_entry *entry_of(natsMsg *message)
 {
-	const char *key = natsMsg_GetSubject(message) + strlen(SUBJECT_PREFIX);
+	const char *key = natsMsg_GetSubject(message) + strlen(BUCKET_SUBJECT_PREFIX);
 	size_t key_size = strlen(key) + 1;
 	size_t size = (size_t)natsMsg_GetDataLength(message);
 	struct bucket_entry *entry = xmalloc(sizeof(*entry) + key_size + size);
@@ -241,7 +259,8 @@ static enum bucket_status fetch_once(struct bucket *bucket, uint64_t sequence,
 
 	if (!is_reachable(bucket))
 		return BUCKET_UNREACHABLE;
-	natsStatus status = js_GetMsg(&message, bucket->jetstream, STREAM, sequence, NULL, &code);
+	natsStatus status =
+		js_GetMsg(&message, bucket->jetstream, BUCKET_STREAM, sequence, NULL, &code);
 	if (status == NATS_OK)
 		*entry = entry_of(message);
 	return classify(bucket, status, code);
@@ -270,9 +289,9 @@ enum bucket_status bucket_find(struct bucket *bucket, const char *key, struct bu
 
 	if (!is_reachable(bucket))
 		return BUCKET_UNREACHABLE;
-	char *subject = xformat(SUBJECT_PREFIX "%s", key);
+	char *subject = xformat(BUCKET_SUBJECT_PREFIX "%s", key);
 	natsStatus status =
-		js_GetLastMsg(&message, bucket->jetstream, STREAM, subject, NULL, &code);
+		js_GetLastMsg(&message, bucket->jetstream, BUCKET_STREAM, subject, NULL, &code);
 	free(subject);
 	if (status == NATS_OK)
 		*entry = entry_of(message);
@@ -292,7 +311,7 @@ static enum bucket_status publish(struct bucket *bucket, const struct bucket_ent
 	jsPubOptions_Init(&options);
 	options.ExpectLastSubjectSeq = entry->sequence;
 	options.ExpectNoMessage = conditional && entry->sequence == 0;
-	char *subject = xformat(SUBJECT_PREFIX "%s", entry->key);
+	char *subject = xformat(BUCKET_SUBJECT_PREFIX "%s", entry->key);
 	natsStatus status = js_Publish(&acknowledgement, bucket->jetstream, subject, entry->data,
 	                               (int)entry->size, &options, &code);
 	free(subject);
@@ -338,8 +357,8 @@ enum bucket_status bucket_write(struct bucket *bucket, const struct bucket_entry
 	if (status != BUCKET_SILENT)
 		return status;
 	/* A lost reply may hide a success. */
-	status = look_up_outcome(bucket, entry, BUCKET_SILENT, held);
-	return status == BUCKET_NOT_FOUND ? BUCKET_SILENT : status;
+	status = look_up_outcome(bucket, entry, BUCKET_NOT_FOUND, held);
+	return status == BUCKET_NOT_FOUND ? explain_silence(bucket) : status;
 }
 
 /* A KV purge would leave a marker, and could erase a later entry. */
@@ -350,11 +369,11 @@ enum bucket_status bucket_erase(struct bucket *bucket, const char *key, uint64_t
 
 	if (!is_reachable(bucket))
 		return BUCKET_UNREACHABLE;
-	char *subject = xformat(SUBJECT_PREFIX "%s", key);
+	char *subject = xformat(BUCKET_SUBJECT_PREFIX "%s", key);
 	jsOptions_Init(&options);
 	options.Stream.Purge.Subject = subject;
 	options.Stream.Purge.Sequence = sequence + 1;
-	natsStatus status = js_PurgeStream(bucket->jetstream, STREAM, &options, &code);
+	natsStatus status = js_PurgeStream(bucket->jetstream, BUCKET_STREAM, &options, &code);
 	free(subject);
 	return classify(bucket, status, code);
 }

@@ -101,6 +101,11 @@ enum bucket_status follower_sync(struct follower *follower, struct bucket_state 
 	return follower->status = status;
 }
 
+static bool is_slow_failure(enum bucket_status status)
+{
+	return status == BUCKET_SILENT || status == BUCKET_FULL;
+}
+
 enum bucket_status follower_write(struct follower *follower, struct bucket_entry entry,
                                   bool replaces_tombstone)
 {
@@ -110,7 +115,7 @@ enum bucket_status follower_write(struct follower *follower, struct bucket_entry
 	uint64_t held = 0;
 
 	/* Otherwise each write of a long queue would wait out its own timeout. */
-	if (follower->status == BUCKET_SILENT || follower_sync(follower, &state) != BUCKET_OK)
+	if (is_slow_failure(follower->status) || follower_sync(follower, &state) != BUCKET_OK)
 		return follower->status;
 	enum bucket_status outcome = bucket_write(follower->bucket, &entry, either_will_do, &held);
 	if (outcome == BUCKET_NOT_FOUND && replaces_tombstone) {
@@ -119,7 +124,7 @@ enum bucket_status follower_write(struct follower *follower, struct bucket_entry
 	}
 	if (outcome == BUCKET_OK || outcome == BUCKET_CONFLICT)
 		follower->status = catch_up(follower, held);
-	else if (outcome == BUCKET_SILENT)
+	else if (is_slow_failure(outcome))
 		follower->status = outcome;
 	return follower->status == BUCKET_OK ? outcome : follower->status;
 }

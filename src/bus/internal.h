@@ -3,9 +3,14 @@
 
 #include "bus/transport.h"
 
+#include <jansson.h>
 #include <nats/nats.h>
 #include <pthread.h>
 #include <stdatomic.h>
+
+#define BUCKET "kvyard"
+#define BUCKET_STREAM "KV_" BUCKET
+#define BUCKET_SUBJECT_PREFIX "$KV." BUCKET "."
 
 struct bus_connection {
 	struct bus *bus;
@@ -41,7 +46,18 @@ struct bus {
 natsOptions *login_options(const struct bus_login *login, struct error *error);
 /* NATS_CONNECTION_AUTH_FAILED means that either side refused the other. */
 natsStatus login_connect(natsConnection **connection, natsOptions *options, struct error *error);
+/* Both of the above, for a short connection that is not made again if it breaks. */
+natsStatus login_once(natsConnection **connection, const struct bus_login *login,
+                      struct error *error);
 void tls_guard_install(void);
+
+/* The data of one server's monitoring endpoint, such as "VARZ". NULL with no secret or answer. */
+json_t *accounts_ask_server(const struct bus_login *login, const char *endpoint);
+/* Whether that server says that it is unwell. If so, fault has its words. */
+bool accounts_find_fault(const struct bus_login *login, struct error *fault);
+
+/* While the servers have no leader, any of them answers with what it has. */
+bool bucket_lacks_leader(const jsStreamInfo *stream);
 
 /* Waits for a server that is starting. The connection lasts until bus_destroy(). */
 bool bus_dial(struct bus *bus, struct bus_connection *connection, struct error *error);

@@ -10,6 +10,8 @@
 
 /* Also keeps the socket non-blocking, which tls_guard.c relies on. */
 #define WRITE_TIMEOUT_MS 10000
+#define ONCE_TIMEOUT_MS 5000
+#define ONCE_ATTEMPTS 4 /* a challenge may have to be drawn again */
 
 /* Older versions of nats.c free a list of OpenSSL's, which OpenSSL would free again at exit. */
 __attribute__((constructor)) static void skip_openssl_cleanup(void)
@@ -138,4 +140,20 @@ natsStatus login_connect(natsConnection **connection, natsOptions *options, stru
 	else if (status != NATS_OK)
 		error_format(error, "%s", handshake ? handshake : natsStatus_GetText(status));
 	return verdict > 0 ? NATS_CONNECTION_AUTH_FAILED : status;
+}
+
+natsStatus login_once(natsConnection **connection, const struct bus_login *login,
+                      struct error *error)
+{
+	natsOptions *options = login_options(login, error);
+	natsStatus status = NATS_ERR;
+
+	if (!options)
+		return NATS_CONNECTION_AUTH_FAILED;
+	natsOptions_SetTimeout(options, ONCE_TIMEOUT_MS);
+	natsOptions_SetAllowReconnect(options, false);
+	for (int attempt = 0; status == NATS_ERR && attempt < ONCE_ATTEMPTS; attempt++)
+		status = login_connect(connection, options, error);
+	natsOptions_Destroy(options);
+	return status;
 }

@@ -26,7 +26,7 @@
 
 static const char unreachable[] = "the frontend has lost its connection to NATS";
 static const char silent[] = "JetStream is not answering; check that most of the NATS servers are "
-			     "running, and that their disks work and have room";
+			     "running, and restart any whose disk has been full or has failed";
 static const char full[] = "JetStream's storage is full; make room, then restart the NATS server";
 static const char failing[] = "JetStream answers with errors; see the NATS server's log";
 static const char lost[] = "JetStream has lost records: it was wiped, or went back in time; "
@@ -171,7 +171,9 @@ static void on_stored(void *context)
 	if (write->tried && (write->status == BUCKET_OK || write->status == BUCKET_CONFLICT))
 		result = write->status == BUCKET_OK ? WRITE_DONE : WRITE_CONFLICT;
 	if (write->tried) {
-		mirror->write_status = result == WRITE_FAILED ? write->status : BUCKET_OK;
+		/* Not every server of three can say why they are silent. */
+		if (mirror->write_status != BUCKET_FULL || write->status != BUCKET_SILENT)
+			mirror->write_status = result == WRITE_FAILED ? write->status : BUCKET_OK;
 		update_trouble(mirror);
 	}
 	record->writing--;

@@ -1,22 +1,37 @@
 /*
- * One look at a NATS server with a member's login. It publishes nothing that a member would hear.
+ * One look at a NATS server with a member's login. It publishes nothing that a member would hear,
+ * and changes nothing.
  */
 #pragma once
 
 #include "bus/bus.h"
+#include "bus/server_version.h"
 
 #include "control.pb-c.h"
 
 enum probe_verdict {
 	PROBE_UNREACHABLE,
 	PROBE_REFUSED, /* by either side */
-	PROBE_NO_JETSTREAM,
 	PROBE_JOINED,
 };
 
-/*
- * Blocks. Unless beacon is NULL, it waits some seconds for a frontend's, and sets *beacon to that,
- * for message_free(), or leaves it. JetStream is tried for a frontend only.
- */
-enum probe_verdict bus_probe(const struct bus_login *login, enum member_kind kind, const char *name,
-                             Kvy__Beacon **beacon, struct error *error);
+struct probe_report {
+	enum probe_verdict verdict;
+	struct error why; /* unless it joined */
+	bool has_version;
+	struct server_version version;
+	Kvy__Beacon *beacon; /* for message_free(); or NULL */
+	time_t heard;        /* when that came */
+
+	/* The rest is for a frontend's login only. */
+	bool jetstream_answers;
+	struct error why_silent;
+	uint64_t last_revision; /* no record's is later; 0 with no bucket */
+	/* These two also need the login's secret. */
+	struct error fault; /* the server's own words, or empty */
+	bool defers_sync;   /* it acknowledges a change before that is on disk */
+};
+
+/* Blocks, and with wants_beacon waits some seconds for a frontend's. login has one URL. */
+struct probe_report bus_probe(const struct bus_login *login, enum member_kind kind,
+                              const char *name, bool wants_beacon);

@@ -40,6 +40,15 @@ void doctor_note_nats_version(struct doctor *doctor, const char *server,
 	            version.patch, flaw ? ", which " : "", flaw ? flaw : "");
 }
 
+void doctor_note_trouble(struct doctor *doctor, const char *trouble)
+{
+	if (!*trouble || doctor->has_told_trouble)
+		return;
+	doctor->has_told_trouble = true;
+	doctor_note(doctor, FINDING_PROBLEM, "jetstream", NULL,
+	            "a frontend can change and load nothing: %s", trouble);
+}
+
 static bool run(struct invocation *call, struct error *error)
 {
 	struct doctor doctor = {call, .checks = json_array()};

@@ -1,121 +1,15 @@
-/* The checks of the way to NATS, to a frontend and to the workers. */
+/* The checks that the admin key allows: of the frontend, the workers and their replicas. */
 #include "base/file.h"
-#include "base/message.h"
-#include "base/units.h"
-#include "base/words.h"
-#include "bus/probe.h"
 #include "cli/admin.h"
 #include "cli/doctor.h"
 #include "link/channel.h"
 #include "link/member.h"
 #include "loop/pool.h"
 
-#include <math.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
 
-#define NOTABLE_SKEW_SECONDS 30
-#define HARMFUL_SKEW_SECONDS 3600 /* new certificates are dated back by this much */
 #define DIAL_TIMEOUT (5 * SECOND)
 #define DIAL_THREADS 64
-
-#define FIX_CLOCK "set this host's clock and the frontend's, as with `timedatectl set-ntp true`"
-#define FIX_VERSION "run one version of kvyard on every host"
-
-static void check_join_file(struct doctor *doctor)
-{
-	const char *path = doctor->call->settings.join;
-	struct error error;
-	struct stat file;
-	struct tls *tls = tls_create(&doctor->join->identity, &error);
-
-	if (!tls)
-		doctor_note(doctor, FINDING_PROBLEM, "join-file",
-		            "write a new one with `kvyard node add NAME --replace`", "%s: %s", path,
-		            error.message);
-	else if (stat(path, &file) == 0 && file.st_mode & S_IROTH)
-		doctor_note(doctor, FINDING_WARNING, "join-file", "chmod o-r it",
-		            "every user of this host can read the keys in %s", path);
-	else
-		doctor_note(doctor, FINDING_OK, "join-file", NULL, "%s is that of %s", path,
-		            doctor->join->name);
-	tls_destroy(tls);
-}
-
-static void check_beacon(struct doctor *doctor, const Kvy__Beacon *beacon, time_t heard)
-{
-	double skew = difftime(heard, beacon->time);
-	double size = fmin(fabs(skew), INT32_MAX);
-	bool same = strcmp(beacon->version, KVYARD_VERSION) == 0;
-
-	if (size < NOTABLE_SKEW_SECONDS)
-		doctor_note(doctor, FINDING_OK, "clock", NULL, "it agrees with the frontend's");
-	else
-		doctor_note(doctor, size < HARMFUL_SKEW_SECONDS ? FINDING_WARNING : FINDING_PROBLEM,
-		            "clock", FIX_CLOCK, "it is %s %s the frontend's",
-		            format_duration((kvy_duration)size * SECOND).text,
-		            skew > 0 ? "ahead of" : "behind");
-	doctor_note(
-		doctor, same ? FINDING_OK : FINDING_WARNING, "version", same ? NULL : FIX_VERSION,
-		"this is kvyard " KVYARD_VERSION ", and the frontend is %.40s", beacon->version);
-}
-
-static void note_server(struct doctor *doctor, const char *url, enum probe_verdict verdict,
-                        const char *why)
-{
-	if (verdict == PROBE_JOINED)
-		doctor_note(doctor, FINDING_OK, "nats", NULL, "%s takes these credentials", url);
-	else if (verdict == PROBE_UNREACHABLE)
-		doctor_note(
-			doctor, FINDING_PROBLEM, "nats",
-			"start nats-server there and let this host through to its port, or give "
-			"--nats-url",
-			"cannot reach %s: %s", url, why);
-	else if (verdict == PROBE_NO_JETSTREAM)
-		doctor_note(doctor, FINDING_PROBLEM, "nats",
-		            "enable JetStream for the account, and run a majority of the servers",
-		            "%s: %s", url, why);
-	else if (strstr(why, "clock"))
-		doctor_note(doctor, FINDING_PROBLEM, "clock", FIX_CLOCK, "%s: %s", url, why);
-	else
-		doctor_note(doctor, FINDING_PROBLEM, "credentials", NULL, "%s: %s", url, why);
-}
-
-void doctor_check_membership(struct doctor *doctor)
-{
-	const struct join *join = doctor->join;
-	enum member_kind kind =
-		strcmp(join->name, JOIN_FRONTEND) == 0 ? MEMBER_FRONTEND : MEMBER_WORKER;
-	struct bus_login login = join->login;
-	struct words urls = {0};
-	Kvy__Beacon *beacon = NULL;
-	time_t heard = 0;
-	bool joined = false;
-
-	check_join_file(doctor);
-	words_add_list(&urls, join->login.url);
-	for (size_t i = 0; i < urls.count; i++) {
-		struct error why = {""};
-
-		login.url = urls.items[i];
-		enum probe_verdict verdict =
-			bus_probe(&login, kind, join->name, beacon ? NULL : &beacon, &why);
-		if (beacon && !heard)
-			heard = time(NULL);
-		joined |= verdict == PROBE_JOINED;
-		note_server(doctor, login.url, verdict, why.message);
-	}
-	if (beacon)
-		check_beacon(doctor, beacon, heard);
-	else if (joined)
-		doctor_note(
-			doctor, kind == MEMBER_WORKER ? FINDING_PROBLEM : FINDING_WARNING,
-			"frontend", "start one with `kvyard frontend`",
-			"none is heard on NATS, so the clock and the version were not compared");
-	message_free(beacon);
-	words_finish(&urls);
-}
 
 struct peer_dial {
 	const struct settings *settings;
@@ -189,6 +83,19 @@ static void dial_all(struct doctor *doctor, const json_t *nodes)
 	free(peers);
 }
 
+static void check_trouble(struct doctor *doctor)
+{
+	struct error error;
+	json_t *status = admin_ask(doctor->call, "status", NULL, NULL, &error);
+
+	if (status)
+		doctor_note_trouble(doctor, text_of(status, "trouble"));
+	else
+		doctor_note(doctor, FINDING_WARNING, "jetstream", NULL,
+		            "cannot ask the frontend: %s", error.message);
+	json_decref(status);
+}
+
 static void check_reuse(struct doctor *doctor)
 {
 	struct error error;
@@ -242,6 +149,7 @@ void doctor_check_peers(struct doctor *doctor)
 	if (nodes) {
 		doctor_note(doctor, FINDING_OK, "admin", NULL, "%s takes the admin key",
 		            settings->url);
+		check_trouble(doctor);
 		dial_all(doctor, nodes);
 		check_reuse(doctor);
 	} else {

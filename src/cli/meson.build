@@ -14,6 +14,7 @@ cli_sources = files(
   'doctor.c',
   'doctor_cluster.c',
   'doctor_host.c',
+  'doctor_membership.c',
   'init.c',
   'manual.c',
   'membership.c',

@@ -50,6 +50,7 @@ bool join_read(const char *path, enum member_kind kind, struct join *join, struc
 
 		*text_at(join, field) = json_string_length(value) ? json_string_value(value) : NULL;
 	}
+	join->login.secret = join->nats_secret;
 	if (!join->name || !member_name_is_valid(join->name))
 		return fail(error, "%s has no valid 'name'", path);
 	enum member_kind found =

@@ -8,23 +8,10 @@ import subprocess
 
 import pytest
 from cluster import clean_environment, wait_for
+from findings import Findings
 from rig import free_ports
 
 FAKETIME = {"ASAN_OPTIONS": "verify_asan_link_order=0", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-
-
-class Findings:
-    def __init__(self, done):
-        assert "Sanitizer" not in done.stderr
-        report = json.loads(done.stdout)
-        self.checks = report["checks"]
-        self.problems = {c["check"] for c in self.checks if c["status"] == "problem"}
-        assert done.returncode == int(not report["ok"]) == int(bool(self.problems))
-
-    def of(self, check, status):
-        found = [c for c in self.checks if (c["check"], c["status"]) == (check, status)]
-        assert found, self.checks
-        return "\n".join(f"{c['detail']}; {c['fix']}" for c in found)
 
 
 @pytest.fixture
