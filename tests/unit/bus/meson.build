@@ -1,2 +1,3 @@
-# The streams alone, with the test in place of NATS.
-suites += {'bus': [files('stream.c', '../../../src/bus/stream.c'), bus_needs]}
+# Without bus.c: the streams have the test in place of NATS.
+suites += {'bus': [files('server_version.c', 'stream.c', 'tls_guard.c', '../../../src/bus/server_version.c',
+                         '../../../src/bus/stream.c', '../../../src/bus/tls_guard.c'), bus_needs]}

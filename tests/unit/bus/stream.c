@@ -12,7 +12,7 @@ struct bus {
 	struct streams *streams;
 };
 
-struct end {
+struct stream_side {
 	struct bus bus;
 	struct stream *stream;
 	uint8_t *last;
@@ -21,7 +21,7 @@ struct end {
 	enum stream_result result;
 };
 
-static struct end caller, callee;
+static struct stream_side caller, callee;
 static struct loop *loop;
 static struct {
 	struct bus *from;
@@ -52,7 +52,7 @@ void bus_send_frame(struct bus *bus, UNUSED const char *peer, const void *data, 
 
 static void carry_as(size_t frame, const char *sender)
 {
-	struct end *to = wire[frame].from == &caller.bus ? &callee : &caller;
+	struct stream_side *to = wire[frame].from == &caller.bus ? &callee : &caller;
 
 	streams_receive(to->bus.streams, sender, wire[frame].data, wire[frame].size);
 }
@@ -67,7 +67,7 @@ static void carry(size_t lost)
 
 static void on_message(void *context, void *data, size_t size)
 {
-	struct end *end = context;
+	struct stream_side *end = context;
 
 	free(end->last);
 	end->last = data;
@@ -77,7 +77,7 @@ static void on_message(void *context, void *data, size_t size)
 
 static void on_ended(void *context, enum stream_result result, UNUSED const char *error)
 {
-	struct end *end = context;
+	struct stream_side *end = context;
 
 	end->ended = true;
 	end->result = result;
@@ -109,7 +109,7 @@ static void open_call(void)
 
 static void close_call(void)
 {
-	for (struct end *end = &caller; end; end = end == &caller ? &callee : NULL) {
+	for (struct stream_side *end = &caller; end; end = end == &caller ? &callee : NULL) {
 		streams_fail(end->bus.streams, NULL, "over");
 		streams_destroy(end->bus.streams);
 		free(end->last);
