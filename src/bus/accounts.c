@@ -56,7 +56,8 @@ static json_t *no_limits(void)
 	                 UNLIMITED);
 }
 
-char *accounts_user_jwt(const char *secret, const struct nkey *user, const char *node)
+char *accounts_user_jwt(const char *secret, const struct nkey *user, const char *node,
+                        uint64_t edition)
 {
 	const struct nkey account = cluster_account(secret);
 	json_t *claims = no_limits();
@@ -68,7 +69,7 @@ char *accounts_user_jwt(const char *secret, const struct nkey *user, const char 
 		json_object_set(claims, "sub", json_object_get(rights, "subscribe"));
 		json_decref(rights);
 	}
-	return nkey_jwt(&account, user, node ? node : "frontend", FIRST_VERSION, claims);
+	return nkey_jwt(&account, user, node ? node : "frontend", (json_int_t)edition, claims);
 }
 
 static json_t *account_claims(void)
@@ -80,7 +81,8 @@ static json_t *account_claims(void)
 }
 
 /* Revocations are never taken back, so their count orders the versions. */
-static char *cluster_jwt(const char *secret, char *const *revoked, size_t count)
+static char *cluster_jwt(const char *secret, const struct credentials *credentials,
+                         const struct words *users)
 {
 	const struct nkey signer = operator_key(secret), account = cluster_account(secret);
 	json_t *claims = account_claims();
@@ -90,10 +92,16 @@ static char *cluster_jwt(const char *secret, char *const *revoked, size_t count)
 	                       json_pack("{s:i,s:i,s:i,s:i}", "mem_storage", UNLIMITED,
 	                                 "disk_storage", UNLIMITED, "streams", UNLIMITED,
 	                                 "consumer", UNLIMITED));
-	for (size_t i = 0; i < count; i++)
-		json_object_set_new(revocations, revoked[i], json_integer(FIRST_VERSION));
+	/* Each refuses the JWTs up to that edition, of one user or of all. */
+	for (size_t i = 0; i < users->count; i++)
+		json_object_set_new(revocations, users->items[i],
+		                    json_integer((json_int_t)credentials->edition));
+	if (credentials->floor > FIRST_VERSION)
+		json_object_set_new(revocations, "*",
+		                    json_integer((json_int_t)credentials->floor - 1));
 	json_object_set_new(claims, "revocations", revocations);
-	return nkey_jwt(&signer, &account, "kvyard", FIRST_VERSION + (json_int_t)count, claims);
+	return nkey_jwt(&signer, &account, "kvyard",
+	                FIRST_VERSION + (json_int_t)credentials->revoked, claims);
 }
 
 json_t *accounts_configuration(const char *secret, const char *directory)
@@ -105,7 +113,7 @@ json_t *accounts_configuration(const char *secret, const char *directory)
 		nkey_public_text(&system),
 		nkey_jwt(&signer, &system, "system", FIRST_VERSION, account_claims()),
 		nkey_public_text(&cluster),
-		cluster_jwt(secret, NULL, 0),
+		cluster_jwt(secret, &(struct credentials){0}, &(struct words){0}),
 	};
 	/* A server that was away asks the others for later versions at this interval. */
 	json_t *configuration = json_pack(
@@ -142,10 +150,10 @@ static json_t *request(natsConnection *connection, const char *subject, const ch
 }
 
 /* As a user of the system account. With to_server, the subject is one of that server's own. */
-static json_t *ask_system(const char *secret, struct bus_login login, bool to_server,
-                          const char *verb, const char *body, struct error *error)
+static json_t *ask_system(struct bus_login login, bool to_server, const char *verb,
+                          const char *body, struct error *error)
 {
-	const struct nkey account = system_account(secret), user = nkey_new_user();
+	const struct nkey account = system_account(login.secret), user = nkey_new_user();
 	char *seed = nkey_seed_text(&user);
 	char *jwt = nkey_jwt(&account, &user, "frontend", FIRST_VERSION, no_limits());
 	natsConnection *connection = NULL;
@@ -168,11 +176,11 @@ static json_t *ask_system(const char *secret, struct bus_login login, bool to_se
 	return data;
 }
 
-bool accounts_revoke(const char *secret, const struct bus_login *login, char *const *users,
-                     size_t count, struct error *error)
+bool accounts_revoke(const struct bus_login *login, const struct credentials *credentials,
+                     const struct words *users, struct error *error)
 {
-	char *jwt = cluster_jwt(secret, users, count);
-	json_t *data = ask_system(secret, *login, false, "CLAIMS.UPDATE", jwt, error);
+	char *jwt = cluster_jwt(login->secret, credentials, users);
+	json_t *data = ask_system(*login, false, "CLAIMS.UPDATE", jwt, error);
 	bool revoked = data != NULL;
 
 	json_decref(data);
@@ -184,8 +192,7 @@ json_t *accounts_ask_server(const struct bus_login *login, const char *endpoint)
 {
 	struct error ignored;
 
-	return login->secret ? ask_system(login->secret, *login, true, endpoint, "", &ignored)
-	                     : NULL;
+	return login->secret ? ask_system(*login, true, endpoint, "", &ignored) : NULL;
 }
 
 bool accounts_find_fault(const struct bus_login *login, struct error *fault)

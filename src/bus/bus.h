@@ -12,7 +12,7 @@ struct bus_login {
 	const char *jwt;
 	const char *authority;   /* PEM; otherwise the host's trusted CAs */
 	const char *server_name; /* in the servers' certificates; otherwise the URL's host */
-	const char *secret;      /* a frontend's, of accounts.h, to ask the servers how they are */
+	const char *secret;      /* a frontend's, of accounts.h, which opens the system account */
 };
 
 struct stream;

@@ -22,11 +22,13 @@ static const struct backup_section {
 	const char *name;
 	enum record_kind kind;
 	const ProtobufCMessageDescriptor *type;
+	bool optional; /* 0.1.0 did not write it, and it is not reported */
 } sections[] = {
-	{"tenants", RECORD_TENANT, &kvy__tenant__descriptor},
-	{"models", RECORD_MODEL, &kvy__model__descriptor},
-	{"nodes", RECORD_NODE, &kvy__node__descriptor},
-	{"admin_keys", RECORD_ADMIN, &kvy__admin_key__descriptor},
+	{"tenants", RECORD_TENANT, &kvy__tenant__descriptor, false},
+	{"models", RECORD_MODEL, &kvy__model__descriptor, false},
+	{"nodes", RECORD_NODE, &kvy__node__descriptor, false},
+	{"admin_keys", RECORD_ADMIN, &kvy__admin_key__descriptor, false},
+	{"revocation_floors", RECORD_FLOOR, &kvy__revocation_floor__descriptor, true},
 };
 #define SECTIONS_EACH(each)                                                                        \
 	for (const struct backup_section *(each) = sections;                                       \
@@ -91,6 +93,8 @@ static const char *name_of(enum record_kind kind, const void *value)
 		return model->spec && model->policy ? model->spec->name : "";
 	case RECORD_NODE:
 		return ((const Kvy__Node *)value)->name;
+	case RECORD_FLOOR:
+		return FLOOR_RECORD;
 	default:
 		return ADMIN_RECORD;
 	}
@@ -143,7 +147,8 @@ static json_t *count_entries(const json_t *backup)
 	SECTIONS_EACH (section) {
 		size_t count = json_array_size(json_object_get(backup, section->name));
 
-		json_object_set_new(counts, section->name, json_integer((json_int_t)count));
+		if (!section->optional)
+			json_object_set_new(counts, section->name, json_integer((json_int_t)count));
 	}
 	return counts;
 }
@@ -187,7 +192,7 @@ static bool check_whole(const json_t *backup, const char *path, struct error *er
 		json_t *entry;
 		size_t i;
 
-		if (!json_is_array(entries))
+		if (!json_is_array(entries) && (entries || !section->optional))
 			return fail(error, "%s has no '%s'", path, section->name);
 		json_array_foreach (entries, i, entry) {
 			void *value = decode(section, entry);

@@ -220,7 +220,7 @@ static bool write_frontend(struct init *init, const char *path, struct error *er
 {
 	const struct host_port *first = &init->frontends.items[0];
 	const char *creds = init->options->nats_creds;
-	struct nats_user user = nats_user_new(init->join.nats_secret, NULL);
+	struct nats_user user = nats_user_new(init->join.nats_secret, NULL, FRONTEND_EDITION);
 	bool secure = encryption_is_needed(init->settings, first->host);
 	const char *url = keep(
 		init, xformat("%s://%s", secure ? "https" : "http", keep(init, net_format(first))));

@@ -84,7 +84,7 @@ static void choose_urls(struct plan *plan)
 static bool write_frontend(struct plan *plan, struct error *error)
 {
 	struct join join = bootstrap_join(plan->document);
-	struct nats_user user = nats_user_new(join.nats_secret, NULL);
+	struct nats_user user = nats_user_new(join.nats_secret, NULL, FRONTEND_EDITION);
 	char *path = xformat("%s/" JOIN_FRONTEND ".join", plan->directory);
 
 	join.login.url = plan->nats_url;

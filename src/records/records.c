@@ -17,6 +17,7 @@ static const struct {
 	[RECORD_NODE] = {"node.", &kvy__node__descriptor},
 	[RECORD_ADMIN] = {"admin.", &kvy__admin_key__descriptor},
 	[RECORD_ORIGIN] = {"origin.", &kvy__origin__descriptor},
+	[RECORD_FLOOR] = {"floor.", &kvy__revocation_floor__descriptor},
 };
 
 /* Written out, since routing and placement look up several records for each node. */

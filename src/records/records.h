@@ -14,12 +14,14 @@ enum record_kind {
 	RECORD_NODE,   /* Kvy__Node */
 	RECORD_ADMIN,  /* Kvy__AdminKey */
 	RECORD_ORIGIN, /* Kvy__Origin */
+	RECORD_FLOOR,  /* Kvy__RevocationFloor */
 	RECORD_KINDS,
 };
 
 /* The names of the only records of their kinds. */
 #define ADMIN_RECORD "admin"
 #define ORIGIN_RECORD "origin"
+#define FLOOR_RECORD "floor"
 
 #define RECORD_KEY_SIZE 512 /* holds the key of any name that can be registered */
 
@@ -57,7 +59,7 @@ void *records_value(const struct records *records, enum record_kind kind, const 
                     const char *node);
 size_t records_count(const struct records *records, enum record_kind kind);
 uint64_t records_revision(const struct records *records, enum record_kind kind);
-/* The highest revision of what the admin wrote: tenants, models, nodes and the admin key. */
+/* The highest revision of what a backup holds: all but jobs and the origin. */
 uint64_t records_high_water(const struct records *records);
 
 /* The first record with a value after this one, or from the start for NULL. */

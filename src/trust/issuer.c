@@ -1,15 +1,15 @@
 #include "trust/issuer.h"
 #include "base/net.h"
-#include "bus/accounts.h"
 
 #include <string.h>
 
-struct nats_user nats_user_new(const char *nats_secret, const char *node)
+struct nats_user nats_user_new(const char *nats_secret, const char *node, uint64_t edition)
 {
 	const struct nkey key = nkey_new_user();
 
 	return (struct nats_user){nkey_public_text(&key), nkey_seed_text(&key),
-	                          nats_secret ? accounts_user_jwt(nats_secret, &key, node) : NULL};
+	                          nats_secret ? accounts_user_jwt(nats_secret, &key, node, edition)
+	                                      : NULL};
 }
 
 void nats_user_finish(struct nats_user *user)

@@ -1,6 +1,7 @@
 /* Gives members their credentials, with what a frontend's join file holds. */
 #pragma once
 
+#include "bus/accounts.h"
 #include "trust/certificate.h"
 #include "trust/join.h"
 
@@ -13,8 +14,8 @@ struct nats_user {
 	char *jwt; /* NULL where others run NATS */
 };
 
-/* node is NULL for a frontend. */
-struct nats_user nats_user_new(const char *nats_secret, const char *node);
+/* For a frontend, node is NULL and edition FRONTEND_EDITION. */
+struct nats_user nats_user_new(const char *nats_secret, const char *node, uint64_t edition);
 void nats_user_finish(struct nats_user *user);
 /* What the operator of another NATS deployment must add to its users. */
 json_t *nats_user_entry(const struct nats_user *user, const char *node);

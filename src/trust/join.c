@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/words.h"
-#include "bus/nkey.h"
+#include "bus/accounts.h"
 #include "trust/document.h"
 
 #include <string.h>
@@ -40,6 +40,19 @@ static const char **text_at(const struct join *join, const struct join_field *fi
 	return (const char **)((char *)join + field->offset);
 }
 
+/* The JWT in a frontend's file from 0.1.0 is of the first edition, which a floor would shut out. */
+static void renew_frontend_jwt(struct join *join)
+{
+	struct nkey user;
+
+	if (!join->nats_secret || !nkey_read_user(join->login.seed, &user))
+		return;
+	char *jwt = accounts_user_jwt(join->nats_secret, &user, NULL, FRONTEND_EDITION);
+	json_object_set_new(join->document, "nats_jwt", json_string(jwt));
+	join->login.jwt = document_text(join->document, "nats_jwt");
+	free(jwt);
+}
+
 bool join_read(const char *path, enum member_kind kind, struct join *join, struct error *error)
 {
 	*join = (struct join){.document = document_read(path, KIND, error)};
@@ -63,6 +76,8 @@ bool join_read(const char *path, enum member_kind kind, struct join *join, struc
 	for (const struct join_field *field = fields; field < fields + COUNT_OF(fields); field++)
 		if (field->needed_by & found && !*text_at(join, field))
 			return fail(error, "%s has no '%s'", path, field->name);
+	if (found == MEMBER_FRONTEND)
+		renew_frontend_jwt(join);
 	return !join->admin_key || text_check_key(join->admin_key, error) ||
 	       fail_within(error, "the 'admin_key' of %s", path);
 }

@@ -1,13 +1,17 @@
 """Backing the cluster's state up, and restoring it onto an empty JetStream."""
 
+import hashlib
 import itertools
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
-from cluster import wait_for
+import surface
+from cluster import nats_server, wait_for
 from nats_client import nats_session
-from rig import refusal
+from rig import Rig, refusal
 
 
 def lose_jetstream(rig):
@@ -91,6 +95,74 @@ def test_a_restore_overwrites_nothing(rig, tmp_path):
     )
     rig.restart("frontend")
     assert cluster.report("tenant", "ls")[0]["max_pins"] == 7
+
+
+def add_removed_nodes(backup: Path, nodes: int, revoked: int) -> None:
+    """As 0.1.0 would have saved them, with that many revocations in all."""
+    document = json.loads(backup.read_text())
+    del document["revocation_floors"]
+    kind = surface.message_types()["kvy.Node"]
+    for number in range(nodes):
+        users = [f"U{each:055}" for each in range(number, revoked, nodes)]
+        text = kind(name=f"n{number}", removed=True, revoked=users).SerializeToString().hex()
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        document["nodes"].append({"message": text, "sha256": digest})
+    backup.write_text(json.dumps(document))
+
+
+def entries_in_bucket(join: Path) -> int:
+    with nats_session(join) as session:
+        heard = session.say("SUB answer 1\r\nPUB $JS.API.STREAM.INFO.KV_kvyard answer 0\r\n")
+        if "MSG" not in heard:
+            heard = wait_for(lambda: session.say("PONG"), "the stream's state")
+    return int(re.search(r'"messages":(\d+)', heard)[1])
+
+
+def test_old_revocations_and_tombstones_are_forgotten_and_stay_in_force(
+    rig: Rig, kvyard: Path, tmp_path: Path
+) -> None:
+    rig.nats_server = nats_server(kvyard)
+    cluster = rig.start(workers=0, shifted=True, nats_server=rig.nats_server)
+    backup, join = tmp_path / "backup", cluster.directory / "frontend.join"
+
+    def is_refused(name: str) -> bool:
+        with nats_session(tmp_path / name) as session:
+            return "Authorization Violation" in session.greeting
+
+    for name in ("gone", "veteran"):
+        cluster.run("node", "add", name, "--output", tmp_path / name)
+    cluster.run("node", "rm", "gone")
+    cluster.run("backup", backup, "--join", join)
+    add_removed_nodes(backup, nodes=1100, revoked=8191)
+    lose_jetstream(rig)
+    cluster.run("restore", backup, "--join", join)
+    frontend = rig.restart("frontend")
+    wait_for(lambda: is_refused("gone"), "the longest list to reach NATS")
+
+    cluster.run("node", "add", "young", "--output", tmp_path / "young")
+    assert "add veteran --replace" in cluster.run("node", "rm", "young", check=False).stderr
+    cluster.run("node", "add", "veteran", "--replace", "--output", tmp_path / "veteran2")
+    wait_for(lambda: cluster.report("backup", backup, "--join", join)["nodes"] == 2, "erasure", 120)
+    assert len(json.loads(backup.read_text())["revocation_floors"]) == 1
+    assert cluster.report("node", "rm", "young")["revoked_in_nats"]
+    names = ["gone", "veteran", "young", "veteran2"]
+    assert [is_refused(name) for name in names] == [True, True, True, False]
+
+    assert entries_in_bucket(join) > 1100
+    (rig.gates / "draft").write_text("7200")
+    (rig.gates / "draft").rename(rig.gates / str(frontend.pid))
+    # The newest 1,024 tombstones, two nodes, a tenant, the floor and the origin.
+    wait_for(lambda: entries_in_bucket(join) == 1024 + 5, "the sweep", 120)
+    cluster.run("tenant", "add", "later")
+    assert "lost records" not in cluster.log()
+
+    # The JWT of a frontend from 0.1.0 is below the floor too.
+    frontend.terminate()
+    frontend.wait(60)
+    old = json.loads((tmp_path / "gone").read_text())["nats_jwt"]
+    join.write_text(json.dumps(json.loads(join.read_text()) | {"nats_jwt": old}))
+    rig.restart("frontend")
+    rig.join(tmp_path / "veteran2")
 
 
 @pytest.fixture(scope="module")

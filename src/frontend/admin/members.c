@@ -2,7 +2,6 @@
 #include "base/net.h"
 #include "base/text.h"
 #include "base/words.h"
-#include "bus/accounts.h"
 #include "frontend/admin/admin.h"
 #include "frontend/admin/input.h"
 #include "frontend/control/revocations.h"
@@ -62,26 +61,24 @@ static void await_revocation(struct operation *operation)
 /* Writes the record, with the credentials of the one before it among its revocations. */
 static void supersede(struct operation *operation, Kvy__Node record)
 {
-	const Kvy__Node *old =
-		records_value(operation->cluster->records, RECORD_NODE, operation->name, NULL);
+	const struct cluster *cluster = operation->cluster;
+	const Kvy__Node *old = records_value(cluster->records, RECORD_NODE, operation->name, NULL);
 	bool revokes = old && !old->removed;
+	struct error error;
 
-	if (revokes && operation->cluster->revoked >= MAX_REVOKED) {
-		operation_fail(operation, 409,
-		               "the cluster has its limit of %d revoked credentials", MAX_REVOKED);
+	if (revokes &&
+	    !credentials_may_revoke(cluster->records, &cluster->credentials, old, &error)) {
+		operation_fail(operation, 409, "%s", error.message);
 		return;
 	}
 	record.name = operation->name;
-	record.revoked = xcalloc(old ? old->n_revoked + 1 : 1, sizeof(*record.revoked));
-	for (size_t i = 0; old && i < old->n_revoked; i++)
-		record.revoked[record.n_revoked++] = old->revoked[i];
-	if (revokes) {
-		record.revoked[record.n_revoked++] = old->nats_user;
+	credentials_supersede(&cluster->credentials, old, &record);
+	if (revokes)
 		json_object_set_new(operation->result, "revoked", json_string(old->nats_user));
-	}
 	operation_write(operation, RECORD_NODE, &record,
 	                revokes ? await_revocation : operation_succeed);
 	free(record.revoked);
+	free(record.revoked_editions);
 }
 
 /* The host goes into the node's certificates, where a member's name would let it pose as that. */
@@ -138,7 +135,8 @@ static bool make_credentials(struct new_node *new_node, const struct operation *
 	    !words_add_labels(&new_node->labels, labels, error) ||
 	    !read_address(new_node, operation, error))
 		return false;
-	new_node->user = nats_user_new(own->nats_secret, operation->name);
+	new_node->record.edition = operation->cluster->credentials.edition;
+	new_node->user = nats_user_new(own->nats_secret, operation->name, new_node->record.edition);
 	new_node->key = key_new();
 	new_node->label_list = words_join(new_node->labels.items, new_node->labels.count, ",");
 	new_node->record.name = operation->name;
@@ -173,6 +171,12 @@ void admin_add_node(struct operation *operation)
 	} else if (!records_value(cluster->records, RECORD_NODE, operation->name, NULL) &&
 	           records_count(cluster->records, RECORD_NODE) >= MAX_NODES) {
 		operation_fail(operation, 409, "the cluster has its limit of %d node names",
+		               MAX_NODES);
+	} else if (!cluster_node(cluster, operation->name) &&
+	           HASH_COUNT(cluster->nodes) >= MAX_NODES) {
+		operation_fail(operation, 409,
+		               "this frontend has heard its limit of %d node names since it "
+		               "started; restart the frontends",
 		               MAX_NODES);
 	} else if (!make_credentials(&new_node, operation, &error)) {
 		operation_fail(operation, 400, "%s", error.message);

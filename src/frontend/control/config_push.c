@@ -103,7 +103,7 @@ static bool can_take_changes(const struct worker_config *worker)
 
 	return node->heartbeat->takes_tenant_changes && node->has_tenants &&
 	       node->tenants_revision && worker->basis.member_revision == node->record->revision &&
-	       worker->basis.revoked == cluster->revoked &&
+	       worker->basis.revoked == cluster->credentials.revoked &&
 	       tenant_change_is_kept(&cluster->tenants, worker->basis.changes);
 }
 
@@ -128,7 +128,7 @@ static void add_changes(struct table_draft *draft, const struct worker_config *w
 		const Kvy__Tenant *tenant = tenant_by_id(&cluster->tenants, id);
 
 		if (tenant && access_allows_node(tenant, worker->node))
-			add_tenant(draft, tenant, cluster->revoked);
+			add_tenant(draft, tenant, cluster->credentials.revoked);
 		else
 			draft->table.removed[draft->table.n_removed++] = id;
 	}
@@ -140,7 +140,7 @@ static void add_all(struct table_draft *draft, const struct worker_config *worke
 
 	RECORDS_EACH (record, cluster->records, RECORD_TENANT)
 		if (access_allows_node(record->value, worker->node))
-			add_tenant(draft, record->value, cluster->revoked);
+			add_tenant(draft, record->value, cluster->credentials.revoked);
 }
 
 /* Gives the number of tenants that it looked at. */
@@ -166,8 +166,9 @@ static size_t send_table(struct worker_config *worker)
 	draft.table.revision = worker->sent_revision =
 		MAX(records_revision(cluster->records, RECORD_TENANT),
 	            records_revision(cluster->records, RECORD_NODE));
-	worker->basis = (struct table_basis){worker->node->record->revision, cluster->revoked,
-	                                     cluster->tenants.changes};
+	worker->basis =
+		(struct table_basis){worker->node->record->revision, cluster->credentials.revoked,
+	                             cluster->tenants.changes};
 	worker->stream = control_call(worker->control, worker->node, KVY__METHOD__METHOD_TENANTS,
 	                              &handlers, worker);
 	stream_send_message(worker->stream, &draft.table);

@@ -1,4 +1,4 @@
-/* Keeps NATS refusing the credentials that nodes have lost. */
+/* Keeps NATS refusing the credentials that nodes have lost, and forgets the old ones. */
 #pragma once
 
 #include "frontend/control/control.h"

@@ -6,19 +6,6 @@
 #define OWN_PAUSE (2 * SECOND)
 #define DISCOVERY_TIME (2 * SECOND)
 
-static void count_revoked(struct cluster *cluster)
-{
-	cluster->revoked = 0;
-	RECORDS_EACH (record, cluster->records, RECORD_NODE) {
-		const Kvy__Node *member = record->value;
-
-		cluster->revoked += member->n_revoked;
-		if (member->n_revoked)
-			cluster->revoked_revision =
-				MAX(cluster->revoked_revision, record->revision);
-	}
-}
-
 void cluster_init(struct cluster *cluster, const struct records *records, const char *name,
                   kvy_time now)
 {
@@ -31,7 +18,7 @@ void cluster_init(struct cluster *cluster, const struct records *records, const 
 	snprintf(cluster->name, sizeof(cluster->name), "%s", name);
 	RECORDS_EACH (record, records, RECORD_TENANT)
 		tenant_index_follow(&cluster->tenants, record);
-	count_revoked(cluster);
+	cluster->credentials = credentials_count(records);
 }
 
 void cluster_finish(struct cluster *cluster)
@@ -49,11 +36,10 @@ void cluster_hear_record(struct cluster *cluster, const struct record *record)
 {
 	if (record->kind == RECORD_TENANT)
 		tenant_index_follow(&cluster->tenants, record);
-	if (record->kind != RECORD_NODE)
-		return;
-	if (!record->value || ((const Kvy__Node *)record->value)->n_revoked)
-		count_revoked(cluster);
-	nodes_follow_record(cluster, record);
+	if (record->kind == RECORD_NODE || record->kind == RECORD_FLOOR)
+		cluster->credentials = credentials_count(cluster->records);
+	if (record->kind == RECORD_NODE)
+		nodes_follow_record(cluster, record);
 }
 
 static void note_trouble(struct cluster *cluster, const char *trouble, kvy_time now)
@@ -86,7 +72,8 @@ bool cluster_is_known(const struct cluster *cluster, kvy_time now)
 
 uint64_t cluster_tenants_revision(const struct cluster *cluster)
 {
-	return MAX(records_revision(cluster->records, RECORD_TENANT), cluster->revoked_revision);
+	return MAX(records_revision(cluster->records, RECORD_TENANT),
+	           cluster->credentials.revision);
 }
 
 const Kvy__Model *cluster_model(const struct cluster *cluster, const char *name)

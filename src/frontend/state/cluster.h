@@ -8,6 +8,7 @@
 #include "frontend/state/nodes.h"
 #include "frontend/state/peer_frontends.h"
 #include "frontend/state/tenants.h"
+#include "records/credentials.h"
 
 #define MAX_NAME_BYTES 200 /* of a tenant or a model */
 #define NATS_LOST "the frontend has lost its connection to NATS"
@@ -41,8 +42,7 @@ struct cluster {
 	struct replica_set *replica_sets;
 	struct directory *directory;
 	struct tenant_index tenants;
-	size_t revoked;                    /* credentials, of all nodes */
-	uint64_t revoked_revision;         /* of the latest node record that has any */
+	struct credentials credentials;
 	uint64_t block_hits, block_misses; /* that workers have reported since the start */
 
 	bool connected;
