@@ -6,13 +6,11 @@
 #include "model/room.h"
 
 /* The scan holds every shard and link to the roots, and names the first shard. */
-static struct gguf_model *open_model(const char *path, const char *roots)
+static struct gguf_model *open_model(const char *path, const char *roots, struct error *error)
 {
 	struct checkpoint_listing listing;
-	struct error ignored;
-	bool scanned =
-		listing_scan(&listing, &(struct checkpoint_paths){&path, 1, roots}, &ignored);
-	struct gguf_model *model = scanned ? gguf_model_open(listing.origins[0], &ignored) : NULL;
+	bool scanned = listing_scan(&listing, &(struct checkpoint_paths){&path, 1, roots}, error);
+	struct gguf_model *model = scanned ? gguf_model_open(listing.origins[0], error) : NULL;
 
 	listing_finish(&listing);
 	return model;
@@ -55,14 +53,19 @@ static void plan_memory(Kvy__ModelSpec *spec, const struct gguf_model *model, co
 	spec->memory_wanted = memory_plan(model, &request, UINT64_MAX).bytes;
 }
 
-void inspection_complete_spec(Kvy__ModelSpec *spec, const char *roots)
+bool inspection_complete_spec(Kvy__ModelSpec *spec, const char *roots, bool needs_gguf,
+                              struct error *error)
 {
-	struct gguf_model *model = open_model(spec->path, roots);
+	if (spec->server)
+		return true;
+	struct gguf_model *model = open_model(spec->path, roots, error);
 
 	if (!model)
-		return;
+		return !needs_gguf;
+	spec->trained_context = model->trained_context;
 	find_projector(spec, model, roots);
 	if (!spec->memory_declared)
 		plan_memory(spec, model, roots);
 	gguf_model_close(model);
+	return true;
 }

@@ -20,6 +20,7 @@ struct model_registration {
 	struct hashing hashing;
 	bool found;
 	bool has_files;
+	bool needs_gguf;
 };
 
 static bool is_hub_id(const char *path)
@@ -96,23 +97,33 @@ static uint64_t data_bytes(const struct source *source)
 	return bytes;
 }
 
+/* Without trained_context, so that learning it does not restart an unchanged model. */
+static struct digest digest_spec(Kvy__ModelSpec spec)
+{
+	size_t size;
+
+	spec.trained_context = 0;
+	uint8_t *encoded = message_pack(&spec, &size);
+	struct digest digest = digest_of(encoded, size);
+
+	free(encoded);
+	return digest;
+}
+
 static void store(struct operation *operation)
 {
 	struct model_registration *registration = operation->state;
 	const Kvy__Model *known = cluster_model(operation->cluster, operation->name);
 	Kvy__Model model = KVY__MODEL__INIT;
 	struct error error;
-	size_t size;
-	uint8_t *encoded = message_pack(registration->spec, &size);
-	struct digest digest = digest_of(encoded, size);
+	struct digest digest = digest_spec(*registration->spec);
 
-	free(encoded);
 	model.spec = registration->spec;
 	model.spec_digest = (ProtobufCBinaryData){DIGEST_SIZE, digest.bytes};
 	model.created = known ? known->created : clock_unix_ms() / 1000;
 	model.policy =
 		definition_read_policy(operation->input, known ? known->policy : NULL, &error);
-	if (size > MAX_SPEC)
+	if (kvy__model_spec__get_packed_size(model.spec) > MAX_SPEC)
 		operation_fail(operation, 400, "the model's description is longer than 256 KiB");
 	else if (!model.policy || !admin_check_selector(operation->cluster, &model, &error))
 		operation_fail(operation, 400, "%s", error.message);
@@ -171,8 +182,10 @@ static void look(void *context)
 	const char *roots = operation->control->settings->model_roots;
 
 	registration->found = find_files(registration, roots, &registration->hashing.error);
-	if (registration->found && !registration->spec->server)
-		inspection_complete_spec(registration->spec, roots);
+	if (registration->found && registration->has_files)
+		registration->found = inspection_complete_spec(registration->spec, roots,
+		                                               registration->needs_gguf,
+		                                               &registration->hashing.error);
 }
 
 static void on_looked(void *context)
@@ -253,6 +266,7 @@ void admin_add_model(struct operation *operation)
 	}
 	const Kvy__Model *known = cluster_model(operation->cluster, operation->name);
 	registration->spec->name = xstrdup(known ? known->spec->name : operation->name);
+	registration->needs_gguf = cluster_needs_gguf(operation->cluster);
 	operation_hold(operation);
 	if (!pool_submit(operation->control->fs_pool, look, on_looked, operation))
 		operation_fail(operation, 503, "too many models are being added at once");

@@ -201,6 +201,22 @@ bool node_is_admitted(const struct node *node)
 	return node && vouches_for(node_member(node), node->heartbeat);
 }
 
+bool cluster_needs_gguf(const struct cluster *cluster)
+{
+	bool heard = false;
+
+	NODES_EACH (node, cluster) {
+		const Kvy__Resources *resources = node->heartbeat->resources;
+
+		if (!node_is_admitted(node))
+			continue;
+		if (resources->has_builtin && !resources->needs_gguf)
+			return false;
+		heard = true;
+	}
+	return heard;
+}
+
 bool node_is_active(const struct node *node)
 {
 	return node && node->online && !node->draining;

@@ -46,6 +46,8 @@ void cluster_hear_bounce(struct cluster *cluster, const char *name);
 struct node *cluster_node(const struct cluster *cluster, const char *name); /* or NULL */
 /* The record of a node that has been added and not removed, or NULL. */
 const Kvy__Node *cluster_member(const struct cluster *cluster, const char *name);
+/* Whether a member has been heard, and the built-in engine of each reads only GGUF. */
+bool cluster_needs_gguf(const struct cluster *cluster);
 
 /* node may be NULL in the rest. */
 const Kvy__Node *node_member(const struct node *node); /* its record's value, or NULL */

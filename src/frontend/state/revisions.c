@@ -1,6 +1,7 @@
 #include "frontend/state/revisions.h"
 #include "base/message.h"
 #include "base/words.h"
+#include "frontend/state/replica_set.h"
 
 struct model_revisions model_revisions(const Kvy__Model *model)
 {
@@ -48,6 +49,26 @@ bool model_is_replacing(const Kvy__Model *model, const char *node)
 uint32_t model_max_unavailable(const Kvy__Model *model)
 {
 	return model->policy->max_unavailable_set ? model->policy->max_unavailable : 1;
+}
+
+uint32_t model_context_length(const struct cluster *cluster, const Kvy__Model *model)
+{
+	const struct model_revisions list = model_revisions(model);
+	const Kvy__ModelSpec *spec = model_target(model).spec;
+	uint32_t least = 0;
+
+	for (size_t i = 0; i < list.count; i++) {
+		ENDPOINTS_EACH (endpoint, cluster, list.items[i].spec_digest) {
+			bool serves = endpoint->ready && endpoint->node->online;
+			uint32_t context = serves ? endpoint->replica->context : 0;
+
+			if (context && (!least || context < least))
+				least = context;
+		}
+	}
+	if (least)
+		return least;
+	return spec->context ? spec->context : spec->trained_context;
 }
 
 const Kvy__Replica *node_ready_replica(const struct node *node, const Kvy__Model *model)

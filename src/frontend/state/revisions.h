@@ -27,6 +27,11 @@ bool model_is_halted(const Kvy__Model *model);
 /* Whether the update has stopped the node's old replica first, or is about to. */
 bool model_is_replacing(const Kvy__Model *model, const char *node);
 uint32_t model_max_unavailable(const Kvy__Model *model);
+/*
+ * Tokens of one request: the least that a ready replica reports, else --context, else what the
+ * model's files state; 0 when unknown.
+ */
+uint32_t model_context_length(const struct cluster *cluster, const Kvy__Model *model);
 
 /* A ready replica of any of the revisions, the newest first; or NULL. node may be NULL. */
 const Kvy__Replica *node_ready_replica(const struct node *node, const Kvy__Model *model);

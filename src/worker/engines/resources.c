@@ -129,6 +129,7 @@ bool resources_find(struct resources *resources, const struct settings *settings
 	message->n_labels = resources->labels.count;
 	message->gpu_memory = resources->gpu_memory;
 	message->runs_llama_server = true;
+	message->needs_gguf = !settings->engine;
 	message->allows_exec = !settings->forbid_exec;
 	return true;
 }
