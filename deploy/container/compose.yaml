@@ -9,7 +9,7 @@ x-kvyard: &kvyard
   security_opt: ["no-new-privileges:true"]
 
 services:
-  # Founds the cluster, the first time.
+  # Writes the files of the cluster, the first time.
   init:
     <<: *kvyard
     command:

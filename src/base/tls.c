@@ -144,17 +144,18 @@ bool tls_peer_is_member(const SSL *session)
 	return SSL_get0_peer_certificate(session) && SSL_get_verify_result(session) == X509_V_OK;
 }
 
-void tls_explain_verdict(long verdict, struct error *error)
+void tls_explain_verification(long verification, struct error *error)
 {
-	const char *fault = X509_verify_cert_error_string(verdict);
+	const char *fault = X509_verify_cert_error_string(verification);
 	char today[32];
 
 	strftime(today, sizeof(today), "%F %T UTC",
 	         gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
-	if (verdict == X509_V_ERR_CERT_NOT_YET_VALID || verdict == X509_V_ERR_CERT_HAS_EXPIRED)
+	if (verification == X509_V_ERR_CERT_NOT_YET_VALID ||
+	    verification == X509_V_ERR_CERT_HAS_EXPIRED)
 		error_format(error, "its %s; check this host's clock, which says %s", fault, today);
-	else if (verdict == X509_V_ERR_HOSTNAME_MISMATCH ||
-	         verdict == X509_V_ERR_IP_ADDRESS_MISMATCH)
+	else if (verification == X509_V_ERR_HOSTNAME_MISMATCH ||
+	         verification == X509_V_ERR_IP_ADDRESS_MISMATCH)
 		error_format(error,
 		             "its certificate is not for this address (%s); use the address that "
 		             "the admin advertised",
@@ -172,7 +173,7 @@ void tls_explain(const SSL *session, struct error *error)
 	const char *reason = ERR_reason_error_string(code);
 
 	if (SSL_get_verify_result(session) != X509_V_OK)
-		tls_explain_verdict(SSL_get_verify_result(session), error);
+		tls_explain_verification(SSL_get_verify_result(session), error);
 	else if (ERR_GET_REASON(code) == SSL_R_WRONG_VERSION_NUMBER)
 		error_format(error, "the other side does not speak TLS; check the URL's scheme");
 	else

@@ -32,7 +32,7 @@ bool tls_peer_is_member(const SSL *session);
 /* Why a call on the session failed, and what to do. Call it at once, on the same thread. */
 void tls_explain(const SSL *session, struct error *error);
 /* The same for an X509_V_ERR code. */
-void tls_explain_verdict(long verdict, struct error *error);
+void tls_explain_verification(long verification, struct error *error);
 
 /* Each is NULL for a text that does not start with one. */
 X509 *tls_read_certificate(const char *pem);

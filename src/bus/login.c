@@ -128,18 +128,18 @@ natsStatus login_connect(natsConnection **connection, natsOptions *options, stru
 	natsStatus status = natsConnection_Connect(connection, options);
 	const char *detail = nats_GetLastError(NULL);
 	const char *handshake = detail ? strstr(detail, "handshake error: ") : NULL;
-	long verdict = handshake ? strtol(strchr(handshake, ':') + 1, NULL, 10) : 0;
+	long verification = handshake ? strtol(strchr(handshake, ':') + 1, NULL, 10) : 0;
 
 	pthread_sigmask(SIG_SETMASK, &signals, NULL);
 	if (status == NATS_CONNECTION_AUTH_FAILED)
 		error_format(error, LOGIN_REFUSED);
-	else if (verdict > 0)
-		tls_explain_verdict(verdict, error);
+	else if (verification > 0)
+		tls_explain_verification(verification, error);
 	else if (status == NATS_SECURE_CONNECTION_WANTED)
 		error_format(error, "the server has no TLS, and the URL asks for it");
 	else if (status != NATS_OK)
 		error_format(error, "%s", handshake ? handshake : natsStatus_GetText(status));
-	return verdict > 0 ? NATS_CONNECTION_AUTH_FAILED : status;
+	return verification > 0 ? NATS_CONNECTION_AUTH_FAILED : status;
 }
 
 natsStatus login_once(natsConnection **connection, const struct bus_login *login,

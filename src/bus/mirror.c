@@ -251,14 +251,14 @@ void mirror_witness(struct mirror *mirror, const char *node, uint64_t revision)
 static void judge_witnesses(struct mirror *mirror)
 {
 	uint64_t high_water = records_high_water(&mirror->records);
-	const struct witness_verdict verdict =
+	const struct witness_report report =
 		witnesses_judge(&mirror->witnesses, high_water, mirror->poll.started);
 
-	if (verdict.is_news)
+	if (report.is_news)
 		log_warn("node %s has seen revision %" PRIu64 ", and the records end at %" PRIu64
 		         ". If so, %s",
-		         verdict.node, verdict.revision, high_water, lost);
-	mirror->workers_are_ahead = verdict.is_majority;
+		         report.node, report.revision, high_water, lost);
+	mirror->workers_are_ahead = report.is_majority;
 }
 
 static void run_sweep(void *context)

@@ -122,14 +122,14 @@ static void inspect_storage(const struct bus_login *login, struct probe_report *
 struct probe_report bus_probe(const struct bus_login *login, enum member_kind kind,
                               const char *name, bool wants_beacon)
 {
-	struct probe_report report = {.verdict = PROBE_UNREACHABLE};
+	struct probe_report report = {.result = PROBE_UNREACHABLE};
 	natsConnection *connection = NULL;
 	natsStatus status = login_once(&connection, login, &report.why);
 
 	if (status == NATS_CONNECTION_AUTH_FAILED)
-		report.verdict = PROBE_REFUSED;
+		report.result = PROBE_REFUSED;
 	if (status == NATS_OK) {
-		report.verdict = PROBE_JOINED;
+		report.result = PROBE_JOINED;
 		report.has_version = read_version(connection, &report.version);
 		if (kind == MEMBER_FRONTEND)
 			inspect_storage(login, &report);

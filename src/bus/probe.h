@@ -9,14 +9,14 @@
 
 #include "control.pb-c.h"
 
-enum probe_verdict {
+enum probe_result {
 	PROBE_UNREACHABLE,
 	PROBE_REFUSED, /* by either side */
 	PROBE_JOINED,
 };
 
 struct probe_report {
-	enum probe_verdict verdict;
+	enum probe_result result;
 	struct error why; /* unless it joined */
 	bool has_version;
 	struct server_version version;

@@ -60,9 +60,9 @@ static void note_login(struct doctor *doctor, const char *url, const struct prob
 {
 	const char *why = report->why.message;
 
-	if (report->verdict == PROBE_JOINED)
+	if (report->result == PROBE_JOINED)
 		doctor_note(doctor, FINDING_OK, "nats", NULL, "%s takes these credentials", url);
-	else if (report->verdict == PROBE_UNREACHABLE)
+	else if (report->result == PROBE_UNREACHABLE)
 		doctor_note(
 			doctor, FINDING_PROBLEM, "nats",
 			"start nats-server there and let this host through to its port, or give "
@@ -147,9 +147,9 @@ void doctor_check_membership(struct doctor *doctor)
 			beacon = report.beacon;
 			heard = report.heard;
 		}
-		joined |= report.verdict == PROBE_JOINED;
+		joined |= report.result == PROBE_JOINED;
 		note_login(doctor, login.url, &report);
-		if (report.verdict == PROBE_JOINED && kind == MEMBER_FRONTEND)
+		if (report.result == PROBE_JOINED && kind == MEMBER_FRONTEND)
 			note_jetstream(doctor, login.url, &report, seen);
 	}
 	if (beacon)

@@ -42,8 +42,8 @@ static void free_witness(struct witness *witness)
 	free(witness);
 }
 
-struct witness_verdict witnesses_judge(struct witnesses *witnesses, uint64_t high_water,
-                                       kvy_time checked)
+struct witness_report witnesses_judge(struct witnesses *witnesses, uint64_t high_water,
+                                      kvy_time checked)
 {
 	struct witness *witness, *next, *named = NULL;
 	size_t ahead = 0;
@@ -61,11 +61,11 @@ struct witness_verdict witnesses_judge(struct witnesses *witnesses, uint64_t hig
 		}
 	}
 	if (!named)
-		return (struct witness_verdict){0};
-	const struct witness_verdict verdict = {named->node, named->claimed, !named->named,
-	                                        2 * ahead > HASH_COUNT(witnesses->table)};
+		return (struct witness_report){0};
+	const struct witness_report report = {named->node, named->claimed, !named->named,
+	                                      2 * ahead > HASH_COUNT(witnesses->table)};
 	named->named = true;
-	return verdict;
+	return report;
 }
 
 void witnesses_finish(struct witnesses *witnesses)

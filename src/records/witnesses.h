@@ -15,16 +15,16 @@ struct witnesses {
 	struct witness *table;
 };
 
-struct witness_verdict {
+struct witness_report {
 	/* Of one worker that is ahead, or NULL; valid until the next judgement. */
 	const char *node;
 	uint64_t revision;
-	bool is_news;     /* no verdict has named that worker since it got ahead */
+	bool is_news;     /* no report has named that worker since it got ahead */
 	bool is_majority; /* so no single worker's word can stop a larger cluster's writes */
 };
 
 void witnesses_hear(struct witnesses *witnesses, const char *node, uint64_t revision, kvy_time now);
 /* high_water is that of records that were current at `checked` or later. */
-struct witness_verdict witnesses_judge(struct witnesses *witnesses, uint64_t high_water,
-                                       kvy_time checked);
+struct witness_report witnesses_judge(struct witnesses *witnesses, uint64_t high_water,
+                                      kvy_time checked);
 void witnesses_finish(struct witnesses *witnesses);

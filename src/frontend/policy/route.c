@@ -1,5 +1,5 @@
 #include "frontend/policy/route.h"
-#include "base/mark.h"
+#include "base/resume_hash.h"
 
 #include <math.h>
 #include <sys/param.h>
@@ -54,7 +54,7 @@ static double bytes_before(const struct route_decision *decision, size_t prefixe
 static bool resumes_at(const struct route_decision *decision, const struct candidate *candidate,
                        size_t index)
 {
-	const uint64_t hash = resume_mark(decision->chain.hints[index]);
+	const uint64_t hash = resume_hash(decision->chain.hints[index]);
 
 	return !candidate->snapshots ||
 	       directory_tier(decision->routing->directory, candidate->node,

@@ -1,5 +1,5 @@
 #include "worker/directory/prefix_index.h"
-#include "base/mark.h"
+#include "base/resume_hash.h"
 #include "base/table.h"
 
 #include <sys/param.h>
@@ -194,7 +194,7 @@ void prefix_index_bind_snapshot(struct prefix_index *index, const struct prompt_
 		before++;
 	for (size_t i = before - MIN(before, RESUME_HASHES);
 	     i < before && prefix_index_count(index) < PREFIX_INDEX_MAX; i++)
-		attach(index, resume_mark(prompt->hashes[i]), block_at(index, snapshot, shared));
+		attach(index, resume_hash(prompt->hashes[i]), block_at(index, snapshot, shared));
 }
 
 /* From the end, so that a prefix outlives what follows it. */

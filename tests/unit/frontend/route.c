@@ -1,6 +1,6 @@
 #include "frontend/policy/route.h"
-#include "base/mark.h"
 #include "base/memory.h"
+#include "base/resume_hash.h"
 
 #include <criterion/criterion.h>
 #include <string.h>
@@ -156,7 +156,7 @@ static void hold_snapshot(uint16_t node, size_t bytes)
 	for (size_t i = 0; i < prefixes.count; i++)
 		if (prefixes.ends[i] == bytes)
 			directory_note(directory,
-			               &(struct directory_entry){resume_mark(prefixes.hashes[i]), 0,
+			               &(struct directory_entry){resume_hash(prefixes.hashes[i]), 0,
 			                                         node, RAM});
 }
 

@@ -16,11 +16,11 @@ Test(witnesses, prove_a_loss_once_the_records_have_had_time_to_catch_up)
 	witnesses_hear(&witnesses, "a", 9, SECOND);
 	cr_assert(!witnesses_judge(&witnesses, 3, SECOND).node);
 	cr_assert(!witnesses_judge(&witnesses, 3, WITNESS_GRACE).node);
-	struct witness_verdict verdict = witnesses_judge(&witnesses, 3, SECOND + WITNESS_GRACE);
-	cr_assert_str_eq(verdict.node, "a");
-	cr_assert(verdict.revision == 9 && verdict.is_news && verdict.is_majority);
-	verdict = witnesses_judge(&witnesses, 3, SECOND + WITNESS_GRACE);
-	cr_assert(!verdict.is_news && verdict.is_majority);
+	struct witness_report report = witnesses_judge(&witnesses, 3, SECOND + WITNESS_GRACE);
+	cr_assert_str_eq(report.node, "a");
+	cr_assert(report.revision == 9 && report.is_news && report.is_majority);
+	report = witnesses_judge(&witnesses, 3, SECOND + WITNESS_GRACE);
+	cr_assert(!report.is_news && report.is_majority);
 	cr_assert(!witnesses_judge(&witnesses, 9, SECOND + WITNESS_GRACE).node);
 }
 
@@ -37,9 +37,9 @@ Test(witnesses, need_a_majority_of_those_still_heard)
 	witnesses_hear(&witnesses, "liar", 1000, 0);
 	witnesses_hear(&witnesses, "honest", 3, 0);
 	witnesses_judge(&witnesses, 3, 0);
-	const struct witness_verdict verdict = witnesses_judge(&witnesses, 3, WITNESS_GRACE);
-	cr_assert_str_eq(verdict.node, "liar");
-	cr_assert(!verdict.is_majority);
+	const struct witness_report report = witnesses_judge(&witnesses, 3, WITNESS_GRACE);
+	cr_assert_str_eq(report.node, "liar");
+	cr_assert(!report.is_majority);
 	witnesses_hear(&witnesses, "honest", 3, WITNESS_LIFETIME);
 	cr_assert(!witnesses_judge(&witnesses, 3, WITNESS_LIFETIME + 1).node);
 }

@@ -1,5 +1,5 @@
 #include "worker/directory/prefix_index.h"
-#include "base/mark.h"
+#include "base/resume_hash.h"
 
 #include <criterion/criterion.h>
 
@@ -20,8 +20,8 @@ static void on_announced(void *context, const struct store_event *event)
 	announced += event->tier ? 1 : -1;
 	if (event->hint <= HASHES)
 		tiers[event->hint] = event->tier;
-	if (resume_mark(event->hint) <= HASHES)
-		resumes[resume_mark(event->hint)] = event->tier;
+	if (resume_hash(event->hint) <= HASHES)
+		resumes[resume_hash(event->hint)] = event->tier;
 }
 
 static void create(void)
