@@ -18,7 +18,7 @@ import yaml
 
 STATE = Path("/run/containers")
 BUILD = Path(os.environ["BUILD"])
-IMAGE = Path(__file__).parents[2] / "deploy/container/Containerfile.cuda"
+IMAGE = Path(__file__).parents[2] / "deploy/container/Containerfile"
 USER = int(re.search(r"^USER (\d+)", IMAGE.read_text(), re.M)[1])
 IMAGE_VARIABLES = dict(re.findall(r"^ENV (\w+)=(\S+)", IMAGE.read_text(), re.M))
 
