@@ -98,7 +98,7 @@ def test_an_install_replaces_all_of_an_earlier_llama_server(fetched_llama, tmp_p
 
 @pytest.fixture
 def setup_llama(tmp_path):
-    """Runs `setup.sh llama` in a new checkout, on a host whose only mirror is empty."""
+    """Runs `setup.sh llama`, or another part, in a new checkout, on a host whose only mirror is empty."""
     if shutil.which("llama-server", path=os.defpath):
         pytest.skip("the host has a llama-server")
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
@@ -109,8 +109,8 @@ def setup_llama(tmp_path):
     )
     host = {"PATH": f"{tmp_path}:{os.defpath}", "APT_CONFIG": str(tmp_path / "apt.conf")}
 
-    def run(**variables):
-        command = [tmp_path / "scripts/setup.sh", "llama"]
+    def run(part="llama", **variables):
+        command = [tmp_path / "scripts/setup.sh", part]
         return subprocess.run(command, env=host | variables, capture_output=True, text=True)
 
     return run
@@ -128,6 +128,19 @@ def test_no_llama_server_is_fetched_where_none_is_needed(setup_llama, tmp_path):
     (tmp_path / "llama-server").touch(0o755)
     runs.append(setup_llama())
     assert [(done.returncode, done.stdout + done.stderr) for done in runs] == [(0, "")] * 3
+
+
+@pytest.mark.parametrize(
+    ("version", "is_enough"), [("2.9.25", False), ("2.10.0", True), ("3.0.0", True)]
+)
+def test_nats_server_is_fetched_only_over_an_old_one_and_a_failure_is_no_error(
+    setup_llama, tmp_path, version, is_enough
+):
+    (tmp_path / "nats-server").write_text(f"#!/bin/sh\necho nats-server: v{version}\n")
+    (tmp_path / "nats-server").chmod(0o755)
+    done = setup_llama("nats_server")
+    assert done.returncode == 0 and not list(tmp_path.glob(".deps/*"))
+    assert ("Going on without nats-server 2.10" in done.stderr) != is_enough
 
 
 def test_a_worker_has_a_ready_file_from_admission_until_it_stops(rig):

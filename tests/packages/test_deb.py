@@ -126,6 +126,18 @@ def test_llama_server_is_in_a_package_that_names_its_build(packages, tmp_path):
     assert build in subprocess.check_output(["dpkg-deb", "--field", package], text=True)
 
 
+def test_nats_server_is_in_a_package_that_kvyard_recommends(packages, tmp_path):
+    if not (ROOT / ".deps/nats").exists():
+        pytest.skip("the host's nats-server is recent enough")
+    for pattern in ("kvyard-nats-server_*.deb", "kvyard_*.deb"):
+        (package,) = packages.glob(pattern)
+        subprocess.run(["dpkg-deb", "--extract", package, tmp_path], check=True)
+    recommends = subprocess.check_output(["dpkg-deb", "--field", package, "Recommends"], text=True)
+    assert recommends.startswith("kvyard-nats-server | ")
+    report = subprocess.run([tmp_path / "usr/bin/kvyard", "doctor"], capture_output=True, text=True)
+    assert re.search(r"^ok +nats-server .*/libexec/kvyard/nats/", report.stdout, re.M)
+
+
 def test_all_packages_come_to_at_most_60_mb(packages):
     assert 0 < sum(package.stat().st_size for package in packages.glob("*.deb")) <= 60e6
 
