@@ -1,6 +1,7 @@
 #include "engine/messages.h"
 #include "engine/fields.h"
 #include "engine/media.h"
+#include "http/json.h"
 
 #include <event2/buffer.h>
 #include <stdio.h>
@@ -106,18 +107,24 @@ static json_t *read_arguments(struct message_reader *reader, json_t *arguments)
 	json_t *parsed = text.bytes ? json_loadb(text.bytes, text.size,
 	                                         JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL)
 	                            : json_incref(arguments);
+	bool as_written = text.bytes != NULL;
+
+	if (!parsed && text.bytes && is_safe_unparsed(&reader->model->escapes, text))
+		return escape(reader, text);
+	if (!parsed && text.bytes) {
+		parsed = json_parse_mended(text.bytes, text.size, NULL);
+		as_written = false;
+	}
 	json_t *escaped = parsed ? escape_json(&reader->model->escapes, parsed) : NULL;
 	json_t *result = NULL;
 
-	if (escaped && text.bytes && json_equal(parsed, escaped)) {
+	if (escaped && as_written && json_equal(parsed, escaped)) {
 		result = escape(reader, text);
 	} else if (escaped) {
 		char *dump = json_dumps(escaped, JSON_ENCODE_ANY);
 
 		result = json_string(dump);
 		free(dump);
-	} else if (!parsed && text.bytes && is_safe_unparsed(&reader->model->escapes, text)) {
-		result = escape(reader, text);
 	}
 	json_decref(parsed);
 	json_decref(escaped);

@@ -79,34 +79,46 @@ static bool read_counts(json_t *upstream, const json_t *body, const struct model
 	       read_count(upstream, body, "dry_allowed_length", 0, context, refusal);
 }
 
+static bool add_bias(json_t *pairs, json_int_t token, json_t *bias, size_t vocabulary_size)
+{
+	double amount = json_number_value(bias);
+
+	if (token < 0 || (size_t)token >= vocabulary_size ||
+	    !(json_is_number(bias) || json_is_false(bias)) || amount < -100 || amount > 100)
+		return false;
+	return json_array_append_new(pairs, json_pack("[I,O]", token, bias)) == 0;
+}
+
+/* OpenAI's object, or llama-server's list of pairs. A bias of false bans its token. */
 static bool read_biases(json_t *upstream, json_t *biases, size_t vocabulary_size,
                         struct refusal *refusal)
 {
+	bool valid = (json_is_object(biases) || json_is_array(biases)) &&
+	             json_object_size(biases) + json_array_size(biases) <= REQUEST_MAX_BIASES;
 	const char *key;
 	json_t *value;
 
-	if (!biases || is_among(biases, "[[]]"))
+	if (!biases)
 		return true;
-	if (!json_is_object(biases) || json_object_size(biases) > REQUEST_MAX_BIASES)
-		return refuse(refusal, INVALID, "logit_bias",
-		              "'logit_bias' must be an object of at most %d entries",
-		              REQUEST_MAX_BIASES);
 	json_t *pairs = json_array();
 	json_object_set_new(upstream, "logit_bias", pairs);
 	json_object_foreach (biases, key, value) {
 		char *end;
 		long token = strtol(key, &end, 10);
-		double amount = json_number_value(value);
 
-		if (end == key || *end || token < 0 || (size_t)token >= vocabulary_size ||
-		    !json_is_number(value) || amount < -100 || amount > 100)
-			return refuse(refusal, INVALID, "logit_bias",
-			              "'logit_bias' must map token ids below %zu to numbers from "
-			              "-100 to 100",
-			              vocabulary_size);
-		json_array_append_new(pairs, json_pack("[i,f]", (int)token, amount));
+		valid = valid && end != key && !*end &&
+		        add_bias(pairs, token, value, vocabulary_size);
 	}
-	return true;
+	for (size_t i = 0; valid && i < json_array_size(biases); i++) {
+		json_int_t token;
+
+		valid = json_unpack(json_array_get(biases, i), "[Io!]", &token, &value) == 0 &&
+		        add_bias(pairs, token, value, vocabulary_size);
+	}
+	return valid || refuse(refusal, INVALID, "logit_bias",
+	                       "'logit_bias' must map up to %d token ids below %zu to numbers from "
+	                       "-100 to 100",
+	                       REQUEST_MAX_BIASES, vocabulary_size);
 }
 
 /* A string, or a list of them. Empty ones are left out. */

@@ -197,6 +197,10 @@ def message(**fields):
         (complete, {"top_p": "high"}, "top_p"),
         (complete, {"presence_penalty": -3}, "presence_penalty"),
         (complete, {"logit_bias": {"260": 1}}, "logit_bias"),
+        (complete, {"logit_bias": [[260, 1]]}, "logit_bias"),
+        (complete, {"logit_bias": [[65, 1, 2]]}, "logit_bias"),
+        (complete, {"logit_bias": [[65, True]]}, "logit_bias"),
+        (complete, {"logit_bias": [[65, 1]] * 1025}, "logit_bias"),
         (complete, {"stop": [1]}, "stop"),
         (complete, {"stop": ["x"] * 65}, "stop"),
         (complete, {"stream": "yes"}, "stream"),
@@ -238,6 +242,35 @@ def test_an_unknown_model_is_refused(client):
     with pytest.raises(openai.NotFoundError, match="absent") as refusal:
         chat(client, model="absent")
     assert refusal.value.code == "model_not_found"
+
+
+def test_biases_may_be_a_list_of_pairs(client):
+    plain = text(client)
+    assert text(client, logit_bias=[]) == plain
+    assert set(text(client, logit_bias=[[ord("A"), 100]])) == {"A"}
+    assert plain[0] not in text(client, logit_bias=[[ord(plain[0]), False]])
+
+
+def test_integers_past_64_bits_are_taken_and_such_seeds_stay_apart(client):
+    fields = {"temperature": 1, "extra_body": {"top_k": 10**30}}
+    texts = [text(client, seed=2**63 + n, **fields) for n in (5, 5, 6)]
+    assert texts[0] == texts[1] != texts[2]
+    unsigned = {"type": "integer", "minimum": 0, "maximum": 2**64 - 1}
+    assert int(text(client, extra_body={"json_schema": unsigned})) >= 0
+
+
+def test_half_an_emoji_is_read_as_the_replacement_character(cluster):
+    def answer(half):
+        arguments = json.dumps({"text": half}, ensure_ascii=half == "\ud83d")
+        call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": arguments}}
+        messages = [*HELLO, {"role": "assistant", "content": half, "tool_calls": [call]}]
+        messages.append({"role": "user", "content": f"cut {half}"})
+        body = {"model": "tiny", "messages": messages, "temperature": 0, "max_tokens": 24}
+        with cluster.post("/v1/chat/completions", body) as reply:
+            said = json.load(reply)
+        return said["choices"][0]["message"]["content"], said["usage"]["prompt_tokens"]
+
+    assert answer("\ud83d") == answer("\ufffd") != answer("?")
 
 
 def test_malformed_json_is_refused(cluster):
