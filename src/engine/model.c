@@ -6,11 +6,9 @@
 #include "engine/server_call.h"
 #include "llama/server_args.h"
 
-#include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define USUAL_MEDIA_MARKER "<__media__>"
 
@@ -30,7 +28,7 @@ static bool find_projector(struct model *model, struct error *error)
 	if (!chosen || strcasecmp(chosen, "none") == 0)
 		return true;
 	model->projector = xstrdup(chosen);
-	return access(chosen, R_OK) == 0 || fail(error, "cannot read the projector %s: %m", chosen);
+	return gguf_check_projector(chosen, error);
 }
 
 static void plan_memory(struct model *model, uint64_t allowance)
@@ -63,11 +61,8 @@ bool model_open(struct model *model, const struct options *options, uint64_t all
 	for (size_t i = 0; i < options->adapters.count; i++)
 		if (!gguf_check_adapter(options->adapters.items[i], error))
 			return false;
-	if (gguf->learned_positions && options->context > gguf->trained_context)
-		return fail(error,
-		            "this model's context cannot be more than %" PRIu64
-		            " tokens; lower --context",
-		            gguf->trained_context);
+	if (!gguf_check_context(gguf, options->context, error))
+		return false;
 	for (size_t i = 0; i < gguf->token_count; i++)
 		model->longest_token = MAX(model->longest_token, gguf->tokens[i].size);
 	model->has_template = gguf->has_chat_template || options->chat_template ||

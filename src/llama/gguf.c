@@ -3,6 +3,7 @@
 #include "llama/gguf_directory.h"
 #include "llama/gguf_shape.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -41,7 +42,7 @@ static bool add_shard(struct gguf_tensors *tensors, const char *path, uint32_t i
                       struct error *error)
 {
 	struct gguf_file *file = gguf_file_open(path, error);
-	bool valid = file && gguf_file_check_bounds(file, error);
+	bool valid = file && gguf_file_check_data(file, error);
 
 	if (valid && gguf_value_number(gguf_file_value(file, "split.no"), 0, 0) != index)
 		valid = fail(error, "%s is not shard %u of its model", path, index + 1);
@@ -56,7 +57,7 @@ static bool read_tensors(const struct gguf_model *model, struct gguf_tensors *te
 {
 	uint32_t shards = gguf_value_number(gguf_file_value(model->file, "split.count"), 0, 1);
 	size_t suffix = gguf_shard_suffix_length(model->path);
-	bool valid = gguf_file_check_bounds(model->file, error);
+	bool valid = gguf_file_check_data(model->file, error);
 
 	if (shards > GGUF_MAX_SHARDS)
 		return fail(error, "%s has %u shards, and the limit is %d", model->path, shards,
@@ -174,6 +175,26 @@ void gguf_model_close(struct gguf_model *model)
 	free(model);
 }
 
+bool gguf_check_context(const struct gguf_model *model, uint64_t context, struct error *error)
+{
+	return !model->learned_positions || context <= model->trained_context ||
+	       fail(error,
+	            "this model's context cannot be more than %" PRIu64 " tokens; lower --context",
+	            model->trained_context);
+}
+
+bool gguf_check_projector(const char *path, struct error *error)
+{
+	struct gguf_file *file = gguf_file_open(path, error);
+	bool valid = file &&
+	             (gguf_kind_of(file) == GGUF_PROJECTOR ||
+	              fail(error, "it is another kind of GGUF")) &&
+	             gguf_file_check_data(file, error);
+
+	gguf_file_close(file);
+	return valid || fail_within(error, "cannot read the projector %s", path);
+}
+
 static bool check_lora(const struct gguf_file *file, struct error *error)
 {
 	if (!gguf_file_text_is(file, "general.type", "adapter") ||
@@ -181,7 +202,7 @@ static bool check_lora(const struct gguf_file *file, struct error *error)
 		return fail(error, "it is not a LoRA adapter");
 	if (gguf_file_value(file, "adapter.alora.invocation_tokens").count > 0)
 		return fail(error, "it is an activated LoRA, which the engine cannot apply");
-	return gguf_file_check_bounds(file, error);
+	return gguf_file_check_data(file, error);
 }
 
 bool gguf_check_adapter(const char *path, struct error *error)

@@ -1,4 +1,5 @@
-/* What a GGUF file says of itself. Only its header is read, and none of it is trusted. */
+/* What a GGUF file says of itself. Only its header and a few samples are read, and none is trusted.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -44,5 +45,9 @@ void gguf_model_close(struct gguf_model *model); /* safe on NULL */
 
 /* The projector in the model's directory that fits it, for the caller to free; or NULL. */
 char *gguf_find_projector(const struct gguf_model *model);
+/* That the model can have a context of so many tokens. */
+bool gguf_check_context(const struct gguf_model *model, uint64_t context, struct error *error);
+/* That it is a whole multimodal projector. */
+bool gguf_check_projector(const char *path, struct error *error);
 /* That it is a LoRA adapter which applies to every token. */
 bool gguf_check_adapter(const char *path, struct error *error);

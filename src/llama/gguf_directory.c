@@ -2,6 +2,7 @@
 #include "base/words.h"
 #include "llama/gguf.h"
 #include "llama/gguf_shape.h"
+#include "llama/not_gguf.h"
 
 #include <fnmatch.h>
 #include <fts.h>
@@ -13,11 +14,10 @@
 #define MAX_ENTRIES 100000 /* of a directory and those below it */
 #define MAX_NAMED 4        /* models in a message */
 #define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
-#define CONVERT "the built-in engine reads only GGUF: convert it, or serve it with --exec"
 
 struct gguf_listing {
-	struct words paths; /* of .gguf files, sorted */
-	bool safetensors;
+	struct words paths;       /* of .gguf files, sorted */
+	const char *other_format; /* of weights that are there too, or NULL */
 };
 
 static bool is_named(const char *pattern, const char *name)
@@ -48,7 +48,8 @@ enum gguf_kind gguf_kind_of(const struct gguf_file *file)
 {
 	if (gguf_value_number(gguf_file_value(file, "split.no"), 0, 0) > 0)
 		return GGUF_LATER_SHARD;
-	if (gguf_file_text_is(file, "general.architecture", "clip"))
+	if (gguf_file_text_is(file, "general.architecture", "clip") ||
+	    gguf_file_text_is(file, "general.type", "mmproj"))
 		return GGUF_PROJECTOR;
 	if (gguf_file_text_is(file, "general.type", "adapter") ||
 	    gguf_file_text_is(file, "general.architecture", "controlvector"))
@@ -73,7 +74,10 @@ static void note_entry(struct gguf_listing *listing, const FTSENT *entry)
 	bool later_shard =
 		gguf_shard_suffix_length(name) && !is_named("*-00001-of-?????.gguf", name);
 
-	listing->safetensors |= is_named("*.safetensors", name);
+	if (is_named("*.safetensors", name))
+		listing->other_format = "safetensors";
+	else if (is_named("pytorch_model*.bin", name) && !listing->other_format)
+		listing->other_format = "PyTorch weights";
 	if ((entry->fts_info == FTS_F || entry->fts_info == FTS_SLNONE) &&
 	    is_named("*.gguf", name) && !later_shard)
 		words_add(&listing->paths, xstrdup(entry->fts_path));
@@ -140,8 +144,8 @@ static void explain_choice(const char *directory, const struct words *models, st
 		names[i] += strspn(names[i], "/");
 	}
 	char *joined = words_join(names, count, ", ");
-	error_format(error, "there is more than one model (%.1200s%s): name one file", joined,
-	             models->count > count ? ", ..." : "");
+	error_format(error, "%.300s holds more than one model (%.1100s%s): name one file",
+	             directory, joined, models->count > count ? ", ..." : "");
 	free(joined);
 }
 
@@ -158,22 +162,12 @@ static char *choose_model(const char *directory, const struct gguf_listing *list
 		chosen = xstrdup(models.items[0]);
 	else if (models.count > 1)
 		explain_choice(directory, &models, error);
-	else if (listing->safetensors)
-		error_format(error, "%s holds safetensors, and " CONVERT, directory);
+	else if (listing->other_format)
+		not_gguf_explain_directory(directory, listing->other_format, error);
 	else
 		error_format(error, "%s holds no .gguf model", directory);
 	words_finish(&models);
 	return chosen;
-}
-
-static bool is_gguf(const char *path)
-{
-	struct error ignored;
-	struct gguf_file *file = gguf_file_open(path, &ignored);
-	bool opened = file != NULL;
-
-	gguf_file_close(file);
-	return opened;
 }
 
 char *gguf_locate(const char *path, struct error *error)
@@ -184,8 +178,6 @@ char *gguf_locate(const char *path, struct error *error)
 
 	if (stat(path, &status) != 0)
 		error_format(error, "cannot open %s: %m", path);
-	else if (!S_ISDIR(status.st_mode) && is_named("*.safetensors", path) && !is_gguf(path))
-		error_format(error, "%s is safetensors, and " CONVERT, path);
 	else if (!S_ISDIR(status.st_mode))
 		found = xstrdup(path);
 	else if (list(path, true, &listing, error))
@@ -201,7 +193,7 @@ static bool projects_into(const struct gguf_file *file, const struct gguf_model 
 	if (width.count == 0)
 		width = gguf_file_value(file, "clip.audio.projection_dim");
 	uint32_t stated = gguf_value_number(width, 0, 0);
-	return gguf_kind_of(file) == GGUF_PROJECTOR &&
+	return gguf_kind_of(file) == GGUF_PROJECTOR && gguf_file_tensor_count(file) > 0 &&
 	       (stated == 0 || stated == model->shape->embedding_length);
 }
 
@@ -223,8 +215,8 @@ static char *choose_projector(const struct gguf_model *model, const struct words
 
 	for (size_t i = 0; i < paths->count && !ambiguous; i++) {
 		struct gguf_file *file = gguf_file_open(paths->items[i], &ignored);
-		bool fits = file && projects_into(file, model) &&
-		            gguf_file_check_bounds(file, &ignored);
+		bool fits =
+			file && projects_into(file, model) && gguf_file_check_data(file, &ignored);
 
 		ambiguous = fits && best && !have_one_name(file, best);
 		if (fits && (!best || gguf_file_data_bytes(file) < gguf_file_data_bytes(best))) {

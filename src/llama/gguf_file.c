@@ -1,6 +1,7 @@
 #include "llama/gguf_file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "llama/not_gguf.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #define FIRST_READ (64 * KIB)
+#define ZEROS_SAMPLE 4096 /* bytes on each side of where a norm starts */
 #define MAX_DIMENSIONS 4
 #define DEFAULT_ALIGNMENT 32
 
@@ -65,7 +67,7 @@ struct entry {
 struct tensor {
 	struct gguf_span name;
 	uint64_t columns, rows;
-	uint64_t end; /* from the start of the data; UINT64_MAX when that overflows */
+	uint64_t start, end; /* from the start of the data; end is UINT64_MAX when it overflows */
 };
 
 struct gguf_file {
@@ -206,6 +208,7 @@ static bool read_tensor(struct gguf_reader *reader, struct tensor *tensor)
 	}
 	if (!read_number(reader, 4, &type) || !read_number(reader, 8, &offset))
 		return false;
+	tensor->start = offset;
 	tensor->end = tensor_end(tensor, type, offset);
 	return true;
 }
@@ -215,10 +218,13 @@ static bool read_preamble(struct gguf_reader *reader)
 	struct gguf_file *file = reader->file;
 	uint64_t version, tensors, keys;
 
-	if (file->size >= 4 && !skip(reader, 4, 1))
+	if (file->size > 0 && !load(reader, 0))
 		return false;
-	if (!file->header || memcmp(file->header, "GGUF", 4) != 0)
-		return fail(reader->error, "%s is not a GGUF file", file->path);
+	if (file->size < 4 || memcmp(file->header, "GGUF", 4) != 0) {
+		not_gguf_explain_file(file->path, file->header, reader->loaded, reader->error);
+		return false;
+	}
+	reader->at = 4;
 	if (!read_number(reader, 4, &version))
 		return false;
 	if (version != 2 && version != 3)
@@ -307,21 +313,70 @@ uint64_t gguf_file_data_bytes(const struct gguf_file *file)
 	return file->size - MIN(file->size, file->data_start);
 }
 
-bool gguf_file_check_bounds(const struct gguf_file *file, struct error *error)
+static struct gguf_tensor printable_tensor(const struct gguf_file *file, size_t index)
+{
+	struct gguf_tensor tensor = gguf_file_tensor(file, index);
+
+	text_make_printable(tensor.name);
+	text_make_utf8(tensor.name);
+	return tensor;
+}
+
+static bool check_bounds(const struct gguf_file *file, struct error *error)
 {
 	for (size_t i = 0; i < file->tensor_count; i++) {
 		if (file->tensors[i].end <= gguf_file_data_bytes(file))
 			continue;
-		struct gguf_tensor tensor = gguf_file_tensor(file, i);
+		struct gguf_tensor tensor = printable_tensor(file, i);
 
-		text_make_printable(tensor.name);
-		text_make_utf8(tensor.name);
 		return fail(error,
 		            "%s is cut short or damaged: the tensor %s is not within the file "
 		            "bounds; copy it again",
 		            file->path, tensor.name);
 	}
 	return true;
+}
+
+static bool lies_in_zeros(const struct gguf_file *file, int fd, const struct tensor *tensor)
+{
+	static const char zeros[2 * ZEROS_SAMPLE];
+	char sample[sizeof(zeros)];
+	uint64_t from = tensor->start - MIN(tensor->start, ZEROS_SAMPLE);
+	size_t size = MIN(tensor->end, tensor->start + ZEROS_SAMPLE) - from;
+
+	return tensor->end > tensor->start &&
+	       pread(fd, sample, size, (off_t)(file->data_start + from)) == (ssize_t)size &&
+	       memcmp(sample, zeros, size) == 0;
+}
+
+/*
+ * A downloader that sizes its file first leaves zeros where it has not written. A matrix or a bias
+ * may be all zeros by design, but the weights of a norm are not, and every layer has some.
+ */
+static bool check_written(const struct gguf_file *file, struct error *error)
+{
+	int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	bool written = true;
+
+	if (fd < 0)
+		return fail(error, "cannot open %s: %m", file->path);
+	for (size_t i = 0; i < file->tensor_count && written; i++) {
+		struct gguf_tensor tensor = printable_tensor(file, i);
+
+		if (fnmatch("*_norm.weight", tensor.name, 0) == 0 &&
+		    lies_in_zeros(file, fd, &file->tensors[i]))
+			written = fail(error,
+			               "%s has only zeros at the tensor %s, as an unfinished "
+			               "download does; download it again",
+			               file->path, tensor.name);
+	}
+	close(fd);
+	return written;
+}
+
+bool gguf_file_check_data(const struct gguf_file *file, struct error *error)
+{
+	return check_bounds(file, error) && check_written(file, error);
 }
 
 size_t gguf_file_tensor_count(const struct gguf_file *file)

@@ -31,8 +31,8 @@ struct gguf_tensor {
 struct gguf_file *gguf_file_open(const char *path, struct error *error);
 void gguf_file_close(struct gguf_file *file); /* safe on NULL */
 
-/* That the file holds the data of all its tensors. */
-bool gguf_file_check_bounds(const struct gguf_file *file, struct error *error);
+/* That the file is long enough for its tensors, and that no layer was left as zeros. */
+bool gguf_file_check_data(const struct gguf_file *file, struct error *error);
 uint64_t gguf_file_data_bytes(const struct gguf_file *file);
 size_t gguf_file_tensor_count(const struct gguf_file *file);
 struct gguf_tensor gguf_file_tensor(const struct gguf_file *file, size_t index);

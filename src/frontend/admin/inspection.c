@@ -5,6 +5,9 @@
 #include "llama/memory_plan.h"
 #include "model/room.h"
 
+#define MAX_CONFIG_BYTES (4 * MIB)
+#define CONTEXT_KEY "max_position_embeddings"
+
 /* The scan holds every shard and link to the roots, and names the first shard. */
 static struct gguf_model *open_model(const char *path, const char *roots, struct error *error)
 {
@@ -53,19 +56,63 @@ static void plan_memory(Kvy__ModelSpec *spec, const struct gguf_model *model, co
 	spec->memory_wanted = memory_plan(model, &request, UINT64_MAX).bytes;
 }
 
+/* Only a file within the roots is opened. */
+static bool check_adapter(const Kvy__Adapter *adapter, const char *roots, struct error *error)
+{
+	const char *path = adapter->path;
+	uint64_t bytes;
+
+	if (adapter->companion && !adapter->projector)
+		return true;
+	if (!checkpoint_measure(&(struct checkpoint_paths){&path, 1, roots}, &bytes, error))
+		return false;
+	return adapter->projector ? gguf_check_projector(path, error)
+	                          : gguf_check_adapter(path, error);
+}
+
+static bool check_options(const Kvy__ModelSpec *spec, const struct gguf_model *model,
+                          const char *roots, struct error *error)
+{
+	for (size_t i = 0; i < spec->n_adapters; i++)
+		if (!check_adapter(spec->adapters[i], roots, error))
+			return false;
+	return gguf_check_context(model, spec->context, error);
+}
+
+/* From a directory in Hugging Face's layout; 0 when it does not say. */
+static uint32_t read_configured_context(const char *directory, const char *roots)
+{
+	char *path = xformat("%s/config.json", directory);
+	uint64_t bytes = size_of(path, roots);
+	json_t *config = bytes && bytes <= MAX_CONFIG_BYTES ? json_load_file(path, 0, NULL) : NULL;
+	/* A multimodal model keeps its language model's settings apart. */
+	const json_t *nested = json_object_get(json_object_get(config, "text_config"), CONTEXT_KEY);
+	json_int_t context =
+		json_integer_value(nested ? nested : json_object_get(config, CONTEXT_KEY));
+
+	json_decref(config);
+	free(path);
+	return context > 0 && context <= UINT32_MAX ? (uint32_t)context : 0;
+}
+
 bool inspection_complete_spec(Kvy__ModelSpec *spec, const char *roots, bool needs_gguf,
                               struct error *error)
 {
-	if (spec->server)
-		return true;
 	struct gguf_model *model = open_model(spec->path, roots, error);
+	bool valid = true;
 
-	if (!model)
-		return !needs_gguf;
-	spec->trained_context = model->trained_context;
-	find_projector(spec, model, roots);
-	if (!spec->memory_declared)
-		plan_memory(spec, model, roots);
+	if (spec->server) {
+		spec->trained_context =
+			model ? model->trained_context : read_configured_context(spec->path, roots);
+	} else if (model) {
+		valid = check_options(spec, model, roots, error) || !needs_gguf;
+		spec->trained_context = model->trained_context;
+		find_projector(spec, model, roots);
+		if (!spec->memory_declared)
+			plan_memory(spec, model, roots);
+	} else {
+		valid = !needs_gguf;
+	}
 	gguf_model_close(model);
-	return true;
+	return valid;
 }

@@ -162,7 +162,10 @@ json_t *model_json(const struct control *control, const Kvy__Model *model)
 		"idle_timeout_ms", (json_int_t)policy->idle_ms, "selector",
 		words_json(policy->selector, policy->n_selector), "replicas",
 		replicas_json(cluster, model), "trouble", trouble_json(cluster, model));
+	uint32_t context = model_context_length(cluster, model);
 
+	if (context)
+		json_object_set_new(json, "context_length", json_integer(context));
 	if (spec->memory_wanted)
 		json_object_set_new(json, "memory_wanted",
 		                    json_integer((json_int_t)spec->memory_wanted));

@@ -3,6 +3,11 @@
 #include "base/words.h"
 #include "frontend/state/replica_set.h"
 
+#include <string.h>
+#include <sys/param.h>
+
+#define MAX_MODEL_LEN "--max-model-len"
+
 struct model_revisions model_revisions(const Kvy__Model *model)
 {
 	struct model_revisions list = {{{model->spec, model->spec_digest}}, 1};
@@ -51,6 +56,30 @@ uint32_t model_max_unavailable(const Kvy__Model *model)
 	return model->policy->max_unavailable_set ? model->policy->max_unavailable : 1;
 }
 
+/* False when no command has vLLM's flag. A value that is not a plain number counts as 0. */
+static bool find_max_model_len(const Kvy__Server *server, uint32_t *least)
+{
+	bool found = false;
+
+	for (size_t i = 0; server && i < server->n_commands; i++) {
+		char *command =
+			words_join(server->commands[i]->words, server->commands[i]->n_words, " ");
+		char *flag = strstr(command, MAX_MODEL_LEN), *end;
+
+		if (flag) {
+			const char *value = flag + strlen(MAX_MODEL_LEN);
+			unsigned long number = strtoul(value + (*value == '='), &end, 10);
+			uint32_t length =
+				number <= UINT32_MAX && (!*end || *end == ' ') ? number : 0;
+
+			*least = found ? MIN(*least, length) : length;
+			found = true;
+		}
+		free(command);
+	}
+	return found;
+}
+
 uint32_t model_context_length(const struct cluster *cluster, const Kvy__Model *model)
 {
 	const struct model_revisions list = model_revisions(model);
@@ -66,7 +95,7 @@ uint32_t model_context_length(const struct cluster *cluster, const Kvy__Model *m
 				least = context;
 		}
 	}
-	if (least)
+	if (least || find_max_model_len(spec->server, &least))
 		return least;
 	return spec->context ? spec->context : spec->trained_context;
 }

@@ -28,8 +28,8 @@ bool model_is_halted(const Kvy__Model *model);
 bool model_is_replacing(const Kvy__Model *model, const char *node);
 uint32_t model_max_unavailable(const Kvy__Model *model);
 /*
- * Tokens of one request: the least that a ready replica reports, else --context, else what the
- * model's files state; 0 when unknown.
+ * Tokens of one request: the least that a ready replica reports, else --context or a command's
+ * --max-model-len, else what the model's files state; 0 when unknown.
  */
 uint32_t model_context_length(const struct cluster *cluster, const Kvy__Model *model);
 

@@ -90,7 +90,7 @@ static void put_file(FILE *out, const struct words *keys, const struct words *va
 	for (size_t i = 0; i < tensors->count; i++)
 		put_tensor(out, tensors->items[i], i);
 	for (size_t left = (-ftell(out) & 31) + tensors->count * TENSOR_BYTES; left > 0; left--)
-		fputc(0, out);
+		fputc(1, out);
 }
 
 void write_gguf(const char *path, const char *architecture, const char *description)

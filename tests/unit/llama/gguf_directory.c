@@ -31,6 +31,7 @@ Test(gguf_directory, tells_companions_by_their_metadata)
 {
 	write_model("mmproj-lookalike.gguf", "llama", "");
 	write_gguf("a.gguf", "clip", "");
+	write_gguf("a2.gguf", "llama", "general.type=mmproj");
 	write_gguf("b.gguf", "llama", "general.type=adapter");
 	write_gguf("c.gguf", "none", "general.type=imatrix");
 	write_gguf("d.gguf", "llama", "split.no=1");
@@ -69,9 +70,12 @@ Test(gguf_directory, refuses_to_choose_between_models)
 Test(gguf_directory, says_what_is_there_in_place_of_a_gguf)
 {
 	expect_refusal(".", "holds no .gguf");
+	write_text("pytorch_model-00001-of-00002.bin", "PK");
+	expect_refusal(".", "holds PyTorch weights");
 	write_text("model.safetensors", "{}");
 	expect_refusal(".", "holds safetensors");
-	expect_refusal("model.safetensors", "is safetensors");
+	expect_message("`kvyard model add NAME '.' --exec 'vllm serve {path} ");
+	expect_message("`convert_hf_to_gguf.py '.' --outfile model.gguf`");
 	write_text("pointer.gguf", "version 1");
 	expect_refusal(".", "pointer.gguf is not a GGUF");
 }
@@ -98,11 +102,12 @@ static void expect_projector(const char *path)
 Test(gguf_directory, finds_only_a_projector_that_fits_beside_the_model)
 {
 	cr_assert(directory_create("other", &error));
-	write_gguf("other/mmproj.gguf", "clip", "");
-	write_gguf("wide.gguf", "clip", "clip.vision.projection_dim=4096");
-	write_gguf("loud.gguf", "clip", "clip.audio.projection_dim=4096");
+	write_gguf("other/mmproj.gguf", "clip", "v.0");
+	write_gguf("hollow.gguf", "clip", "");
+	write_gguf("wide.gguf", "clip", "clip.vision.projection_dim=4096 v.0");
+	write_gguf("loud.gguf", "clip", "clip.audio.projection_dim=4096 v.0");
 	expect_projector("none");
-	write_gguf("eyes.gguf", "clip", "clip.vision.projection_dim=128");
+	write_gguf("eyes.gguf", "clip", "clip.vision.projection_dim=128 v.0");
 	expect_projector("./eyes.gguf");
 }
 

@@ -1,4 +1,5 @@
 #include "llama/gguf_file.h"
+#include "base/file.h"
 #include "files.h"
 
 #include <criterion/criterion.h>
@@ -43,6 +44,63 @@ Test(gguf_file, refuses_a_file_that_is_cut_anywhere)
 	for (off_t size = size_of("m.gguf") - 1; size >= 0; size--) {
 		cr_assert_eq(truncate("m.gguf", size), 0);
 		expect_refusal("m.gguf", size < 4 ? "not a GGUF" : "not within the file bounds");
+	}
+}
+
+#define EXPECT_FILE(bytes, words) expect_file(bytes, sizeof(bytes) - 1, words)
+
+static void expect_file(const char *bytes, size_t size, const char *words)
+{
+	cr_assert(file_replace("m.gguf", bytes, size, &error));
+	expect_refusal("m.gguf", words);
+}
+
+Test(gguf_file, says_what_a_file_is_by_its_content)
+{
+	char block[512] = "";
+
+	EXPECT_FILE("", "m.gguf is not a GGUF file: it is empty");
+	EXPECT_FILE("\xef\xbb\xbf\r\n<!DOCTYPE html>", "a web page");
+	EXPECT_FILE("{\"error\": \"Invalid username or password.\"}", "it is JSON");
+	EXPECT_FILE("version https://git-lfs.github.com/spec/v1\n", "git lfs pull");
+	EXPECT_FILE("\x1f\x8b", "gzip");
+	EXPECT_FILE("\xfd"
+	            "7zXZ\0",
+	            "xz");
+	EXPECT_FILE("PK\3\4", "zip archive");
+	EXPECT_FILE("tjgg\3\0\0\0", "before GGUF");
+	EXPECT_FILE("<\0\0\0\0\0\0\0{\"a\"", "m.gguf is safetensors");
+	expect_message("`kvyard model add NAME '.' --exec ");
+	expect_file(block, sizeof(block), "starts with zeros");
+	strcpy(block + 257, "ustar");
+	expect_file(block, sizeof(block), "tar archive");
+	EXPECT_FILE("weights", "");
+	cr_assert_str_eq(error.message, "m.gguf is not a GGUF file");
+}
+
+/* The tensors are those of the description, and then token_embd.weight. */
+static void write_zeros(const char *tensors, size_t total, size_t first, size_t count)
+{
+	write_model("m.gguf", "llama", tensors);
+	off_t start = size_of("m.gguf") - (off_t)((total + 1 - first) * TENSOR_BYTES);
+
+	for (size_t at = 0; at < count * TENSOR_BYTES; at += 8)
+		patch(start + (off_t)at, 0, 8);
+}
+
+Test(gguf_file, tells_an_unwritten_part_from_weights_that_are_zero)
+{
+	const char *tensors = "blk.0.ffn_down.weight blk.0.ffn_norm.bias blk.0.ffn_norm.weight";
+	const size_t harmless[][2] = {{0, 2}, {2, 2}};
+
+	write_zeros(tensors, 3, 0, 3);
+	expect_refusal("m.gguf", "only zeros at the tensor blk.0.ffn_norm.weight");
+	for (size_t i = 0; i < COUNT_OF(harmless); i++) {
+		write_zeros(tensors, 3, harmless[i][0], harmless[i][1]);
+		struct gguf_model *model = gguf_model_open("m.gguf", &error);
+
+		cr_assert(model, "%s", error.message);
+		gguf_model_close(model);
 	}
 }
 
