@@ -1,8 +1,9 @@
 # meson builds; this file only names tasks.
 PYTHON := .deps/venv/bin/python
+SIM := tests/sim/kvyard-sim
 
 .PHONY: all install deb build-test python demo test test-engines test-packages lint docs format \
-	chaos freeze fuzz bench gpu-check check-aarch64 clean
+	sim build-sim sim-mutants chaos freeze fuzz bench gpu-check check-aarch64 clean
 
 all:
 	@scripts/build.sh build
@@ -27,6 +28,7 @@ demo: all python
 
 test: build-test python
 	@scripts/setup.sh test release
+	ninja -C build-test $(SIM)
 	meson test -C build-test --print-errorlogs
 	$(PYTHON) -m pytest -q -n 4 --dist loadfile --durations 15
 
@@ -51,6 +53,21 @@ format: python
 	git ls-files -co --exclude-standard '*.c' '*.h' | xargs clang-format -i
 	.deps/venv/bin/ruff check -q --select I --fix .
 	.deps/venv/bin/ruff format -q .
+
+build-sim:
+	@ENGINE=no ONLY_TARGET=$(SIM) scripts/build.sh build-sim -Dtests=true -Dcuda=disabled >&2
+
+# SEEDS=N runs that many, from FROM on. SEED=S replays one with its trace; TRACE=wire adds messages.
+sim: build-sim
+ifdef SEED
+	@build-sim/$(SIM) --from $(SEED) --trace $(or $(TRACE),story)
+else
+	@build-sim/$(SIM) --from $(or $(FROM),1) --seeds $(or $(SEEDS),1000)
+endif
+
+# Plants bugs in copies of the product's files, and fails unless the simulation catches each.
+sim-mutants: build-sim python
+	@$(PYTHON) tests/sim/mutants.py build-sim
 
 # Faults under load, in network namespaces. State and logs stay in build/chaos.
 chaos: all python

@@ -1,5 +1,6 @@
 subdir('unit')
 subdir('race')
+subdir('sim')
 subdir('support')
 subdir('fuzz')
 

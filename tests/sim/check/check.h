@@ -1,0 +1,53 @@
+/*
+ * What must hold. The checks judge by what a bystander sees: records, messages, engines and
+ * replies. Only the directory's reads a frontend's own state.
+ */
+#pragma once
+
+#include "fake/bucket.h"
+#include "fake/engine.h"
+
+#include "control.pb-c.h"
+
+/* After a fault, the time in which silences are noticed and streams time out. */
+#define AFTERMATH (20 * SECOND)
+
+/* Ends the schedule. `check` is one of the names in docs/simulation.md. */
+PRINTF(2, 3) _Noreturn void check_fail(const char *check, const char *format, ...);
+
+/* At each such event (events.c). */
+void check_record_written(const struct sim_host *writer, const struct stored_entry *entry);
+void check_order_obeyed(const struct sim_host *host, const Kvy__Order *order);
+void check_engine_ready(const struct sim_engine *engine);
+void check_process_ended(const struct sim_host *host);
+
+/* jobs.c */
+void check_order_sent(const struct sim_host *host, size_t node, const Kvy__Order *order);
+/* loads.c */
+void check_engine_started(const struct sim_engine *engine);
+void check_engine_stopped(const struct sim_engine *engine);
+void check_step(void); /* twice a second */
+/* updates.c */
+/* unreplaced has a bit for each model that the reply names as such. */
+void check_node_drained(size_t node, kvy_time asked, unsigned unreplaced);
+
+/* routing.c */
+void check_request_sent(const struct sim_host *host, size_t node, const Kvy__InferRequest *request);
+void check_tenants_sent(const struct sim_host *host, size_t node, const Kvy__TenantTable *table);
+void check_request_refused(unsigned long id, size_t tenant, size_t model, kvy_time sent);
+/* One that could have answered the tenant at any time since then; or NULL. */
+const struct sim_engine *check_find_sound_engine(size_t tenant, size_t model, kvy_time since);
+
+/* Why a state that must come has yet to. */
+struct finding {
+	const char *check;
+	struct error error;
+};
+
+/* convergence.c */
+bool check_has_every_node(struct finding *finding);
+bool check_has_no_duplicate(struct finding *finding);
+bool check_has_converged(struct finding *finding);
+/* leftovers.c */
+bool check_is_in_step(struct finding *finding);
+bool check_is_empty(struct finding *finding);

@@ -1,0 +1,51 @@
+/* What the checks share. */
+#pragma once
+
+#include "check/check.h"
+
+/* Each entry of a record that was its latest at or after `sequence`, newest first. */
+#define VERSIONS_SINCE(each, kind, name, sequence_)                                                \
+	for (const struct stored_entry *(each) = jetstream_latest(kind, name, NULL); (each);       \
+	     (each) = (each)->sequence > (sequence_) ? (each)->earlier : NULL)
+
+#define ENGINES_EACH(each, host)                                                                   \
+	for (struct sim_engine * (each) = engines_on(host); (each); (each) = (each)->next)
+
+/* The last that had been written by then. */
+uint64_t sequence_at(kvy_time time);
+/* Whether it has been in the cluster and not drained, from that write on. */
+bool node_has_been_open(size_t node, uint64_t sequence);
+/* Whether no process, link or JetStream has had a fault since AFTERMATH before then. */
+bool has_been_calm(kvy_time since);
+/* Ready, and its worker means to keep it. */
+bool engine_serves(const struct sim_engine *engine);
+
+bool order_keeps(const Kvy__Order *order, const struct sim_revision *revision);
+
+bool model_has_halted(const Kvy__Model *model);
+/* What a further replica would run. */
+const struct sim_revision *model_wanted_revision(const Kvy__Model *model);
+bool model_may_serve(const Kvy__Model *model, const struct sim_revision *revision);
+uint32_t model_unavailable_limit(const Kvy__Model *model);
+
+/* It has its worker, and is not drained. */
+bool node_is_open(size_t node);
+bool node_serves_model(size_t node, size_t model);
+/* Those that serve on open nodes. */
+size_t count_replicas(size_t model);
+/* Whether one more replica would load there, given the room. */
+bool node_could_load(size_t node, const Kvy__Model *model);
+
+/* An order is noted before its victims are marked as displaced. */
+void jobs_note_write(const struct sim_host *writer, const struct stored_entry *entry);
+void jobs_note_order(const struct sim_host *host, const Kvy__Order *order);
+void jobs_forget(const struct sim_host *host);
+
+void loads_note_order(const struct sim_host *host, const Kvy__Order *order);
+void loads_note_ready(const struct sim_engine *engine);
+void loads_forget(const struct sim_host *host);
+
+void updates_note_order(const struct sim_host *host, const Kvy__Order *order);
+void updates_note_ready(const struct sim_engine *engine);
+void updates_note_write(const struct stored_entry *entry);
+void updates_forget(const struct sim_host *host);

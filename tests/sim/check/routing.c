@@ -1,0 +1,126 @@
+/* A request goes only where its tenant may, past sick engines, and is not refused for nothing. */
+#include "base/message.h"
+#include "check/internal.h"
+#include "cluster.h"
+
+#define SICK_LIMIT (5 * SECOND)
+/* For a frontend to hear of a change, with nothing in the way. */
+#define NEWS_DELAY SECOND
+
+/* TENANTS for an id that no tenant has had since that write. */
+static size_t tenant_with_id(ProtobufCBinaryData id, uint64_t sequence)
+{
+	for (size_t tenant = 0; tenant < TENANTS; tenant++)
+		VERSIONS_SINCE (entry, RECORD_TENANT, tenant_names[tenant], sequence)
+			if (entry->value &&
+			    bytes_equal(((const Kvy__Tenant *)entry->value)->id, id))
+				return tenant;
+	return TENANTS;
+}
+
+static bool allows(const Kvy__Tenant *tenant, size_t node)
+{
+	return tenant && node_matches(node, tenant->selector, tenant->n_selector);
+}
+
+/* By any state of the records that this frontend may still hold. */
+static bool may_use(const struct sim_host *host, ProtobufCBinaryData id, size_t node)
+{
+	uint64_t read = jetstream_handed_to(host);
+	size_t tenant = tenant_with_id(id, read);
+	bool is_member = false;
+
+	VERSIONS_SINCE (entry, RECORD_NODE, nodes[node].name, read)
+		is_member |= !((const Kvy__Node *)entry->value)->removed;
+	if (!is_member || tenant == TENANTS)
+		return false;
+	VERSIONS_SINCE (entry, RECORD_TENANT, tenant_names[tenant], read)
+		if (allows(entry->value, node) &&
+		    bytes_equal(((const Kvy__Tenant *)entry->value)->id, id))
+			return true;
+	return false;
+}
+
+static bool has_been_usable(const struct sim_engine *engine, size_t tenant, uint64_t sequence)
+{
+	size_t node = cluster_node_of(engine->host);
+
+	VERSIONS_SINCE (entry, RECORD_TENANT, tenant_names[tenant], sequence)
+		if (!allows(entry->value, node))
+			return false;
+	VERSIONS_SINCE (entry, RECORD_MODEL, models[engine->revision->model].name, sequence) {
+		const Kvy__Model *model = entry->value;
+
+		if (!model ||
+		    !node_matches(node, model->policy->selector, model->policy->n_selector) ||
+		    !model_may_serve(model, engine->revision))
+			return false;
+	}
+	return node_has_been_open(node, sequence);
+}
+
+const struct sim_engine *check_find_sound_engine(size_t tenant, size_t model, kvy_time since)
+{
+	uint64_t sequence = sequence_at(since - NEWS_DELAY);
+
+	for (size_t node = 0; node < NODES; node++) {
+		const struct stored_entry *job =
+			jetstream_latest(RECORD_JOB, models[model].name, nodes[node].name);
+		const Kvy__Job *value = job ? job->value : NULL;
+
+		if (!cluster_has_member(node) || (value && value->goal == KVY__JOB__GOAL__UNLOAD))
+			continue;
+		ENGINES_EACH (engine, &hosts[node])
+			if (engine->revision->model == model && engine_serves(engine) &&
+			    engine->sound_from < since - 2 * NEWS_DELAY &&
+			    has_been_usable(engine, tenant, sequence))
+				return engine;
+	}
+	return NULL;
+}
+
+static void check_health(const struct sim_host *host, size_t node, const Kvy__InferRequest *request)
+{
+	ENGINES_EACH (engine, &hosts[node]) {
+		kvy_duration frozen = engine_frozen_for(engine);
+
+		if (frozen <= SICK_LIMIT || !engine_serves(engine) ||
+		    engine->revision != revision_with_spec(request->spec_digest) ||
+		    !has_been_calm(sim_now() - frozen))
+			continue;
+		const struct sim_engine *sound = check_find_sound_engine(
+			tenant_with_id(request->tenant_id, jetstream_handed_to(host)),
+			engine->revision->model, sim_now());
+
+		if (sound)
+			check_fail("health", "%s routes to %s, frozen for %.3f s, and not to %s",
+			           host->name, nodes[node].name, (double)frozen / SECOND,
+			           sound->host->name);
+	}
+}
+
+void check_request_sent(const struct sim_host *host, size_t node, const Kvy__InferRequest *request)
+{
+	if (!may_use(host, request->tenant_id, node))
+		check_fail("tenants", "%s sends %s the request of a tenant that may not use it",
+		           host->name, nodes[node].name);
+	check_health(host, node, request);
+}
+
+void check_tenants_sent(const struct sim_host *host, size_t node, const Kvy__TenantTable *table)
+{
+	for (size_t i = 0; i < table->n_tenants; i++)
+		if (!may_use(host, table->tenants[i]->id, node))
+			check_fail("tenants", "%s sends %s the keys of %s, which may not use it",
+			           host->name, nodes[node].name, table->tenants[i]->name);
+}
+
+void check_request_refused(unsigned long id, size_t tenant, size_t model, kvy_time sent)
+{
+	const struct sim_engine *sound =
+		has_been_calm(sent) ? check_find_sound_engine(tenant, model, sent) : NULL;
+
+	if (sound)
+		check_fail("availability", "request %lu is refused, while %s serves %s", id,
+		           sound->host->name, sound->revision->path);
+}

@@ -1,0 +1,356 @@
+#include "fake/blocks.h"
+#include "base/message.h"
+#include "block/identity.h"
+#include "chance.h"
+#include "fake/loop.h"
+#include "worker/blocks/keyring.h"
+#include "worker/blocks/service.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <utlist.h>
+
+#define CAPACITY 12
+#define CHAIN_BLOCKS 2
+#define MAX_QUEUED_EVENTS 64
+
+struct held_block {
+	struct store_owner owner;
+	struct store_event event;
+};
+
+struct store {
+	struct held_block blocks[CAPACITY]; /* a free place has TIER_NONE */
+	Kvy__TenantTable *tenants;
+};
+
+struct open_grant {
+	char text[GRANT_SIZE];
+	struct store_owner owner;
+	struct open_grant *prev, *next;
+};
+
+struct locate {
+	struct block_service *service;
+};
+
+struct block_service {
+	struct sim_host *host;
+	struct block_hooks hooks;
+	struct store store;
+	char data_url[32];
+	struct store_event events[MAX_QUEUED_EVENTS];
+	size_t event_count;
+	bool lost_events;
+	struct timer *bell;
+	struct open_grant *grants;
+	unsigned grants_made, locates;
+};
+
+static struct block_service *services[HOSTS];
+static struct known_block known[MAX_KNOWN_BLOCKS];
+static size_t known_count;
+
+const struct known_block *blocks_known(size_t index)
+{
+	return index < known_count ? &known[index] : NULL;
+}
+
+static void remember(const struct store_event *event)
+{
+	size_t i = 0;
+
+	while (i < known_count && known[i].hint != event->hint)
+		i++;
+	assert(i < MAX_KNOWN_BLOCKS);
+	if (i == known_count)
+		known[known_count++] = (struct known_block){event->hint, event->layout};
+}
+
+static struct held_block *find(struct store *store, uint64_t hint)
+{
+	for (struct held_block *block = store->blocks; block < store->blocks + CAPACITY; block++)
+		if (block->event.tier && block->event.hint == hint)
+			return block;
+	return NULL;
+}
+
+unsigned blocks_tier(const struct sim_host *host, uint64_t hint)
+{
+	const struct held_block *block = find(&services[host->number]->store, hint);
+
+	return block ? block->event.tier : TIER_NONE;
+}
+
+size_t blocks_open_grants(const struct sim_host *host)
+{
+	const struct open_grant *grant;
+	size_t count = 0;
+
+	if (services[host->number])
+		DL_COUNT(services[host->number]->grants, grant, count);
+	return count;
+}
+
+const Kvy__TenantTable *blocks_tenants(const struct sim_host *host)
+{
+	return services[host->number] ? services[host->number]->store.tenants : NULL;
+}
+
+static void move(struct block_service *service, struct held_block *block, enum store_tier tier)
+{
+	if (block->event.tier == tier)
+		return;
+	block->event.tier = tier;
+	if (service->event_count < MAX_QUEUED_EVENTS)
+		service->events[service->event_count++] = block->event;
+	else
+		service->lost_events = true;
+	timer_once(service->bell, 0);
+}
+
+void blocks_lose_events(const struct sim_host *host)
+{
+	struct block_service *service = services[host->number];
+
+	if (!service)
+		return;
+	move(service, &service->store.blocks[chance_below(CAPACITY)], TIER_NONE);
+	service->event_count = 0;
+	service->lost_events = true;
+	timer_once(service->bell, 0);
+}
+
+void blocks_evict(const struct sim_host *host)
+{
+	struct block_service *service = services[host->number];
+	struct held_block *block = service ? &service->store.blocks[chance_below(CAPACITY)] : NULL;
+
+	if (block)
+		move(service, block, block->event.tier == TIER_RAM ? TIER_DISK : TIER_NONE);
+}
+
+static const Kvy__Tenant *tenant_with_id(const struct store *store, const uint8_t *id)
+{
+	for (size_t i = 0; store->tenants && i < store->tenants->n_tenants; i++)
+		if (memcmp(store->tenants->tenants[i]->id.data, id, TENANT_ID_SIZE) == 0)
+			return store->tenants->tenants[i];
+	return NULL;
+}
+
+static bool is_served(const struct store *store, const struct store_owner *owner)
+{
+	const Kvy__Tenant *tenant = tenant_with_id(store, owner->tenant_id);
+
+	return tenant && tenant->epoch == owner->epoch;
+}
+
+static void put(struct block_service *service, const struct store_owner *owner,
+                struct store_event event)
+{
+	struct held_block *block = find(&service->store, event.hint);
+
+	if (!block) {
+		block = &service->store.blocks[chance_below(CAPACITY)];
+		move(service, block, TIER_NONE);
+		*block = (struct held_block){*owner, event};
+		remember(&event);
+	}
+	move(service, block, TIER_RAM);
+}
+
+static void locate(struct block_service *service, struct store_owner *owner, uint64_t *hints,
+                   uint32_t layout)
+{
+	struct locate *question = xmalloc(sizeof(*question));
+	Kvy__Locate chain = KVY__LOCATE__INIT;
+
+	question->service = service;
+	service->locates++;
+	chain.hints = hints;
+	chain.n_hints = CHAIN_BLOCKS;
+	chain.layout = layout;
+	chain.tenant_id = (ProtobufCBinaryData){TENANT_ID_SIZE, owner->tenant_id};
+	service->hooks.locate(service->hooks.context, question, &chain);
+}
+
+void block_service_located(struct locate *question, UNUSED const Kvy__Holders *holders)
+{
+	question->service->locates--;
+	free(question);
+}
+
+static struct open_grant *find_grant(const struct block_service *service, const char *text)
+{
+	struct open_grant *grant;
+
+	DL_FOREACH (service->grants, grant)
+		if (strcmp(grant->text, text) == 0)
+			break;
+	return grant;
+}
+
+void blocks_use(const struct sim_host *host, const char *text, const struct sim_revision *revision,
+                unsigned conversation)
+{
+	struct block_service *service = services[host->number];
+	const struct open_grant *grant = find_grant(service, text);
+	uint64_t hints[CHAIN_BLOCKS];
+
+	if (!grant || !is_served(&service->store, &grant->owner))
+		return;
+	struct engine_lookup *lookup =
+		xcalloc(1, sizeof(*lookup) + CHAIN_BLOCKS * sizeof(*lookup->names));
+
+	lookup->grant = digest_of(text, strlen(text));
+	lookup->owner = grant->owner;
+	lookup->count = CHAIN_BLOCKS;
+	for (size_t i = 0; i < CHAIN_BLOCKS; i++) {
+		lookup->names[i].key = lookup->names[i].layout = revision->digest;
+		lookup->names[i].key.bytes[0] = (uint8_t)(conversation * CHAIN_BLOCKS + i);
+		hints[i] = block_hint(lookup->owner.tenant_id, &lookup->names[i].key);
+	}
+	uint32_t layout = block_layout_tag(&revision->digest);
+
+	service->hooks.looked_up(service->hooks.context, lookup);
+	if (!find(&service->store, hints[0]))
+		locate(service, &lookup->owner, hints, layout);
+	for (size_t i = 0; i < CHAIN_BLOCKS; i++)
+		put(service, &lookup->owner, (struct store_event){hints[i], layout, TIER_NONE});
+	free(lookup);
+}
+
+static void ring(void *context)
+{
+	struct block_service *service = context;
+
+	service->hooks.events_ready(service->hooks.context);
+}
+
+struct block_service *block_service_create(struct loop *control,
+                                           UNUSED const struct settings *settings,
+                                           const struct block_hooks *hooks,
+                                           UNUSED struct error *error)
+{
+	struct block_service *service = xcalloc(1, sizeof(*service));
+
+	service->host = control->host;
+	service->hooks = *hooks;
+	service->bell = timer_new(control, ring, service);
+	snprintf(service->data_url, sizeof(service->data_url), "tcp://%s:1", control->host->name);
+	return services[control->host->number] = service;
+}
+
+void block_service_destroy(struct block_service *service)
+{
+	if (!service)
+		return;
+	assert(service->locates == 0 && !service->grants);
+	services[service->host->number] = NULL;
+	timer_free(service->bell);
+	message_free(service->store.tenants);
+	free(service);
+}
+
+const char *block_service_local_url(UNUSED const struct block_service *service)
+{
+	return "unix:///blocks";
+}
+
+const char *block_service_data_url(const struct block_service *service)
+{
+	return service->data_url;
+}
+
+struct store *block_service_store(struct block_service *service)
+{
+	return &service->store;
+}
+
+void block_service_set_tenants(struct block_service *service, const Kvy__TenantTable *table)
+{
+	struct store *store = &service->store;
+
+	assert(!table->since);
+	message_free(store->tenants);
+	store->tenants = message_clone(table);
+	for (struct held_block *block = store->blocks; block < store->blocks + CAPACITY; block++)
+		if (!is_served(store, &block->owner))
+			move(service, block, TIER_NONE);
+}
+
+size_t block_service_take_events(struct block_service *service, struct store_event *events,
+                                 size_t capacity, bool *lost)
+{
+	size_t count = service->event_count;
+
+	assert(count <= capacity);
+	memcpy(events, service->events, count * sizeof(*events));
+	*lost = service->lost_events;
+	service->event_count = 0;
+	service->lost_events = false;
+	return count;
+}
+
+bool block_service_grant(struct block_service *service, const uint8_t tenant_id[TENANT_ID_SIZE],
+                         UNUSED const char *domain, char text[GRANT_SIZE])
+{
+	const Kvy__Tenant *tenant = tenant_with_id(&service->store, tenant_id);
+
+	if (!tenant)
+		return false;
+	struct open_grant *grant = xcalloc(1, sizeof(*grant));
+
+	snprintf(grant->text, GRANT_SIZE, "grant-%u", ++service->grants_made);
+	memcpy(text, grant->text, GRANT_SIZE);
+	memcpy(grant->owner.tenant_id, tenant_id, TENANT_ID_SIZE);
+	grant->owner.epoch = tenant->epoch;
+	DL_APPEND(service->grants, grant);
+	return true;
+}
+
+void block_service_end_grant(struct block_service *service, const char *text)
+{
+	struct open_grant *grant = find_grant(service, text);
+
+	assert(grant);
+	DL_DELETE(service->grants, grant);
+	free(grant);
+}
+
+struct store_usage store_usage(struct store *store)
+{
+	struct store_usage usage = {0};
+
+	for (size_t i = 0; i < CAPACITY; i++)
+		usage.blocks += store->blocks[i].event.tier != TIER_NONE;
+	return usage;
+}
+
+uint64_t store_tenants_settled(struct store *store)
+{
+	return store->tenants ? store->tenants->revision : 0;
+}
+
+enum store_tier store_peek(struct store *store, const struct store_owner *owner,
+                           const struct block_name *name)
+{
+	const struct held_block *block = find(store, block_hint(owner->tenant_id, &name->key));
+
+	return block ? block->event.tier : TIER_NONE;
+}
+
+/* In several pages, as a large store's would be. */
+size_t store_dump(struct store *store, uint64_t *cursor, struct store_event *events,
+                  size_t capacity)
+{
+	size_t count = 0;
+
+	for (; *cursor < CAPACITY && count < MIN(capacity, CAPACITY / 2); ++*cursor)
+		if (store->blocks[*cursor].event.tier)
+			events[count++] = store->blocks[*cursor].event;
+	return count;
+}

@@ -1,0 +1,159 @@
+"""Plants one bug at a time in a copy of a product file, and sees the simulation catch it."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = "tests/sim/kvyard-sim"
+MAX_SEEDS = 2000
+
+
+@dataclass(frozen=True)
+class Mutant:
+    bug: str
+    check: str  # the one that must fail
+    file: str
+    sound: str
+    planted: str
+
+    def source(self) -> str:
+        text = (ROOT / self.file).read_text()
+        if text.count(self.sound) != 1:
+            raise LookupError(f"{self.file} must have `{self.sound}` once; update {__file__}")
+        return text.replace(self.sound, self.planted)
+
+
+MUTANTS = [
+    Mutant(
+        "a worker obeys the order of a job's earlier owner",
+        "owner",
+        "src/worker/engines/replicas.c",
+        "history && order->revision < history->revision",
+        "false",
+    ),
+    Mutant(
+        "a job's new owner restarts the load that it should adopt",
+        "budget",
+        "src/worker/engines/orders.c",
+        "(failed && order->revision > replica->order_revision)",
+        "order->revision > replica->order_revision",
+    ),
+    Mutant(
+        "the hold does not cover a long load",
+        "budget",
+        "src/frontend/policy/job_step.c",
+        "hold_enter_load(&progress->hold, now, budget_duration(replica->budget))",
+        "hold_progress(&progress->hold, now)",
+    ),
+    Mutant(
+        "an engine starts before the one whose room it takes has exited",
+        "memory",
+        "src/worker/engines/replica.c",
+        "(awaits_freed_room(replica) || awaits_vram(replica))",
+        "awaits_vram(replica)",
+    ),
+    Mutant(
+        "a stream never notices that its peer is silent",
+        "requests",
+        "src/bus/stream.c",
+        "++stream->quiet_pings > SILENCE_PINGS",
+        "false",
+    ),
+    Mutant(
+        "routing ignores a tenant's selector",
+        "tenants",
+        "src/frontend/policy/dispatch.c",
+        "access_allows_node(dispatch->tenant, endpoint->node)",
+        "true",
+    ),
+    Mutant(
+        "a frontend misses a gap in a worker's block events",
+        "directory",
+        "src/frontend/control/directory_sync.c",
+        "events->number == feed->last_events + 1",
+        "true",
+    ),
+    Mutant(
+        "an update replaces one node too many at a time",
+        "updates",
+        "src/frontend/policy/update.c",
+        "pass->replacing.count >= limit",
+        "pass->replacing.count > limit",
+    ),
+    Mutant(
+        "a removed node keeps its jobs",
+        "leftovers",
+        "src/frontend/policy/job_step.c",
+        "!cluster_member(cluster, job->node)",
+        "false",
+    ),
+]
+
+
+def with_output(command: str, output: Path) -> list[str]:
+    words = shlex.split(command)
+    words[words.index("-o") + 1] = str(output)
+    return words
+
+
+def build(mutant: Mutant, directory: Path, scratch: Path) -> Path:
+    """The mutant's object comes before the libraries, so the linker leaves the sound one out."""
+    source, compiled, program = scratch / "mutant.c", scratch / "mutant.o", scratch / "sim"
+    source.write_text(mutant.source())
+    commands = json.loads((directory / "compile_commands.json").read_text())
+    entry = next(
+        each for each in commands if (directory / each["file"]).samefile(ROOT / mutant.file)
+    )
+    words = with_output(entry["command"], compiled)
+    words[words.index(entry["file"])] = str(source)
+    words[words.index("-MF") + 1] = str(scratch / "mutant.d")
+    subprocess.run([*words, "-w"], cwd=directory, check=True)
+    link = subprocess.check_output(
+        ["ninja", "-t", "commands", "-s", PROGRAM], cwd=directory, text=True
+    )
+    words = with_output(link, program)
+    words.insert(words.index("-o"), str(compiled))
+    subprocess.run(words, cwd=directory, check=True)
+    return program
+
+
+def run(program: Path, first: int, last: int) -> str:
+    """The line of the first failure, or an empty one."""
+    flags = [f"--from={first}", f"--seeds={last - first + 1}", "--max-failures=1"]
+    return subprocess.run([program, *flags], capture_output=True, text=True).stdout.strip()
+
+
+def find_failure(mutant: Mutant, program: Path, sound_program: Path) -> str | None:
+    """One of the mutant's own check, on a seed that the sound code passes."""
+    seed = 0
+    while seed < MAX_SEEDS:
+        line = run(program, seed + 1, MAX_SEEDS)
+        failure = re.match(r"seed (\d+) fails \[(\w+)\]", line)
+        if not failure:
+            break
+        seed = int(failure[1])
+        if failure[2] == mutant.check and not run(sound_program, seed, seed):
+            return line
+    return None
+
+
+def main(directory: Path) -> int:
+    missed = 0
+    for mutant in MUTANTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            program = build(mutant, directory, Path(scratch))
+            failure = find_failure(mutant, program, directory / PROGRAM)
+        print(f"{mutant.bug}\n    {failure or f'NOT CAUGHT in {MAX_SEEDS} seeds'}", flush=True)
+        missed += not failure
+    print(f"{len(MUTANTS) - missed} of {len(MUTANTS)} caught")
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]).resolve()))
