@@ -110,6 +110,14 @@ static bool should_load_over(const struct cluster *cluster, struct node *node,
 	       (replica_is_live(stray) && placement_choose(cluster, &request).rank == RANK_COLD);
 }
 
+/* A revision that was still loading when the next update began is not in the model's record. */
+static bool is_left_to_update(const struct node *node, const Kvy__Replica *replica,
+                              const Kvy__Model *model)
+{
+	return model->previous && (model_has_revision(model, replica->spec_digest) ||
+	                           !replica_is_live(replica) || node_ready_replica(node, model));
+}
+
 /* Replaces or unloads a replica that has crashed, or whose model has changed, gone or moved. */
 static void review_replica(const struct cluster *cluster, struct node *node,
                            const Kvy__Replica *replica, const Kvy__Model *model, kvy_time now,
@@ -126,7 +134,7 @@ static void review_replica(const struct cluster *cluster, struct node *node,
 	bool is_current = bytes_equal(replica->spec_digest, model->spec_digest);
 	if (is_current && !fit_is_selected(node, model)) {
 		actions_start_job(actions, node, replica->model, GOAL_UNLOAD, NULL);
-	} else if (is_current || model->previous) {
+	} else if (is_current || is_left_to_update(node, replica, model)) {
 		if (job.state == JOB_NONE && replica->phase == KVY__REPLICA__PHASE__FAILED &&
 		    (is_current ||
 		     bytes_equal(replica->spec_digest, model_target(model).spec_digest)))

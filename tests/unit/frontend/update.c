@@ -146,3 +146,12 @@ Test(update, a_third_revision_keeps_both_earlier_ones_serving)
 	cr_assert_str_eq(third->superseded[0]->spec->path, "m2");
 	cr_assert(order_on("w1").previous_digest.len && order_on("w2").previous_digest.len);
 }
+
+Test(update, a_replica_of_a_revision_that_it_has_dropped_is_unloaded)
+{
+	begin(1, 4);
+	HEAR("w2", {"m2", LOADING, .gib = 4}, {"n1", LOADING, .gib = 5});
+	add_model("n1", 5, NULL);
+	cr_assert_eq(add_model("m3", 6, NULL)->n_superseded, 0);
+	cr_assert_str_eq(plan(), "unload m on w2, load m on w1");
+}
