@@ -13,6 +13,17 @@ static bool goes_on(const struct cluster *cluster, const struct node *node, cons
 	       !bytes_equal(job->spec_digest, model->spec_digest);
 }
 
+/* The earlier revision that the node serves, or else the one that it goes back to. */
+static struct model_revision fallback_on(const struct node *node, const Kvy__Model *model)
+{
+	const struct model_revisions revisions = model_revisions(model);
+
+	for (size_t i = 1; i < revisions.count; i++)
+		if (node_serves(node, revisions.items[i].spec_digest))
+			return revisions.items[i];
+	return model_target(model);
+}
+
 Kvy__Model order_for(const struct cluster *cluster, const struct node *node,
                      const Kvy__Model *model)
 {
@@ -20,7 +31,7 @@ Kvy__Model order_for(const struct cluster *cluster, const struct node *node,
 	struct model_revision target = {model->spec, model->spec_digest};
 
 	if (model_is_halted(model) && !goes_on(cluster, node, model))
-		target = model_target(model);
+		target = fallback_on(node, model);
 	order.spec = (Kvy__ModelSpec *)target.spec;
 	order.spec_digest = target.spec_digest;
 	order.created = model->created;

@@ -236,7 +236,7 @@ static void update_in_place(struct update_pass *pass, struct node *node)
 	}
 }
 
-/* A halt leaves old replicas alone, but for those that have a successor or are not wanted. */
+/* A halt leaves old replicas alone, but for a node's second one and those that are not wanted. */
 static void tidy_halted(struct update_pass *pass, const struct node *node)
 {
 	const Kvy__Model *model = pass->model;
@@ -245,15 +245,18 @@ static void tidy_halted(struct update_pass *pass, const struct node *node)
 	if (!node->online || !is_idle(&job) || !job.is_reported ||
 	    model_is_replacing(model, node->name))
 		return;
-	bool updated = node_serves(node, model->spec_digest);
-	bool stalled = !updated && node_runs(node, model->spec_digest) && job.state == JOB_FAILED;
-	if (stalled)
-		actions_start_job(pass->actions, node, pass->name,
-		                  node_ready_replica(node, model) ? GOAL_LOAD : GOAL_UNLOAD, NULL);
-	else if (is_outdated(node, model) && updated)
-		actions_start_job(pass->actions, node, pass->name, GOAL_LOAD, NULL);
-	else if (is_outdated(node, model) && !fit_is_selected(node, model) && pass->serving > 0)
-		actions_start_job(pass->actions, node, pass->name, GOAL_UNLOAD, NULL);
+	if (!fit_is_selected(node, model)) {
+		if (is_outdated(node, model) && pass->serving > 0)
+			actions_start_job(pass->actions, node, pass->name, GOAL_UNLOAD, NULL);
+		return;
+	}
+	const Kvy__Replica *ready = node_ready_replica(node, model);
+	bool stalled = !node_serves(node, model->spec_digest) &&
+	               node_runs(node, model->spec_digest) && job.state == JOB_FAILED;
+	if (stalled ||
+	    (ready && !node->draining && node_other_replica(node, pass->name, ready->spec_digest)))
+		actions_start_job(pass->actions, node, pass->name, ready ? GOAL_LOAD : GOAL_UNLOAD,
+		                  NULL);
 }
 
 static void finish(const struct update_pass *pass)

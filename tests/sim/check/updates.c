@@ -80,7 +80,8 @@ void updates_note_order(const struct sim_host *host, const Kvy__Order *order)
 	tally->replacements++;
 	kvy_time began = jetstream_entry(update_began[model])->time;
 
-	if (has_been_calm(began) && has_clearly_fit(revision_with_spec(order->load->spec_digest), cluster_node_of(host), began))
+	if (has_been_calm(began) && has_clearly_fit(revision_with_spec(order->load->spec_digest),
+	                                            cluster_node_of(host), began))
 		check_fail("updates", "order %" PRIu64 " stops %s on %s first, though both fit",
 		           order->revision, victim->revision->path, host->name);
 	unavailable[model] |= 1U << host->number;

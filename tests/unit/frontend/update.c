@@ -155,3 +155,17 @@ Test(update, a_replica_of_a_revision_that_it_has_dropped_is_unloaded)
 	cr_assert_eq(add_model("m3", 6, NULL)->n_superseded, 0);
 	cr_assert_str_eq(plan(), "unload m on w2, load m on w1");
 }
+
+Test(update, a_halt_leaves_a_node_one_of_its_earlier_revisions)
+{
+	begin(2, 4);
+	HEAR("w1", {"m1", READY, .gib = 4}, {"m2", READY, .gib = 4});
+	HEAR("w2", {"m2", READY, .gib = 4});
+	add_model("m3", 4, NULL);
+	put_job("w2", "m3", "it broke");
+	plan();
+	cr_assert_str_eq(plan(), "load m on w1");
+	cr_assert_str_eq(order_on("w1").spec->path, "m1");
+	cr_assert_eq(order_on("w1").previous_digest.len, 0);
+	cr_assert_str_eq(order_on("w2").spec->path, "m2");
+}
