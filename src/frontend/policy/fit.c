@@ -21,14 +21,12 @@ struct occupants {
 	size_t count;
 };
 
-/* The index of the first of the revisions that the node runs, or their count. */
-static size_t first_running(const struct node *node, const struct model_revisions *revisions)
+static bool runs_any(const struct node *node, const struct model_revisions *revisions)
 {
-	size_t i = 0;
-
-	while (i < revisions->count && !node_runs(node, revisions->items[i].spec_digest))
-		i++;
-	return i;
+	for (size_t i = 0; i < revisions->count; i++)
+		if (node_runs(node, revisions->items[i].spec_digest))
+			return true;
+	return false;
 }
 
 bool fit_is_selected(const struct node *node, const Kvy__Model *model)
@@ -45,7 +43,7 @@ bool fit_hosts(const struct cluster *cluster, const struct node *node, const Kvy
 	enum job_state job = job_status(cluster, node, model->spec->name).state;
 
 	return job == JOB_LOADING || job == JOB_WRITING ||
-	       (job != JOB_UNLOADING && first_running(node, &revisions) < revisions.count);
+	       (job != JOB_UNLOADING && runs_any(node, &revisions));
 }
 
 size_t fit_count_hosts(const struct cluster *cluster, const Kvy__Model *model)
@@ -57,7 +55,7 @@ size_t fit_count_hosts(const struct cluster *cluster, const Kvy__Model *model)
 	return count;
 }
 
-/* A load that has only been ordered is no reason to evict a replica. */
+/* A load that may yet fail is no reason to evict a replica. */
 static bool has_spare_replica(const struct cluster *cluster, const Kvy__Model *model)
 {
 	const struct model_revisions revisions = model_revisions(model);
@@ -65,7 +63,8 @@ static bool has_spare_replica(const struct cluster *cluster, const Kvy__Model *m
 
 	for (size_t i = 0; least && i < revisions.count; i++) {
 		ENDPOINTS_EACH (endpoint, cluster, revisions.items[i].spec_digest) {
-			count += first_running(endpoint->node, &revisions) == i &&
+			count += endpoint->ready &&
+			         endpoint->replica == node_ready_replica(endpoint->node, model) &&
 			         fit_hosts(cluster, endpoint->node, model);
 			if (count > least)
 				return true;

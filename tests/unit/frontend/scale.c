@@ -29,6 +29,18 @@ Test(scale, the_count_stays_between_the_limits)
 	cr_assert_str_eq(plan(), "unload m on w2");
 }
 
+Test(scale, a_replica_is_spare_only_once_another_is_ready)
+{
+	add_model("m1", 6, NULL);
+	add_model("n1", 6, NULL);
+	model("m")->policy->min_replicas = model("n")->policy->min_replicas = 1;
+	HEAR("w1", {"m1", READY, 6, .idle_ms = 5000});
+	HEAR("w2", {"m1", LOADING, .gib = 6});
+	cr_assert_str_eq(plan(), "");
+	HEAR("w2", {"m1", READY, .gib = 6});
+	cr_assert_str_eq(plan(), "unload m on w1");
+}
+
 Test(scale, silent_replicas_get_one_stand_in)
 {
 	const struct fake_replica silent = {"m1", READY, .requests = 1,
