@@ -11,7 +11,7 @@
 
 struct replica_tally {
 	size_t hosts;
-	size_t saturated, silent;
+	size_t ready, saturated, silent;
 	bool awaited; /* a silent replica has requests */
 	const struct node *idlest;
 	uint64_t idle_ms;
@@ -22,6 +22,7 @@ static void tally_ready(struct replica_tally *tally, const struct node *node,
 {
 	bool silent = replica->health == KVY__REPLICA__HEALTH__SILENT;
 
+	tally->ready++;
 	tally->saturated += replica->saturated_ms > SATURATION_MS;
 	tally->silent += silent;
 	tally->awaited |= silent && replica->load && replica->load->requests;
@@ -41,11 +42,12 @@ static bool needs_more(const struct replica_tally *tally, const Kvy__Policy *pol
 	        tally->hosts <= MAX(policy->min_replicas, 1));
 }
 
+/* A load may yet fail, so only ready replicas make another one spare. */
 static bool needs_fewer(const struct replica_tally *tally, const Kvy__Policy *policy)
 {
-	return tally->idlest && ((policy->max_replicas && tally->hosts > policy->max_replicas) ||
+	return tally->idlest && ((policy->max_replicas && tally->ready > policy->max_replicas) ||
 	                         (policy->idle_ms && tally->idle_ms >= policy->idle_ms &&
-	                          tally->hosts > policy->min_replicas));
+	                          tally->ready > policy->min_replicas));
 }
 
 /* By the model's own replicas alone, so that a settled model costs no look at jobs or nodes. */

@@ -41,6 +41,20 @@ Test(scale, a_replica_is_spare_only_once_another_is_ready)
 	cr_assert_str_eq(plan(), "unload m on w1");
 }
 
+Test(scale, it_shrinks_only_once_enough_others_are_ready)
+{
+	add_model("m1", 1, NULL);
+	Kvy__Policy *policy = model("m")->policy;
+
+	policy->min_replicas = policy->max_replicas = 1;
+	policy->idle_ms = 1000;
+	HEAR("w1", {"m1", READY, .idle_ms = 5000});
+	HEAR("w2", {"m1", LOADING, .gib = 1});
+	cr_assert_str_eq(plan(), "");
+	HEAR("w2", {"m1", READY, .gib = 1});
+	cr_assert_str_eq(plan(), "unload m on w1");
+}
+
 Test(scale, silent_replicas_get_one_stand_in)
 {
 	const struct fake_replica silent = {"m1", READY, .requests = 1,
