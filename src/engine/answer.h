@@ -35,7 +35,7 @@ void answer_init(struct answer *answer, const struct request *request, const cha
 void answer_finish(struct answer *answer);
 
 /* Takes over the delta, and streams it. A reader that lags gets it later, in one piece. */
-void answer_add(struct answer *answer, size_t choice, struct delta *delta, struct usage prefill);
+void answer_add(struct answer *answer, size_t index, struct delta *delta, struct usage prefill);
 /* Each choice has its finish_reason by now. */
 void answer_end(struct answer *answer, struct usage usage);
 void answer_refuse(struct answer *answer, const struct refusal *refusal);

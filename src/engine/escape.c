@@ -129,7 +129,7 @@ bool escape_may_hide_control(const struct escapes *escapes, struct span json)
 		if (json.bytes[at] != '\\')
 			continue;
 		char next = json.bytes[++at];
-		const char *letter = memchr(letters, next, strlen(letters));
+		const char *letter = next ? strchr(letters, next) : NULL;
 
 		if (next == 'u' ||
 		    (letter && escapes->in_control[(unsigned char)meanings[letter - letters]]))

@@ -61,7 +61,9 @@ static void append(struct grammar *grammar, uint32_t parent, uint32_t *last, uin
 
 static char peek(const struct grammar *grammar)
 {
-	return grammar->at < grammar->text.size ? grammar->text.bytes[grammar->at] : (char)0;
+	if (grammar->at >= grammar->text.size)
+		return '\0';
+	return grammar->text.bytes[grammar->at];
 }
 
 static bool is_at(const struct grammar *grammar, const char *characters)
@@ -168,7 +170,7 @@ static bool parse_repetitions(struct grammar *grammar, uint32_t *item, size_t si
 /* A string, a class of characters or a token. */
 static bool parse_terminal(struct grammar *grammar, uint32_t node, size_t *size)
 {
-	char close = is_at(grammar, "\"") ? (char)'"' : is_at(grammar, "[") ? (char)']' : (char)'>';
+	int close = is_at(grammar, "\"") ? '"' : is_at(grammar, "[") ? ']' : '>';
 
 	grammar->at++;
 	if (close == ']' && is_at(grammar, "^"))
