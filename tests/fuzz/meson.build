@@ -4,6 +4,7 @@ fuzzers = {
   'address': [link_dep],
   'blockdir': [store_dep],
   'gguf': [llama_dep],
+  'grammar': [engine_dep],
   'link': [link_dep],
   'manifest': [checkpoint_dep],
   'resp': [resp_dep],
