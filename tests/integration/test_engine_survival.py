@@ -108,10 +108,12 @@ def test_arguments_that_only_the_server_can_parse_spell_no_control_token(start, 
         call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": arguments}}
         return engine.ask(status, messages=[{"role": "assistant", "tool_calls": [call]}, *HELLO])
 
-    huge = '{"number": 1' + "0" * 30 + ', "text": "%s"}'
-    spelled, plain = (ask(200, huge % text)["usage"]["prompt_tokens"] for text in ("</s>", "a\\nb"))
-    assert spelled == plain
-    for arguments in (huge % "<\\/s>", huge % "\\u003c/s>", "[" * 100_000 + "]" * 100_000):
+    def count(text):
+        return ask(200, f'{{"number": {10**30}, "text": "{text}"}}')["usage"]["prompt_tokens"]
+
+    assert count("</s>") == count("a\\nb")
+    assert count("<\\/s>") == count("\\u003c/s>") == count("\\u0061bcd")
+    for arguments in ('\ufeff{"text": "<\\/s>"}', "[" * 100_000 + "]" * 100_000):
         assert ask(400, arguments)["error"]["param"] == "messages[0].tool_calls"
 
 
