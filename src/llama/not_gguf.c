@@ -31,13 +31,13 @@ static bool is_safetensors(const char *start, size_t size)
 	return size > 8 && memcmp(start + 4, "\0\0\0\0{", 5) == 0;
 }
 
-static char first_visible(const char *start, size_t size)
+static int first_visible(const char *start, size_t size)
 {
 	size_t at = size >= 3 && memcmp(start, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 
 	while (at < size && isspace((unsigned char)start[at]))
 		at++;
-	return at < size ? start[at] : '\0';
+	return at < size ? (unsigned char)start[at] : 0;
 }
 
 static const char *identify(const char *start, size_t size)
