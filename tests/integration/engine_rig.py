@@ -70,8 +70,12 @@ class Engine:
         env = os.environ | {name: str(value) for name, value in variables.items()}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, cwd=directory, stderr=log, env=env)
-        bound = directory / "engine.sock"
-        wait_for(lambda: bound.exists() or self.process.poll() is not None, "the engine", 90)
+        wait_for(lambda: self.is_listening() or self.process.poll() is not None, "the engine", 90)
+
+    def is_listening(self):
+        """The socket's file exists a moment before it takes connections."""
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(f"/proc/self/fd/{self.directory}/engine.sock") == 0
 
     def close(self):
         os.close(self.directory)

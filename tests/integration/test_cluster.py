@@ -136,7 +136,7 @@ def test_quotas_change_one_at_a_time(up):
 
 @pytest.fixture(scope="module")
 def idle(up_for_module):
-    return up_for_module(workers=1)
+    return up_for_module(workers=1, engine=ENGINE)
 
 
 @pytest.mark.parametrize(

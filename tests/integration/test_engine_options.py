@@ -236,7 +236,7 @@ def test_a_worker_without_a_llama_server_is_given_no_built_in_model(
     needs_engine, rig, build, tmp_path
 ):
     rig.start(engine=build / "kvyard-engine-llama", llama_server=tmp_path / "gone")
-    rig.add()
+    rig.cluster.run("model", "add", "m", write_model(tmp_path / "m.gguf"))
     assert "w1 has no kvyard-engine-llama or no llama-server" in refusal(rig.ask)[1]["message"]
     rig.add("other", "--exec", COMMAND)
     assert rig.ask("other")["node"] == "w1"
