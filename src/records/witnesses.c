@@ -46,12 +46,13 @@ struct witness_report witnesses_judge(struct witnesses *witnesses, uint64_t high
                                       kvy_time checked)
 {
 	struct witness *witness, *next, *named = NULL;
-	size_t ahead = 0;
+	size_t ahead = 0, heard = HASH_COUNT(witnesses->table);
 
 	HASH_ITER (hh, witnesses->table, witness, next) {
 		if (checked - witness->heard > WITNESS_LIFETIME) {
 			HASH_DEL(witnesses->table, witness);
 			free_witness(witness);
+			heard--;
 		} else if (witness->claimed <= high_water) {
 			claim_latest(witness);
 		} else if (checked - witness->claimed_at >= WITNESS_GRACE) {
@@ -63,7 +64,7 @@ struct witness_report witnesses_judge(struct witnesses *witnesses, uint64_t high
 	if (!named)
 		return (struct witness_report){0};
 	const struct witness_report report = {named->node, named->claimed, !named->named,
-	                                      2 * ahead > HASH_COUNT(witnesses->table)};
+	                                      2 * ahead > heard};
 	named->named = true;
 	return report;
 }
