@@ -98,7 +98,7 @@ def test_an_install_replaces_all_of_an_earlier_llama_server(fetched_llama, tmp_p
 
 @pytest.fixture
 def setup_llama(tmp_path):
-    """Runs `setup.sh llama`, or another part, in a new checkout, on a host whose only mirror is empty."""
+    """Runs a part of setup.sh in a new checkout, on a host whose only mirror is empty."""
     if shutil.which("llama-server", path=os.defpath):
         pytest.skip("the host has a llama-server")
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")

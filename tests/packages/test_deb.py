@@ -38,6 +38,7 @@ UNDER_SYSTEMD = """
     wait $!
     grep '"finish_reason": *"length"' stream
     sudo journalctl -u kvyard-worker | grep 'finishing 1 request'
+    sudo journalctl -u kvyard-nats | grep -E 'Version: +2[.][1-9][0-9]'
     sudo systemctl stop kvyard-frontend kvyard-nats
     for role in nats frontend worker; do
         [ "$(sudo systemctl show --value -p Result kvyard-$role)" = success ]
