@@ -59,7 +59,7 @@ static natsStatus open_store(struct bucket *bucket, kvy_time deadline)
 static natsStatus read_after(struct bucket *bucket, uint64_t sequence, bucket_reader *read,
                              void *context, struct error *error)
 {
-	struct bucket_state state;
+	struct bucket_state state = {0};
 
 	if (bucket_inspect(bucket, &state) != BUCKET_OK || state.last_sequence < sequence)
 		return NATS_TIMEOUT;

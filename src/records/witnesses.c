@@ -42,18 +42,33 @@ static void free_witness(struct witness *witness)
 	free(witness);
 }
 
+static void forget_silent(struct witnesses *witnesses, kvy_time now)
+{
+	struct witness *witness, *next;
+
+	TABLE_DRAIN (witnesses->table, witness, next) {
+		if (now - witness->heard > WITNESS_LIFETIME)
+			free_witness(witness);
+		else
+			HASH_ADD_STR(witnesses->table, node, witness);
+	}
+}
+
 struct witness_report witnesses_judge(struct witnesses *witnesses, uint64_t high_water,
                                       kvy_time checked)
 {
-	struct witness *witness, *next, *named = NULL;
-	size_t ahead = 0, heard = HASH_COUNT(witnesses->table);
+	struct witness *named = NULL;
+	size_t ahead = 0, heard = 0;
 
-	HASH_ITER (hh, witnesses->table, witness, next) {
-		if (checked - witness->heard > WITNESS_LIFETIME) {
-			HASH_DEL(witnesses->table, witness);
-			free_witness(witness);
-			heard--;
-		} else if (witness->claimed <= high_water) {
+	if (checked >= witnesses->sweep_due) {
+		forget_silent(witnesses, checked);
+		witnesses->sweep_due = checked + WITNESS_LIFETIME;
+	}
+	for (struct witness *witness = witnesses->table; witness; witness = witness->hh.next) {
+		if (checked - witness->heard > WITNESS_LIFETIME)
+			continue;
+		heard++;
+		if (witness->claimed <= high_water) {
 			claim_latest(witness);
 		} else if (checked - witness->claimed_at >= WITNESS_GRACE) {
 			ahead++;

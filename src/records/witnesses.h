@@ -13,6 +13,7 @@
 /* Empty when zeroed. */
 struct witnesses {
 	struct witness *table;
+	kvy_time sweep_due;
 };
 
 struct witness_report {
