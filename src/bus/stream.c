@@ -35,6 +35,7 @@ struct stream {
 	const struct stream_handlers *handlers;
 	void *context;
 	bool incoming, paused, closing, dead;
+	bool has_gap; /* data was sent with no connection, so the peer could only fail it */
 	unsigned quiet_pings;
 
 	struct stream_outgoing *queue;
@@ -151,6 +152,7 @@ static void pump(struct stream *stream)
 			frame.boot = stream->boot;
 		}
 		publish(stream->streams, stream->peer, &frame, message->data + message->sent, size);
+		stream->has_gap |= !bus_is_connected(stream->streams->bus);
 		stream->frames_sent++;
 		stream->cost_sent += size + FRAME_COST;
 		stream->backlog -= size;
@@ -172,7 +174,9 @@ static void ping(void *context)
 	for (struct stream *stream = streams->table; stream; stream = stream->hh.next) {
 		if (stream->dead)
 			continue;
-		if (++stream->quiet_pings > SILENCE_PINGS)
+		if (stream->has_gap)
+			lose(stream, "the connection to NATS was lost");
+		else if (++stream->quiet_pings > SILENCE_PINGS)
 			lose(stream, "nothing was heard over NATS for 15s");
 		else
 			send_control(stream, KVY__FRAME__KIND__CREDIT, NULL);

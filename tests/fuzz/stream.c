@@ -20,6 +20,11 @@ struct streams *bus_streams(struct bus *bus)
 	return bus->streams;
 }
 
+bool bus_is_connected(UNUSED struct bus *bus)
+{
+	return true;
+}
+
 void bus_send_frame(UNUSED struct bus *bus, UNUSED const char *peer, const void *data, size_t size)
 {
 	const uint8_t *bytes = data;

@@ -218,7 +218,9 @@ def test_requests_are_refused_with_the_cause_while_nats_is_down(rig: Rig) -> Non
     wait_for(lambda: readiness(cluster)[0] == 503, "/readyz to fail")
     for model in ("m", "cold"):
         status, error, headers = refusal(rig.ask, model)
-        assert status == 503 and "NATS" in error["message"] and headers["Retry-After"]
+        assert status == 503 and headers["Retry-After"]
+        assert "lost its connection to NATS" in error["message"]
+    assert "nothing was heard" not in cluster.log()
     rig.restart("nats")
     check_heals(rig, engine)
 

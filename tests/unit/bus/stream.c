@@ -10,6 +10,7 @@ struct bus {
 	const char *name;
 	struct bus_handlers handlers;
 	struct streams *streams;
+	bool disconnected;
 };
 
 struct stream_side {
@@ -39,6 +40,11 @@ struct loop *bus_loop(UNUSED struct bus *bus)
 struct streams *bus_streams(struct bus *bus)
 {
 	return bus->streams;
+}
+
+bool bus_is_connected(struct bus *bus)
+{
+	return !bus->disconnected;
 }
 
 void bus_send_frame(struct bus *bus, UNUSED const char *peer, const void *data, size_t size)
@@ -129,6 +135,16 @@ Test(stream, delivers_a_large_message_before_its_end)
 	cr_assert(caller.ended && caller.result == STREAM_DONE);
 	cr_assert_eq(caller.last_size, sizeof(payload));
 	cr_assert_eq(memcmp(caller.last, payload, sizeof(payload)), 0);
+}
+
+Test(stream, does_not_wait_out_the_silence_after_sending_with_no_connection)
+{
+	caller.bus.disconnected = true;
+	stream_send(caller.stream, "", 0);
+	while (!caller.ended)
+		loop_run_for(loop, 10 * MILLISECOND);
+	cr_assert(caller.result == STREAM_LOST);
+	cr_assert(!callee.ended, "the silence came first");
 }
 
 Test(stream, stops_the_sender_while_paused)
