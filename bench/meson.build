@@ -6,3 +6,4 @@ executable('bench-blocks', 'blocks.c', 'blocks_bare.c', 'blocks_redis.c', depend
 executable('bench-routing-trace', 'routing_trace.c', dependencies: [frontend_dep, worker_dep])
 executable('bench-routing-scale', 'routing_scale.c', dependencies: frontend_dep)
 executable('bench-routing-fleet', 'routing_fleet.c', dependencies: [bus_dep, trust_dep])
+executable('bench-translation', 'translation.c', dependencies: frontend_dep)

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-AREAS = ["serving", "routing", "pull", "blocks", "resp", "store", "staging"]
+AREAS = ["serving", "routing", "translation", "pull", "blocks", "resp", "store", "staging"]
 
 
 def main() -> None:

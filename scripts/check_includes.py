@@ -15,7 +15,7 @@ CONFINED = {"nats/": "bus", "cuda": "gpu"}
 LLAMA_CPP = ("llama.h", "llama-cpp.h", "ggml", "gguf.h", "mtmd")
 
 # Each may include those before it. The files of src/frontend itself come last.
-FRONTEND_LAYERS = ["state", "policy", "control", "observe", "api", "admin"]
+FRONTEND_LAYERS = ["state", "policy", "control", "observe", "translate", "api", "admin"]
 # They take the time as an argument, and return what is to be done.
 PURE = ("model/", "records/", "frontend/state/", "frontend/policy/")
 PURE_MAY_INCLUDE = ("base/", "bus/subjects.h", *PURE)

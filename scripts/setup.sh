@@ -290,22 +290,27 @@ setup_engines() {
 	touch "$model/complete"
 }
 
+# Usage: unpack_debian PACKAGE PROGRAM   Into .deps/PACKAGE, since installing it would start a service.
+unpack_debian() {
+	[[ -x .deps/$1/$2 ]] && return
+	echo "Unpacking Debian's $1 into .deps/$1"
+	mkdir -p ".deps/$1"
+	(
+		cd ".deps/$1"
+		apt-get download -qq "$1"
+		dpkg -x "$1"_*.deb .
+		rm "$1"_*.deb
+	)
+}
+
 setup_test() {
 	debian faketime openssl redis-tools zsh fish mandoc iproute2 nftables
 	debian systemd bubblewrap socat curl jq
 	conda_forge .deps/deploy docker-compose
 	[[ ${ENGINE:-yes} == no ]] || conda_forge .deps/llama "$LLAMA_PACKAGE"
 	debian chromium-headless-shell fonts-dejavu-core
-	[[ -x .deps/prometheus/usr/bin/promtool ]] && return
-	# Unpacked, since installing it would start a service.
-	echo "Unpacking Debian's prometheus into .deps/prometheus"
-	mkdir -p .deps/prometheus
-	(
-		cd .deps/prometheus
-		apt-get download -qq prometheus
-		dpkg -x prometheus_*.deb .
-		rm prometheus_*.deb
-	)
+	unpack_debian prometheus usr/bin/promtool
+	unpack_debian nginx usr/sbin/nginx
 }
 
 setup_deb() {

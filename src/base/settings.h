@@ -34,6 +34,7 @@ struct settings {
 
 	const char *listen;
 	const char *advertise;
+	const char *cors_origins;
 	const char *tls_cert;
 	const char *tls_key;
 	kvy_duration certificate_lifetime;

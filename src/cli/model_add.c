@@ -14,6 +14,7 @@
 struct model_options {
 	uint64_t load_timeout, idle_timeout, min_replicas, max_replicas, max_unavailable;
 	const char *selector;
+	struct flag_list aliases;
 
 	struct flag_list adapters, companions;
 	uint64_t memory, gpus, slots, stall_timeout;
@@ -57,6 +58,8 @@ static const struct model_options unset = {
 	{"load-timeout", FLAG_DURATION, AT(load_timeout), .strict = true, \
 	 .help = "This model's load deadline, unless the frontend overrides it; 0 derives it"}, \
 	{"selector", FLAG_TEXT, AT(selector), .help = "Run only on nodes with these KEY=VALUE labels"}, \
+	{"alias", FLAG_LIST, AT(aliases), \
+	 .help = "A further name for requests, in place of its earlier ones; '' for none"}, \
 	COUNT("min-replicas", min_replicas, "Keep this many loaded"), \
 	COUNT("max-replicas", max_replicas, "Add replicas under load, up to this many; 0 adds none"), \
 	COUNT("max-unavailable", max_unavailable, \
@@ -248,14 +251,15 @@ static bool put_projector(json_t *input, const char *text, struct error *error)
 	return put_path(input, "mmproj", text, strlen(text), error);
 }
 
-static bool put_engine_args(json_t *input, const struct flag_list *args, struct error *error)
+static bool put_list(json_t *input, const char *key, const char *flag, const struct flag_list *args,
+                     struct error *error)
 {
 	json_t *list = json_array();
 
-	json_object_set_new(input, "engine_args", list);
+	json_object_set_new(input, key, list);
 	for (size_t i = 0; i < args->count; i++)
 		if (json_array_append_new(list, json_string(args->items[i])) != 0)
-			return fail(error, "an --engine-arg is not valid UTF-8");
+			return fail(error, "an %s is not valid UTF-8", flag);
 	return true;
 }
 
@@ -270,7 +274,7 @@ static bool put_engine_options(json_t *input, const struct model_options *option
 	       put_text(input, "sampling", options->sampling, error) &&
 	       put_chat_template(input, options, error) &&
 	       put_projector(input, options->mmproj, error) &&
-	       put_engine_args(input, &options->engine_args, error);
+	       put_list(input, "engine_args", "--engine-arg", &options->engine_args, error);
 }
 
 static bool put_variants(json_t *server, const char *key, const struct flag_list *list,
@@ -335,7 +339,9 @@ static bool put_policy(json_t *input, const struct model_options *options, struc
 	put_count(input, "min_replicas", options->min_replicas);
 	put_count(input, "max_replicas", options->max_replicas);
 	put_count(input, "max_unavailable", options->max_unavailable);
-	return put_text(input, "selector", options->selector, error);
+	return put_text(input, "selector", options->selector, error) &&
+	       (options->aliases.count == 0 ||
+	        put_list(input, "aliases", "--alias", &options->aliases, error));
 }
 
 static void print_added(json_t *model)
@@ -412,7 +418,7 @@ const struct command command_model_add = {
 const struct command command_model_set = {
 	.name = "model set",
 	ADMIN_WITH_NAME,
-	.summary = "Change a model's load deadline, nodes or number of replicas",
+	.summary = "Change a model's load deadline, nodes, aliases or number of replicas",
 	.example = "kvyard model set smol --load-timeout 45m --min-replicas 2",
 	.flags = set_flags,
 	.options_size = sizeof(unset),

@@ -197,6 +197,11 @@ static void on_read(void *context)
 		answer_refuse(&exchange->answer, &exchange->refusal);
 	} else if (http && exchange->pooled) {
 		http_reply_json(http, 200, json_incref(exchange->pooled));
+	} else if (http && prompt_is_only_counted(&exchange->request, exchange->prompts)) {
+		answer_init(&exchange->answer, &exchange->request,
+		            exchange->exchanges->model->options->name, 0);
+		answer_end(&exchange->answer,
+		           (struct usage){.prompt = exchange->prompts->tokens.count});
 	} else if (http) {
 		submit(exchange);
 		return;

@@ -161,6 +161,11 @@ static bool prepare_completion(const struct model *model, json_t *given, struct 
 	return true;
 }
 
+bool prompt_is_only_counted(const struct request *request, const struct prompt *prompt)
+{
+	return request->counts_only && request->chat && !request->stream && !prompt->has_media;
+}
+
 bool prompt_prepare(const struct model *model, const struct request *request, size_t index,
                     struct prompt *prompt, struct refusal *refusal)
 {
@@ -171,6 +176,9 @@ bool prompt_prepare(const struct model *model, const struct request *request, si
 
 	if (valid && prompt->tokens.count == 0 && !prompt->has_media)
 		valid = refuse(refusal, INVALID, "", "'%s' has no tokens", param_of(request));
+	/* A client counts tokens to learn whether they fit. */
+	if (valid && prompt_is_only_counted(request, prompt))
+		return true;
 	if (valid && check_length(model, "", prompt->tokens.count, refusal))
 		return true;
 	snprintf(refusal->param, sizeof(refusal->param), "%s", param_of(request));

@@ -16,6 +16,8 @@ struct prompt {
 	size_t preamble;   /* tokens of tools and system text, where that is worth knowing; or 0 */
 };
 
+/* Whether its length is the whole reply. Only a prefill tells how many tokens an image has. */
+bool prompt_is_only_counted(const struct request *request, const struct prompt *prompt);
 /* The request's prompt of this index. It is not empty, and leaves room in the context. */
 bool prompt_prepare(const struct model *model, const struct request *request, size_t index,
                     struct prompt *prompt, struct refusal *refusal);

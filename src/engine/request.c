@@ -101,6 +101,7 @@ static bool read_delivery(struct request *request, const json_t *body, struct re
 	return read_switch(body, "stream", &request->stream, refusal) &&
 	       read_switch(options, "include_usage", &request->include_usage, refusal) &&
 	       read_switch(body, "cache_prompt", &request->cache_prompt, refusal) &&
+	       read_switch(body, "count_only", &request->counts_only, refusal) &&
 	       read_limit(body, "max_tokens", &request->max_tokens, refusal) &&
 	       read_limit(body, "max_completion_tokens", &request->max_tokens, refusal) &&
 	       read_integer(body, "n", 1, REQUEST_MAX_CHOICES, &request->n, refusal) &&

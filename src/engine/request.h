@@ -11,6 +11,7 @@
 
 struct request {
 	bool chat, stream, include_usage, cache_prompt;
+	bool counts_only; /* a reply with no choice, and only the prompt's usage, will do */
 	int64_t max_tokens;
 	int64_t n;
 	int64_t seed;     /* -1 takes a random one */

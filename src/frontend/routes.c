@@ -1,11 +1,15 @@
 #include "frontend/routes.h"
 #include "frontend/admin/admin.h"
+#include "frontend/api/cors.h"
 #include "frontend/api/infer.h"
+#include "frontend/api/model_list.h"
 #include "frontend/observe/page/page.h"
 #include "frontend/observe/request_log.h"
 #include "frontend/policy/access.h"
-#include "frontend/state/revisions.h"
+#include "frontend/translate/dialect.h"
 #include "metrics/exposition.h"
+
+#include <unistd.h>
 
 enum access {
 	ANYONE,
@@ -21,47 +25,6 @@ struct route {
 	void (*handle)(struct api *api, struct http_request *request, const Kvy__Tenant *tenant);
 	operation_step *operate;
 };
-
-static const char model_prefix[] = "/v1/models/";
-
-static json_t *describe_model(const Kvy__Model *model)
-{
-	return json_pack("{s:s,s:s,s:I,s:s}", "id", model->spec->name, "object", "model", "created",
-	                 (json_int_t)model->created, "owned_by", "kvyard");
-}
-
-static bool may_see(const Kvy__Tenant *tenant, const Kvy__Model *model)
-{
-	const struct model_revisions revisions = model_revisions(model);
-
-	for (size_t i = 0; i < revisions.count; i++)
-		if (access_allows_tenant(revisions.items[i].spec, tenant->id))
-			return access_allows_model(tenant, model->spec->name);
-	return false;
-}
-
-static void list_models(struct api *api, struct http_request *request, const Kvy__Tenant *tenant)
-{
-	json_t *models = json_array();
-
-	RECORDS_EACH (record, api->control->cluster.records, RECORD_MODEL)
-		if (may_see(tenant, record->value))
-			json_array_append_new(models, describe_model(record->value));
-	http_reply_json(request, 200, json_pack("{s:s,s:o}", "object", "list", "data", models));
-}
-
-static void get_model(struct api *api, struct http_request *request, const Kvy__Tenant *tenant)
-{
-	const char *name = http_path(request) + strlen(model_prefix);
-	const Kvy__Model *model =
-		records_value(api->control->cluster.records, RECORD_MODEL, name, NULL);
-
-	if (model && may_see(tenant, model))
-		http_reply_json(request, 200, describe_model(model));
-	else
-		http_reply_error(request, 404, "model_not_found", "model",
-		                 "the model '%.200s' does not exist", name);
-}
 
 static void report_alive(UNUSED struct api *api, struct http_request *request,
                          UNUSED const Kvy__Tenant *tenant)
@@ -117,8 +80,8 @@ static void show_page(struct api *api, struct http_request *request,
 static const struct route inference = {"POST", NULL, TENANT, .handle = infer_handle};
 
 static const struct route routes[] = {
-	{"GET", "/v1/models", TENANT, .handle = list_models},
-	{"GET", model_prefix, TENANT, .handle = get_model},
+	{"GET", "/v1/models", TENANT, .handle = model_list_serve},
+	{"GET", MODEL_PATH, TENANT, .handle = model_list_serve_one},
 	{"GET", "/healthz", ANYONE, .handle = report_alive},
 	{"GET", "/readyz", ANYONE, .handle = report_ready},
 	{"GET", "/metrics", SCRAPER, .handle = serve_metrics},
@@ -162,11 +125,14 @@ static const struct route *find_route(const struct api *api, struct http_request
 {
 	const char *path = http_path(request);
 	const struct route *route = match(api, path);
+	const char *method = http_method(request);
 
-	if (route && strcmp(http_method(request), route->method) == 0)
+	/* The server leaves out the body of a reply to HEAD. */
+	if (route && strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, route->method) == 0)
 		return route;
 	if (route) {
-		http_set_header(request, "Allow", route->method);
+		http_set_header(request, "Allow",
+		                strcmp(route->method, "GET") == 0 ? "GET, HEAD" : route->method);
 		http_reply_error(request, 405, "method_not_allowed", NULL, "%.200s takes %s", path,
 		                 route->method);
 	} else {
@@ -195,7 +161,7 @@ static const struct route *authorize(struct api *api, struct http_request *reque
 		return route;
 	http_set_header(request, "WWW-Authenticate", "Bearer");
 	http_reply_error(request, 401, "invalid_api_key", NULL,
-	                 "%s; send %s as 'Authorization: Bearer KEY'",
+	                 "%s; send %s as 'Authorization: Bearer KEY' or as X-Api-Key",
 	                 has_key ? "the key is not valid here" : "there is no key",
 	                 route->access == TENANT ? "a tenant's API key"
 	                                         : "the admin key (KVYARD_ADMIN_KEY)");
@@ -205,10 +171,15 @@ static const struct route *authorize(struct api *api, struct http_request *reque
 static void admit(void *context, struct http_request *request)
 {
 	struct api *api = context;
+	const struct dialect *dialect = dialect_of(http_path(request));
 	const Kvy__Tenant *tenant;
 	struct digest key;
 
 	request_log_begin(api->monitor, request);
+	if (dialect)
+		http_set_error_format(request, dialect->errors);
+	if (cors_handle(&api->cors_origins, request))
+		return;
 	const struct route *route = authorize(api, request, &key, &tenant);
 	if (route == &inference && api->leaving)
 		refuse_while_leaving(request);
@@ -241,5 +212,9 @@ struct http_server *routes_serve(struct api *api, int listener, bool secure, str
 {
 	const struct http_handlers handlers = {admit, handle, api, on_closed, secure};
 
+	if (!cors_read_origins(&api->cors_origins, api->control->settings->cors_origins, error)) {
+		close(listener);
+		return NULL;
+	}
 	return http_server_create(api->control->loop, listener, &handlers, error);
 }

@@ -3,7 +3,7 @@
 
 #include "http/server.h"
 
-#define MAX_REPLY_HEADERS 8
+#define MAX_REPLY_HEADERS 16
 
 struct http_server {
 	struct loop *loop;
@@ -24,6 +24,7 @@ struct http_request {
 	size_t body_size, body_capacity, discarded;
 	bool handled;
 	void *tag;
+	const struct http_error_format *error_format;
 
 	struct http_watcher watcher;
 	struct event *hangup;

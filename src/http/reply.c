@@ -23,6 +23,19 @@ json_t *http_error_json(unsigned status, const char *code, const char *param, co
 	                 param ? json_lossy_text(param) : NULL, "code", code);
 }
 
+const char *http_error_message(const json_t *json)
+{
+	const json_t *error = json_object_get(json, "error");
+	const json_t *const places[] = {json_object_get(error, "message"), error,
+	                                json_object_get(json, "message"),
+	                                json_object_get(json, "detail")};
+
+	for (size_t i = 0; i < COUNT_OF(places); i++)
+		if (json_is_string(places[i]))
+			return json_string_value(places[i]);
+	return "the engine failed, and gave no message";
+}
+
 void http_reply_json(struct http_request *request, unsigned status, json_t *json)
 {
 	http_stream_begin(request, status, HTTP_JSON);
@@ -38,7 +51,9 @@ void http_reply_error(struct http_request *request, unsigned status, const char 
 	va_start(arguments, format);
 	char *message = xvformat(format, arguments);
 	va_end(arguments);
-	http_reply_json(request, status, http_error_json(status, code, param, message));
+	const struct http_error_format *errors = http_error_format_of(request);
+	http_reply_json(request, status,
+	                (errors ? errors->body : http_error_json)(status, code, param, message));
 	free(message);
 }
 
@@ -64,8 +79,11 @@ void http_stream_fail(struct http_request *request, const char *type, unsigned s
 		http_stream_abort(request);
 		return;
 	}
-	http_stream_write(request, "\n\n", 2);
-	http_stream_event(request, http_error_json(status, code, NULL, message));
+	const struct http_error_format *errors = http_error_format_of(request);
+
+	/* The blank line ends an event that was cut short. */
+	write_json(request, errors ? "\n\nevent: error\ndata: " : "\n\ndata: ",
+	           (errors ? errors->event : http_error_json)(status, code, NULL, message), "\n\n");
 	http_stream_end(request);
 }
 

@@ -15,6 +15,15 @@
 
 /* {"error": {"message", "type", "param", "code"}}; param may be NULL. */
 json_t *http_error_json(unsigned status, const char *code, const char *param, const char *message);
+/* The message in any server's error, or a text that says it had none. json may be NULL. */
+const char *http_error_message(const json_t *json);
+
+/* Another API's errors. Each function is like http_error_json(). */
+struct http_error_format {
+	json_t *(*body)(unsigned status, const char *code, const char *param, const char *message);
+	/* The data of the event `error`. */
+	json_t *(*event)(unsigned status, const char *code, const char *param, const char *message);
+};
 
 void http_reply_json(struct http_request *request, unsigned status, json_t *json);
 void http_reply_error(struct http_request *request, unsigned status, const char *code,

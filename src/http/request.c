@@ -29,10 +29,13 @@ const char *http_query(const struct http_request *request, const char *name)
 bool http_bearer(const struct http_request *request, struct digest *key)
 {
 	const char *header = http_header(request, "Authorization");
+	const char *api_key = http_header(request, "X-Api-Key");
 	char token[256] = "";
 
 	if (header && strncasecmp(header, "Bearer ", strlen("Bearer ")) == 0)
 		sscanf(header + strlen("Bearer "), "%255s", token);
+	if (!*token && api_key)
+		sscanf(api_key, "%255s", token);
 	*key = digest_of(token, strlen(token));
 	return *token != '\0';
 }
@@ -45,6 +48,16 @@ unsigned http_final_status(const struct http_request *request)
 void **http_tag(struct http_request *request)
 {
 	return &request->tag;
+}
+
+void http_set_error_format(struct http_request *request, const struct http_error_format *format)
+{
+	request->error_format = format;
+}
+
+const struct http_error_format *http_error_format_of(const struct http_request *request)
+{
+	return request->error_format;
 }
 
 char *http_take_body(struct http_request *request, size_t *size)
@@ -86,6 +99,9 @@ void http_stream_begin(struct http_request *request, unsigned status, const char
 	http_set_header(request, "Content-Type", type);
 	request->type = request->headers[request->header_count - 1][1];
 	http_set_header(request, "Cache-Control", "no-store");
+	/* Otherwise nginx holds a stream back until its buffer is full. */
+	if (strstr(type, "text/event-stream") || strstr(type, "ndjson"))
+		http_set_header(request, "X-Accel-Buffering", "no");
 	http_resume(request);
 }
 

@@ -34,12 +34,16 @@ const char *http_method(const struct http_request *request);
 const char *http_path(const struct http_request *request);
 const char *http_header(const struct http_request *request, const char *name); /* or NULL */
 const char *http_query(const struct http_request *request, const char *name);  /* or NULL */
-/* The digest of its bearer token. False when it has none, which is then taken as empty. */
+/* The digest of its bearer token, or else of its X-Api-Key. With neither: false, and that of "". */
 bool http_bearer(const struct http_request *request, struct digest *key);
 /* For `closed`: the reply's status if it was made whole, or else 0. */
 unsigned http_final_status(const struct http_request *request);
 /* A place for the handlers' own pointer, NULL at first. */
 void **http_tag(struct http_request *request);
+/* For the errors of http/reply.h. NULL, as at first, stands for OpenAI's chat completions. */
+struct http_error_format;
+void http_set_error_format(struct http_request *request, const struct http_error_format *format);
+const struct http_error_format *http_error_format_of(const struct http_request *request);
 /* Moves the body out, for the caller to free. */
 char *http_take_body(struct http_request *request, size_t *size);
 

@@ -29,18 +29,22 @@ static void read_settings(const char *text)
 	words_finish(&words);
 }
 
-static void read_body(const uint8_t *data, size_t size, const char *type)
+static void read_body(const uint8_t *data, size_t size, const char *type, const char *path)
 {
-	struct request_body body = {
-		.data = memcpy(xmalloc(size), data, size), .size = size, .type = xstrdup(type)};
+	struct request_body body = {.data = memcpy(xmalloc(size), data, size),
+	                            .size = size,
+	                            .type = xstrdup(type),
+	                            .dialect = dialect_of(path)};
 	struct error error;
 	size_t length;
 
 	if (!request_body_read(&body, &error) && !body.type) {
-		char *salted = request_body_salted(&body, "ours", &length);
+		const struct engine_form form = {"ours", "ours", body.chat != NULL};
+		char *salted = request_body_write(&body, &form, &length);
 		json_t *json = json_parse_body(salted, length, &error);
 
 		assert(strcmp(json_string_value(json_object_get(json, "cache_salt")), "ours") == 0);
+		assert(is_word(json_object_get(json, "model"), "ours"));
 		json_decref(json);
 		free(salted);
 	}
@@ -52,8 +56,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	char *text = memcpy(xcalloc(size + 1, 1), data, size);
 
 	read_settings(text);
-	read_body(data, size, "application/json");
-	read_body(data, size, "multipart/form-data; boundary=x");
+	read_body(data, size, "application/json", "/v1/chat/completions");
+	read_body(data, size, "application/json", "/v1/responses");
+	read_body(data, size, "application/json", "/v1/messages");
+	read_body(data, size, "multipart/form-data; boundary=x", "/v1/audio/translations");
 	free(text);
 	return 0;
 }

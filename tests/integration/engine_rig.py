@@ -19,12 +19,25 @@ def noise(size, seed):
     return "".join(random.Random(seed).choices(string.ascii_letters, k=size))
 
 
-def client_of(cluster, key=None):
+def client_of(cluster, key=None, **options):
     return openai.OpenAI(
         base_url=f"{cluster.url}/v1",
         api_key=key or cluster.api_key,
         max_retries=0,
         http_client=openai.DefaultHttpxClient(trust_env=False),
+        **options,
+    )
+
+
+def anthropic_client_of(cluster):
+    import anthropic  # slow, and few tests need it
+
+    return anthropic.Anthropic(
+        base_url=cluster.url,
+        api_key=cluster.api_key,
+        max_retries=0,
+        http_client=anthropic.DefaultHttpxClient(trust_env=False),
+        _strict_response_validation=True,
     )
 
 

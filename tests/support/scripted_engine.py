@@ -5,7 +5,7 @@ It takes the built-in engine's arguments, or --port. While $GATES/closed exists 
 listen, as if it were loading; if $GATES/broken exists it fails. Each start is noted in
 $GATES/starts. Its /health says what $GATES/health.PID holds, or else $GATES/health, with
 status 503 while $GATES/sick exists, and nothing while $GATES/deaf does. Requests get the
-status that $GATES/full holds, if it exists.
+status that $GATES/full holds, or the bytes of $GATES/reply, and are then kept in $GATES/request.
 """
 
 import argparse
@@ -34,6 +34,8 @@ class Handler(BaseHTTPRequestHandler):
     def begin(self, kind: str, status: int = 200) -> None:
         self.send_response(status)
         self.send_header("Content-Type", kind)
+        if status in (429, 503):
+            self.send_header("Retry-After", "7")
         self.end_headers()
 
     def do_GET(self) -> None:
@@ -63,6 +65,9 @@ class Handler(BaseHTTPRequestHandler):
         if (GATES / "full").exists():
             self.begin("application/json", int((GATES / "full").read_text()))
             self.wfile.write(b'{"error": {"message": "no slot is free"}}')
+        elif (GATES / "reply").exists():
+            (GATES / "request").write_text(json.dumps({"path": self.path, "body": body}))
+            self.replay((GATES / "reply").read_bytes())
         elif body.get("stream"):
             self.stream(body.get("events", 1 << 30), body.get("padding", 0))
             wait_at("open-ended")
@@ -91,6 +96,12 @@ class Handler(BaseHTTPRequestHandler):
                 ran = subprocess.run(body["run"], env=os.environ | key, **how)
                 seen["output"] = ran.stdout.decode()
             self.wfile.write(json.dumps(seen).encode())
+
+    def replay(self, reply: bytes) -> None:
+        self.begin("application/json" if reply.startswith(b"{") else "text/event-stream")
+        for start in range(0, len(reply), 50):
+            self.wfile.write(reply[start : start + 50])
+        wait_at("open-ended")
 
     def stream(self, events: int, padding: int) -> None:
         self.begin("text/event-stream")

@@ -34,6 +34,6 @@ const Kvy__Node *admin_find_node(struct operation *operation);
 struct dispatch;
 /* Also reads "node" into dispatch. */
 const Kvy__Model *admin_find_model(struct operation *operation, struct dispatch *dispatch);
-/* A mistyped label must not unload a model that is serving. */
-bool admin_check_selector(const struct cluster *cluster, const Kvy__Model *model,
-                          struct error *error);
+/* Against the rest of the cluster: its names are free, and its selector leaves it a node. */
+bool admin_check_policy(const struct cluster *cluster, const Kvy__Model *model,
+                        struct error *error);

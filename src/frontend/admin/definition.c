@@ -13,6 +13,7 @@
 
 #include <math.h>
 
+#define MAX_ALIASES 32
 #define MAX_SCALE 1000
 #define MAX_MS ((uint64_t)(INT64_MAX / MILLISECOND))
 #define DEFAULT_INSTALL_MS (15 * MINUTE / MILLISECOND)
@@ -276,6 +277,36 @@ Kvy__ModelSpec *definition_read_spec(const json_t *input, struct error *error)
 	return NULL;
 }
 
+/* An empty name stands for none, so that a command line can clear the list. */
+static bool read_aliases(const json_t *input, Kvy__Policy *policy, struct error *error)
+{
+	struct words aliases = {0};
+	json_t *list, *item;
+	size_t i;
+	bool valid = input_list(input, "aliases", MAX_ALIASES, &list, error);
+
+	if (!valid || !list)
+		return valid;
+	json_array_foreach (list, i, item) {
+		char *alias =
+			text_trimmed_copy(json_is_string(item) ? json_string_value(item) : "");
+		bool is_new = *alias != '\0';
+
+		valid &= json_is_string(item) && (!*alias || input_is_name(alias));
+		for (size_t j = 0; j < aliases.count; j++)
+			is_new &= strcasecmp(aliases.items[j], alias) != 0;
+		if (is_new)
+			words_add(&aliases, alias);
+		else
+			free(alias);
+	}
+	words_finish(&(struct words){policy->aliases, policy->n_aliases});
+	policy->aliases = aliases.items;
+	policy->n_aliases = aliases.count;
+	return valid || fail(error, "an alias must have 1 to %d bytes and no control characters",
+	                     MAX_NAME_BYTES);
+}
+
 Kvy__Policy *definition_read_policy(const json_t *input, const Kvy__Policy *old,
                                     struct error *error)
 {
@@ -288,6 +319,7 @@ Kvy__Policy *definition_read_policy(const json_t *input, const Kvy__Policy *old,
 	    input_u32(input, "min_replicas", MAX_NODES, &policy->min_replicas, error) &&
 	    input_u32(input, "max_replicas", MAX_NODES, &policy->max_replicas, error) &&
 	    input_u32(input, "max_unavailable", MAX_NODES, &policy->max_unavailable, error) &&
+	    read_aliases(input, policy, error) &&
 	    read_selector(input, &policy->selector, &policy->n_selector, error) &&
 	    (!policy->max_replicas || policy->min_replicas <= policy->max_replicas ||
 	     fail(error, "--min-replicas (%u) is above --max-replicas (%u)", policy->min_replicas,

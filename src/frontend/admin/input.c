@@ -1,9 +1,20 @@
 #include "frontend/admin/input.h"
+#include "frontend/state/cluster.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
 #define MAX_TEXT (64 * KIB)
+
+bool input_is_name(const char *text)
+{
+	size_t length = 0;
+
+	while (text[length] && !iscntrl((unsigned char)text[length]))
+		length++;
+	return length > 0 && length <= MAX_NAME_BYTES && !text[length];
+}
 
 bool input_text(const json_t *input, const char *field, const char **value, struct error *error)
 {

@@ -5,6 +5,8 @@
 
 #include <jansson.h>
 
+/* Whether the text may name a model or a tenant. */
+bool input_is_name(const char *text);
 bool input_text(const json_t *input, const char *field, const char **value, struct error *error);
 bool input_count(const json_t *input, const char *field, uint64_t max, uint64_t *value,
                  struct error *error);

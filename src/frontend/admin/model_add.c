@@ -125,7 +125,7 @@ static void store(struct operation *operation)
 		definition_read_policy(operation->input, known ? known->policy : NULL, &error);
 	if (kvy__model_spec__get_packed_size(model.spec) > MAX_SPEC)
 		operation_fail(operation, 400, "the model's description is longer than 256 KiB");
-	else if (!model.policy || !admin_check_selector(operation->cluster, &model, &error))
+	else if (!model.policy || !admin_check_policy(operation->cluster, &model, &error))
 		operation_fail(operation, 400, "%s", error.message);
 	else
 		updates_start(operation, &model, updates_await);

@@ -169,6 +169,7 @@ json_t *model_json(const struct control *control, const Kvy__Model *model)
 	if (spec->memory_wanted)
 		json_object_set_new(json, "memory_wanted",
 		                    json_integer((json_int_t)spec->memory_wanted));
+	json_object_set_new(json, "aliases", words_json(policy->aliases, policy->n_aliases));
 	json_object_update_new(json, engine_options_json(spec));
 	json_object_update_new(json, budget_json(&budget));
 	json_object_update_new(json, json_pack("{s:I,s:I,s:o*}", "jobs", count_jobs(cluster, model),

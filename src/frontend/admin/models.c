@@ -43,8 +43,32 @@ const Kvy__Model *admin_find_model(struct operation *operation, struct dispatch 
 	return NULL;
 }
 
-bool admin_check_selector(const struct cluster *cluster, const Kvy__Model *model,
-                          struct error *error)
+static bool check_name_is_free(const struct cluster *cluster, const Kvy__Model *model,
+                               const char *name, struct error *error)
+{
+	const Kvy__Model *holder = cluster_model_or_alias(cluster, name);
+
+	return !holder || strcasecmp(holder->spec->name, model->spec->name) == 0 ||
+	       fail(error, "'%s' is already a name of model %s, so nothing was changed", name,
+	            holder->spec->name);
+}
+
+static bool check_names(const struct cluster *cluster, const Kvy__Model *model, struct error *error)
+{
+	for (size_t i = 0; i < model->policy->n_aliases; i++) {
+		const char *alias = model->policy->aliases[i];
+
+		if (strcasecmp(alias, model->spec->name) == 0)
+			return fail(error, "the alias '%s' is the model's own name", alias);
+		if (!check_name_is_free(cluster, model, alias, error))
+			return false;
+	}
+	return check_name_is_free(cluster, model, model->spec->name, error);
+}
+
+/* A mistyped label must not unload a model that is serving. */
+static bool check_selector(const struct cluster *cluster, const Kvy__Model *model,
+                           struct error *error)
 {
 	const Kvy__Model *known = cluster_model(cluster, model->spec->name);
 	bool is_served = false;
@@ -59,6 +83,11 @@ bool admin_check_selector(const struct cluster *cluster, const Kvy__Model *model
 	                   "changed; see `kvyard node ls --json`");
 }
 
+bool admin_check_policy(const struct cluster *cluster, const Kvy__Model *model, struct error *error)
+{
+	return check_names(cluster, model, error) && check_selector(cluster, model, error);
+}
+
 void admin_set_model(struct operation *operation)
 {
 	const Kvy__Model *found = operation_find(operation, RECORD_MODEL, "model");
@@ -68,7 +97,7 @@ void admin_set_model(struct operation *operation)
 		return;
 	Kvy__Model model = *found;
 	model.policy = definition_read_policy(operation->input, found->policy, &error);
-	if (!model.policy || !admin_check_selector(operation->cluster, &model, &error)) {
+	if (!model.policy || !admin_check_policy(operation->cluster, &model, &error)) {
 		operation_fail(operation, 400, "%s", error.message);
 		message_free(model.policy);
 		return;

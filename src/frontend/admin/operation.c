@@ -2,8 +2,6 @@
 #include "base/text.h"
 #include "frontend/admin/input.h"
 
-#include <ctype.h>
-
 #define MAX_BODY MIB
 #define OUTAGE_TIMEOUT (15 * SECOND) /* longer than an election of a JetStream leader */
 #define QUIET_PERIOD SECOND /* so that the client can tell a long wait from a dead frontend */
@@ -178,11 +176,8 @@ bool operation_read_name(struct operation *operation, const char *what)
 	struct error ignored;
 
 	input_text(operation->input, "name", &given, &ignored);
-	const char *name = operation->name = text_trimmed_copy(given);
-	size_t length = 0;
-	while (name[length] && !iscntrl((unsigned char)name[length]))
-		length++;
-	if (length > 0 && length <= MAX_NAME_BYTES && !name[length])
+	operation->name = text_trimmed_copy(given);
+	if (input_is_name(operation->name))
 		return true;
 	operation_fail(operation, 400,
 	               "a %s's name must have 1 to %d bytes and no control characters", what,

@@ -20,6 +20,7 @@ void api_destroy(struct api *api)
 	pool_destroy(api->parsers);
 	admission_finish(&api->admission);
 	monitor_destroy(api->monitor);
+	words_finish(&api->cors_origins);
 	free(api);
 }
 

@@ -1,6 +1,7 @@
 /* What the requests of one frontend's HTTP API share. */
 #pragma once
 
+#include "base/words.h"
 #include "frontend/api/admission.h"
 #include "frontend/observe/monitor.h"
 
@@ -8,6 +9,7 @@ struct api {
 	struct control *control;
 	struct monitor *monitor;
 	struct admission admission;
+	struct words cors_origins;
 	bool leaving;
 
 	/* infer.c */

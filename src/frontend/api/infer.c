@@ -2,6 +2,7 @@
 #include "base/message.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "frontend/api/client_reply.h"
 #include "frontend/api/connector.h"
 #include "frontend/api/salt.h"
 #include "frontend/observe/request_log.h"
@@ -9,12 +10,11 @@
 #include "loop/pool.h"
 #include "model/budget.h"
 
-#include <event2/buffer.h>
 #include <utlist.h>
 
 #define MAX_REQUESTS 4096
 #define MAX_REQUEST_BYTES (1024 * MIB) /* of all the bodies that are held */
-#define MAX_HELD_REPLY MIB             /* a larger one is passed on as it comes */
+#define CHAT_PATH "/v1/chat/completions"
 #define MAX_ATTEMPTS 4
 /* A request may be what silences an engine, so it does not go round the whole fleet. */
 #define MAX_MOVES 2
@@ -24,6 +24,7 @@ struct inference {
 	struct http_request *request; /* NULL once the client has gone */
 	uint8_t tenant_id[TENANT_ID_SIZE];
 	struct request_body body;
+	char *model; /* as it is registered, once that is known */
 
 	bool parsing;
 	const char *bad_field; /* "" for the body as a whole */
@@ -35,9 +36,8 @@ struct inference {
 	unsigned attempts, moves;
 
 	struct stream *stream;
-	Kvy__InferHead *head;
-	bool streaming;
-	struct evbuffer *reply; /* held until whole, so that a failure can still be retried */
+	bool is_translated; /* for the engine of this attempt */
+	struct client_reply reply;
 	struct inference *prev, *next; /* in api->forwarded */
 };
 
@@ -53,7 +53,7 @@ static void unlist(struct inference *inference)
 	inference->prev = NULL;
 }
 
-static void end_attempt(struct inference *inference)
+static void release_replica(struct inference *inference)
 {
 	if (inference->stream) {
 		inference->dispatch.node->requests--;
@@ -61,9 +61,6 @@ static void end_attempt(struct inference *inference)
 	}
 	unlist(inference);
 	inference->stream = NULL;
-	message_free(inference->head);
-	inference->head = NULL;
-	evbuffer_drain(inference->reply, SIZE_MAX);
 }
 
 static void destroy(struct inference *inference)
@@ -71,11 +68,12 @@ static void destroy(struct inference *inference)
 	struct api *api = inference->api;
 
 	stream_end(inference->stream, "the client has gone");
-	end_attempt(inference);
+	release_replica(inference);
 	control_unwait(api->control, &inference->waiter);
 	api->requests--;
 	api->request_bytes -= inference->body.size;
-	evbuffer_free(inference->reply);
+	client_reply_finish(&inference->reply);
+	free(inference->model);
 	request_body_finish(&inference->body);
 	free(inference);
 }
@@ -83,9 +81,9 @@ static void destroy(struct inference *inference)
 static void refuse(struct inference *inference, unsigned status, const char *code,
                    const char *param)
 {
-	if (status == 503)
+	if (status == 503 && !inference->reply.has_head)
 		http_set_header(inference->request, "Retry-After", "5");
-	http_reply_error(inference->request, status, code, param, "%s", inference->error.message);
+	client_reply_fail(&inference->reply, status, code, param, inference->error.message);
 	destroy(inference);
 }
 
@@ -93,17 +91,22 @@ static void refuse(struct inference *inference, unsigned status, const char *cod
 static const Kvy__Model *find_model(struct inference *inference)
 {
 	const struct cluster *cluster = &inference->api->control->cluster;
-	const Kvy__Model *model = cluster_model(cluster, inference->body.model);
+	const Kvy__Model *model = inference->model
+	                                  ? cluster_model(cluster, inference->model)
+	                                  : cluster_model_or_alias(cluster, inference->body.model);
 	const Kvy__Tenant *tenant = tenant_by_id(&cluster->tenants, tenant_id_of(inference));
 
 	inference->dispatch.tenant = tenant;
-	return tenant && model && access_allows_model(tenant, model->spec->name) ? model : NULL;
+	if (model && !inference->model)
+		inference->model = xstrdup(model->spec->name);
+	return tenant && model && access_allows_model(tenant, model) ? model : NULL;
 }
 
 static void retry(struct inference *inference)
 {
 	struct control *control = inference->api->control;
 
+	client_reply_drop_attempt(&inference->reply);
 	dispatch_back_off(&inference->dispatch, clock_now());
 	inference->deadline = clock_after(clock_now(), control->settings->load_wait);
 	control_wait(control, &inference->waiter);
@@ -116,7 +119,7 @@ static void move_on(struct inference *inference)
 	request_log_fail_attempt(request_log_of(inference->request), inference->error.message,
 	                         false);
 	stream_end(inference->stream, "the request has gone to another node");
-	end_attempt(inference);
+	release_replica(inference);
 	retry(inference);
 }
 
@@ -131,8 +134,7 @@ static bool is_better_elsewhere(struct inference *inference, unsigned status)
 static void take_head(struct inference *inference, const void *data, size_t size)
 {
 	const struct node *node = inference->dispatch.node;
-	Kvy__InferHead *head = inference->head =
-		message_unpack(&kvy__infer_head__descriptor, data, size);
+	Kvy__InferHead *head = message_unpack(&kvy__infer_head__descriptor, data, size);
 
 	if (!head || head->status < 200 || head->status > 599) {
 		error_format(&inference->error, "node %s sent a malformed reply", node->name);
@@ -143,77 +145,98 @@ static void take_head(struct inference *inference, const void *data, size_t size
 		move_on(inference);
 	} else {
 		request_log_take_head(request_log_of(inference->request), node, head);
+		client_reply_begin_attempt(&inference->reply, node->name, head,
+		                           inference->is_translated ? &inference->body.translation
+		                                                    : NULL);
+		return;
 	}
+	message_free(head);
 }
 
-static void pass_on(struct inference *inference)
+static void refuse_reply(struct inference *inference)
 {
-	struct http_request *request = inference->request;
-	size_t size = evbuffer_get_length(inference->reply);
+	error_prefix(&inference->error, "node %s", inference->dispatch.node->name);
+	refuse(inference, 502, "bad_gateway", NULL);
+}
 
-	if (!inference->streaming) {
-		http_set_header(request, HEADER_NODE, inference->dispatch.node->name);
-		http_stream_begin(request, inference->head->status, inference->head->content_type);
+static void take_piece(struct inference *inference, const void *data, size_t size)
+{
+	/* A count is no use of tokens. */
+	if (!inference->is_translated || !inference->body.dialect->counts_only)
+		request_log_take_piece(request_log_of(inference->request), data, size);
+	if (!client_reply_add(&inference->reply, data, size, &inference->error)) {
+		refuse_reply(inference);
+		return;
 	}
-	inference->streaming = true;
-	unlist(inference);
-	if (size > 0)
-		http_stream_write(request, evbuffer_pullup(inference->reply, -1), size);
-	evbuffer_drain(inference->reply, size);
+	if (inference->reply.is_committed)
+		unlist(inference);
+	stream_pause(inference->stream,
+	             http_stream_backlog(inference->request) > HTTP_BACKLOG_HIGH);
 }
 
 static void on_message(void *context, void *data, size_t size)
 {
 	struct inference *inference = context;
 
-	if (!inference->head) {
+	if (inference->reply.head)
+		take_piece(inference, data, size);
+	else
 		take_head(inference, data, size);
-	} else {
-		request_log_take_piece(request_log_of(inference->request), data, size);
-		evbuffer_add(inference->reply, data, size);
-		if (inference->streaming || http_is_events(inference->head->content_type) ||
-		    evbuffer_get_length(inference->reply) > MAX_HELD_REPLY)
-			pass_on(inference);
-		stream_pause(inference->stream,
-		             http_stream_backlog(inference->request) > HTTP_BACKLOG_HIGH);
-	}
 	free(data);
 }
 
 static void on_ended(void *context, enum stream_result result, const char *cause)
 {
 	struct inference *inference = context;
-	bool whole = result == STREAM_DONE && inference->head;
+	bool is_committed = inference->reply.is_committed;
 
-	if (whole) {
-		pass_on(inference);
-		http_stream_end(inference->request);
-	} else {
-		error_format(&inference->error, "node %s did not finish the request: %s",
-		             inference->dispatch.node->name,
-		             cause ? cause : "the model is not loaded there");
-		request_log_fail_attempt(request_log_of(inference->request),
-		                         inference->error.message, inference->streaming);
-		/* Once part of the reply has gone out, it cannot be tried again. */
-		if (inference->streaming)
-			http_stream_fail(inference->request, inference->head->content_type, 503,
-			                 "unavailable", inference->error.message);
+	release_replica(inference);
+	if (result == STREAM_DONE && inference->reply.head) {
+		if (client_reply_end(&inference->reply, &inference->error))
+			destroy(inference);
+		else
+			refuse_reply(inference);
+		return;
 	}
-	end_attempt(inference);
+	error_format(&inference->error, "node %s did not finish the request: %s",
+	             inference->dispatch.node->name,
+	             cause ? cause : "the model is not loaded there");
+	request_log_fail_attempt(request_log_of(inference->request), inference->error.message,
+	                         is_committed);
 	/* The request may be what brought the engine down, so that counts twice. */
 	inference->attempts += result == STREAM_REFUSED ? 2 : 1;
-	if (inference->streaming) {
-		destroy(inference);
-	} else if (inference->attempts >= MAX_ATTEMPTS) {
+	if (is_committed || inference->attempts >= MAX_ATTEMPTS)
 		refuse(inference, 503, "unavailable", NULL);
-	} else {
+	else
 		retry(inference);
-	}
 }
 
 static bool is_stateless(const Kvy__ModelSpec *spec)
 {
 	return spec->server && spec->server->sharing == KVY__SERVER__SHARING__STATELESS;
+}
+
+static bool needs_translation(const struct inference *inference, const Kvy__ModelSpec *spec)
+{
+	return inference->body.dialect && !spec_lists_path(spec, inference->dispatch.path);
+}
+
+/* False, with the request refused, if this revision needs a translation that cannot be made. */
+static bool check_translation(struct inference *inference, const Kvy__ModelSpec *spec)
+{
+	const struct translation *translation = &inference->body.translation;
+
+	if (inference->body.chat || !needs_translation(inference, spec))
+		return true;
+	if (translation->code) {
+		inference->error = translation->error;
+		refuse(inference, 400, translation->code, translation->param);
+	} else {
+		error_format(&inference->error, "%s takes only JSON bodies",
+		             inference->dispatch.path);
+		refuse(inference, 415, "unsupported_media_type", NULL);
+	}
+	return false;
 }
 
 static void forward(struct inference *inference)
@@ -227,7 +250,8 @@ static void forward(struct inference *inference)
 	size_t size;
 
 	request.spec_digest = dispatch->revision.spec_digest;
-	request.path = (char *)dispatch->path;
+	inference->is_translated = needs_translation(inference, spec);
+	request.path = inference->is_translated ? CHAT_PATH : (char *)dispatch->path;
 	request.tenant_id = tenant_id_of(inference);
 	request.request_id = request_log_of(inference->request)->id;
 	request.domain = body->domain;
@@ -246,13 +270,10 @@ static void forward(struct inference *inference)
 	request.connector_domain = connector_domain(spec, &body->salt_key, body);
 	stream_send_message(inference->stream, &request);
 	free(request.connector_domain);
-	if (!spec_is_salted(spec)) {
-		stream_send(inference->stream, body->data, body->size);
-		return;
-	}
-	char *salt = salt_for(&body->salt_key, body);
-	char *salted = request_body_salted(body, salt, &size);
-	stream_give(inference->stream, salted, size);
+	char *salt = spec_is_salted(spec) ? salt_for(&body->salt_key, body) : NULL;
+	const struct engine_form form = {spec->name, salt, inference->is_translated};
+	char *text = request_body_write(body, &form, &size);
+	stream_give(inference->stream, text, size);
 	free(salt);
 }
 
@@ -317,12 +338,15 @@ static void place(void *context)
 		return;
 	}
 	request_log_name_model(request_log_of(inference->request), model);
+	if (!check_translation(inference, model_target(model).spec))
+		return;
 	enum dispatch_result result = dispatch_poll(&control->cluster, &inference->dispatch, model,
 	                                            clock_now(), &actions, &inference->error);
 	control_apply(control, &actions);
 	switch (result) {
 	case DISPATCH_READY:
-		forward(inference);
+		if (check_translation(inference, inference->dispatch.revision.spec))
+			forward(inference);
 		break;
 	case DISPATCH_PENDING:
 		if (clock_now() < inference->deadline)
@@ -375,6 +399,17 @@ static void parse(void *context)
 	inference->bad_field = request_body_read(&inference->body, &inference->error);
 }
 
+/* On other paths, `stream` may ask for sound or anything else. */
+static bool expects_events(const struct inference *inference)
+{
+	const struct dialect *dialect = inference->body.dialect;
+	const char *path = inference->dispatch.path;
+
+	return inference->body.streams &&
+	       (dialect ? !dialect->counts_only
+	                : strcmp(path, CHAT_PATH) == 0 || strcmp(path, "/v1/completions") == 0);
+}
+
 static void on_parsed(void *context)
 {
 	struct inference *inference = context;
@@ -384,12 +419,15 @@ static void on_parsed(void *context)
 	inference->dispatch.is_json = !inference->body.type;
 	inference->deadline =
 		clock_after(clock_now(), inference->api->control->settings->load_wait);
-	if (!inference->request)
+	if (!inference->request) {
 		destroy(inference);
-	else if (bad)
+	} else if (bad) {
 		refuse(inference, 400, *bad ? "invalid_value" : "invalid_json", *bad ? bad : NULL);
-	else
+	} else {
+		if (expects_events(inference))
+			client_reply_keep_alive(&inference->reply, inference->api->control->loop);
 		place(inference);
+	}
 }
 
 static void on_gone(void *context)
@@ -423,7 +461,8 @@ void infer_handle(struct api *api, struct http_request *request, const Kvy__Tena
 	inference->dispatch.prefixes = &inference->body.prefixes;
 	inference->body.salt_key = salt_key_of(tenant);
 	inference->waiter = (struct waiter){.poll = place, .context = inference};
-	inference->reply = evbuffer_new();
+	client_reply_init(&inference->reply, request);
+	inference->body.dialect = dialect_of(http_path(request));
 	memcpy(inference->tenant_id, tenant->id.data, sizeof(inference->tenant_id));
 	api->requests++;
 	api->request_bytes += inference->body.size;

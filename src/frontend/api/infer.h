@@ -3,8 +3,6 @@
 
 #include "frontend/api/api.h"
 
-#define HEADER_NODE "X-Kvyard-Node"
-
 /* For any inference path. */
 void infer_handle(struct api *api, struct http_request *request, const Kvy__Tenant *tenant);
 /* Moves the requests whose replica has left routing. */

@@ -1,11 +1,11 @@
 #include "frontend/api/request_body.h"
 #include "base/text.h"
-#include "base/words.h"
 #include "http/json.h"
 
 #include <string.h>
 
 #define MAX_PART_HEADERS 4096
+#define MAX_ESCAPED_KEY 32 /* "model", with each letter as \uXXXX */
 
 static void hash_prompt(struct request_body *body, const json_t *json)
 {
@@ -29,19 +29,35 @@ static bool is_named_once(json_t *json)
 	return count == 1;
 }
 
-/* vLLM keeps an image under the uuid that its client chose, whatever the salt. */
-static bool drop_media_ids(json_t *json)
+/*
+ * vLLM keeps an image under the uuid that its client chose, whatever the salt. list has messages,
+ * items or parts, of any of the APIs.
+ */
+static bool drop_media_ids(const json_t *list)
 {
-	const json_t *messages = json_object_get(json, "messages");
+	static const char *const inner[] = {"content", "output"};
 	bool dropped = false;
 
-	for (size_t i = 0; i < json_array_size(messages); i++) {
-		const json_t *parts = json_object_get(json_array_get(messages, i), "content");
+	for (size_t i = 0; i < json_array_size(list); i++) {
+		json_t *item = json_array_get(list, i);
 
-		for (size_t part = 0; part < json_array_size(parts); part++)
-			dropped |= json_object_del(json_array_get(parts, part), "uuid") == 0;
+		dropped |= json_object_del(item, "uuid") == 0;
+		dropped |= drop_media_ids(item);
+		for (size_t j = 0; j < COUNT_OF(inner); j++)
+			dropped |= drop_media_ids(json_object_get(item, inner[j]));
 	}
 	return dropped;
+}
+
+static void translate(struct request_body *body, json_t *json)
+{
+	struct translation *translation = &body->translation;
+
+	if (translation_read(translation, body->dialect, json))
+		body->chat = json_dumps(translation->chat, JSON_COMPACT);
+	hash_prompt(body, translation->chat);
+	json_decref(translation->chat);
+	translation->chat = NULL;
 }
 
 static const char *read_json(struct request_body *body, json_t *json, struct error *error)
@@ -55,22 +71,28 @@ static const char *read_json(struct request_body *body, json_t *json, struct err
 		return "cache_salt";
 	}
 	if (is_named_once(json) && name && strlen(name) == json_string_length(model))
-		body->model = text_trimmed_copy(name);
+		body->given_model = xstrdup(name);
 	if (json_string_length(salt) > 0) {
 		struct digest digest = digest_of(json_string_value(salt), json_string_length(salt));
 
 		body->domain = text_hex(digest.bytes, DIGEST_SIZE);
+		body->client_salt = json_dumps(salt, JSON_ENCODE_ANY);
 	}
 	body->bypasses_cache = json_is_false(json_object_get(json, "cache_prompt"));
-	bool changed = drop_media_ids(json);
-	hash_prompt(body, json);
+	body->streams = json_is_true(json_object_get(json, "stream"));
+	bool changed = drop_media_ids(json_object_get(json, "messages"));
+	changed |= drop_media_ids(json_object_get(json, "input"));
+	if (body->dialect)
+		translate(body, json);
+	else
+		hash_prompt(body, json);
 	if (json_object_del(json, "cache_salt") == 0 || changed)
 		body->unsalted = json_dumps(json, JSON_COMPACT);
 	return NULL;
 }
 
-/* The value of the part named "model", given the text after a delimiter; or NULL. */
-static char *model_in_part(const char *part, size_t size)
+/* Where the value starts, given the text after a delimiter, if the part is named "model". */
+static const char *model_in_part(const char *part, size_t size)
 {
 	const char *blank =
 		memmem(part, size < MAX_PART_HEADERS ? size : MAX_PART_HEADERS, "\r\n\r\n", 4);
@@ -80,38 +102,36 @@ static char *model_in_part(const char *part, size_t size)
 	char *headers = xformat("%.*s\r", (int)(blank - part), part);
 	bool named = strcasestr(headers, " name=\"model\"") ||
 	             strcasestr(headers, ";name=\"model\"") || strcasestr(headers, " name=model\r");
-	size_t length = size - (size_t)(blank + 4 - part);
-	char *value =
-		xformat("%.*s", named && length <= MAX_MODEL_NAME ? (int)length : 0, blank + 4);
-	char *model = *value ? text_trimmed_copy(value) : NULL;
-	free(value);
 	free(headers);
-	return model;
+	return named ? blank + 4 : NULL;
 }
 
-static char *model_in_form(const struct request_body *body)
+static void read_form(struct request_body *body)
 {
 	const char *boundary = strcasestr(body->type, "boundary=");
 	const char *end = body->data + body->size;
-	struct words names = {0};
+	size_t count = 0, size = 0;
 
 	if (!boundary)
-		return NULL;
+		return;
 	boundary += strlen("boundary=");
 	boundary += *boundary == '"';
 	char *delimiter = xformat("\r\n--%.*s", (int)strcspn(boundary, "\";"), boundary);
 	size_t length = strlen(delimiter);
 	for (const char *part = body->data, *next;
 	     (next = memmem(part, (size_t)(end - part), delimiter, length)); part = next + length) {
-		char *name = model_in_part(part, (size_t)(next - part));
+		const char *value = model_in_part(part, (size_t)(next - part));
 
-		if (name)
-			words_add(&names, name);
+		if (!value)
+			continue;
+		count++;
+		body->form_model = (size_t)(value - body->data);
+		size = (size_t)(next - value);
 	}
-	char *model = names.count == 1 ? xstrdup(names.items[0]) : NULL;
-	words_finish(&names);
+	if (count == 1 && size > 0 && size <= MAX_MODEL_NAME &&
+	    !memchr(body->data + body->form_model, '\0', size))
+		body->given_model = xformat("%.*s", (int)size, body->data + body->form_model);
 	free(delimiter);
-	return model;
 }
 
 const char *request_body_read(struct request_body *body, struct error *error)
@@ -119,7 +139,7 @@ const char *request_body_read(struct request_body *body, struct error *error)
 	const char *fault = NULL;
 
 	if (body->type && strncasecmp(body->type, "multipart/", strlen("multipart/")) == 0) {
-		body->model = model_in_form(body);
+		read_form(body);
 	} else {
 		/* curl -d sends JSON under another type. */
 		json_t *json = json_parse_body(body->data, body->size, error);
@@ -129,6 +149,8 @@ const char *request_body_read(struct request_body *body, struct error *error)
 		free(body->type);
 		body->type = NULL;
 	}
+	if (body->given_model)
+		body->model = text_trimmed_copy(body->given_model);
 	if (!fault && (!body->model || strlen(body->model) > MAX_MODEL_NAME)) {
 		error_format(error,
 		             "'model' must be the name of a model, given once; see /v1/models");
@@ -137,16 +159,91 @@ const char *request_body_read(struct request_body *body, struct error *error)
 	return fault;
 }
 
-char *request_body_salted(const struct request_body *body, const char *salt, size_t *size)
-{
-	const char *json = body->unsalted ? body->unsalted : body->data;
-	size_t length = body->unsalted ? strlen(json) : body->size;
-	const char *members = json + strspn(json, " \t\r\n") + 1;
-	char *text = xformat("{\"cache_salt\":\"%s\"%s%.*s", salt,
-	                     members[strspn(members, " \t\r\n")] == '}' ? "" : ",",
-	                     (int)(length - (size_t)(members - json)), members);
+struct text_range {
+	size_t start, end;
+};
 
-	*size = strlen(text);
+/* Past the closing quote of the JSON string that opens at start. */
+static size_t string_end(const char *json, size_t start)
+{
+	size_t at = start + 1;
+
+	while (json[at] != '"')
+		at += json[at] == '\\' ? 2 : 1;
+	return at + 1;
+}
+
+static bool spells_model(const char *key, size_t size)
+{
+	json_t *name =
+		size <= MAX_ESCAPED_KEY ? json_loadb(key, size, JSON_DECODE_ANY, NULL) : NULL;
+	bool matches = is_word(name, "model");
+
+	json_decref(name);
+	return matches;
+}
+
+/* The value of `model`, with its quotes, in an object that is known to be valid and to have one. */
+static struct text_range find_model(const char *json)
+{
+	bool is_key = true;
+
+	for (size_t at = 0, depth = 0;; at++) {
+		if (json[at] == '"') {
+			size_t end = string_end(json, at);
+
+			if (depth == 1 && is_key && spells_model(json + at, end - at)) {
+				at = end + strcspn(json + end, "\"");
+				return (struct text_range){at, string_end(json, at)};
+			}
+			at = end - 1;
+		} else if (json[at] == ':' || json[at] == ',') {
+			is_key = json[at] == ',';
+		} else {
+			depth += json[at] == '{' || json[at] == '[';
+			depth -= json[at] == '}' || json[at] == ']';
+		}
+	}
+}
+
+static char *splice(const char *text, size_t length, struct text_range range, const char *insert,
+                    size_t *size)
+{
+	*size = length - (range.end - range.start) + strlen(insert);
+	char *result = xmalloc(*size);
+
+	memcpy(mempcpy(mempcpy(result, text, range.start), insert, strlen(insert)),
+	       text + range.end, length - range.end);
+	return result;
+}
+
+/* The rest of the body stays byte for byte, and is not parsed again. */
+char *request_body_write(const struct request_body *body, const struct engine_form *form,
+                         size_t *size)
+{
+	if (body->type) {
+		const struct text_range name = {body->form_model,
+		                                body->form_model + strlen(body->given_model)};
+
+		return splice(body->data, body->size, name, form->model, size);
+	}
+	const char *rewritten = form->translated ? body->chat : form->salt ? body->unsalted : NULL;
+	const char *json = rewritten ? rewritten : body->data;
+	size_t length = rewritten ? strlen(rewritten) : body->size;
+	bool keeps_salt = form->translated && body->client_salt;
+
+	if (!form->salt && !keeps_salt && strcmp(form->model, body->given_model) == 0)
+		return splice(json, length, (struct text_range){0}, "", size);
+	json_t *string = json_lossy_text(form->model);
+	char *name = json_dumps(string, JSON_ENCODE_ANY);
+	char *members = form->salt   ? xformat("%s,\"cache_salt\":\"%s\"", name, form->salt)
+	                : keeps_salt ? xformat("%s,\"cache_salt\":%s", name, body->client_salt)
+	                             : xstrdup(name);
+	char *text = splice(json, length, find_model(json), members, size);
+
+	free(members);
+	free(name);
+	json_decref(string);
 	return text;
 }
 
@@ -157,4 +254,8 @@ void request_body_finish(struct request_body *body)
 	free(body->model);
 	free(body->domain);
 	free(body->unsalted);
+	free(body->given_model);
+	free(body->client_salt);
+	free(body->chat);
+	translation_finish(&body->translation);
 }

@@ -6,7 +6,6 @@
 #include <sys/param.h>
 
 #define STATUS_CLIENT_LEFT 499 /* as nginx has it */
-#define STATUS_BROKEN 502
 
 static void forget_reply(struct request_log *log)
 {
@@ -74,15 +73,19 @@ void request_log_take_piece(struct request_log *log, const char *data, size_t si
 	log->tail_size = kept + taken;
 }
 
-void request_log_fail_attempt(struct request_log *log, const char *message, bool broken)
+void request_log_fail_attempt(struct request_log *log, const char *message, bool is_last)
 {
 	const struct log_field fields[] = {{"request_id", .text = log->id}, {0}};
 
-	log->broken = broken;
-	if (!broken)
+	if (!is_last)
 		forget_reply(log);
 	samples_add(&log->monitor->samples, METRIC_request_retries_total, NULL, 1);
 	log_line(true, fields, "%s", message);
+}
+
+void request_log_fail_late(struct request_log *log, unsigned status)
+{
+	log->late_status = status;
 }
 
 /* The last number of a JSON member, or -1. In generated text its quotes would be escaped. */
@@ -158,7 +161,7 @@ static void report(const struct request_log *log, unsigned status, kvy_time now)
 void request_log_end(struct http_request *request)
 {
 	struct request_log *log = request_log_of(request);
-	unsigned status = log->broken ? STATUS_BROKEN : http_final_status(request);
+	unsigned status = log->late_status ? log->late_status : http_final_status(request);
 	kvy_time now = clock_now();
 
 	if (log->infers) {

@@ -18,7 +18,7 @@ struct request_log {
 	bool infers;
 	char tenant[MAX_NAME_BYTES + 1], model[MAX_NAME_BYTES + 1];
 	const struct node *node;
-	bool broken;              /* by a worker, once the reply had begun */
+	unsigned late_status;     /* of a failure after the reply's own status had gone out; or 0 */
 	kvy_duration first_token; /* negative when not known, as are the next */
 	int64_t prompt_tokens, cached_tokens;
 	bool sends_events;
@@ -37,6 +37,7 @@ void request_log_name_model(struct request_log *log, const Kvy__Model *model);
 void request_log_take_head(struct request_log *log, const struct node *node,
                            const Kvy__InferHead *head);
 void request_log_take_piece(struct request_log *log, const char *data, size_t size);
-void request_log_fail_attempt(struct request_log *log, const char *message, bool broken);
+void request_log_fail_attempt(struct request_log *log, const char *message, bool is_last);
+void request_log_fail_late(struct request_log *log, unsigned status);
 
 void request_log_end(struct http_request *request);

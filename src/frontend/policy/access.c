@@ -3,16 +3,21 @@
 #include "base/words.h"
 #include "frontend/state/revisions.h"
 
-#include <strings.h>
-
-#define BUILTIN_PATHS 4
+#define BUILTIN_PATHS 7
 
 /* None of these keeps a conversation, reads a file or administers the server. */
 static char *const usual_paths[] = {
-	"/v1/completions",        "/v1/chat/completions",
-	"/v1/embeddings",         "/v1/rerank",
-	"/v1/audio/speech",       "/v1/audio/transcriptions",
-	"/v1/audio/translations", "/v1/images/generations",
+	"/v1/completions",
+	"/v1/chat/completions",
+	"/v1/responses",
+	"/v1/messages",
+	"/v1/messages/count_tokens",
+	"/v1/embeddings",
+	"/v1/rerank",
+	"/v1/audio/speech",
+	"/v1/audio/transcriptions",
+	"/v1/audio/translations",
+	"/v1/images/generations",
 	"/v1/images/edits",
 };
 
@@ -25,10 +30,10 @@ bool access_allows_tenant(const Kvy__ModelSpec *spec, ProtobufCBinaryData tenant
 	       bytes_equal(server->tenant_id, tenant_id);
 }
 
-bool access_allows_model(const Kvy__Tenant *tenant, const char *model)
+bool access_allows_model(const Kvy__Tenant *tenant, const Kvy__Model *model)
 {
 	for (size_t i = 0; i < tenant->n_models; i++)
-		if (strcasecmp(tenant->models[i], model) == 0)
+		if (model_name_like(model, tenant->models[i]))
 			return true;
 	return tenant->n_models == 0;
 }
@@ -48,12 +53,17 @@ bool access_allows_node(const Kvy__Tenant *tenant, const struct node *node)
 	return !tenant || access_allows_member(tenant, node_member(node));
 }
 
+bool spec_lists_path(const Kvy__ModelSpec *spec, const char *path)
+{
+	return spec->server && words_contain(spec->server->paths, spec->server->n_paths, path);
+}
+
 static bool allows_path(const Kvy__ModelSpec *spec, const char *path)
 {
 	const Kvy__Server *server = spec->server;
 
 	return words_contain(usual_paths, server ? COUNT_OF(usual_paths) : BUILTIN_PATHS, path) ||
-	       (server && words_contain(server->paths, server->n_paths, path));
+	       spec_lists_path(spec, path);
 }
 
 bool access_knows_path(const struct cluster *cluster, const char *path)

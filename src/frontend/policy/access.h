@@ -11,8 +11,8 @@ enum access_result {
 };
 
 bool access_allows_tenant(const Kvy__ModelSpec *spec, ProtobufCBinaryData tenant_id);
-/* By the tenant's list of models. */
-bool access_allows_model(const Kvy__Tenant *tenant, const char *model);
+/* By the tenant's list of models, which may name one by an alias. */
+bool access_allows_model(const Kvy__Tenant *tenant, const Kvy__Model *model);
 /* Whether the tenant's requests and blocks may go there. With no tenant, any node will do. */
 bool access_allows_node(const Kvy__Tenant *tenant, const struct node *node);
 bool access_allows_member(const Kvy__Tenant *tenant, const Kvy__Node *member);
@@ -22,4 +22,6 @@ bool access_knows_path(const struct cluster *cluster, const char *path);
 enum access_result access_check(const Kvy__ModelSpec *spec, const Kvy__Tenant *tenant,
                                 const char *path, bool is_json);
 
+/* Whether the admin has said that the engine has this route itself. */
+bool spec_lists_path(const Kvy__ModelSpec *spec, const char *path);
 bool spec_is_salted(const Kvy__ModelSpec *spec);

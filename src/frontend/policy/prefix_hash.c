@@ -1,5 +1,6 @@
 #include "frontend/policy/prefix_hash.h"
 
+#include <ctype.h>
 #include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,8 +49,12 @@ static void write_part(FILE *text, const json_t *part)
 {
 	const json_t *string = json_is_string(part) ? part : json_object_get(part, "text");
 	uint32_t id = htole32((uint32_t)json_integer_value(part));
+	const json_t *url = json_object_get(json_object_get(part, "image_url"), "url");
 
-	if (json_is_string(string)) {
+	if (json_is_string(url)) {
+		fwrite(digest_of(json_string_value(url), json_string_length(url)).bytes,
+		       DIGEST_SIZE, 1, text);
+	} else if (json_is_string(string)) {
 		fwrite(json_string_value(string), 1, json_string_length(string), text);
 	} else if (json_is_integer(part)) {
 		fwrite(&id, sizeof(id), 1, text);
@@ -75,14 +80,48 @@ static void write_structure(FILE *text, const json_t *value)
 		json_dumpf(value, text, JSON_COMPACT);
 }
 
+/* Only what a template shows, so that a tool hashes alike whichever API or client described it. */
+static void write_tool(FILE *text, const json_t *tool)
+{
+	const json_t *function = json_object_get(tool, "function");
+
+	write_part(text, json_object_get(function, "name"));
+	write_part(text, json_object_get(function, "description"));
+	write_structure(text, function ? json_object_get(function, "parameters") : tool);
+}
+
+/* Clients echo arguments with other spacing, which the engine's parsing of them undoes. */
+static void write_call(FILE *text, const json_t *call)
+{
+	const json_t *function = json_object_get(call, "function");
+	const json_t *arguments = json_object_get(function, "arguments");
+	const char *bytes = json_string_value(arguments);
+
+	write_part(text, json_object_get(call, "id"));
+	write_part(text, json_object_get(function, "name"));
+	write_structure(text, arguments);
+	for (size_t i = 0; i < json_string_length(arguments); i++)
+		if (!isspace((unsigned char)bytes[i]))
+			fputc_unlocked(bytes[i], text);
+}
+
 static void write_message(FILE *text, const json_t *message)
 {
-	write_part(text, json_object_get(message, "role"));
+	const json_t *role = json_object_get(message, "role");
+	const json_t *reasoning = json_object_get(message, "reasoning_content");
+	const json_t *calls = json_object_get(message, "tool_calls");
+
+	if (json_is_string(role) && strcmp(json_string_value(role), "developer") == 0)
+		fputs("system", text);
+	else
+		write_part(text, role);
 	fputc('\0', text);
 	write_part(text, json_object_get(message, "tool_call_id"));
-	write_part(text, json_object_get(message, "reasoning_content"));
+	write_part(text,
+	           json_is_string(reasoning) ? reasoning : json_object_get(message, "reasoning"));
 	write_content(text, json_object_get(message, "content"));
-	write_structure(text, json_object_get(message, "tool_calls"));
+	for (size_t i = 0; i < json_array_size(calls); i++)
+		write_call(text, json_array_get(calls, i));
 	fputc('\0', text);
 }
 
@@ -108,6 +147,7 @@ void prefix_hash_request(struct prefix_hashes *prefixes, const struct digest *se
                          const json_t *request)
 {
 	const struct digest start = seed_with_options(seed, request);
+	const json_t *tools = json_object_get(request, "tools");
 	const json_t *messages = json_object_get(request, "messages");
 	const json_t *prompt = messages ? NULL : json_object_get(request, "prompt");
 	const json_t *first = json_array_get(prompt, 0);
@@ -117,7 +157,8 @@ void prefix_hash_request(struct prefix_hashes *prefixes, const struct digest *se
 
 	if (!text)
 		abort();
-	write_structure(text, json_object_get(request, "tools"));
+	for (size_t i = 0; i < json_array_size(tools); i++)
+		write_tool(text, json_array_get(tools, i));
 	write_content(text, json_is_array(first) ? first : prompt);
 	for (size_t i = 0; i < json_array_size(messages); i++)
 		write_message(text, json_array_get(messages, i));

@@ -81,6 +81,26 @@ const Kvy__Model *cluster_model(const struct cluster *cluster, const char *name)
 	return records_value(cluster->records, RECORD_MODEL, name, NULL);
 }
 
+const char *model_name_like(const Kvy__Model *model, const char *name)
+{
+	for (size_t i = 0; i < model->policy->n_aliases; i++)
+		if (strcasecmp(model->policy->aliases[i], name) == 0)
+			return model->policy->aliases[i];
+	return strcasecmp(model->spec->name, name) == 0 ? model->spec->name : NULL;
+}
+
+const Kvy__Model *cluster_model_or_alias(const struct cluster *cluster, const char *name)
+{
+	const Kvy__Model *named = cluster_model(cluster, name);
+
+	if (named)
+		return named;
+	RECORDS_EACH (record, cluster->records, RECORD_MODEL)
+		if (model_name_like(record->value, name))
+			return record->value;
+	return NULL;
+}
+
 void cluster_add_event(struct cluster *cluster, struct node_event event)
 {
 	cluster->events =

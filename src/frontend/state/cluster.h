@@ -72,5 +72,9 @@ bool cluster_is_known(const struct cluster *cluster, kvy_time now);
 /* What every worker's table of tenants must have reached. */
 uint64_t cluster_tenants_revision(const struct cluster *cluster);
 const Kvy__Model *cluster_model(const struct cluster *cluster, const char *name); /* or NULL */
+/* As a client names it. An alias costs a look at every model. */
+const Kvy__Model *cluster_model_or_alias(const struct cluster *cluster, const char *name);
+/* The model's name or alias that differs from this at most in case; or NULL. */
+const char *model_name_like(const Kvy__Model *model, const char *name);
 
 void cluster_add_event(struct cluster *cluster, struct node_event event);

@@ -98,6 +98,9 @@ static void on_head(void *context, unsigned status, const char *type)
 	proxy->ends_at_close = ends_at_close(proxy);
 	head.status = proxy->status = status;
 	head.content_type = (char *)type;
+	const char *retry_after = http_call_header(proxy->call, "Retry-After");
+	if (retry_after)
+		head.retry_after = (char *)retry_after;
 	stream_send_message(proxy->stream, &head);
 }
 

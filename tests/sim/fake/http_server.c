@@ -25,6 +25,7 @@ struct http_request {
 	char *path, *key, *body;
 	const char *method;
 	void *tag;
+	const struct http_error_format *error_format;
 	struct http_watcher watcher;
 	bool admitted, ended, abandoned;
 
@@ -161,6 +162,16 @@ unsigned http_final_status(const struct http_request *request)
 void **http_tag(struct http_request *request)
 {
 	return &request->tag;
+}
+
+void http_set_error_format(struct http_request *request, const struct http_error_format *format)
+{
+	request->error_format = format;
+}
+
+const struct http_error_format *http_error_format_of(const struct http_request *request)
+{
+	return request->error_format;
 }
 
 char *http_take_body(struct http_request *request, size_t *size)

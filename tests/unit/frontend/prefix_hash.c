@@ -54,7 +54,7 @@ Test(prefixes, ignore_fields_that_are_null_or_empty)
 
 Test(prefixes, start_with_the_tools_in_the_order_of_their_keys)
 {
-	static const char tools[] = "[{\"a\":1,\"b\":2}]";
+	static const char tools[] = "{\"a\":1,\"b\":2}";
 	struct prefix_hashes first = marks_with(",\"tools\":[{\"a\":1,\"b\":2}]", "");
 
 	cr_assert_eq(first.size, marks_with("", "").size + strlen(tools));
