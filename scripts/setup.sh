@@ -290,8 +290,8 @@ setup_engines() {
 	touch "$model/complete"
 }
 
-# Usage: unpack_debian PACKAGE PROGRAM   Into .deps/PACKAGE, since installing it would start a service.
-unpack_debian() {
+# Usage: unpack_service PACKAGE PROGRAM   Into .deps/PACKAGE, since installing it would start it.
+unpack_service() {
 	[[ -x .deps/$1/$2 ]] && return
 	echo "Unpacking Debian's $1 into .deps/$1"
 	mkdir -p ".deps/$1"
@@ -309,8 +309,8 @@ setup_test() {
 	conda_forge .deps/deploy docker-compose
 	[[ ${ENGINE:-yes} == no ]] || conda_forge .deps/llama "$LLAMA_PACKAGE"
 	debian chromium-headless-shell fonts-dejavu-core
-	unpack_debian prometheus usr/bin/promtool
-	unpack_debian nginx usr/sbin/nginx
+	unpack_service prometheus usr/bin/promtool
+	unpack_service nginx usr/sbin/nginx
 }
 
 setup_deb() {
