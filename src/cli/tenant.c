@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 struct quotas {
-	uint64_t bytes, pins, writers, requests, rate;
+	uint64_t bytes, pins, writers, requests, rate, token_rate, weight;
 	struct flag_list models;
 	bool all_models;
 	const char *selector;
@@ -21,6 +21,10 @@ static const struct flag quota_flags[] = {
          .help = "Requests at once on each frontend; 0 for the default of 1024", .max = UINT32_MAX},
 	{"requests-per-minute", FLAG_COUNT, offsetof(struct quotas, rate),
          .help = "On each frontend; 0 for no limit", .max = UINT32_MAX},
+	{"tokens-per-minute", FLAG_COUNT, offsetof(struct quotas, token_rate),
+         .help = "Over all frontends; 0 for no limit", .max = INT64_MAX},
+	{"weight", FLAG_COUNT, offsetof(struct quotas, weight),
+         .help = "Its share of a busy model, from 1 (the default) to 10000", .max = UINT32_MAX},
 	{"model", FLAG_LIST, offsetof(struct quotas, models),
          .help = "A model that it may use, and no others; repeat it for more"},
 	{"all-models", FLAG_SWITCH, offsetof(struct quotas, all_models),
@@ -31,8 +35,13 @@ static const struct flag quota_flags[] = {
 	{0},
 };
 
-static const struct quotas unset = {
-	.bytes = UNSET, .pins = UNSET, .writers = UNSET, .requests = UNSET, .rate = UNSET};
+static const struct quotas unset = {.bytes = UNSET,
+                                    .pins = UNSET,
+                                    .writers = UNSET,
+                                    .requests = UNSET,
+                                    .rate = UNSET,
+                                    .token_rate = UNSET,
+                                    .weight = UNSET};
 
 static bool put_models(json_t *input, const struct quotas *quotas, struct error *error)
 {
@@ -58,6 +67,8 @@ static json_t *input_with_quotas(const struct invocation *call, struct error *er
 	put_count(input, "max_writers", quotas->writers);
 	put_count(input, "max_requests", quotas->requests);
 	put_count(input, "requests_per_minute", quotas->rate);
+	put_count(input, "tokens_per_minute", quotas->token_rate);
+	put_count(input, "weight", quotas->weight);
 	if (input && put_text(input, "selector", quotas->selector, error) &&
 	    put_models(input, quotas, error))
 		return input;
@@ -74,8 +85,9 @@ static json_t *limit_cell(const json_t *tenant, const char *key, const char *zer
 
 static void print_tenants(json_t *tenants)
 {
-	json_t *rows = json_pack("[[ssssssss]]", "NAME", "MAX BYTES", "PINS", "WRITERS", "REQUESTS",
-	                         "A MINUTE", "MODELS", "NODES");
+	json_t *rows =
+		json_pack("[[ssssssssss]]", "NAME", "MAX BYTES", "PINS", "WRITERS", "REQUESTS",
+	                  "A MINUTE", "MODELS", "NODES", "TOKENS A MINUTE", "WEIGHT");
 	json_t *tenant;
 	size_t i;
 
@@ -83,14 +95,16 @@ static void print_tenants(json_t *tenants)
 		uint64_t bytes = count_of(tenant, "max_bytes");
 
 		json_array_append_new(rows,
-		                      json_pack("[ssoooooo]", text_of(tenant, "name"),
+		                      json_pack("[ssoooooooo]", text_of(tenant, "name"),
 		                                bytes ? format_size(bytes).text : "none",
 		                                limit_cell(tenant, "max_pins", "default"),
 		                                limit_cell(tenant, "max_writers", "default"),
 		                                limit_cell(tenant, "max_requests", "default"),
 		                                limit_cell(tenant, "requests_per_minute", "any"),
 		                                list_cell(tenant, "models", "all"),
-		                                list_cell(tenant, "selector", "all")));
+		                                list_cell(tenant, "selector", "all"),
+		                                limit_cell(tenant, "tokens_per_minute", "any"),
+		                                limit_cell(tenant, "weight", "1")));
 	}
 	print_table(rows);
 }

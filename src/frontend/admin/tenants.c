@@ -5,9 +5,13 @@
 #include "frontend/admin/input.h"
 #include "frontend/admin/model_report.h"
 #include "frontend/policy/access.h"
+#include "model/fair_queue.h"
+
+#include <sys/param.h>
 
 #define CONFIRM_TIMEOUT (10 * SECOND)
 #define MAX_LISTED_MODELS 1024
+#define MAX_TOKENS_PER_MINUTE 1000000000000
 
 /* A tenant that is being added or changed. */
 struct tenant_draft {
@@ -17,13 +21,15 @@ struct tenant_draft {
 
 static json_t *describe(const Kvy__Tenant *tenant)
 {
-	return json_pack("{s:s,s:I,s:I,s:I,s:I,s:I,s:o,s:o}", "name", tenant->name, "max_bytes",
-	                 (json_int_t)tenant->max_bytes, "max_pins", (json_int_t)tenant->max_pins,
-	                 "max_writers", (json_int_t)tenant->max_writers, "max_requests",
-	                 (json_int_t)tenant->max_requests, "requests_per_minute",
-	                 (json_int_t)tenant->requests_per_minute, "models",
-	                 words_json(tenant->models, tenant->n_models), "selector",
-	                 words_json(tenant->selector, tenant->n_selector));
+	return json_pack(
+		"{s:s,s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:o,s:o}", "name", tenant->name, "max_bytes",
+		(json_int_t)tenant->max_bytes, "max_pins", (json_int_t)tenant->max_pins,
+		"max_writers", (json_int_t)tenant->max_writers, "max_requests",
+		(json_int_t)tenant->max_requests, "requests_per_minute",
+		(json_int_t)tenant->requests_per_minute, "tokens_per_minute",
+		(json_int_t)tenant->tokens_per_minute, "weight", (json_int_t)MAX(tenant->weight, 1),
+		"models", words_json(tenant->models, tenant->n_models), "selector",
+		words_json(tenant->selector, tenant->n_selector));
 }
 
 void admin_list_tenants(struct operation *operation)
@@ -95,6 +101,16 @@ static bool read_limit(const json_t *input, const char *field, uint32_t *limit, 
 	return read;
 }
 
+static bool read_weight(const json_t *input, uint32_t *weight, struct error *error)
+{
+	uint64_t value = MAX(*weight, 1);
+
+	if (!input_count(input, "weight", FAIR_MAX_WEIGHT, &value, error) || value == 0)
+		return fail(error, "'weight' must be a whole number from 1 to %d", FAIR_MAX_WEIGHT);
+	*weight = (uint32_t)value;
+	return true;
+}
+
 static bool read_models(const json_t *input, struct tenant_draft *draft, struct error *error)
 {
 	json_t *list, *item;
@@ -157,7 +173,10 @@ static void revise(struct operation *operation, Kvy__Tenant tenant, bool new_key
 	    !read_limit(input, "max_writers", &next->max_writers, &error) ||
 	    !read_limit(input, "max_requests", &next->max_requests, &error) ||
 	    !read_limit(input, "requests_per_minute", &next->requests_per_minute, &error) ||
-	    !read_models(input, &draft, &error) || !read_selector(input, &draft, &error) ||
+	    !input_count(input, "tokens_per_minute", MAX_TOKENS_PER_MINUTE,
+	                 &next->tokens_per_minute, &error) ||
+	    !read_weight(input, &next->weight, &error) || !read_models(input, &draft, &error) ||
+	    !read_selector(input, &draft, &error) ||
 	    !check_selector(operation->cluster, &draft, &error))
 		operation_fail(operation, 400, "%s", error.message);
 	else if (new_key)
