@@ -63,3 +63,34 @@ Test(json_body, other_faults_are_refused_where_they_are)
 	for (size_t size = 0; size < strlen(whole); size++)
 		expect_refused(whole, size, "not valid JSON");
 }
+
+Test(json_body, a_dump_is_that_of_jansson_for_every_character)
+{
+	static const size_t styles[] = {0, JSON_COMPACT};
+	char ascii[128];
+
+	for (size_t i = 0; i < sizeof(ascii); i++)
+		ascii[i] = (char)i;
+	json_t *json = json_pack("{s:s%,s:[b,b,n,I,f,[],{}],s:{s:s}}", "a", ascii, sizeof(ascii),
+	                         "\"\n", true, false, (json_int_t)INT64_MIN, 2.0, "é", "", "😀");
+	for (size_t i = 0; i < COUNT_OF(styles); i++) {
+		char *ours = json_dump_body(json, styles[i]), *wanted = json_dumps(json, styles[i]);
+
+		cr_assert_str_eq(ours, wanted);
+		free(ours);
+		free(wanted);
+	}
+	json_decref(json);
+}
+
+Test(json_body, a_dump_has_the_digits_that_were_read)
+{
+	static const char text[] = "[0.1,-0.0,37.7749,0.30000000000000004,1e+300,"
+				   "-2.2250738585072014e-308,5.0]";
+	json_t *json = json_loads(text, 0, NULL);
+	char *dump = json_dump_body(json, JSON_COMPACT);
+
+	cr_assert_str_eq(dump, text);
+	free(dump);
+	json_decref(json);
+}
