@@ -151,7 +151,7 @@ void placement_explain(const struct cluster *cluster, const struct placement_req
 		struct placement choice = {.node = node};
 		struct error why = {"is about to have it"};
 
-		if (!is_eligible(node, request) || ++count > MAX_REASONS)
+		if (!node_is_admitted(node) || !is_eligible(node, request) || ++count > MAX_REASONS)
 			continue;
 		enum placement_rank rank = rank_node(cluster, &choice, request, capped, &why);
 		words_add(

@@ -146,3 +146,15 @@ Test(dispatch, a_request_waits_two_seconds_for_nats)
 	now += SECOND;
 	cr_assert_str_eq(poll_for("m"), NATS_LOST);
 }
+
+Test(dispatch, a_removed_node_is_no_reason_why_a_model_cannot_run)
+{
+	add_model("m1", NODE_GIB + 1, NULL);
+	Kvy__Node removed = *node_member(HEAR_EMPTY("w1"));
+	HEAR_EMPTY("w2");
+	removed.removed = true;
+	put(RECORD_NODE, "w1", NULL, &removed);
+	pass_time(3 * SECOND, "w1");
+	const char *why = poll_for("m");
+	cr_assert(strstr(why, "w2") && !strstr(why, "w1"), "%s", why);
+}
