@@ -172,6 +172,17 @@ def test_a_node_that_stopped_its_replica_for_a_failing_one_goes_back(rig):
     assert versions_served(rig, "w1", "w2") == ["v2", "v2"]
 
 
+def test_an_update_that_is_rolled_back_meanwhile_does_not_report_success(rig):
+    cluster = start_fleet(rig, 1)
+    slow = rig.own_gates("v2", "closed")
+    with ThreadPoolExecutor() as pool:
+        updating = pool.submit(update, rig, *version("v2", "--env", f"GATES={slow}"))
+        wait_for(lambda: update_state(rig), "the update")
+        cluster.run("model", "rollback", "m")
+    assert "another revision meanwhile" in updating.result().stderr
+    assert versions_served(rig, "w1") == ["v1"]
+
+
 def test_an_update_that_may_stop_no_replica_halts_where_two_do_not_fit(rig):
     start_fleet(rig, 1, *TOO_LARGE_FOR_TWO, model_memory="10GiB")
     error = update(rig, *version("v2", *TOO_LARGE_FOR_TWO, "--max-unavailable", "0")).stderr

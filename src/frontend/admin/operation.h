@@ -19,6 +19,8 @@ struct operation {
 	char *name;     /* see operation_read_name() */
 	json_t *result; /* an empty object at first */
 	kvy_time started;
+	bool is_updating;
+	struct digest update_to; /* the spec that it gave the model */
 	void *state;             /* for the steps; freed with the operation */
 	operation_step *release; /* optional: frees what state holds */
 	operation_step *cancel;  /* optional: the client left during operation_hold() */

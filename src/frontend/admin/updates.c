@@ -7,6 +7,8 @@
 #include "frontend/policy/order.h"
 #include "frontend/policy/update.h"
 
+#include <sys/param.h>
+
 /* After a halt, for loads that were under way and for nodes that go back to the old revision. */
 #define SETTLE_TIMEOUT (30 * SECOND)
 #define MAX_NAMED_NODES 8
@@ -24,6 +26,9 @@ void updates_start(struct operation *operation, const Kvy__Model *wanted, operat
 		update_begin(operation->cluster, cluster_model(operation->cluster, operation->name),
 	                     wanted, clock_now(), &error);
 
+	operation->is_updating = true;
+	memcpy(operation->update_to.bytes, wanted->spec_digest.data,
+	       MIN(wanted->spec_digest.len, DIGEST_SIZE));
 	if (record)
 		operation_write(operation, RECORD_MODEL, record, next);
 	else
@@ -124,6 +129,16 @@ void updates_await(struct operation *operation)
 
 	if (!model) {
 		operation_fail(operation, 409, "the model was removed meanwhile");
+		return;
+	}
+	if (operation->is_updating &&
+	    !digest_matches(&operation->update_to, model->spec_digest.data,
+	                    model->spec_digest.len)) {
+		operation_fail(
+			operation, 409,
+			"another command gave model %s another revision meanwhile; see `kvyard "
+			"model ls`",
+			model->spec->name);
 		return;
 	}
 	const struct node *awaited = model->previous ? find_awaited(cluster, model) : NULL;

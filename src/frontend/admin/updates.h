@@ -5,7 +5,8 @@
 
 /* Makes wanted's spec and policy the model's, and then runs next; or fails the operation. */
 void updates_start(struct operation *operation, const Kvy__Model *wanted, operation_step *next);
-/* Succeeds with the model once every node that is online has it. Fails if the update halts. */
+/* Succeeds with the model once every node that is online has it. Fails if the update halts,
+ * or another takes its place. */
 operation_step updates_await;
 
 struct hashing;
