@@ -84,6 +84,14 @@ void http_stream_fail(struct http_request *request, const char *type, unsigned s
 	/* The blank line ends an event that was cut short. */
 	write_json(request, errors ? "\n\nevent: error\ndata: " : "\n\ndata: ",
 	           (errors ? errors->event : http_error_json)(status, code, NULL, message), "\n\n");
+	if (errors && errors->last_event) {
+		json_t *event = errors->last_event(status, code, message);
+		char *name = xformat("event: %s\ndata: ",
+		                     json_string_value(json_object_get(event, "type")));
+
+		write_json(request, name, event, "\n\n");
+		free(name);
+	}
 	http_stream_end(request);
 }
 

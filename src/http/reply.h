@@ -23,6 +23,8 @@ struct http_error_format {
 	json_t *(*body)(unsigned status, const char *code, const char *param, const char *message);
 	/* The data of the event `error`. */
 	json_t *(*event)(unsigned status, const char *code, const char *param, const char *message);
+	/* Optional: the data of an event after that, which its `type` names. */
+	json_t *(*last_event)(unsigned status, const char *code, const char *message);
 };
 
 void http_reply_json(struct http_request *request, unsigned status, json_t *json);

@@ -61,14 +61,17 @@ def test_a_waiting_stream_is_kept_alive_and_a_quick_failure_keeps_its_status(rig
     rig.gate("closed")
     bodies = STREAM, STREAM | {"model": "late"}
     with ThreadPoolExecutor() as pool:
+        agent = pool.submit(cluster.post, "/v1/responses", bodies[1] | {"input": "Hi"})
         served, refused = pool.map(lambda body: cluster.post("/v1/completions", body), bodies)
-    with served, refused:
+    with served, refused, agent.result() as response:
         assert served.readline() == refused.readline() == b": keep-alive\n"
         (late / "full").write_text("429")
         (late / "closed").unlink()
         rig.gate("closed", False)
         assert b'data: {"n": 0' in served.read()
         assert b'data: {"error":{"message":"no slot is free"' in refused.read()
+        last = json.loads(response.read().split(b"event: response.failed\ndata: ")[1])
+        assert last["response"]["error"]["code"] == "rate_limit_exceeded"
     wait_for(lambda: "status=429 tenant=default model=late" in cluster.log(), "the true status")
 
 

@@ -146,6 +146,16 @@ def test_custom_and_namespaced_tools_come_back_as_the_client_knows_them(site):
     assert offered == ["patch", "mail__send"]
 
 
+def test_a_response_repeats_the_request_and_takes_parsed_arguments(site):
+    script(site, events(call(0, {"a": 0.1}, "f")))
+    asked = {"instructions": 'Say "}}"', "metadata": {"k": "v"}, "temperature": 0.7}
+    seen = list(site.openai.responses.create(model="m", input="Hi", stream=True, **asked))
+    whole = site.openai.responses.create(model="m", input="Hi", **asked)
+    for response in (seen[0].response, seen[-1].response, whole):
+        assert {name: getattr(response, name) for name in asked} == asked
+    assert seen[-1].response.output[0].arguments == '{"a": 0.1}'
+
+
 def test_an_engines_own_route_gets_the_request_untranslated_but_guarded(rig):
     cluster = rig.start()
     rig.add("Own", "--exec", COMMAND, "--honours-cache-salt", "--allow-path", "/v1/responses")

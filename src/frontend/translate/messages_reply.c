@@ -43,8 +43,8 @@ static json_t *empty_message(const struct reply_translator *reply)
 {
 	return json_pack("{s:o,s:s,s:s,s:O?,s:[],s:n,s:n,s:o}", "id",
 	                 json_sprintf("msg_%016" PRIx64, reply->id), "type", "message", "role",
-	                 "assistant", "model", member(reply->translation->echo, "model"), "content",
-	                 "stop_reason", "stop_sequence", "usage", usage_json(reply->usage));
+	                 "assistant", "model", reply->translation->model, "content", "stop_reason",
+	                 "stop_sequence", "usage", usage_json(reply->usage));
 }
 
 static json_t *whole_reply(const struct reply_translator *reply)
@@ -130,7 +130,8 @@ static const char *error_type(unsigned status)
 /* Claude Code compacts its conversation on an error that begins with these words. */
 static json_t *error_json(unsigned status, const char *code, const char *param, const char *message)
 {
-	bool is_too_long = code && strcmp(code, "context_length_exceeded") == 0;
+	code = error_code_for(status, code, message);
+	bool is_too_long = code && strcmp(code, TOO_LONG_CODE) == 0;
 	char *text = xformat("%s%s", is_too_long ? "prompt is too long: " : "", message);
 	json_t *json = http_error_json(status, code, param, text);
 
@@ -146,7 +147,7 @@ static void break_off(struct reply_translator *reply, unsigned status, const cha
 	reply_emit(reply, error_json(status, code, NULL, message));
 }
 
-static const struct http_error_format errors = {error_json, error_json};
+static const struct http_error_format errors = {.body = error_json, .event = error_json};
 
 const struct dialect messages_dialect = {
 	.path = "/v1/messages",

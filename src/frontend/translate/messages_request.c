@@ -68,9 +68,7 @@ static bool read_tool_use(struct translation *translation, const json_t *block)
 	if (!json_is_string(id) || !json_is_string(name) || !json_is_object(input))
 		return translation_invalid(translation,
 		                           "has a tool_use without an 'id', 'name' and 'input'");
-	char *arguments = json_dumps(input, 0);
-	translation_add_call(translation, id, json_incref(name), json_string_nocheck(arguments));
-	free(arguments);
+	translation_add_call(translation, id, json_incref(name), arguments_text(input));
 	return true;
 }
 
@@ -182,8 +180,7 @@ static bool read_tools(struct translation *translation, const json_t *tools)
 		if (!json_is_string(name) || !json_is_object(schema))
 			return translation_invalid(translation,
 			                           "needs a 'name' and an 'input_schema'");
-		translation_add_tool(translation, json_incref(name), member(tool, "description"),
-		                     schema);
+		translation_add_tool(translation, json_incref(name), tool, schema);
 	}
 	return true;
 }

@@ -1,4 +1,5 @@
 #include "frontend/translate/reply_translator.h"
+#include "http/json.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -34,23 +35,40 @@ void reply_translator_destroy(struct reply_translator *reply)
 	free(reply);
 }
 
-static int write_piece(const char *data, size_t size, void *output)
+/* Takes over json. The echo joins the object that ends so many braces before the end; 0 for none.
+ */
+static void write_json(struct reply_translator *reply, json_t *json, size_t echo_depth,
+                       const char *after)
 {
-	return evbuffer_add(output, data, size);
+	const char *echo = echo_depth ? reply->translation->echo : NULL;
+	char *text = json_dump_body(json, JSON_COMPACT);
+	size_t place = strlen(text) - echo_depth;
+
+	evbuffer_add(reply->output, text, place);
+	if (echo) {
+		evbuffer_add(reply->output, ",", 1);
+		evbuffer_add(reply->output, echo + 1, strlen(echo) - strlen("{}"));
+	}
+	evbuffer_add_printf(reply->output, "%s%s", text + place, after);
+	free(text);
+	json_decref(json);
 }
 
-static void write_json(struct reply_translator *reply, json_t *json, const char *after)
+static void write_event(struct reply_translator *reply, json_t *event, size_t echo_depth)
 {
-	json_dump_callback(json, write_piece, reply->output, JSON_COMPACT);
-	evbuffer_add(reply->output, after, strlen(after));
-	json_decref(json);
+	reply->events++;
+	evbuffer_add_printf(reply->output, "event: %s\ndata: ", type_name(event));
+	write_json(reply, event, echo_depth, "\n\n");
 }
 
 void reply_emit(struct reply_translator *reply, json_t *event)
 {
-	reply->events++;
-	evbuffer_add_printf(reply->output, "event: %s\ndata: ", type_name(event));
-	write_json(reply, event, "\n\n");
+	write_event(reply, event, 0);
+}
+
+void reply_emit_with_echo(struct reply_translator *reply, json_t *event)
+{
+	write_event(reply, event, 2);
 }
 
 static const char *bytes_of(struct evbuffer *buffer)
@@ -146,6 +164,7 @@ static bool add_call(struct reply_translator *reply, const json_t *call, size_t 
 	const json_t *function = member(call, "function"), *number = member(call, "index");
 	json_int_t index = number ? json_integer_value(number) : (json_int_t)position;
 	json_t *id = member(call, "id"), *name = member(function, "name");
+	json_t *arguments = member(function, "arguments");
 	struct reply_part *part = find_call(reply, index, id);
 
 	if (!part) {
@@ -160,7 +179,13 @@ static bool add_call(struct reply_translator *reply, const json_t *call, size_t 
 		                                                      reply->id, part->index);
 	}
 	reply->may_advance |= part->index == reply->closed;
-	return extend(reply, part, member(function, "arguments"));
+	/* Some engines give the arguments parsed. */
+	json_t *text =
+		json_is_object(arguments) ? arguments_text(arguments) : json_incref(arguments);
+	bool fits = extend(reply, part, text);
+
+	json_decref(text);
+	return fits;
 }
 
 static void read_usage(struct reply_translator *reply, const json_t *usage)
@@ -309,6 +334,6 @@ bool reply_translator_end(struct reply_translator *reply)
 	if (reply->translation->streams)
 		dialect->end(reply);
 	else
-		write_json(reply, dialect->whole_reply(reply), "\n");
+		write_json(reply, dialect->whole_reply(reply), 1, "\n");
 	return true;
 }

@@ -65,6 +65,8 @@ bool reply_translator_end(struct reply_translator *reply);
 
 /* Takes over event, whose `type` names it. */
 void reply_emit(struct reply_translator *reply, json_t *event);
+/* The same for an event whose last member is the reply, to which the request's echo is added. */
+void reply_emit_with_echo(struct reply_translator *reply, json_t *event);
 json_t *reply_part_text(const struct reply_part *part);
 /* A call's arguments as an object; an empty one if they were cut short. */
 json_t *reply_part_arguments(const struct reply_part *part);

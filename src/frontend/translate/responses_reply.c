@@ -1,7 +1,9 @@
 /* Writes a reply of OpenAI's Responses API. */
 #include "frontend/translate/reply_translator.h"
+#include "http/json.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static json_t *item_id(const struct reply_translator *reply, const struct reply_part *part)
 {
@@ -101,7 +103,7 @@ static json_t *response_json(const struct reply_translator *reply, const char *s
 
 	for (size_t i = 0; i < items; i++)
 		json_array_append_new(output, item_json(reply, &reply->parts[i], true));
-	json_object_update(response, reply->translation->echo);
+	json_object_set(response, "model", reply->translation->model);
 	return response;
 }
 
@@ -123,7 +125,10 @@ static void emit(struct reply_translator *reply, const char *type, json_t *field
 	json_t *event = json_pack("{s:s,s:I}", "type", type, "sequence_number", reply->events);
 
 	json_object_update_new(event, fields);
-	reply_emit(reply, event);
+	if (member(event, "response"))
+		reply_emit_with_echo(reply, event);
+	else
+		reply_emit(reply, event);
 }
 
 static void emit_item(struct reply_translator *reply, const struct reply_part *part, bool is_done)
@@ -203,16 +208,40 @@ static void end(struct reply_translator *reply)
 	     json_pack("{s:o}", "response", whole_reply(reply)));
 }
 
+static json_t *error_body(unsigned status, const char *code, const char *param, const char *message)
+{
+	return http_error_json(status, error_code_for(status, code, message), param, message);
+}
+
 /* It also has the `error` member of a chat's, on which OpenAI's clients raise. */
 static json_t *error_event(unsigned status, const char *code, const char *param,
                            const char *message)
 {
-	json_t *event = http_error_json(status, code, param, message);
+	json_t *event = error_body(status, code, param, message);
 
 	json_object_update(event, member(event, "error"));
 	json_object_update_new(event,
 	                       json_pack("{s:s,s:i}", "type", "error", "sequence_number", 0));
 	return event;
+}
+
+/* Codex goes by this code alone, and sends the request again for any that it does not know. */
+static json_t *failure_json(unsigned status, const char *code, const char *message)
+{
+	code = error_code_for(status, code, message);
+	if (!code || strcmp(code, TOO_LONG_CODE) != 0)
+		code = status == 429  ? "rate_limit_exceeded"
+		       : status < 500 ? "invalid_prompt"
+		                      : "server_error";
+	return json_pack("{s:s,s:o}", "code", code, "message", json_lossy_text(message));
+}
+
+/* Of a stream that has had no other event. */
+static json_t *failed_event(unsigned status, const char *code, const char *message)
+{
+	return json_pack("{s:s,s:i,s:{s:s,s:s,s:o,s:[]}}", "type", "response.failed",
+	                 "sequence_number", 1, "response", "object", "response", "status", "failed",
+	                 "error", failure_json(status, code, message), "output");
 }
 
 static void break_off(struct reply_translator *reply, unsigned status, const char *code,
@@ -223,13 +252,11 @@ static void break_off(struct reply_translator *reply, unsigned status, const cha
 
 	json_object_del(event, "sequence_number");
 	emit(reply, "error", event);
-	json_object_set_new(response, "error",
-	                    json_pack("{s:s,s:o}", "code", "server_error", "message",
-	                              json_lossy_text(message)));
+	json_object_set_new(response, "error", failure_json(status, code, message));
 	emit(reply, "response.failed", json_pack("{s:o}", "response", response));
 }
 
-static const struct http_error_format errors = {http_error_json, error_event};
+static const struct http_error_format errors = {error_body, error_event, failed_event};
 
 const struct dialect responses_dialect = {
 	.path = "/v1/responses",

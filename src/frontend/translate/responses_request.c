@@ -1,9 +1,13 @@
 /* Reads a request of OpenAI's Responses API. */
 #include "frontend/translate/translation.h"
+#include "http/json.h"
 
 #include <string.h>
 
 #define NAMESPACE_SEPARATOR "__"
+/* Each tool of a namespace repeats its name, and these tools are kept until the reply ends. */
+#define MAX_NAMESPACE_BYTES 256
+#define MAX_RENAMED_TOOLS 4096
 
 static bool read_part(struct translation *translation, const json_t *part, json_t *parts)
 {
@@ -76,10 +80,8 @@ static json_t *chat_name(const json_t *space, json_t *name)
 static json_t *arguments_of_input(json_t *input)
 {
 	json_t *object = json_pack("{s:O}", "input", input);
-	char *text = json_dumps(object, 0);
-	json_t *string = json_string_nocheck(text);
+	json_t *string = arguments_text(object);
 
-	free(text);
 	json_decref(object);
 	return string;
 }
@@ -166,6 +168,19 @@ static bool read_input(struct translation *translation, const json_t *request)
 	return true;
 }
 
+/* Nothing enforces the grammar, but it may be all that tells the model what to write. */
+static json_t *custom_parameters(const json_t *tool)
+{
+	json_t *grammar = member(member(tool, "format"), "definition");
+
+	return json_pack("{s:s,s:{s:{s:s,s:o*}},s:[s]}", "type", "object", "properties", "input",
+	                 "type", "string", "description",
+	                 json_is_string(grammar) ? json_sprintf("Text in this grammar:\n%s",
+	                                                        json_string_value(grammar))
+	                                         : NULL,
+	                 "required", "input");
+}
+
 /* allowed is the list of an allowed_tools choice, as an object by name; or NULL for all. */
 static bool read_tool(struct translation *translation, const json_t *tool, json_t *space,
                       const json_t *allowed)
@@ -176,8 +191,8 @@ static bool read_tool(struct translation *translation, const json_t *tool, json_
 	if (!is_custom && !is_word(member(tool, "type"), "function"))
 		return translation_unsupported(
 			translation,
-			"is the hosted tool '%.40s', and kvyard runs no tools; "
-			"leave it out",
+			"is OpenAI's own tool '%.40s'; kvyard takes only function and custom "
+			"tools, so leave it out",
 			type_name(tool));
 	if (!json_is_string(name))
 		return translation_invalid(translation, "needs a 'name', beside its 'type'");
@@ -185,16 +200,17 @@ static bool read_tool(struct translation *translation, const json_t *tool, json_
 		return true;
 	json_t *known_as = chat_name(space, name);
 	json_t *parameters =
-		is_custom ? json_pack("{s:s,s:{s:{s:s}},s:[s]}", "type", "object", "properties",
-	                              "input", "type", "string", "required", "input")
-			  : json_incref(member(tool, "parameters"));
+		is_custom ? custom_parameters(tool) : json_incref(member(tool, "parameters"));
 	if (is_custom || space)
 		json_object_set_new(translation->tools, json_string_value(known_as),
 		                    json_pack("{s:O,s:O*,s:b}", "name", name, "namespace", space,
 		                              "custom", is_custom));
-	translation_add_tool(translation, known_as, member(tool, "description"), parameters);
+	translation_add_tool(translation, known_as, tool, parameters);
 	json_decref(parameters);
-	return true;
+	return json_object_size(translation->tools) <= MAX_RENAMED_TOOLS ||
+	       translation_invalid(translation,
+	                           "is past the limit of %d custom and namespaced tools",
+	                           MAX_RENAMED_TOOLS);
 }
 
 static bool read_tools(struct translation *translation, const json_t *tools, const json_t *allowed)
@@ -205,10 +221,12 @@ static bool read_tools(struct translation *translation, const json_t *tools, con
 	for (size_t i = 0; i < json_array_size(tools); i++) {
 		const json_t *tool = json_array_get(tools, i), *inner = member(tool, "tools");
 		bool is_namespace = is_word(member(tool, "type"), "namespace");
+		size_t length = json_string_length(member(tool, "name"));
 
 		translation_at(translation, "tools[%zu]", i);
-		if (is_namespace && !json_is_string(member(tool, "name")))
-			return translation_invalid(translation, "needs a 'name'");
+		if (is_namespace && (length == 0 || length > MAX_NAMESPACE_BYTES))
+			return translation_invalid(translation, "needs a 'name' of 1 to %d bytes",
+			                           MAX_NAMESPACE_BYTES);
 		if (!is_namespace && !read_tool(translation, tool, NULL, allowed))
 			return false;
 		for (size_t j = 0; is_namespace && j < json_array_size(inner); j++)
@@ -287,13 +305,14 @@ static void keep_echo(struct translation *translation, const json_t *request)
 		"text",         "tool_choice",
 		"tools",        "top_p",
 	};
+	json_t *echo = json_pack("{s:b,s:s,s:[],s:b}", "parallel_tool_calls", true, "tool_choice",
+	                         "auto", "tools", "store", false);
 
-	json_object_update_new(translation->echo,
-	                       json_pack("{s:b,s:s,s:[],s:b}", "parallel_tool_calls", true,
-	                                 "tool_choice", "auto", "tools", "store", false));
 	for (size_t i = 0; i < COUNT_OF(fields); i++)
 		if (member(request, fields[i]))
-			json_object_set(translation->echo, fields[i], member(request, fields[i]));
+			json_object_set(echo, fields[i], member(request, fields[i]));
+	translation->echo = json_dump_body(echo, JSON_COMPACT);
+	json_decref(echo);
 }
 
 bool responses_read_request(struct translation *translation, json_t *request)

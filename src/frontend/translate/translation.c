@@ -1,4 +1,5 @@
 #include "frontend/translate/translation.h"
+#include "http/json.h"
 
 #include <string.h>
 
@@ -102,6 +103,29 @@ bool translation_refuse_state(struct translation *translation, const json_t *req
 	return true;
 }
 
+/* Agents compact their conversation on this error, for which other engines have no code. */
+const char *error_code_for(unsigned status, const char *code, const char *message)
+{
+	static const char *const too_long[] = {
+		"maximum context length",     /* vLLM */
+		"the available context size", /* llama-server */
+	};
+
+	for (size_t i = 0; status == 400 && !code && i < COUNT_OF(too_long); i++)
+		if (strstr(message, too_long[i]))
+			return TOO_LONG_CODE;
+	return code;
+}
+
+json_t *arguments_text(const json_t *arguments)
+{
+	char *text = json_dump_body(arguments, 0);
+	json_t *string = json_string_nocheck(text);
+
+	free(text);
+	return string;
+}
+
 void translation_copy(struct translation *translation, const char *name, json_t *value)
 {
 	if (value)
@@ -132,14 +156,36 @@ static json_t *append_message(struct translation *translation, const char *role,
 	json_t *message = json_pack("{s:s,s:o}", "role", role, "content", parts);
 
 	json_array_append_new(translation->messages, message);
+	translation->joins_user = false;
 	return message;
+}
+
+/* Takes over parts. They go to last, after a blank line, unless that is NULL. */
+static void join_message(struct translation *translation, json_t *last, const char *role,
+                         json_t *parts)
+{
+	if (!last) {
+		append_message(translation, role, parts);
+		return;
+	}
+	json_array_append_new(member(last, "content"),
+	                      json_pack("{s:s,s:s}", "type", "text", "text", "\n\n"));
+	json_array_extend(member(last, "content"), parts);
+	json_decref(parts);
+}
+
+/* Takes over parts. It joins its neighbours, since some templates refuse two users in a row. */
+static void add_as_user(struct translation *translation, json_t *parts)
+{
+	join_message(translation, last_message(translation, "user"), "user", parts);
+	translation->joins_user = true;
 }
 
 /* A tool's message may hold only text, and nothing may come between the results of one turn. */
 static void flush_tool_images(struct translation *translation)
 {
 	if (translation->tool_images)
-		append_message(translation, "user", translation->tool_images);
+		add_as_user(translation, translation->tool_images);
 	translation->tool_images = NULL;
 }
 
@@ -171,36 +217,38 @@ static json_t *without_billing_line(json_t *part)
 	return NULL;
 }
 
-/* Many templates take one system message, and only at the start. */
-static void add_system(struct translation *translation, json_t *parts)
+/*
+ * Many templates take one system message, and only at the start. Later text stays where it is, as
+ * the user's: moved to the start, it would change every block.
+ */
+static void add_system(struct translation *translation, const json_t *parts)
 {
-	json_t *kept = json_array();
-	json_t *first = json_array_size(translation->messages) == 1
-	                        ? last_message(translation, "system")
-	                        : NULL;
+	json_t *kept = json_array(), *first = last_message(translation, "system");
 
 	for (size_t i = 0; i < json_array_size(parts); i++)
 		json_array_append_new(kept,
 		                      without_billing_line(json_incref(json_array_get(parts, i))));
-	if (json_array_size(kept) > 0 && first) {
-		json_array_append_new(member(first, "content"),
-		                      json_pack("{s:s,s:s}", "type", "text", "text", "\n\n"));
-		json_array_extend(member(first, "content"), kept);
-	} else if (json_array_size(kept) > 0) {
-		append_message(translation, "system", json_incref(kept));
-	}
-	json_decref(kept);
+	if (json_array_size(kept) == 0)
+		json_decref(kept);
+	else if (first || json_array_size(translation->messages) == 0)
+		join_message(translation, first, "system", kept);
+	else
+		add_as_user(translation, kept);
 }
 
 void translation_add_message(struct translation *translation, const char *role, json_t *parts)
 {
 	flush_tool_images(translation);
-	if (strcmp(role, "assistant") == 0)
+	if (strcmp(role, "assistant") == 0) {
 		json_array_extend(member(assistant_message(translation), "content"), parts);
-	else if (strcmp(role, "system") == 0)
+	} else if (strcmp(role, "system") == 0) {
 		add_system(translation, parts);
-	else
-		append_message(translation, role, json_incref(parts));
+	} else {
+		join_message(translation,
+		             translation->joins_user ? last_message(translation, role) : NULL, role,
+		             json_incref(parts));
+		translation->joins_user = false;
+	}
 	json_decref(parts);
 }
 
@@ -240,13 +288,16 @@ void translation_add_call(struct translation *translation, json_t *id, json_t *n
 	                                "function", "name", name, "arguments", arguments));
 }
 
-void translation_add_tool(struct translation *translation, json_t *name, json_t *description,
+void translation_add_tool(struct translation *translation, json_t *name, const json_t *tool,
                           json_t *parameters)
 {
+	json_t *strict = json_is_true(member(tool, "strict")) ? json_true() : NULL;
+
 	json_array_append_new(list_in(translation->chat, "tools"),
-	                      json_pack("{s:s,s:{s:o,s:O*,s:O*}}", "type", "function", "function",
-	                                "name", name, "description", description, "parameters",
-	                                parameters));
+	                      json_pack("{s:s,s:{s:o,s:O*,s:O*,s:O*}}", "type", "function",
+	                                "function", "name", name, "description",
+	                                member(tool, "description"), "parameters", parameters,
+	                                "strict", strict));
 }
 
 void translation_force_tool(struct translation *translation, json_t *name)
@@ -331,7 +382,7 @@ bool translation_read(struct translation *translation, const struct dialect *dia
 		.dialect = dialect,
 		.chat = json_pack("{s:O*,s:[]}", "model", member(request, "model"), "messages"),
 		.streams = json_is_true(stream) && !dialect->counts_only,
-		.echo = json_pack("{s:O*}", "model", member(request, "model")),
+		.model = json_incref(member(request, "model")),
 		.tools = json_object()};
 	translation->messages = member(translation->chat, "messages");
 	for (size_t i = 0; i < COUNT_OF(shared_fields); i++)
@@ -353,7 +404,8 @@ bool translation_read(struct translation *translation, const struct dialect *dia
 void translation_finish(struct translation *translation)
 {
 	json_decref(translation->chat);
-	json_decref(translation->echo);
+	json_decref(translation->model);
+	free(translation->echo);
 	json_decref(translation->tools);
 	json_decref(translation->tool_images);
 }

@@ -3,13 +3,18 @@
 
 #include "frontend/translate/dialect.h"
 
+#define TOO_LONG_CODE "context_length_exceeded"
+
 struct translation {
 	const struct dialect *dialect;
 	json_t *chat; /* the result, which its user may take */
 	bool streams;
 
 	/* For the reply. */
-	json_t *echo;  /* the request's fields that a reply repeats; it has at least `model` */
+	json_t *model;
+	/* An object of the fields that a reply repeats, or NULL. Parsed, it could be 80 times as
+	 * large. */
+	char *echo;
 	json_t *tools; /* by their name in the chat: those that the client knows by another */
 
 	/* Why it was refused. */
@@ -19,6 +24,7 @@ struct translation {
 
 	json_t *messages;    /* of chat */
 	json_t *tool_images; /* that wait for the last of a run of tool results */
+	bool joins_user; /* the last message is one of the user's that the client did not write */
 };
 
 /* False, with code, param and error set, for a request that cannot be served. */
@@ -42,6 +48,11 @@ bool translation_unsupported(struct translation *translation, const char *format
 bool translation_refuse_state(struct translation *translation, const json_t *request,
                               const char *const *fields);
 
+/* The code that the API's clients know for an engine's error. */
+const char *error_code_for(unsigned status, const char *code, const char *message);
+/* A call's arguments, as a chat has them. */
+json_t *arguments_text(const json_t *arguments);
+
 /* Copies a member that is there. */
 void translation_copy(struct translation *translation, const char *name, json_t *value);
 json_t *text_part(json_t *text);
@@ -56,8 +67,8 @@ void translation_add_reasoning(struct translation *translation, json_t *text);
 void translation_add_call(struct translation *translation, json_t *id, json_t *name,
                           json_t *arguments);
 
-/* Takes over name. description and parameters may be NULL. */
-void translation_add_tool(struct translation *translation, json_t *name, json_t *description,
+/* Takes over name. tool is the client's, for its other fields. parameters may be NULL. */
+void translation_add_tool(struct translation *translation, json_t *name, const json_t *tool,
                           json_t *parameters);
 void translation_force_tool(struct translation *translation, json_t *name);
 bool translation_set_schema(struct translation *translation, const json_t *format);

@@ -1,3 +1,4 @@
+#include "base/words.h"
 #include "frontend/api/request_body.h"
 #include "frontend/translate/reply_translator.h"
 #include "mentions.h"
@@ -91,6 +92,103 @@ Test(translation, the_billing_line_goes_and_a_last_assistant_message_is_continue
 	            "'stop':['x'],'chat_template_kwargs':{'enable_thinking':false}}");
 }
 
+Test(translation, later_system_text_becomes_the_users_and_stays_in_place)
+{
+	assert_chat(
+		MESSAGES,
+		"{'model':'m','system':'A','messages':[{'role':'user','content':'B'},"
+		"{'role':'system','content':'C'}]}",
+		"{'model':'m','messages':[{'role':'system','content':'A'},{'role':'user','content':"
+		"[{'type':'text','text':'B'},{'type':'text','text':'\\n\\n'},"
+		"{'type':'text','text':'C'}]}]}");
+	assert_chat(RESPONSES,
+	            "{'model':'m','input':[{'role':'assistant','content':'A'},{'role':'developer',"
+	            "'content':'B'},{'role':'user','content':'C'},{'role':'user','content':'D'}]}",
+	            "{'model':'m','messages':[{'role':'assistant','content':'A'},{'role':'user',"
+	            "'content':[{'type':'text','text':'B'},{'type':'text','text':'\\n\\n'},"
+	            "{'type':'text','text':'C'}]},{'role':'user','content':'D'}]}");
+}
+
+Test(translation, tools_keep_their_strictness_and_grammar)
+{
+	assert_chat(
+		RESPONSES,
+		"{'model':'m','input':'a','tools':[{'type':'function','name':'f','strict':true},"
+		"{'type':'custom','name':'g','format':{'type':'grammar','definition':'x+'}}]}",
+		"{'model':'m','messages':[{'role':'user','content':'a'}],'tools':[{'type':"
+		"'function','function':{'name':'f','strict':true}},{'type':'function','function':"
+		"{'name':'g','parameters':{'type':'object','properties':{'input':{'type':'string',"
+		"'description':'Text in this grammar:\\nx+'}},'required':['input']}}}]}");
+}
+
+Test(translation, a_call_with_a_fraction_hashes_as_in_a_chat)
+{
+	read_request("/v1/chat/completions",
+	             "{'model':'m','messages':[{'role':'assistant','tool_calls':[{'id':'1',"
+	             "'function':{'name':'f','arguments':'{\\'x\\':0.1}'}}]}]}");
+	uint64_t wanted = body.prefixes.whole;
+	read_request(MESSAGES, "{'model':'m','messages':[{'role':'assistant','content':[{'type':"
+	                       "'tool_use','id':'1','name':'f','input':{'x':0.1}}]}]}");
+	cr_assert_eq(body.prefixes.whole, wanted);
+}
+
+static void read_namespace(int name_bytes, size_t count)
+{
+	struct words tools = {0};
+
+	for (size_t i = 0; i < count; i++)
+		words_add(&tools, xformat("{'type':'function','name':'f%zu'}", i));
+	char *list = words_join(tools.items, tools.count, ",");
+	char *request = xformat("{'model':'m','input':'a','tools':[{'type':'namespace',"
+	                        "'name':'%0*d','tools':[%s]}]}",
+	                        name_bytes, 0, list);
+	read_request(RESPONSES, request);
+	free(request);
+	free(list);
+	words_finish(&tools);
+}
+
+Test(translation, a_namespace_cannot_multiply_the_request)
+{
+	read_namespace(256, 4096);
+	cr_assert(body.chat, "%s", body.translation.error.message);
+	read_namespace(257, 1);
+	assert_mentions(body.translation.error.message, "1 to 256 bytes");
+	read_namespace(1, 4097);
+	assert_mentions(body.translation.error.message, "limit of 4096");
+}
+
+/* Takes over json. */
+static void assert_holds(json_t *json, const char *wanted)
+{
+	char *text = json_dumps(json, JSON_COMPACT), *part = with_quotes(wanted);
+
+	assert_mentions(text, part);
+	free(part);
+	free(text);
+	json_decref(json);
+}
+
+Test(translation, any_engines_full_context_is_told_in_the_agents_words)
+{
+	static const char *const messages[] = {
+		"This model's maximum context length is 8 tokens. However, you requested 9",
+		"request (9 tokens) exceeds the available context size (8 tokens)",
+	};
+	const struct http_error_format *responses = responses_dialect.errors;
+
+	for (size_t i = 0; i < COUNT_OF(messages); i++) {
+		assert_holds(messages_dialect.errors->body(400, NULL, NULL, messages[i]),
+		             "'prompt is too long");
+		assert_holds(responses->body(400, NULL, NULL, messages[i]),
+		             "'code':'context_length_exceeded'");
+		assert_holds(responses->last_event(400, NULL, messages[i]),
+		             "'code':'context_length_exceeded'");
+	}
+	assert_holds(messages_dialect.errors->body(400, NULL, NULL, "bad"), "'message':'bad'");
+	assert_holds(responses->last_event(400, "invalid_value", "bad"), "'code':'invalid_prompt'");
+}
+
 Test(translation, a_refusal_names_its_field)
 {
 	static const char *const cases[][4] = {
@@ -155,11 +253,11 @@ Test(translation, a_stream_gives_the_same_events_however_it_is_cut)
 {
 	char *stream = with_quotes(
 		": "
-	        "ping\r\n\r\ndata:{'choices':[{'delta':{'reasoning_content':'é','content':'b'}}]}"
-	        "\r\n\r\n"
+		"ping\r\n\r\ndata:{'choices':[{'delta':{'reasoning_content':'é','content':'b'}}]}"
+		"\r\n\r\n"
 		"data: "
-	        "{'choices':[{'delta':{'tool_calls':[{'function':{'name':'f','arguments':'{'}}]}}]}"
-	        "\n\n"
+		"{'choices':[{'delta':{'tool_calls':[{'function':{'name':'f','arguments':'{'}}]}}]}"
+		"\n\n"
 		"data: {'choices':[{'delta':{'tool_calls':[{'function':{'arguments':'}'}}]},"
 		"'finish_reason':'stop'}]}\n\ndata: [DONE]");
 	unsigned short seed[3] = {1, 2, 3};
