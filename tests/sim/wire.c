@@ -10,12 +10,25 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define MAX_ORDERS 1024 /* on their way at once */
+
 struct frame_view {
 	Kvy__Frame *frame;
 	const uint8_t *data;
 	size_t size;
 };
 
+/* When each worker sent the last heartbeat that a frontend has. */
+struct heartbeat_times {
+	kvy_time of[WORKERS];
+};
+
+static struct heartbeat_times heard[HOSTS];
+static struct sent_order {
+	uint64_t stream;
+	struct heartbeat_times heard;
+} sent_orders[MAX_ORDERS];
+static size_t order_count;
 static kvy_time last_frame;
 static size_t replica_counts[WORKERS];
 static struct description traced_replicas[WORKERS];
@@ -66,6 +79,8 @@ static void note_call(const struct bus *sender, const char *peer, struct frame_v
 	case KVY__METHOD__METHOD_ORDER:
 		message = read_call(view, &kvy__order__descriptor);
 		trace(host, "orders %s: %s", peer, describe_order(message).text);
+		sent_orders[order_count++ % MAX_ORDERS] =
+			(struct sent_order){view.frame->stream, heard[host->number]};
 		check_order_sent(host, node_number(peer), message);
 		break;
 	case KVY__METHOD__METHOD_INFER:
@@ -82,12 +97,20 @@ static void note_call(const struct bus *sender, const char *peer, struct frame_v
 	message_free(message);
 }
 
+static kvy_time last_order_knew(const struct sim_host *worker)
+{
+	for (size_t i = 0; i < MAX_ORDERS; i++)
+		if (sent_orders[i].stream == last_order_stream)
+			return sent_orders[i].heard.of[worker->number];
+	abort();
+}
+
 static void note_answer(const struct sim_host *host, const char *error)
 {
 	trace(host, "%s order %" PRIu64 "%s%s", *error ? "refuses" : "obeys", last_order->revision,
 	      *error ? ": " : "", error);
 	if (!*error)
-		check_order_obeyed(host, last_order);
+		check_order_obeyed(host, last_order, last_order_knew(host));
 	last_order_stream = 0;
 }
 
@@ -125,6 +148,11 @@ void wire_note_arrival(const uint8_t *data, size_t size)
 		last_order_stream = view.frame->stream;
 	}
 	message_free(view.frame);
+}
+
+void wire_note_heartbeat(const struct sim_host *worker, kvy_time sent)
+{
+	heard[sim_current()->number].of[worker->number] = sent;
 }
 
 kvy_time wire_last_frame(void)

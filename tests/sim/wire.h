@@ -8,8 +8,9 @@
 void wire_note_broadcast(const struct sim_host *host, enum topic topic, const void *message);
 /* Also one that goes nowhere, since its sender has no connection. */
 void wire_note_frame(const struct bus *sender, const char *peer, const uint8_t *data, size_t size);
-/* Just before the receiver handles the frame. */
+/* Each just before the receiver handles the message. */
 void wire_note_arrival(const uint8_t *data, size_t size);
+void wire_note_heartbeat(const struct sim_host *worker, kvy_time sent);
 
 /* When a frame was last sent. An open stream sends one each second. */
 kvy_time wire_last_frame(void);

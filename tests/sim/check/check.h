@@ -17,7 +17,8 @@ PRINTF(2, 3) _Noreturn void check_fail(const char *check, const char *format, ..
 
 /* At each such event (events.c). */
 void check_record_written(const struct sim_host *writer, const struct stored_entry *entry);
-void check_order_obeyed(const struct sim_host *host, const Kvy__Order *order);
+/* Its sender knew the host as it was at `known`. */
+void check_order_obeyed(const struct sim_host *host, const Kvy__Order *order, kvy_time known);
 void check_engine_ready(const struct sim_engine *engine);
 void check_process_ended(const struct sim_host *host);
 

@@ -58,11 +58,11 @@ void check_record_written(const struct sim_host *writer, const struct stored_ent
 		jobs_note_write(writer, entry);
 }
 
-void check_order_obeyed(const struct sim_host *host, const Kvy__Order *order)
+void check_order_obeyed(const struct sim_host *host, const Kvy__Order *order, kvy_time known)
 {
 	jobs_note_order(host, order);
 	loads_note_order(host, order);
-	updates_note_order(host, order);
+	updates_note_order(host, order, known);
 	ENGINES_EACH (engine, host)
 		engine->displaced |= !order_keeps(order, engine->revision);
 }

@@ -45,7 +45,7 @@ void loads_note_order(const struct sim_host *host, const Kvy__Order *order);
 void loads_note_ready(const struct sim_engine *engine);
 void loads_forget(const struct sim_host *host);
 
-void updates_note_order(const struct sim_host *host, const Kvy__Order *order);
+void updates_note_order(const struct sim_host *host, const Kvy__Order *order, kvy_time known);
 void updates_note_ready(const struct sim_engine *engine);
 void updates_note_write(const struct stored_entry *entry);
 void updates_forget(const struct sim_host *host);

@@ -22,12 +22,16 @@ static uint32_t most_unavailable(size_t model)
 	return most;
 }
 
-static unsigned hosts_of(size_t node)
+/* Those would be without the model in any case. */
+static unsigned hosts_that_left(uint64_t sequence)
 {
 	unsigned mask = 0;
 
 	for (size_t i = 0; i < WORKERS; i++)
-		mask |= (unsigned)(cluster_node_of(&hosts[i]) == node) << i;
+		if (cluster_is_running(&hosts[i]) &&
+		    (cluster_is_ending(&hosts[i]) ||
+		     !node_has_been_open(cluster_node_of(&hosts[i]), sequence)))
+			mask |= 1U << i;
 	return mask;
 }
 
@@ -64,7 +68,7 @@ static bool has_clearly_fit(const struct sim_revision *revision, size_t node, kv
 	return needed <= nodes[node].memory && engines_last_death() < since - SECOND;
 }
 
-void updates_note_order(const struct sim_host *host, const Kvy__Order *order)
+void updates_note_order(const struct sim_host *host, const Kvy__Order *order, kvy_time known)
 {
 	size_t model = model_number(order->model);
 	const Kvy__Model *record = jetstream_value(RECORD_MODEL, order->model, NULL);
@@ -74,8 +78,10 @@ void updates_note_order(const struct sim_host *host, const Kvy__Order *order)
 		last_given_up[host->number][model] = sim_now();
 	if (!order->load)
 		unavailable[model] &= ~(1U << host->number);
-	if (!order->load || !victim || !record || !model_may_serve(record, victim->revision) ||
-	    order->revision < update_began[model] || !node_is_open(cluster_node_of(host)))
+	/* One that was not ready by the last heartbeat counted as unavailable already. */
+	if (!order->load || !victim || victim->ready_since >= known || !record ||
+	    !model_may_serve(record, victim->revision) || order->revision < update_began[model] ||
+	    !node_is_open(cluster_node_of(host)))
 		return;
 	tally->replacements++;
 	kvy_time began = jetstream_entry(update_began[model])->time;
@@ -85,9 +91,7 @@ void updates_note_order(const struct sim_host *host, const Kvy__Order *order)
 		check_fail("updates", "order %" PRIu64 " stops %s on %s first, though both fit",
 		           order->revision, victim->revision->path, host->name);
 	unavailable[model] |= 1U << host->number;
-	for (size_t node = 0; node < NODES; node++)
-		if (!node_has_been_open(node, update_began[model]))
-			unavailable[model] &= ~hosts_of(node);
+	unavailable[model] &= ~hosts_that_left(update_began[model]);
 	if ((uint32_t)__builtin_popcount(unavailable[model]) > most_unavailable(model))
 		check_fail("updates",
 		           "order %" PRIu64 " leaves hosts %#x without %s; --max-unavailable is %u",

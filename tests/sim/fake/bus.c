@@ -33,6 +33,8 @@ struct bus {
 struct nats_message {
 	struct sim_event arrival;
 	struct bus *receiver;
+	const struct sim_host *from;
+	kvy_time sent;
 	enum topic topic;
 	char sender[MEMBER_NAME_SIZE];
 	struct nats_message *prev, *next;
@@ -82,6 +84,8 @@ static void deliver(void *context)
 		wire_note_arrival(message->data, message->size);
 		streams_receive(bus->streams, message->sender, message->data, message->size);
 	} else if (!bus->stopped) {
+		if (message->topic == TOPIC_HEARTBEAT)
+			wire_note_heartbeat(message->from, message->sent);
 		bus->handlers.heard(bus->handlers.context, message->topic, message->sender,
 		                    message->data, message->size);
 	}
@@ -109,6 +113,8 @@ static void carry(const struct sim_host *from, const char *sender, struct bus *t
 	message->arrival =
 		(struct sim_event){.host = to->host, .task = deliver, .context = message};
 	message->receiver = to;
+	message->from = from;
+	message->sent = sim_now();
 	message->topic = topic;
 	message->size = size;
 	memcpy(message->sender, sender, strlen(sender) + 1);

@@ -304,6 +304,7 @@ static void answer_probe(struct http_call *call)
 	if (!engine->ready) {
 		trace(engine->host, "engine %s is ready", engine->revision->path);
 		engine->ready = true;
+		engine->ready_since = sim_now();
 		engine->sound_from = MAX(engine->sound_from, sim_now());
 		check_engine_ready(engine);
 	}

@@ -20,7 +20,7 @@ struct sim_engine {
 	bool stopping;       /* its worker has signalled it */
 	bool displaced;      /* its worker has obeyed an order that ends it */
 	kvy_time sound_from; /* when it became ready, or its last fault ends */
-	kvy_time frozen_since;
+	kvy_time ready_since, frozen_since;
 	struct sim_engine *prev, *next;
 };
 
