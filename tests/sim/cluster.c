@@ -199,9 +199,9 @@ void cluster_start(void)
 		*process = (struct sim_process){
 			.host = host,
 			.node = i,
-			.loop = {host, .stopped = {host, leave, process}},
+			.loop = {host, .stopped = {host, leave, .context = process}},
 			.start = {.task = start, .context = process},
-			.exit_poll = {host, poll_exit, process},
+			.exit_poll = {host, poll_exit, .context = process},
 		};
 		configure(process);
 		if (is_frontend(host))

@@ -116,8 +116,9 @@ int main(int argc, char **argv)
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	json_object_seed(1);
 	digest_of("", 0); /* OpenSSL starts once, and not in each schedule */
-	while (count < options.seeds && failures < options.max_failures)
+	do
 		failures += !passes(options.from + count++);
+	while (count < options.seeds && failures < options.max_failures);
 	report(count, failures);
 	return failures > 0;
 }

@@ -59,11 +59,11 @@ MUTANTS = [
         "awaits_vram(replica)",
     ),
     Mutant(
-        "a stream never notices that its peer is silent",
+        "a request is forgotten after a failed attempt",
         "requests",
-        "src/bus/stream.c",
-        "++stream->quiet_pings > SILENCE_PINGS",
-        "false",
+        "src/frontend/api/infer.c",
+        "control_wait(control, &inference->waiter);\n\tcontrol_changed(control);",
+        "control_unwait(control, &inference->waiter);",
     ),
     Mutant(
         "routing ignores a tenant's selector",

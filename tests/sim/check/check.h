@@ -21,13 +21,13 @@ void check_record_written(const struct sim_host *writer, const struct stored_ent
 void check_order_obeyed(const struct sim_host *host, const Kvy__Order *order, kvy_time known);
 void check_engine_ready(const struct sim_engine *engine);
 void check_process_ended(const struct sim_host *host);
+void check_step(void); /* twice a second */
 
 /* jobs.c */
 void check_order_sent(const struct sim_host *host, size_t node, const Kvy__Order *order);
 /* loads.c */
 void check_engine_started(const struct sim_engine *engine);
 void check_engine_stopped(const struct sim_engine *engine);
-void check_step(void); /* twice a second */
 /* updates.c */
 /* unreplaced has a bit for each model that the reply names as such. */
 void check_node_drained(size_t node, kvy_time asked, unsigned unreplaced);

@@ -83,3 +83,9 @@ void check_process_ended(const struct sim_host *host)
 	loads_forget(host);
 	updates_forget(host);
 }
+
+void check_step(void)
+{
+	jobs_step();
+	loads_step();
+}

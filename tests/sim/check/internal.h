@@ -39,10 +39,12 @@ bool node_could_load(size_t node, const Kvy__Model *model);
 /* An order is noted before its victims are marked as displaced. */
 void jobs_note_write(const struct sim_host *writer, const struct stored_entry *entry);
 void jobs_note_order(const struct sim_host *host, const Kvy__Order *order);
+void jobs_step(void);
 void jobs_forget(const struct sim_host *host);
 
 void loads_note_order(const struct sim_host *host, const Kvy__Order *order);
 void loads_note_ready(const struct sim_engine *engine);
+void loads_step(void);
 void loads_forget(const struct sim_host *host);
 
 void updates_note_order(const struct sim_host *host, const Kvy__Order *order, kvy_time known);

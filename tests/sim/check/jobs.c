@@ -63,6 +63,19 @@ void jobs_note_write(const struct sim_host *writer, const struct stored_entry *e
 		           writer->name, entry->earlier->sequence, owner->name);
 }
 
+void jobs_step(void)
+{
+	for (size_t i = 0; i < (size_t)MODELS * NODES && has_been_calm(sim_now()); i++) {
+		const Kvy__Job *job =
+			jetstream_value(RECORD_JOB, models[i / NODES].name, nodes[i % NODES].name);
+
+		if (job && !*job->error && !host_of_frontend(job->owner))
+			check_fail("owner",
+			           "the job of %s on %s stays with a frontend that has gone",
+			           job->model, job->node);
+	}
+}
+
 void jobs_forget(const struct sim_host *host)
 {
 	memset(last_obeyed[host->number], 0, sizeof(*last_obeyed));

@@ -44,7 +44,7 @@ void check_engine_stopped(const struct sim_engine *engine)
 		           (double)(sim_now() - engine->started) / SECOND);
 }
 
-void check_step(void)
+void loads_step(void)
 {
 	for (const struct sim_host *host = hosts; host < hosts + WORKERS; host++) {
 		if (host->paused)

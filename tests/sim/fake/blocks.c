@@ -162,8 +162,8 @@ static void put(struct block_service *service, const struct store_owner *owner,
 	move(service, block, TIER_RAM);
 }
 
-static void locate(struct block_service *service, struct store_owner *owner, uint64_t *hints,
-                   uint32_t layout)
+static void ask_directory(struct block_service *service, struct store_owner *owner, uint64_t *hints,
+                          uint32_t layout)
 {
 	struct locate *question = xmalloc(sizeof(*question));
 	Kvy__Locate chain = KVY__LOCATE__INIT;
@@ -177,10 +177,10 @@ static void locate(struct block_service *service, struct store_owner *owner, uin
 	service->hooks.locate(service->hooks.context, question, &chain);
 }
 
-void block_service_located(struct locate *question, UNUSED const Kvy__Holders *holders)
+void block_service_located(struct locate *locate, UNUSED const Kvy__Holders *holders)
 {
-	question->service->locates--;
-	free(question);
+	locate->service->locates--;
+	free(locate);
 }
 
 static struct open_grant *find_grant(const struct block_service *service, const char *text)
@@ -193,11 +193,11 @@ static struct open_grant *find_grant(const struct block_service *service, const 
 	return grant;
 }
 
-void blocks_use(const struct sim_host *host, const char *text, const struct sim_revision *revision,
-                unsigned conversation)
+void blocks_use(const struct sim_host *host, const char *grant_text,
+                const struct sim_revision *revision, unsigned conversation)
 {
 	struct block_service *service = services[host->number];
-	const struct open_grant *grant = find_grant(service, text);
+	const struct open_grant *grant = find_grant(service, grant_text);
 	uint64_t hints[CHAIN_BLOCKS];
 
 	if (!grant || !is_served(&service->store, &grant->owner))
@@ -205,7 +205,7 @@ void blocks_use(const struct sim_host *host, const char *text, const struct sim_
 	struct engine_lookup *lookup =
 		xcalloc(1, sizeof(*lookup) + CHAIN_BLOCKS * sizeof(*lookup->names));
 
-	lookup->grant = digest_of(text, strlen(text));
+	lookup->grant = digest_of(grant_text, strlen(grant_text));
 	lookup->owner = grant->owner;
 	lookup->count = CHAIN_BLOCKS;
 	for (size_t i = 0; i < CHAIN_BLOCKS; i++) {
@@ -217,7 +217,7 @@ void blocks_use(const struct sim_host *host, const char *text, const struct sim_
 
 	service->hooks.looked_up(service->hooks.context, lookup);
 	if (!find(&service->store, hints[0]))
-		locate(service, &lookup->owner, hints, layout);
+		ask_directory(service, &lookup->owner, hints, layout);
 	for (size_t i = 0; i < CHAIN_BLOCKS; i++)
 		put(service, &lookup->owner, (struct store_event){hints[i], layout, TIER_NONE});
 	free(lookup);
@@ -296,29 +296,29 @@ size_t block_service_take_events(struct block_service *service, struct store_eve
 }
 
 bool block_service_grant(struct block_service *service, const uint8_t tenant_id[TENANT_ID_SIZE],
-                         UNUSED const char *domain, char text[GRANT_SIZE])
+                         UNUSED const char *domain, char grant[GRANT_SIZE])
 {
 	const Kvy__Tenant *tenant = tenant_with_id(&service->store, tenant_id);
 
 	if (!tenant)
 		return false;
-	struct open_grant *grant = xcalloc(1, sizeof(*grant));
+	struct open_grant *open = xcalloc(1, sizeof(*open));
 
-	snprintf(grant->text, GRANT_SIZE, "grant-%u", ++service->grants_made);
-	memcpy(text, grant->text, GRANT_SIZE);
-	memcpy(grant->owner.tenant_id, tenant_id, TENANT_ID_SIZE);
-	grant->owner.epoch = tenant->epoch;
-	DL_APPEND(service->grants, grant);
+	snprintf(open->text, GRANT_SIZE, "grant-%u", ++service->grants_made);
+	memcpy(grant, open->text, GRANT_SIZE);
+	memcpy(open->owner.tenant_id, tenant_id, TENANT_ID_SIZE);
+	open->owner.epoch = tenant->epoch;
+	DL_APPEND(service->grants, open);
 	return true;
 }
 
-void block_service_end_grant(struct block_service *service, const char *text)
+void block_service_end_grant(struct block_service *service, const char *grant)
 {
-	struct open_grant *grant = find_grant(service, text);
+	struct open_grant *open = find_grant(service, grant);
 
-	assert(grant);
-	DL_DELETE(service->grants, grant);
-	free(grant);
+	assert(open);
+	DL_DELETE(service->grants, open);
+	free(open);
 }
 
 struct store_usage store_usage(struct store *store)

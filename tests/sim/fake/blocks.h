@@ -12,8 +12,8 @@ struct known_block {
 };
 
 /* An engine looks a prompt's chain up, asks who holds what it lacks, and stores the chain. */
-void blocks_use(const struct sim_host *host, const char *grant, const struct sim_revision *revision,
-                unsigned conversation);
+void blocks_use(const struct sim_host *host, const char *grant_text,
+                const struct sim_revision *revision, unsigned conversation);
 /* The queue of changes overflows. */
 void blocks_lose_events(const struct sim_host *host);
 /* Moves a block to the disk, or evicts it. */

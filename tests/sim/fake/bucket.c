@@ -216,7 +216,7 @@ struct bucket *bucket_open(struct bus *bus, bucket_reader *read, void *context, 
 	}
 	struct bucket *bucket = xmalloc(sizeof(*bucket));
 
-	*bucket = (struct bucket){bus, host, .handover = {host, hand_over, bucket}};
+	*bucket = (struct bucket){bus, host, .handover = {host, hand_over, .context = bucket}};
 	handed[host->number] = last_sequence;
 	return bucket;
 }

@@ -176,12 +176,12 @@ struct engine_process *process_start(struct loop *loop, const struct command_lin
 	kvy_duration load_time = chance_between(revision->load_time / 10 * 9, revision->load_time);
 	bool flawed = revision_fails_on(revision, cluster_node_of(host));
 
-	*process = (struct engine_process){.engine = {host, revision, sim_now()},
+	*process = (struct engine_process){.engine = {host, revision, .started = sim_now()},
 	                                   .watcher = *watcher,
 	                                   .pid = 1000 + (pid_t)chance_below(1000000),
 	                                   .loaded = flawed ? INT64_MAX : sim_now() + load_time,
 	                                   .death = {.task = die, .context = process},
-	                                   .report = {host, report_death, process}};
+	                                   .report = {host, report_death, .context = process}};
 	snprintf(process->socket, sizeof(process->socket), "/%s",
 	         option_of(&command->argv, "--socket"));
 	DL_APPEND(engines[host->number], &process->engine);
@@ -384,8 +384,10 @@ struct http_call *http_call_start(struct http_client *client, const struct http_
 	struct http_call *call = xmalloc(sizeof(*call));
 	struct sim_host *host = client->host;
 
-	*call = (struct http_call){
-		.spec = *spec, .host = host, .step = {host, step, call}, .last_byte = sim_now()};
+	*call = (struct http_call){.spec = *spec,
+	                           .host = host,
+	                           .step = {host, step, .context = call},
+	                           .last_byte = sim_now()};
 	assert(spec->unix_socket);
 	for (struct sim_engine *engine = engines[host->number]; engine; engine = engine->next)
 		if (strcmp(((struct engine_process *)engine)->socket,

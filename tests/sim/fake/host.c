@@ -39,8 +39,7 @@ bool descriptors_available(UNUSED size_t wanted, UNUSED struct error *error)
 	return true;
 }
 
-size_t gpu_discover(UNUSED struct gpu_device devices[GPU_MAX_DEVICES],
-                    UNUSED struct error *why_none)
+size_t gpu_discover(UNUSED struct gpu_device devices[GPU_MAX_DEVICES], UNUSED struct error *error)
 {
 	return 0;
 }

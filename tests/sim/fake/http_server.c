@@ -92,7 +92,7 @@ struct http_request *api_send(struct sim_host *host, const struct api_call *call
 
 	*request = (struct http_request){.server = server,
 	                                 .call = *call,
-	                                 .event = {host, arrive, request},
+	                                 .event = {host, arrive, .context = request},
 	                                 .path = xstrdup(call->path),
 	                                 .key = xstrdup(call->key),
 	                                 .body = xstrdup(call->body ? call->body : ""),

@@ -43,7 +43,7 @@ struct mailbox *mailbox_create(struct loop *loop)
 {
 	struct mailbox *mailbox = xmalloc(sizeof(*mailbox));
 
-	*mailbox = (struct mailbox){.bell = {loop->host, on_bell, mailbox}};
+	*mailbox = (struct mailbox){.bell = {loop->host, on_bell, .context = mailbox}};
 	return mailbox;
 }
 

@@ -68,7 +68,8 @@ struct pool *pool_create(struct loop *loop, size_t threads, size_t max_queued)
 	pool->finished = mailbox_create(loop);
 	pool->thread_count = threads;
 	for (struct pool_thread *thread = pool->threads; thread < pool->threads + threads; thread++)
-		*thread = (struct pool_thread){.pool = pool, .wake = {loop->host, on_wake, thread}};
+		*thread = (struct pool_thread){.pool = pool,
+		                               .wake = {loop->host, on_wake, .context = thread}};
 	return pool;
 }
 
