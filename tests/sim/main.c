@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define MAX_CPU_SECONDS 300 /* of one schedule */
+#define PROGRESS_SEEDS 1000
 
 struct sim_options {
 	uint64_t from, seeds, max_failures;
@@ -116,9 +117,11 @@ int main(int argc, char **argv)
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	json_object_seed(1);
 	digest_of("", 0); /* OpenSSL starts once, and not in each schedule */
-	do
+	do {
+		if (count && count % PROGRESS_SEEDS == 0)
+			fprintf(stderr, "done up to seed %" PRIu64 "\n", options.from + count - 1);
 		failures += !passes(options.from + count++);
-	while (count < options.seeds && failures < options.max_failures);
+	} while (count < options.seeds && failures < options.max_failures);
 	report(count, failures);
 	return failures > 0;
 }
