@@ -92,19 +92,12 @@ static void emit(const char *line, size_t size)
 		dropped++;
 }
 
-void log_line(bool warning, const struct log_field *fields, const char *format, ...)
+static void write_line(bool warning, const struct log_field *fields, const char *message)
 {
-	char message[MAX_TEXT];
-	va_list arguments;
 	char *text;
 	size_t size;
-
-	if (only_warnings && !warning)
-		return;
-	va_start(arguments, format);
-	vsnprintf(message, sizeof(message), format, arguments);
-	va_end(arguments);
 	FILE *line = open_memstream(&text, &size);
+
 	if (!line)
 		return;
 	put_head(line, warning);
@@ -115,4 +108,22 @@ void log_line(bool warning, const struct log_field *fields, const char *format, 
 	if (fclose(line) == 0)
 		emit(text, size);
 	free(text);
+}
+
+void log_line(bool warning, const struct log_field *fields, const char *format, ...)
+{
+	char message[MAX_TEXT];
+	va_list arguments;
+
+	if (only_warnings && !warning)
+		return;
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	write_line(warning, fields, message);
+}
+
+void log_audit(const struct log_field *fields, const char *message)
+{
+	write_line(false, fields, message);
 }

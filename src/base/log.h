@@ -16,6 +16,8 @@ bool log_configure(const struct settings *settings, struct error *error);
 
 /* fields may be NULL. */
 void log_line(bool warning, const struct log_field *fields, const char *format, ...) PRINTF(3, 4);
+/* An info line that no --log-level leaves out. */
+void log_audit(const struct log_field *fields, const char *message);
 /* Lines that were lost because nothing read stderr. */
 uint64_t log_dropped(void);
 

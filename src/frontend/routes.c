@@ -156,6 +156,9 @@ static const struct route *authorize(struct api *api, struct http_request *reque
 		*tenant = tenant_by_key(&api->control->cluster.tenants, digest);
 	if (route == &inference)
 		request_log_infer(request_log_of(request), *tenant);
+	if (*tenant)
+		request_log_name_key(request_log_of(request),
+		                     tenant_key_with_digest(*tenant, digest).name);
 	if (*tenant || (route->access != TENANT && admission_is_admin(&api->admission, digest)) ||
 	    (route->access == SCRAPER && metrics_key_matches(api->control->settings, digest)))
 		return route;

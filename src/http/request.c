@@ -3,12 +3,26 @@
 
 #include <event2/buffer.h>
 #include <microhttpd.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <string.h>
 
 const char *http_method(const struct http_request *request)
 {
 	return request->method;
+}
+
+void http_peer(const struct http_request *request, char host[HTTP_PEER_SIZE])
+{
+	const union MHD_ConnectionInfo *info =
+		MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
+	const struct sockaddr *address = info ? info->client_addr : NULL;
+
+	if (!address || getnameinfo(address,
+	                            address->sa_family == AF_INET6 ? sizeof(struct sockaddr_in6)
+	                                                           : sizeof(struct sockaddr_in),
+	                            host, HTTP_PEER_SIZE, NULL, 0, NI_NUMERICHOST) != 0)
+		snprintf(host, HTTP_PEER_SIZE, "unknown");
 }
 
 const char *http_path(const struct http_request *request)

@@ -30,6 +30,9 @@ struct http_server *http_server_create(struct loop *loop, int listener,
 void http_server_destroy(struct http_server *server);
 
 const char *http_method(const struct http_request *request);
+/* The host at the other end of the connection, as digits; or "unknown". */
+#define HTTP_PEER_SIZE 64
+void http_peer(const struct http_request *request, char host[HTTP_PEER_SIZE]);
 /* Decoded, without the query or a trailing slash. */
 const char *http_path(const struct http_request *request);
 const char *http_header(const struct http_request *request, const char *name); /* or NULL */

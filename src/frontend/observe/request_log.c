@@ -40,6 +40,11 @@ void request_log_infer(struct request_log *log, const Kvy__Tenant *tenant)
 	snprintf(log->tenant, sizeof(log->tenant), "%s", tenant ? tenant->name : "");
 }
 
+void request_log_name_key(struct request_log *log, const char *name)
+{
+	snprintf(log->key_name, sizeof(log->key_name), "%s", name);
+}
+
 void request_log_name_model(struct request_log *log, const Kvy__Model *model)
 {
 	snprintf(log->model, sizeof(log->model), "%s", model->spec->name);
@@ -152,6 +157,7 @@ static void report(const struct request_log *log, unsigned status, kvy_time now)
 	         .number = log->first_token < 0 ? -1 : log->first_token / MILLISECOND},
 		{"prompt_tokens", .number = log->prompt_tokens},
 		{"cached_tokens", .number = log->cached_tokens},
+		{"key_name", .text = log->key_name},
 		{0},
 	};
 

@@ -17,6 +17,7 @@ struct request_log {
 	/* The rest is for inference. A name is empty until it is known to exist. */
 	bool infers;
 	char tenant[MAX_NAME_BYTES + 1], model[MAX_NAME_BYTES + 1];
+	char key_name[MAX_KEY_NAME_BYTES + 1];
 	const struct node *node;
 	unsigned late_status;     /* of a failure after the reply's own status had gone out; or 0 */
 	kvy_duration first_token; /* negative when not known, as are the next */
@@ -31,6 +32,7 @@ void request_log_begin(struct monitor *monitor, struct http_request *request);
 struct request_log *request_log_of(struct http_request *request);
 /* tenant is NULL for a key that is refused. */
 void request_log_infer(struct request_log *log, const Kvy__Tenant *tenant);
+void request_log_name_key(struct request_log *log, const char *name);
 void request_log_name_model(struct request_log *log, const Kvy__Model *model);
 
 /* These follow an attempt on a node. */

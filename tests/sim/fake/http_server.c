@@ -7,6 +7,7 @@
 #include "http/server.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utlist.h>
@@ -131,6 +132,11 @@ void http_server_destroy(struct http_server *server)
 const char *http_method(const struct http_request *request)
 {
 	return request->method;
+}
+
+void http_peer(UNUSED const struct http_request *request, char host[HTTP_PEER_SIZE])
+{
+	snprintf(host, HTTP_PEER_SIZE, "unknown");
 }
 
 const char *http_path(const struct http_request *request)

@@ -26,3 +26,8 @@ uint64_t log_dropped(void)
 {
 	return 0;
 }
+
+void log_audit(const struct log_field *fields, const char *message)
+{
+	log_line(false, fields, "%s", message);
+}
