@@ -16,7 +16,7 @@
 #define PING_PERIOD SECOND
 #define SILENCE_PINGS 15
 #define MAX_STREAMS 65536
-#define MAX_FIRST_MESSAGE (8 * MIB)
+#define MAX_FIRST_MESSAGE (16 * MIB) /* the largest TenantTable */
 #define MAX_ERROR 2048
 
 struct stream_outgoing {

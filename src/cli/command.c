@@ -27,13 +27,18 @@ void cli_print_json(json_t *json)
 /* How many arguments the command's name takes up, or 0 when they do not name it. */
 static int match(const struct command *command, int argc, char **argv)
 {
-	size_t first = strcspn(command->name, " ");
+	const char *name = command->name;
 
-	if (strlen(argv[1]) != first || strncmp(argv[1], command->name, first) != 0)
-		return 0;
-	if (!command->name[first])
-		return 1;
-	return argc > 2 && strcmp(argv[2], command->name + first + 1) == 0 ? 2 : 0;
+	for (int words = 1; words < argc; words++) {
+		size_t length = strcspn(name, " ");
+
+		if (strlen(argv[words]) != length || strncmp(argv[words], name, length) != 0)
+			return 0;
+		if (!name[length])
+			return words;
+		name += length + 1;
+	}
+	return 0;
 }
 
 static bool is_named(const struct flag *const *flags, size_t count, const char *name)
@@ -139,11 +144,15 @@ int cli_main(int argc, char **argv)
 			return EXIT_SUCCESS;
 		}
 	}
-	if (help_is_group(argv[1]) && (argc == 2 || asks_for_help(argv[2]))) {
-		helping |= argc > 2;
-		help_list_commands(argv[1], helping ? stdout : stderr);
+	char pair[64];
+	snprintf(pair, sizeof(pair), "%s %s", argv[1], argc > 2 ? argv[2] : "");
+	int next = help_is_group(pair) ? 3 : 2;
+	const char *group = next == 3 ? pair : argv[1];
+	if (help_is_group(group) && (argc == next || asks_for_help(argv[next]))) {
+		helping |= argc > next;
+		help_list_commands(group, helping ? stdout : stderr);
 		return helping ? EXIT_SUCCESS : EXIT_USAGE;
 	}
-	help_correct(argv[1], argc > 2 && *argv[2] != '-' ? argv[2] : NULL);
+	help_correct(group, argc > next && *argv[next] != '-' ? argv[next] : NULL);
 	return EXIT_USAGE;
 }

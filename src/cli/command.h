@@ -16,7 +16,7 @@ struct invocation {
 };
 
 struct command {
-	const char *name; /* one or two words */
+	const char *name; /* one to three words */
 	const char *operands;
 	int min_operands, max_operands;
 	const char *summary;

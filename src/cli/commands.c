@@ -19,12 +19,17 @@
 	X(tenant_rotate) \
 	X(tenant_purge) \
 	X(tenant_rm) \
+	X(tenant_key_add) \
+	X(tenant_key_ls) \
+	X(tenant_key_set) \
+	X(tenant_key_rm) \
 	X(node_add) \
 	X(node_ls) \
 	X(node_drain) \
 	X(node_resume) \
 	X(node_rm) \
 	X(admin_rotate) \
+	X(admin_read_key) \
 	X(block_put) \
 	X(block_lookup) \
 	X(block_get) \

@@ -3,30 +3,40 @@
 
 #include <string.h>
 
-static int group_length(const struct command *command)
+static int word_end(const char *name, int start)
 {
-	return (int)strcspn(command->name, " ");
+	return start + (int)strcspn(name + start, " ");
 }
 
-/* NULL for a command of one word. */
-static const char *verb_of(const struct command *command)
+/* Where the next word of the name starts, or 0 after the last. */
+static int next_word(const char *name, int start)
 {
-	const char *space = strchr(command->name, ' ');
-
-	return space ? space + 1 : NULL;
+	return name[word_end(name, start)] ? word_end(name, start) + 1 : 0;
 }
 
-static bool share_group(const struct command *a, const struct command *b)
-{
-	return strncmp(a->name, b->name, (size_t)group_length(a) + 1) == 0;
-}
-
-static bool opens_group(const struct command *const *command)
+static bool is_first_with(const struct command *const *command, int length)
 {
 	for (const struct command *const *earlier = commands; earlier < command; earlier++)
-		if (share_group(*earlier, *command))
+		if (strncmp((*earlier)->name, (*command)->name, (size_t)length) == 0)
 			return false;
 	return true;
+}
+
+/* Whether no earlier command has the same words, up to and with the one at start. */
+static bool introduces_word(const struct command *const *command, int start)
+{
+	return is_first_with(command, word_end((*command)->name, start) + 1);
+}
+
+/* The words that may follow the first `start` bytes of the name. */
+static void print_choices(const char *name, int start)
+{
+	for (const struct command *const *other = commands; *other; other++)
+		if (strncmp((*other)->name, name, (size_t)start) == 0 &&
+		    introduces_word(other, start))
+			printf(" %.*s", word_end((*other)->name, start) - start,
+			       (*other)->name + start);
+	puts("' ;;");
 }
 
 /* The arms of a `case` on the words so far, each of which sets what may follow. */
@@ -35,19 +45,17 @@ static void print_cases(void)
 	const struct flag *flags[FLAGS_MAX + 1];
 
 	fputs("\t'' | 'help ') choices='help --help --version", stdout);
-	for (const struct command *const *command = commands; *command; command++)
-		if (opens_group(command))
-			printf(" %.*s", group_length(*command), (*command)->name);
-	puts("' ;;");
+	print_choices("", 0);
 	for (const struct command *const *command = commands; *command; command++) {
-		if (verb_of(*command) && opens_group(command)) {
-			printf("\t'%.*s ') choices='", group_length(*command), (*command)->name);
-			for (const struct command *const *other = command; *other; other++)
-				if (share_group(*command, *other))
-					printf(" %s", verb_of(*other));
-			puts("' ;;");
+		const char *name = (*command)->name;
+
+		for (int start = next_word(name, 0); start; start = next_word(name, start)) {
+			if (!is_first_with(command, start))
+				continue;
+			printf("\t'%.*s') choices='", start, name);
+			print_choices(name, start);
 		}
-		printf("\t'%s '*) flags='", (*command)->name);
+		printf("\t'%s '*) flags='", name);
 		for (const struct flag **flag = command_flags(*command, flags); *flag; flag++)
 			printf(" --%s", (*flag)->name);
 		puts("' ;;");
@@ -91,6 +99,24 @@ static void print_fish_description(const char *text)
 	puts("'");
 }
 
+static void print_fish_words(const struct command *const *command)
+{
+	const char *name = (*command)->name;
+	int start = 0;
+
+	do {
+		if (introduces_word(command, start)) {
+			printf("complete -c kvyard -f -n \"__kvyard_after '%.*s '\" -a %.*s",
+			       start ? start - 1 : 0, name, word_end(name, start) - start,
+			       name + start);
+			if (next_word(name, start))
+				putchar('\n');
+			else
+				print_fish_description((*command)->summary);
+		}
+	} while ((start = next_word(name, start)));
+}
+
 static void print_fish(void)
 {
 	const struct flag *flags[FLAGS_MAX + 1];
@@ -101,15 +127,8 @@ static void print_fish(void)
 	     "end");
 	for (const struct command *const *each = commands; *each; each++) {
 		const struct command *command = *each;
-		int length = group_length(command);
 
-		if (verb_of(command) && opens_group(each))
-			printf("complete -c kvyard -f -n \"__kvyard_after ' '\" -a %.*s\n", length,
-			       command->name);
-		printf("complete -c kvyard -f -n \"__kvyard_after '%.*s '\" -a %s",
-		       verb_of(command) ? length : 0, command->name,
-		       verb_of(command) ? verb_of(command) : command->name);
-		print_fish_description(command->summary);
+		print_fish_words(each);
 		for (const struct flag **flag = command_flags(command, flags); *flag; flag++) {
 			printf("complete -c kvyard -n \"__kvyard_after '%s *'\" -l %s%s",
 			       command->name, (*flag)->name,

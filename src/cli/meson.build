@@ -15,7 +15,7 @@ cli_sources = files(
   'doctor_cluster.c',
   'doctor_host.c',
   'doctor_membership.c',
-  'init.c',
+  'init.c', 'keys.c',
   'manual.c',
   'membership.c',
   'model.c',

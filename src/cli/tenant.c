@@ -203,7 +203,7 @@ const struct command command_tenant_set = {
 const struct command command_tenant_rotate = {
 	.name = "tenant rotate",
 	ADMIN_WITH_NAME,
-	.summary = "Replace a tenant's API key",
+	.summary = "Replace a tenant's default API key at once",
 	.example = "kvyard tenant rotate acme",
 	.run = rotate,
 };
@@ -219,7 +219,7 @@ const struct command command_tenant_purge = {
 const struct command command_tenant_rm = {
 	.name = "tenant rm",
 	ADMIN_WITH_NAME,
-	.summary = "Remove a tenant, its key and its blocks",
+	.summary = "Remove a tenant, its keys and its blocks",
 	.example = "kvyard tenant rm acme",
 	.run = remove_tenant,
 };

@@ -1,4 +1,5 @@
 #include "frontend/routes.h"
+#include "base/date.h"
 #include "frontend/admin/admin.h"
 #include "frontend/api/cors.h"
 #include "frontend/api/infer.h"
@@ -11,10 +12,12 @@
 
 #include <unistd.h>
 
+/* Each of the last three lets in the keys of those after it. */
 enum access {
 	ANYONE,
 	TENANT,
-	SCRAPER, /* or the admin */
+	SCRAPER, /* the metrics key */
+	READER,  /* the read-only key: for what changes nothing and holds no secret */
 	ADMIN
 };
 
@@ -25,6 +28,21 @@ struct route {
 	void (*handle)(struct api *api, struct http_request *request, const Kvy__Tenant *tenant);
 	operation_step *operate;
 };
+
+static bool is_read_key(const struct api *api, const struct digest *key)
+{
+	const Kvy__AdminKey *keys =
+		records_value(api->control->cluster.records, RECORD_ADMIN, ADMIN_RECORD, NULL);
+
+	return keys && digest_matches(key, keys->read_digest.data, keys->read_digest.len);
+}
+
+static bool key_opens(const struct api *api, const struct digest *key, enum access access)
+{
+	return admission_is_admin(&api->admission, key) ||
+	       (access != ADMIN && is_read_key(api, key)) ||
+	       (access == SCRAPER && metrics_key_matches(api->control->settings, key));
+}
 
 static void report_alive(UNUSED struct api *api, struct http_request *request,
                          UNUSED const Kvy__Tenant *tenant)
@@ -67,13 +85,16 @@ static void show_page(struct api *api, struct http_request *request,
                       UNUSED const Kvy__Tenant *tenant)
 {
 	struct digest key;
-	bool admin = http_bearer(request, &key) && admission_is_admin(&api->admission, &key);
+	bool has_key = http_bearer(request, &key);
+	bool allowed = has_key && key_opens(api, &key, READER);
 
-	if (!admin)
+	if (has_key && !allowed)
+		audit_refusal(&api->monitor->audit, request, "invalid");
+	if (!allowed)
 		http_set_header(request, "WWW-Authenticate", "Bearer");
 	http_set_header(request, "Content-Security-Policy", page_policy);
 	http_set_header(request, "X-Content-Type-Options", "nosniff");
-	http_reply(request, admin ? 200 : 401, "text/html; charset=utf-8", page_html,
+	http_reply(request, allowed ? 200 : 401, "text/html; charset=utf-8", page_html,
 	           strlen(page_html));
 }
 
@@ -86,20 +107,25 @@ static const struct route routes[] = {
 	{"GET", "/readyz", ANYONE, .handle = report_ready},
 	{"GET", "/metrics", SCRAPER, .handle = serve_metrics},
 	{"GET", "/status", ANYONE, .handle = show_page},
-	{"GET", "/admin/v1/status", ADMIN, .operate = admin_report_status},
-	{"GET", "/admin/v1/nodes", ADMIN, .operate = admin_list_nodes},
+	{"GET", "/admin/v1/status", READER, .operate = admin_report_status},
+	{"GET", "/admin/v1/nodes", READER, .operate = admin_list_nodes},
 	{"POST", "/admin/v1/nodes/add", ADMIN, .operate = admin_add_node},
 	{"POST", "/admin/v1/nodes/drain", ADMIN, .operate = admin_drain_node},
 	{"POST", "/admin/v1/nodes/resume", ADMIN, .operate = admin_resume_node},
 	{"POST", "/admin/v1/nodes/rm", ADMIN, .operate = admin_remove_node},
 	{"POST", "/admin/v1/admin/rotate", ADMIN, .operate = admin_rotate_key},
-	{"GET", "/admin/v1/tenants", ADMIN, .operate = admin_list_tenants},
+	{"POST", "/admin/v1/admin/read-key", ADMIN, .operate = admin_set_read_key},
+	{"GET", "/admin/v1/tenants", READER, .operate = admin_list_tenants},
 	{"POST", "/admin/v1/tenants/add", ADMIN, .operate = admin_add_tenant},
 	{"POST", "/admin/v1/tenants/set", ADMIN, .operate = admin_set_tenant},
 	{"POST", "/admin/v1/tenants/rotate", ADMIN, .operate = admin_rotate_tenant},
 	{"POST", "/admin/v1/tenants/purge", ADMIN, .operate = admin_purge_tenant},
 	{"POST", "/admin/v1/tenants/rm", ADMIN, .operate = admin_remove_tenant},
-	{"GET", "/admin/v1/models", ADMIN, .operate = admin_list_models},
+	{"GET", "/admin/v1/tenants/keys", READER, .operate = admin_list_keys},
+	{"POST", "/admin/v1/tenants/keys/add", ADMIN, .operate = admin_add_key},
+	{"POST", "/admin/v1/tenants/keys/set", ADMIN, .operate = admin_set_key},
+	{"POST", "/admin/v1/tenants/keys/rm", ADMIN, .operate = admin_remove_key},
+	{"GET", "/admin/v1/models", READER, .operate = admin_list_models},
 	{"POST", "/admin/v1/models/add", ADMIN, .operate = admin_add_model},
 	{"POST", "/admin/v1/models/set", ADMIN, .operate = admin_set_model},
 	{"POST", "/admin/v1/models/rollback", ADMIN, .operate = admin_roll_back_model},
@@ -142,6 +168,66 @@ static const struct route *find_route(const struct api *api, struct http_request
 	return NULL;
 }
 
+static void refuse_key(struct http_request *request, const char *fault, const char *wanted)
+{
+	http_set_header(request, "WWW-Authenticate", "Bearer");
+	http_reply_error(request, 401, "invalid_api_key", NULL,
+	                 "%s; send %s as 'Authorization: Bearer KEY' or as X-Api-Key", fault,
+	                 wanted);
+}
+
+static const char *key_fault(bool has_key)
+{
+	return has_key ? "the key is not valid here" : "there is no key";
+}
+
+static bool authorize_operator(struct api *api, struct http_request *request, enum access access,
+                               struct digest *key)
+{
+	bool has_key = http_bearer(request, key);
+
+	if (key_opens(api, key, access))
+		return true;
+	if (is_read_key(api, key)) {
+		audit_refusal(&api->monitor->audit, request, "read-only");
+		http_reply_error(
+			request, 403, "read_only_key", NULL,
+			"the key is read-only; this takes the admin key (KVYARD_ADMIN_KEY)");
+	} else {
+		audit_refusal(&api->monitor->audit, request, has_key ? "invalid" : "missing");
+		refuse_key(request, key_fault(has_key), "the admin key (KVYARD_ADMIN_KEY)");
+	}
+	return false;
+}
+
+/* A request whose headers came before its key expired goes on. */
+static const Kvy__Tenant *authorize_tenant(struct api *api, struct http_request *request,
+                                           const struct route *route, struct digest *digest)
+{
+	struct request_log *log = request_log_of(request);
+	bool has_key = http_bearer(request, digest);
+	const Kvy__Tenant *tenant = tenant_by_key(&api->control->cluster.tenants, digest);
+	bool is_new = !*log->key_name;
+
+	if (route == &inference)
+		request_log_infer(log, tenant);
+	if (!tenant) {
+		refuse_key(request, key_fault(has_key), "a tenant's API key");
+		return NULL;
+	}
+	if (!is_new)
+		return tenant;
+	Kvy__TenantKey key = tenant_key_with_digest(tenant, digest);
+	request_log_name_key(log, key.name);
+	if (!key_has_expired(key.expires, clock_unix_ms()))
+		return tenant;
+	char *fault =
+		xformat("the key '%s' expired at %s", key.name, format_date(key.expires).text);
+	refuse_key(request, fault, "another of the tenant's keys");
+	free(fault);
+	return NULL;
+}
+
 /* Replies, and returns NULL, when the request may not go on. */
 static const struct route *authorize(struct api *api, struct http_request *request,
                                      struct digest *digest, const Kvy__Tenant **tenant)
@@ -151,24 +237,10 @@ static const struct route *authorize(struct api *api, struct http_request *reque
 	*tenant = NULL;
 	if (!route || route->access == ANYONE)
 		return route;
-	bool has_key = http_bearer(request, digest);
-	if (route->access == TENANT)
-		*tenant = tenant_by_key(&api->control->cluster.tenants, digest);
-	if (route == &inference)
-		request_log_infer(request_log_of(request), *tenant);
-	if (*tenant)
-		request_log_name_key(request_log_of(request),
-		                     tenant_key_with_digest(*tenant, digest).name);
-	if (*tenant || (route->access != TENANT && admission_is_admin(&api->admission, digest)) ||
-	    (route->access == SCRAPER && metrics_key_matches(api->control->settings, digest)))
-		return route;
-	http_set_header(request, "WWW-Authenticate", "Bearer");
-	http_reply_error(request, 401, "invalid_api_key", NULL,
-	                 "%s; send %s as 'Authorization: Bearer KEY' or as X-Api-Key",
-	                 has_key ? "the key is not valid here" : "there is no key",
-	                 route->access == TENANT ? "a tenant's API key"
-	                                         : "the admin key (KVYARD_ADMIN_KEY)");
-	return NULL;
+	if (route->access != TENANT)
+		return authorize_operator(api, request, route->access, digest) ? route : NULL;
+	*tenant = authorize_tenant(api, request, route, digest);
+	return *tenant ? route : NULL;
 }
 
 static void admit(void *context, struct http_request *request)

@@ -32,7 +32,7 @@ def declarations():
 
 def commands(build):
     names = set()
-    for command in re.findall(r"^  (\S+(?: \S+)?)  +\S", output(build / "kvyard", "--help"), re.M):
+    for command in re.findall(r"^  (\S+(?: \S+)*)  +\S", output(build / "kvyard", "--help"), re.M):
         usage = output(build / "kvyard", *command.split(), "--help")
         names |= {f"{command} {flag}" for flag in re.findall(r"^  (--\S+)", usage, re.M)}
         names |= set(re.findall(r"\[(KVYARD_\w+)", usage))

@@ -22,7 +22,7 @@ def run(kvyard):
 
 @pytest.fixture(scope="module")
 def commands(run):
-    names = re.findall(r"^  (\w+(?: [a-z]+)?) +[A-Z]", run("--help").stdout, re.M)
+    names = re.findall(r"^  (\w+(?: [a-z-]+)*) +[A-Z]", run("--help").stdout, re.M)
     assert len(names) == run("--help").stdout.count("\n  ") > 25
     return names
 
@@ -48,6 +48,8 @@ def test_help_is_asked_for_in_the_usual_ways(run):
     group = run("tenant", "--help").stdout
     assert "tenant rotate" in group and "model add" not in group
     assert (run("tenant").returncode, run("tenant").stderr) == (2, group)
+    keys = run("tenant", "key", "--help").stdout
+    assert "tenant key add" in keys and "tenant rotate" not in keys
 
 
 @pytest.mark.parametrize(
@@ -55,6 +57,8 @@ def test_help_is_asked_for_in_the_usual_ways(run):
     [
         ("modle add x y", "did you mean `kvyard model add`?"),
         ("model list", "did you mean `kvyard model ls`?"),
+        ("tenant key list", "did you mean `kvyard tenant key ls`?"),
+        ("tenant keys", "tenant key ls"),
         ("nodes", "did you mean `kvyard node ls`?"),
         ("wroker --join x", "did you mean `kvyard worker`?"),
         ("UP", "did you mean `kvyard up`?"),
@@ -114,6 +118,8 @@ def test_a_shell_completes_commands_and_options(run, commands, shell, tmp_path):
     assert complete("kvyard ") >= {command.split()[0] for command in commands}
     assert complete("kvyard ten") == {"tenant"}
     assert complete("kvyard node ") == {c.split()[1] for c in commands if c.startswith("node ")}
+    assert complete("kvyard tenant k") == {"key"}
+    assert complete("kvyard tenant key ") == {"add", "ls", "set", "rm"}
     assert complete("kvyard model add m --") == set(options_of(run, "model add"))
     assert complete("kvyard up --dir d --ram-b") == {"--ram-budget"}
 

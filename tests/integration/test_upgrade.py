@@ -197,6 +197,10 @@ def test_a_rolling_upgrade_fails_no_request_and_loses_nothing(
 
         # A new frontend's change must reach the workers of either version.
         late = cluster.report("tenant", "add", "late")["api_key"]
+        # A worker of 0.1.0 serves a named key's requests, but opens no block to it.
+        load.keys.append(named := cluster.report("tenant", "key", "add", "acme", "k")["api_key"])
+        load.check()
+        assert block(rig, "lookup", "a", "0,1", named)["status"] == "UNAUTHORIZED"
         for number, (join, worker) in enumerate(workers):
             stop(worker)
             rig.join(join)
@@ -210,7 +214,7 @@ def test_a_rolling_upgrade_fails_no_request_and_loses_nothing(
     for (node, tokens), generation in stored.items():
         # With a generation, no peer's copy will do.
         assert (
-            block(rig, "get", node, tokens, acme, f"--generation={generation}")["status"] == "HIT"
+            block(rig, "get", node, tokens, named, f"--generation={generation}")["status"] == "HIT"
         )
     for node in NODES:
         staging = cluster.node(node)["staging"]

@@ -12,6 +12,7 @@ operation_step admin_drain_node;
 operation_step admin_resume_node;
 operation_step admin_remove_node;
 operation_step admin_rotate_key;
+operation_step admin_set_read_key;
 
 operation_step admin_list_tenants;
 operation_step admin_add_tenant;
@@ -19,6 +20,15 @@ operation_step admin_set_tenant;
 operation_step admin_rotate_tenant;
 operation_step admin_purge_tenant;
 operation_step admin_remove_tenant;
+/* The step after a tenant's record is written: waits until the workers have it. */
+operation_step admin_await_tenant;
+
+operation_step admin_list_keys;
+operation_step admin_add_key;
+operation_step admin_set_key;
+operation_step admin_remove_key;
+/* Gives the key a new secret, which goes in the result. digest must outlive the key. */
+void admin_make_key(struct operation *operation, Kvy__TenantKey *key, struct digest *digest);
 
 operation_step admin_list_models;
 operation_step admin_add_model;

@@ -9,6 +9,9 @@
 static void destroy(struct operation *operation)
 {
 	control_unwait(operation->control, &operation->waiter);
+	if (operation->audit.route)
+		audit_end(&operation->audit, operation->input, operation->status,
+		          operation->stored);
 	if (operation->release)
 		operation->release(operation);
 	json_decref(operation->input);
@@ -27,6 +30,7 @@ static void finish(struct operation *operation, unsigned status, json_t *line)
 		http_stream_begin(operation->request, status, HTTP_JSON);
 	http_stream_line(operation->request, line);
 	http_stream_end(operation->request);
+	operation->status = status;
 	destroy(operation);
 }
 
@@ -112,6 +116,7 @@ static void on_written(void *context, enum write_result result)
 {
 	struct operation *operation = context;
 
+	operation->stored |= result == WRITE_DONE;
 	if (!operation_resume(operation))
 		return;
 	const char *trouble = mirror_trouble(operation->control->mirror);
@@ -160,6 +165,8 @@ void operation_start(struct api *api, struct http_request *request, operation_st
 	operation->result = json_object();
 	operation->started = clock_now();
 	operation->waiter = (struct waiter){.poll = on_change, .context = operation};
+	if (strcmp(http_method(request), "GET") != 0 && strcmp(http_method(request), "HEAD") != 0)
+		audit_begin(&operation->audit, request);
 	if (size <= MAX_BODY)
 		operation->input = size ? json_parse_body(body, size, &error) : json_object();
 	free(body);

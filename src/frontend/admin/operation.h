@@ -31,8 +31,12 @@ struct operation {
 	bool held;
 	json_t *progress;
 	kvy_time progress_sent;
+	struct audit_call audit; /* zeroed for a GET */
+	unsigned status;         /* of its result */
+	bool stored;
 };
 
+/* Every call but a GET leaves a line in the log when it ends. */
 void operation_start(struct api *api, struct http_request *request, operation_step *first);
 
 /* Each finishes it. */

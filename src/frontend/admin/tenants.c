@@ -65,7 +65,7 @@ static void await_workers(struct operation *operation, bool removal)
 		operation_succeed(operation);
 }
 
-static void await_table(struct operation *operation)
+void admin_await_tenant(struct operation *operation)
 {
 	await_workers(operation, false);
 }
@@ -83,13 +83,13 @@ static void save(struct operation *operation, const Kvy__Tenant *tenant, operati
 
 static void save_with_new_key(struct operation *operation, Kvy__Tenant tenant)
 {
-	char *key = random_secret("kvy-");
-	struct digest digest = digest_of(key, strlen(key));
+	Kvy__TenantKey key = KVY__TENANT_KEY__INIT;
+	struct digest digest;
 
-	json_object_set_new(operation->result, "api_key", json_string(key));
-	free(key);
-	tenant.key_digest = (ProtobufCBinaryData){DIGEST_SIZE, digest.bytes};
-	save(operation, &tenant, await_table);
+	admin_make_key(operation, &key, &digest);
+	tenant.key_digest = key.digest;
+	tenant.default_key = &key;
+	save(operation, &tenant, admin_await_tenant);
 }
 
 static bool read_limit(const json_t *input, const char *field, uint32_t *limit, struct error *error)
@@ -182,7 +182,7 @@ static void revise(struct operation *operation, Kvy__Tenant tenant, bool new_key
 	else if (new_key)
 		save_with_new_key(operation, *next);
 	else
-		save(operation, next, draft.selector.count ? await_removal : await_table);
+		save(operation, next, draft.selector.count ? await_removal : admin_await_tenant);
 	words_finish(&draft.models);
 	words_finish(&draft.selector);
 }

@@ -45,6 +45,7 @@ void monitor_reconcile(struct monitor *monitor)
 	                          records_revision(cluster->records, RECORD_MODEL);
 	struct period *period = history_now(&monitor->history, clock_now());
 
+	audit_reconcile(&monitor->audit);
 	period->block_hits += cluster->block_hits - monitor->block_hits;
 	period->block_misses += cluster->block_misses - monitor->block_misses;
 	monitor->block_hits = cluster->block_hits;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "frontend/control/control.h"
+#include "frontend/observe/audit.h"
 #include "frontend/observe/history.h"
 #include "http/reply.h"
 #include "metrics/samples.h"
@@ -11,6 +12,7 @@ struct monitor {
 	kvy_time started;
 	struct samples samples; /* its own */
 	struct history history;
+	struct audit audit;
 
 	/* How far it has followed the cluster. */
 	uint64_t names_revision;

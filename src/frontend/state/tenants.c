@@ -1,5 +1,7 @@
 #include "frontend/state/tenants.h"
 
+#define PASTED_KEY_DIGITS 24 /* half of a key's */
+
 struct indexed_key {
 	const struct record *record;
 	struct digest digest;
@@ -100,6 +102,14 @@ Kvy__TenantKey tenant_key_with_digest(const Kvy__Tenant *tenant, const struct di
 		if (digest_matches(key, tenant->keys[i]->digest.data, tenant->keys[i]->digest.len))
 			return *tenant->keys[i];
 	return tenant_default_key(tenant);
+}
+
+bool holds_api_key(const char *text)
+{
+	for (text = strstr(text, "kvy-"); text && (text = strchr(text, '-'));)
+		if (strspn(++text, "0123456789abcdef") >= PASTED_KEY_DIGITS)
+			return true;
+	return false;
 }
 
 bool tenant_change_is_kept(const struct tenant_index *index, uint64_t number)

@@ -30,6 +30,8 @@ const Kvy__Tenant *tenant_by_key(const struct tenant_index *index, const struct 
 const Kvy__Tenant *tenant_by_id(const struct tenant_index *index, ProtobufCBinaryData id);
 /* The entry of a key for which tenant_by_key() gave that tenant. */
 Kvy__TenantKey tenant_key_with_digest(const Kvy__Tenant *tenant, const struct digest *key);
+/* Whether a key that the cluster made seems to have been pasted into the text. */
+bool holds_api_key(const char *text);
 
 /* Whether the change of that number, and so every later one, is still known. */
 bool tenant_change_is_kept(const struct tenant_index *index, uint64_t number);

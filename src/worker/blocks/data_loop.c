@@ -139,7 +139,8 @@ static bool has_lost_access(struct block_connection *connection)
 
 	if (connection->protocol)
 		return access.kind != ACCESS_NONE &&
-		       keyring_check(connection->loop->plane->keyring, &access) == KVY_UNAUTHORIZED;
+		       keyring_recheck(connection->loop->plane->keyring, &access) ==
+		               KVY_UNAUTHORIZED;
 	return connection->op.request && connection->op.status == KVY_OK &&
 	       op_check_access(connection) != KVY_OK;
 }

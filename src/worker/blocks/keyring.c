@@ -1,5 +1,6 @@
 #include "worker/blocks/keyring.h"
 #include "base/text.h"
+#include "records/tenant_keys.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -15,9 +16,16 @@
 struct keyring_tenant {
 	char *name;
 	struct store_owner owner;
-	struct digest key_digest;
 	struct digest peer_key;
-	UT_hash_handle by_id, by_key;
+	struct keyring_key *keys;
+	UT_hash_handle by_id;
+};
+
+struct keyring_key {
+	struct digest digest;
+	const struct keyring_tenant *tenant;
+	int64_t expires;
+	UT_hash_handle by_key;
 };
 
 struct keyring_grant {
@@ -33,7 +41,8 @@ struct keyring {
 	pthread_rwlock_t lock;
 	struct keyring_tenant *tenants; /* NULL until the first table */
 	size_t tenant_count;
-	struct keyring_tenant *by_id, *by_key;
+	struct keyring_tenant *by_id;
+	struct keyring_key *by_key;
 	struct keyring_grant *grants, *ended;
 	/* Every request reads these two, so they stay out of the line that the lock writes. */
 	char gap[64];
@@ -54,8 +63,10 @@ static void drop_tenants(struct keyring *keyring)
 {
 	HASH_CLEAR(by_id, keyring->by_id);
 	HASH_CLEAR(by_key, keyring->by_key);
-	for (size_t i = 0; i < keyring->tenant_count; i++)
+	for (size_t i = 0; i < keyring->tenant_count; i++) {
 		free(keyring->tenants[i].name);
+		free(keyring->tenants[i].keys);
+	}
 	free(keyring->tenants);
 	keyring->tenant_count = 0;
 }
@@ -88,6 +99,23 @@ bool tenant_is_usable(const Kvy__Tenant *tenant)
 	       strlen(tenant->name) <= KVY_MAX_FIELD_BYTES;
 }
 
+static void add_keys(struct keyring *keyring, struct keyring_tenant *tenant,
+                     const Kvy__Tenant *given)
+{
+	tenant->keys = xcalloc(tenant_key_count(given), sizeof(*tenant->keys));
+	for (size_t i = 0; i < tenant_key_count(given); i++) {
+		Kvy__TenantKey entry = tenant_key_at(given, i);
+		struct keyring_key *key = &tenant->keys[i];
+
+		if (entry.digest.len != DIGEST_SIZE)
+			continue;
+		key->tenant = tenant;
+		key->expires = entry.expires;
+		memcpy(key->digest.bytes, entry.digest.data, DIGEST_SIZE);
+		HASH_ADD(by_key, keyring->by_key, digest, INDEXED_BYTES, key);
+	}
+}
+
 static void add_tenant(struct keyring *keyring, const Kvy__Tenant *given)
 {
 	struct keyring_tenant *tenant = &keyring->tenants[keyring->tenant_count++];
@@ -95,10 +123,9 @@ static void add_tenant(struct keyring *keyring, const Kvy__Tenant *given)
 	tenant->name = text_lower(xstrdup(given->name));
 	tenant->owner.epoch = given->epoch;
 	memcpy(tenant->owner.tenant_id, given->id.data, TENANT_ID_SIZE);
-	memcpy(tenant->key_digest.bytes, given->key_digest.data, DIGEST_SIZE);
 	memcpy(tenant->peer_key.bytes, given->peer_key.data, DIGEST_SIZE);
 	HASH_ADD(by_id, keyring->by_id, owner.tenant_id, TENANT_ID_SIZE, tenant);
-	HASH_ADD(by_key, keyring->by_key, key_digest, INDEXED_BYTES, tenant);
+	add_keys(keyring, tenant, given);
 }
 
 void keyring_set_tenants(struct keyring *keyring, const Kvy__TenantTable *table)
@@ -134,13 +161,12 @@ static const struct keyring_tenant *tenant_in_epoch(struct keyring *keyring,
 	return tenant && tenant->owner.epoch == owner->epoch ? tenant : NULL;
 }
 
-static const struct keyring_tenant *tenant_with_key(struct keyring *keyring,
-                                                    const struct digest *key)
+static const struct keyring_key *find_key(struct keyring *keyring, const struct digest *digest)
 {
-	struct keyring_tenant *tenant;
+	struct keyring_key *key;
 
-	HASH_FIND(by_key, keyring->by_key, key, INDEXED_BYTES, tenant);
-	return tenant && digest_matches(&tenant->key_digest, key, DIGEST_SIZE) ? tenant : NULL;
+	HASH_FIND(by_key, keyring->by_key, digest, INDEXED_BYTES, key);
+	return key && digest_matches(&key->digest, digest, DIGEST_SIZE) ? key : NULL;
 }
 
 static struct keyring_grant *live_grant(struct keyring *keyring, const struct digest *digest)
@@ -207,10 +233,12 @@ static const struct keyring_tenant *tenant_of(struct keyring *keyring,
 {
 	const struct keyring_tenant *tenant;
 	const struct keyring_grant *grant;
+	const struct keyring_key *key;
 
 	switch (access->kind) {
 	case ACCESS_KEY:
-		return tenant_with_key(keyring, &access->secret);
+		key = find_key(keyring, &access->secret);
+		return key ? key->tenant : NULL;
 	case ACCESS_GRANT:
 		grant = live_grant(keyring, &access->secret);
 		return grant ? tenant_in_epoch(keyring, &grant->owner) : NULL;
@@ -235,6 +263,11 @@ static kvy_status take_on(struct keyring *keyring, const struct keyring_tenant *
 	access->peer_key = tenant->peer_key;
 	access->table = keyring->table;
 	access->stands_until = INT64_MAX;
+	if (access->kind == ACCESS_KEY) {
+		const struct keyring_key *key = find_key(keyring, &access->secret);
+
+		access->expires = key ? key->expires : 0;
+	}
 	if (access->kind == ACCESS_GRANT) {
 		/* One that is ended from now on lasts at least this long. */
 		const struct keyring_grant *grant = live_grant(keyring, &access->secret);
@@ -258,6 +291,13 @@ static bool name_owner(const struct keyring_tenant *tenant, const struct keyring
 	return true;
 }
 
+static kvy_status check_expiry(const struct block_access *access, kvy_status status)
+{
+	bool expired = access->expires && key_has_expired(access->expires, clock_unix_ms());
+
+	return status == KVY_OK && expired ? KVY_UNAUTHORIZED : status;
+}
+
 kvy_status keyring_admit(struct keyring *keyring, const char *key, const kvy_identity *id,
                          struct block_access *access, struct owner_names *names)
 {
@@ -270,7 +310,7 @@ kvy_status keyring_admit(struct keyring *keyring, const char *key, const kvy_ide
 		tenant = NULL;
 	kvy_status status = take_on(keyring, tenant, access);
 	pthread_rwlock_unlock(&keyring->lock);
-	return status;
+	return check_expiry(access, status);
 }
 
 kvy_status keyring_admit_peer(struct keyring *keyring, const struct peer_proof *proof,
@@ -282,7 +322,7 @@ kvy_status keyring_admit_peer(struct keyring *keyring, const struct peer_proof *
 	return keyring_check(keyring, access);
 }
 
-kvy_status keyring_check(struct keyring *keyring, struct block_access *access)
+kvy_status keyring_recheck(struct keyring *keyring, struct block_access *access)
 {
 	kvy_time now = clock_now();
 
@@ -296,4 +336,9 @@ kvy_status keyring_check(struct keyring *keyring, struct block_access *access)
 	kvy_status status = take_on(keyring, tenant, access);
 	pthread_rwlock_unlock(&keyring->lock);
 	return status;
+}
+
+kvy_status keyring_check(struct keyring *keyring, struct block_access *access)
+{
+	return check_expiry(access, keyring_recheck(keyring, access));
 }

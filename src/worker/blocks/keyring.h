@@ -13,6 +13,7 @@ struct block_access {
 		ACCESS_PEER,
 	} kind;
 	struct digest secret; /* of the key or the grant */
+	int64_t expires;      /* of the key, in Unix time; 0 for never */
 	struct store_owner owner;
 	struct digest peer_key;
 	/* Until then, and while that table is the latest, the check takes no lock. */
@@ -39,8 +40,11 @@ kvy_status keyring_admit(struct keyring *keyring, const char *key, const kvy_ide
                          struct block_access *access, struct owner_names *names);
 kvy_status keyring_admit_peer(struct keyring *keyring, const struct peer_proof *proof,
                               struct block_access *access);
-/* Whether the access still stands. A key follows its tenant into a new epoch; nothing else does. */
+/* Whether it may start an operation. A key follows its tenant into a new epoch; nothing else does.
+ */
 kvy_status keyring_check(struct keyring *keyring, struct block_access *access);
+/* The same for an operation that is under way, which outlives the expiry of its key. */
+kvy_status keyring_recheck(struct keyring *keyring, struct block_access *access);
 
 /* Whether a table's entry has all that the block service needs. */
 bool tenant_is_usable(const Kvy__Tenant *tenant);

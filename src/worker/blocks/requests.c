@@ -206,7 +206,7 @@ bool op_parent(const struct block_connection *connection, size_t index, struct d
 
 kvy_status op_check_access(struct block_connection *connection)
 {
-	kvy_status status = keyring_check(connection->loop->plane->keyring, &connection->access);
+	kvy_status status = keyring_recheck(connection->loop->plane->keyring, &connection->access);
 
 	if (status == KVY_OK && connection->access.owner.epoch != connection->op.owner.epoch)
 		return KVY_STALE_HANDLE;

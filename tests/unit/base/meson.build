@@ -1,1 +1,1 @@
-suites += {'base': [files('host.c', 'units.c'), [base_dep]]}
+suites += {'base': [files('date.c', 'host.c', 'units.c'), [base_dep]]}

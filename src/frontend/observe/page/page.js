@@ -224,7 +224,7 @@ async function refresh() {
     });
     const { result, error } = await reply.json();
     if (key !== sessionStorage.getItem("key")) return;
-    if (reply.status === 401) return signOut("That is not the admin key.");
+    if (reply.status === 401) return signOut("That is not the admin key or the read-only key.");
     if (error) throw new Error(error.message);
     latest = result;
     warn(result.nats_connected ? "" : "The frontend has lost its connection to NATS.");
@@ -242,7 +242,7 @@ select("#sign-in").addEventListener("submit", (event) => {
   // As it is pasted from the env file, too.
   const key = select("#key").value.replace(/^.*KVYARD_ADMIN_KEY=|['"\s]/g, "");
   select("#key").value = "";
-  if (/[^!-~]/.test(key)) return signOut("That is not the admin key.");
+  if (/[^!-~]/.test(key)) return signOut("That is not the admin key or the read-only key.");
   sessionStorage.setItem("key", key);
   refresh();
 });
