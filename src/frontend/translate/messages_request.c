@@ -36,6 +36,18 @@ static bool add_texts(struct translation *translation, json_t *content, json_t *
 	return true;
 }
 
+/* What a client's search for tools found. Every tool of the request is offered anyway. */
+static bool add_reference(struct translation *translation, const json_t *name, json_t *parts)
+{
+	json_t *line = json_is_string(name)
+	                       ? json_sprintf("Tool available: %s\n", json_string_value(name))
+	                       : NULL;
+	bool valid = add_text(translation, line, parts);
+
+	json_decref(line);
+	return valid;
+}
+
 /* A block that becomes content of a message. */
 static bool read_part(struct translation *translation, const json_t *block, json_t *parts)
 {
@@ -46,7 +58,7 @@ static bool read_part(struct translation *translation, const json_t *block, json
 	if (is_word(type, "image"))
 		return read_image(translation, source, parts);
 	if (is_word(type, "tool_reference"))
-		return add_text(translation, member(block, "tool_name"), parts);
+		return add_reference(translation, member(block, "tool_name"), parts);
 	if (is_word(type, "search_result"))
 		return add_texts(translation, member(block, "content"), parts);
 	if (is_word(type, "document") && is_word(member(source, "type"), "text"))

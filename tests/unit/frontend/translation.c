@@ -109,6 +109,17 @@ Test(translation, later_system_text_becomes_the_users_and_stays_in_place)
 	            "{'type':'text','text':'C'}]},{'role':'user','content':'D'}]}");
 }
 
+Test(translation, found_tools_have_a_line_each)
+{
+	assert_chat(MESSAGES,
+	            "{'model':'m','messages':[{'role':'user','content':[{'type':'tool_result',"
+	            "'tool_use_id':'1','content':[{'type':'tool_reference','tool_name':'A'},"
+	            "{'type':'tool_reference','tool_name':'B'}]}]}]}",
+	            "{'model':'m','messages':[{'role':'tool','content':[{'type':'text','text':"
+	            "'Tool available: A\\n'},{'type':'text','text':'Tool available: B\\n'}],"
+	            "'tool_call_id':'1'}]}");
+}
+
 Test(translation, tools_keep_their_strictness_and_grammar)
 {
 	assert_chat(
