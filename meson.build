@@ -26,6 +26,7 @@ endif
 protobuf = dependency('libprotobuf-c')
 libevent = [dependency('libevent_core'), dependency('libevent_pthreads')]
 jansson = dependency('jansson')
+yaml = dependency('yaml-0.1')
 
 # A directory may include only those above it; scripts/check_includes.py reads this order.
 subdir('proto')

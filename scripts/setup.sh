@@ -10,7 +10,7 @@ LLAMA_BUILD=${LLAMA_BUILD:-$LLAMA_PINNED} # what the parts cpu and cuda build
 NATS_C_TAG=v3.8.2
 RELEASE_COMMIT=c1e62a7 # 0.1.0
 LIBRARIES=(libc6-dev libprotobuf-c-dev libssl-dev libevent-dev libmicrohttpd-dev libgnutls28-dev
-	libcurl4-openssl-dev libjansson-dev libisal-dev uthash-dev)
+	libcurl4-openssl-dev libjansson-dev libisal-dev libyaml-dev uthash-dev)
 
 die() {
 	printf '%s\n' "$@" >&2

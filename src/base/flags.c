@@ -14,7 +14,7 @@
 struct binding {
 	const struct flag *flag;
 	void *field;
-	bool given;
+	const char *given; /* the latest value on the command line, or NULL */
 };
 
 bool flag_applies(const struct flag *flag, unsigned roles)
@@ -69,8 +69,8 @@ static bool store(const struct binding *binding, const char *text, struct error 
 		*(const char **)binding->field = text;
 		return true;
 	case FLAG_LIST:
-		if (list->count == FLAG_LIST_MAX)
-			return fail(error, "given more than %d times", FLAG_LIST_MAX);
+		if (list->count == (binding->flag->max ? binding->flag->max : FLAG_LIST_MAX))
+			return fail(error, "given more than %zu times", list->count);
 		list->items[list->count++] = text;
 		return true;
 	case FLAG_DURATION:
@@ -81,6 +81,11 @@ static bool store(const struct binding *binding, const char *text, struct error 
 	default:
 		return parse_number(binding->flag, text, binding->field, error);
 	}
+}
+
+bool flag_store(const struct flag *flag, void *values, const char *text, struct error *error)
+{
+	return store(&(struct binding){flag, (char *)values + flag->offset, NULL}, text, error);
 }
 
 static bool store_default(const struct binding *binding, struct error *error)
@@ -125,12 +130,35 @@ static int code_of(const struct option *options, const char *name)
 	return '?';
 }
 
+/* Neither value is repeated, since it may be a key. */
+static bool check_repetition(const struct binding *binding, const char *text, struct error *error)
+{
+	const struct flag *flag = binding->flag;
+
+	if (!binding->given || flag->kind == FLAG_LIST || strcmp(binding->given, text) == 0)
+		return true;
+	if (flag->once)
+		return fail(error, "--%s is given twice, and takes one value", flag->name);
+	fprintf(stderr, "kvyard: warning: --%s is given twice, and only the last counts\n",
+	        flag->name);
+	return true;
+}
+
 static bool read_arguments(struct binding *bindings, const struct option *options, int argc,
                            char **argv, struct error *error)
 {
+	char letters[2 * FLAGS_MAX + 2] = ":";
+
+	for (size_t i = 0; options[i].name; i++)
+		if (bindings[i].flag->letter)
+			sprintf(strchr(letters, '\0'), "%c%s", bindings[i].flag->letter,
+			        options[i].has_arg ? ":" : "");
 	optind = 0;
 	opterr = 0;
-	for (int code; (code = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
+	for (int code; (code = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
+		for (size_t i = 0; options[i].name; i++)
+			if (code == bindings[i].flag->letter)
+				code = options[i].val;
 		if (code == '?' && optopt == 'h')
 			code = code_of(options, "help");
 		if (code == ':')
@@ -146,7 +174,9 @@ static bool read_arguments(struct binding *bindings, const struct option *option
 		/* A list's items may be any string, so they keep their spaces. */
 		if (optarg)
 			text = binding->flag->kind == FLAG_LIST ? optarg : text_trim(optarg);
-		binding->given = true;
+		if (!check_repetition(binding, text, error))
+			return false;
+		binding->given = text;
 		if (!store(binding, text, error))
 			return fail_within(error, "--%s", binding->flag->name);
 	}
@@ -166,7 +196,7 @@ bool flags_parse(const struct flag_set *sets, size_t count, unsigned roles, int 
 				continue;
 			assert(bound < FLAGS_MAX);
 			bindings[bound] =
-				(struct binding){flag, (char *)set->values + flag->offset, false};
+				(struct binding){flag, (char *)set->values + flag->offset, NULL};
 			options[bound] = (struct option){flag->name, flag->kind != FLAG_SWITCH,
 			                                 NULL, FIRST_CODE + bound};
 			bound++;
@@ -194,6 +224,8 @@ const char *flag_placeholder(const struct flag *flag)
 void flag_print_help(const struct flag *flag, FILE *out)
 {
 	fprintf(out, "  --%s%s", flag->name, flag_placeholder(flag));
+	if (flag->letter)
+		fprintf(out, ", -%c%s", flag->letter, flag_placeholder(flag));
 	if (flag->variable)
 		fprintf(out, "  [%s]", flag->variable);
 	fprintf(out, "\n      %s", flag->help);

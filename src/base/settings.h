@@ -65,9 +65,10 @@ struct settings {
 	/* From a member's join file, not from flags. Each may be NULL. */
 	struct tls *tls;
 	struct {
-		const char *name;  /* in its certificate */
-		const char *host;  /* likewise: where the admin said that others reach it */
-		const char *route; /* its own address on the way to NATS */
+		const char *name;   /* in its certificate */
+		const char *host;   /* likewise: where the admin said that others reach it */
+		const char *route;  /* its own address on the way to NATS */
+		const char *labels; /* those that the admin gave it when the file was written */
 	} member;
 };
 

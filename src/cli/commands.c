@@ -25,6 +25,7 @@
 	X(tenant_key_rm) \
 	X(node_add) \
 	X(node_ls) \
+	X(node_set) \
 	X(node_drain) \
 	X(node_resume) \
 	X(node_rm) \

@@ -19,7 +19,7 @@ struct add_options {
 
 static const struct flag add_flags[] = {
 	{"label", FLAG_LIST, AT(labels), .help = "KEY=VALUE for selectors; repeat it for more"},
-	{"advertise", FLAG_TEXT, AT(advertise),
+	{"advertise", FLAG_TEXT, AT(advertise), .once = true,
          .help = "HOST[:PORT] at which peers and clients reach it; its own address if unset"},
 	{"data-listen", FLAG_TEXT, AT(listen),
          .help = "HOST:PORT where it listens, if a port-forward makes that differ; or none"},

@@ -12,19 +12,19 @@ struct node_options {
 #define AT(field) offsetof(struct node_options, field)
 
 static const struct flag load_flags[] = {
-	{"node", FLAG_TEXT, AT(node), .help = "On this worker"},
+	{"node", FLAG_TEXT, AT(node), .once = true, .help = "On this worker"},
 	{"cancel", FLAG_SWITCH, AT(cancel),
          .help = "Stop its loads instead; Ctrl-C only stops waiting"},
 	{0},
 };
 
 static const struct flag unload_flags[] = {
-	{"node", FLAG_TEXT, AT(node), .help = "Only on this worker"},
+	{"node", FLAG_TEXT, AT(node), .once = true, .help = "Only on this worker"},
 	{0},
 };
 
 static const struct flag logs_flags[] = {
-	{"node", FLAG_TEXT, AT(node), .help = "Only of this worker"},
+	{"node", FLAG_TEXT, AT(node), .once = true, .help = "Only of this worker"},
 	{"follow", FLAG_SWITCH, AT(follow), .help = "Keep printing new lines"},
 	{0},
 };

@@ -57,7 +57,8 @@ static const struct model_options unset = {
 #define POLICY_FLAGS \
 	{"load-timeout", FLAG_DURATION, AT(load_timeout), .strict = true, \
 	 .help = "This model's load deadline, unless the frontend overrides it; 0 derives it"}, \
-	{"selector", FLAG_TEXT, AT(selector), .help = "Run only on nodes with these KEY=VALUE labels"}, \
+	{"selector", FLAG_TEXT, AT(selector), .once = true, \
+	 .help = "Run only on nodes with these KEY=VALUE labels"}, \
 	{"alias", FLAG_LIST, AT(aliases), \
 	 .help = "A further name for requests, in place of its earlier ones; '' for none"}, \
 	COUNT("min-replicas", min_replicas, "Keep this many loaded"), \
@@ -118,7 +119,7 @@ static const struct flag add_flags[] = {
          .help = "A command to run after the engine ends, such as docker rm -f"},
 	{"allow-path", FLAG_LIST, AT(paths),
          .help = "A path to proxy besides OpenAI's inference paths"},
-	{"tenant", FLAG_TEXT, AT(tenant),
+	{"tenant", FLAG_TEXT, AT(tenant), .once = true,
          .help = "The one tenant that the server is for (default: default; all for vllm serve)"},
 	{"honours-cache-salt", FLAG_SWITCH, AT(honours_cache_salt),
          .help = "Share it among tenants: its cache is keyed by cache_salt"},

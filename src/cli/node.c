@@ -1,7 +1,20 @@
 #include "base/units.h"
+#include "base/words.h"
 #include "cli/admin.h"
 
 #include <inttypes.h>
+
+struct label_options {
+	struct flag_list labels, removals;
+};
+
+static const struct flag set_flags[] = {
+	{"label", FLAG_LIST, offsetof(struct label_options, labels),
+         .help = "KEY=VALUE to add, in place of that key's earlier value"},
+	{"remove-label", FLAG_LIST, offsetof(struct label_options, removals),
+         .help = "KEY or KEY=VALUE to remove"},
+	{0},
+};
 
 static void print_nodes(json_t *nodes)
 {
@@ -27,6 +40,64 @@ static bool list(struct invocation *call, struct error *error)
 {
 	return admin_run(call, "nodes", NULL, print_nodes, error);
 }
+
+static void print_list(const json_t *result, const char *key, const char *heading)
+{
+	json_t *cell = list_cell(result, key, "");
+
+	if (json_string_length(cell))
+		printf("%s: %s\n", heading, json_string_value(cell));
+	json_decref(cell);
+}
+
+static void print_labels(json_t *result)
+{
+	json_t *labels = list_cell(result, "admin_labels", "none");
+
+	printf("The labels of node %s: %s\n", text_of(result, "name"), json_string_value(labels));
+	json_decref(labels);
+	print_list(result, "absent", "It had no such label from `node add` or `node set`");
+	print_list(
+		result, "needs_reload",
+		"These keep their earlier command and environment there until they are unloaded");
+	if (json_is_true(json_object_get(result, "needs_upgrade")))
+		puts("Tenants' selectors follow these labels. Models follow its join file until "
+		     "the "
+		     "worker is upgraded.");
+	print_unconfirmed(result);
+}
+
+static bool put_joined(json_t *input, const char *key, const struct flag_list *list,
+                       struct error *error)
+{
+	char *text = words_join((char *const *)list->items, list->count, ",");
+	bool put = put_text(input, key, text, error);
+
+	free(text);
+	return put;
+}
+
+static bool set(struct invocation *call, struct error *error)
+{
+	const struct label_options *options = call->options;
+	json_t *input = named_input(call, error);
+	bool done = input && put_joined(input, "labels", &options->labels, error) &&
+	            put_joined(input, "remove_labels", &options->removals, error) &&
+	            admin_run(call, "nodes/set", json_incref(input), print_labels, error);
+
+	json_decref(input);
+	return done;
+}
+
+const struct command command_node_set = {
+	.name = "node set",
+	ADMIN_WITH_NAME,
+	.summary = "Change a worker's labels, with no new join file",
+	.example = "kvyard node set orin-1 --label site=office --remove-label spare",
+	.flags = set_flags,
+	.options_size = sizeof(struct label_options),
+	.run = set,
+};
 
 const struct command command_node_ls = {
 	.name = "node ls",

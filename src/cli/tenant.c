@@ -26,10 +26,11 @@ static const struct flag quota_flags[] = {
 	{"weight", FLAG_COUNT, offsetof(struct quotas, weight),
          .help = "Its share of a busy model, from 1 (the default) to 10000", .max = UINT32_MAX},
 	{"model", FLAG_LIST, offsetof(struct quotas, models),
-         .help = "A model that it may use, and no others; repeat it for more"},
+         .help = "A model that it may use, and no others; repeat it for more",
+         .max = FLAG_LIST_ROOM},
 	{"all-models", FLAG_SWITCH, offsetof(struct quotas, all_models),
          .help = "Let it use every model again"},
-	{"selector", FLAG_TEXT, offsetof(struct quotas, selector),
+	{"selector", FLAG_TEXT, offsetof(struct quotas, selector), .once = true,
          .help = "Keep its requests and blocks on nodes added with these KEY=VALUE labels; '' for "
                  "any"},
 	{0},

@@ -23,9 +23,7 @@ static bool prepare_worker(struct member_setup *setup, struct settings *settings
 	}
 	fall_back(&settings->data_listen, join->listen);
 	fall_back(&settings->data_listen, "none");
-	if (join->labels)
-		settings->labels = setup->labels =
-			xformat("%s,%s", join->labels, settings->labels ? settings->labels : "");
+	settings->member.labels = join->labels;
 	return true;
 }
 
@@ -75,6 +73,5 @@ void member_finish(struct member_setup *setup)
 {
 	join_finish(&setup->join);
 	free(setup->route);
-	free(setup->labels);
 	free(setup->staging_listen);
 }

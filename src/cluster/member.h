@@ -7,7 +7,7 @@
 struct member_setup {
 	struct join join;
 	struct host_port advertised;
-	char *route, *labels, *staging_listen;
+	char *route, *staging_listen;
 };
 
 /* Fills in what the flags left unset. Needs member_finish(), after the settings' last use. */

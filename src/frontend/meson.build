@@ -22,5 +22,6 @@ frontend_dep = declare_dependency(dependencies: frontend_needs,
     'admin/inspection.c', 'admin/keys.c', 'admin/logs.c', 'admin/members.c', 'admin/model_add.c', 'admin/model_report.c',
     'admin/models.c', 'admin/nodes.c', 'admin/operation.c', 'admin/sampling.c', 'admin/status.c',
     'admin/tenants.c', 'admin/updates.c',
+    'admin/node_labels.c',
     'frontend.c', 'routes.c', 'run.c', page_source,
     dependencies: frontend_needs))

@@ -110,6 +110,7 @@ static const struct route routes[] = {
 	{"GET", "/admin/v1/status", READER, .operate = admin_report_status},
 	{"GET", "/admin/v1/nodes", READER, .operate = admin_list_nodes},
 	{"POST", "/admin/v1/nodes/add", ADMIN, .operate = admin_add_node},
+	{"POST", "/admin/v1/nodes/set", ADMIN, .operate = admin_set_node},
 	{"POST", "/admin/v1/nodes/drain", ADMIN, .operate = admin_drain_node},
 	{"POST", "/admin/v1/nodes/resume", ADMIN, .operate = admin_resume_node},
 	{"POST", "/admin/v1/nodes/rm", ADMIN, .operate = admin_remove_node},

@@ -218,6 +218,9 @@ static void take_tenants(struct worker *worker, struct stream *stream, const voi
 	}
 	if (*table->certificate && host->renew)
 		host->renew(host->context, table->certificate);
+	/* Even of a stale table: a frontend of 0.1.0 may have sent that revision without them. */
+	if (replicas_take_labels(worker->replicas, table))
+		schedule_heartbeat(worker, CHANGE_SPACING);
 	enum tenant_update update = node_tenants_apply(&worker->tenants, table);
 	message_free(table);
 	if (update == TENANTS_APPLIED) {

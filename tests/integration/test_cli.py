@@ -67,6 +67,9 @@ def test_help_is_asked_for_in_the_usual_ways(run):
         ("up --ram_budget 1GiB", "unknown option --ram_budget; did you mean --ram-budget?"),
         ("node ls --admn-key=secret", "unknown option --admn-key; did you mean --admin-key?"),
         ("node ls --json=1", "--json takes no value"),
+        ("model add m p --tenant a --tenant b", "--tenant is given twice, and takes one value"),
+        ("tenant set t --selector a=b --selector c=d", "--selector is given twice"),
+        ("model unload m --node a --node b", "--node is given twice"),
         ("model set m --load-timeout 45mins", "not a duration like"),
     ],
     ids=lambda text: text[:20],
@@ -74,6 +77,13 @@ def test_help_is_asked_for_in_the_usual_ways(run):
 def test_a_slip_gets_advice(run, typed, advice):
     done = run(*typed.split())
     assert done.returncode == 2 and advice in done.stderr and not done.stdout
+
+
+def test_a_repeated_setting_takes_the_last_value_and_says_so(run):
+    same = run("budget", "--size", "1G", "--size", "1G")
+    assert (same.returncode, same.stderr) == (0, "")
+    done = run("budget", "--size", "1G", "--model-load-timeout=1m", "--model-load-timeout=7m")
+    assert done.stdout.startswith("7m") and "--model-load-timeout is given twice" in done.stderr
 
 
 def test_an_unknown_variable_gets_a_warning_without_its_value(run):

@@ -81,6 +81,25 @@ def test_the_certificate_and_peer_key_of_a_removed_node_pull_nothing(rig, tmp_pa
         assert peer.pull(prefix) == b"payload"  # so the key is what ended
 
 
+def test_the_peer_key_of_a_node_that_lost_a_tenants_label_pulls_nothing(rig):
+    cluster = rig.start(workers=2, encryption="never")
+    identity, prefix = {"model": "m", "abi": "a", "dtype": "f16"}, prefix_of([1])
+    for node in ("w1", "w2"):
+        cluster.run("node", "set", node, "--label", "region=eu")
+    cluster.run("tenant", "set", "default", "--selector", "region=eu")
+    with closing(Link(dial(rig.address("w1")), cluster.api_key, identity)) as client:
+        client.put(prefix, b"payload")
+    kept = tenant_known_to(cluster, cluster.directory / "w2.join")
+
+    def is_admitted():
+        with closing(Peer(dial(rig.address("w1")), kept, identity)) as peer:
+            return peer.admitted
+
+    assert is_admitted()
+    cluster.run("node", "set", "w2", "--label", "region=us")
+    wait_for(lambda: not is_admitted(), "the key to be replaced")
+
+
 def test_a_worker_whose_certificate_expired_while_it_was_away_gets_another(rig, tmp_path):
     cluster = rig.start(workers=0, encryption="always", certificate_lifetime="6s")
     cluster.run("node", "add", "a", "--output", tmp_path / "a.join")

@@ -8,6 +8,7 @@ operation_step admin_report_status;
 json_t *nodes_json(const struct cluster *cluster);
 operation_step admin_list_nodes;
 operation_step admin_add_node;
+operation_step admin_set_node;
 operation_step admin_drain_node;
 operation_step admin_resume_node;
 operation_step admin_remove_node;

@@ -19,6 +19,7 @@ struct operation {
 	char *name;     /* see operation_read_name() */
 	json_t *result; /* an empty object at first */
 	kvy_time started;
+	bool is_check; /* it only checks its input, and changes nothing */
 	bool is_updating;
 	struct digest update_to; /* the spec that it gave the model */
 	void *state;             /* for the steps; freed with the operation */

@@ -162,6 +162,9 @@ static size_t send_table(struct worker_config *worker)
 		add_all(&draft, worker);
 	if (needs_certificate(worker))
 		certify(worker);
+	draft.table.labels = node_member(worker->node)->labels;
+	draft.table.n_labels = node_member(worker->node)->n_labels;
+	draft.table.labels_revision = worker->node->record->revision;
 	draft.table.certificate = worker->certificate;
 	draft.table.revision = worker->sent_revision =
 		MAX(records_revision(cluster->records, RECORD_TENANT),

@@ -202,6 +202,15 @@ void replicas_send_logs(struct replicas *replicas, struct stream *stream, const 
 	message_free(query);
 }
 
+bool replicas_take_labels(struct replicas *replicas, const Kvy__TenantTable *table)
+{
+	if (table->labels_revision <= replicas->resources.message.labels_revision)
+		return false;
+	replicas->resources.message.labels_revision = table->labels_revision;
+	resources_set_labels(&replicas->resources, table->labels, table->n_labels);
+	return true;
+}
+
 /* Asked again and again, so that installing what is missing needs no restart. */
 static void check_builtin(struct replicas *replicas)
 {

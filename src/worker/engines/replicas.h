@@ -13,6 +13,8 @@ void replicas_destroy(struct replicas *replicas);
 
 bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const char *frontend,
                     struct error *error);
+/* Takes the table's labels, for later loads. False if it has none, or none that are newer. */
+bool replicas_take_labels(struct replicas *replicas, const Kvy__TenantTable *table);
 /* Answer METHOD_INFER and METHOD_LOGS. */
 void replicas_serve(struct replicas *replicas, struct stream *stream, const void *data,
                     size_t size);

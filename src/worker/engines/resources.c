@@ -64,10 +64,10 @@ static void add_gpu_labels(struct resources *resources)
 	}
 	snprintf(architecture, sizeof(architecture), "sm_%d", first->architecture);
 	if (same_architecture)
-		assignments_default(&resources->labels, "cuda", architecture);
+		assignments_default(&resources->automatic_labels, "cuda", architecture);
 	if (same_model)
-		add_model_label(&resources->labels, first->name);
-	assignments_default(&resources->labels, "gpu-memory",
+		add_model_label(&resources->automatic_labels, first->name);
+	assignments_default(&resources->automatic_labels, "gpu-memory",
 	                    first->integrated ? "integrated" : "discrete");
 }
 
@@ -107,6 +107,37 @@ static void divide_memory(struct resources *resources, const struct settings *se
 	                                         : whole - MIN(whole, settings->ram_budget);
 }
 
+void resources_set_labels(struct resources *resources, char *const *labels, size_t count)
+{
+	const struct words *own = &resources->own_labels, *automatic = &resources->automatic_labels;
+
+	words_finish(&resources->labels);
+	for (size_t i = 0; i < count; i++)
+		words_add(&resources->labels, xstrdup(labels[i]));
+	for (size_t i = 0; i < own->count; i++)
+		words_add(&resources->labels, xstrdup(own->items[i]));
+	/* The operator's label of the same key wins. */
+	for (size_t i = 0; i < automatic->count; i++) {
+		char *label = xstrdup(automatic->items[i]), *value = label;
+		const char *key = strsep(&value, "=");
+
+		assignments_default(&resources->labels, key, value);
+		free(label);
+	}
+	resources->message.labels = resources->labels.items;
+	resources->message.n_labels = resources->labels.count;
+}
+
+static bool use_join_labels(struct resources *resources, const char *text, struct error *error)
+{
+	struct words labels = {0};
+	bool valid = words_add_labels(&labels, text, error);
+
+	resources_set_labels(resources, labels.items, labels.count);
+	words_finish(&labels);
+	return valid || fail_within(error, "the join file's labels");
+}
+
 bool resources_find(struct resources *resources, const struct settings *settings, const char *node,
                     struct ram ram, struct error *error)
 {
@@ -114,29 +145,28 @@ bool resources_find(struct resources *resources, const struct settings *settings
 	struct utsname system;
 
 	kvy__resources__init(message);
-	if (!words_add_labels(&resources->labels, settings->labels, error))
+	if (!words_add_labels(&resources->own_labels, settings->labels, error))
 		return fail_within(error, "--labels (KVYARD_LABELS)");
 	if (!read_gpu_memory(resources, settings->gpu_memory, error))
 		return false;
 	find_gpus(resources, settings->gpu_memory != NULL);
 	divide_memory(resources, settings, ram);
 	uname(&system);
-	/* The operator's label of the same key wins. */
 	if (node)
-		assignments_default(&resources->labels, "node", node);
-	assignments_default(&resources->labels, "arch", system.machine);
-	message->labels = resources->labels.items;
-	message->n_labels = resources->labels.count;
+		assignments_default(&resources->automatic_labels, "node", node);
+	assignments_default(&resources->automatic_labels, "arch", system.machine);
 	message->gpu_memory = resources->gpu_memory;
 	message->runs_llama_server = true;
 	message->needs_gguf = !settings->engine;
 	message->allows_exec = !settings->forbid_exec;
-	return true;
+	return use_join_labels(resources, settings->member.labels, error);
 }
 
 void resources_finish(struct resources *resources)
 {
 	words_finish(&resources->labels);
+	words_finish(&resources->own_labels);
+	words_finish(&resources->automatic_labels);
 }
 
 static char *own_engine_path(void)

@@ -12,7 +12,8 @@
 
 struct resources {
 	Kvy__Resources message;
-	struct words labels;
+	struct words labels; /* the admin's, and these two: */
+	struct words own_labels, automatic_labels;
 	uint64_t gpu_memory[MAX_GPUS];
 	char *gpu_names[GPU_MAX_DEVICES];
 	uint64_t host_budget; /* for models and blocks together */
@@ -27,6 +28,8 @@ struct resources {
  */
 bool resources_find(struct resources *resources, const struct settings *settings, const char *node,
                     struct ram ram, struct error *error);
+/* Replaces the admin's labels, which are the join file's at first. */
+void resources_set_labels(struct resources *resources, char *const *labels, size_t count);
 void resources_finish(struct resources *resources);
 
 /* Where kvyard-engine-llama should be, for the caller to free. NULL for a bad --engine. */
