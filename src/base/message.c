@@ -54,6 +54,18 @@ void message_free(void *message)
 		protobuf_c_message_free_unpacked(message, NULL);
 }
 
+bool messages_equal(const void *a, const void *b)
+{
+	ProtobufCBinaryData left, right;
+
+	left.data = message_pack(a, &left.len);
+	right.data = message_pack(b, &right.len);
+	bool equal = bytes_equal(left, right);
+	free(left.data);
+	free(right.data);
+	return equal;
+}
+
 bool bytes_equal(ProtobufCBinaryData a, ProtobufCBinaryData b)
 {
 	return a.len == b.len && (a.len == 0 || memcmp(a.data, b.data, a.len) == 0);

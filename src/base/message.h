@@ -12,4 +12,6 @@ void *message_clone(const void *message);
 /* For the results of unpack and clone. Safe on NULL. */
 void message_free(void *message);
 
+/* Of two of one type. */
+bool messages_equal(const void *a, const void *b);
 bool bytes_equal(ProtobufCBinaryData a, ProtobufCBinaryData b);

@@ -40,6 +40,7 @@ struct settings {
 	kvy_duration certificate_lifetime;
 	const char *staging_listen;
 	const char *model_roots;
+	uint64_t download_budget;        /* 0 for none */
 	kvy_duration model_load_timeout; /* 0 derives the budget from the size */
 	kvy_duration load_wait;
 

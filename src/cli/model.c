@@ -86,7 +86,13 @@ static bool unload(struct invocation *call, struct error *error)
 
 static void print_removed(json_t *result)
 {
-	printf("Removed model %s. Its files are untouched.\n", text_of(result, "name"));
+	const char *fate = "Its files are untouched";
+
+	if (json_object_get(result, "cancelled_download"))
+		fate = "Its download is cancelled";
+	else if (json_object_get(result, "downloaded"))
+		fate = "Its download is deleted a day after its last use";
+	printf("Removed model %s. %s.\n", text_of(result, "name"), fate);
 	print_unconfirmed(result);
 }
 
@@ -97,7 +103,9 @@ static bool remove_model(struct invocation *call, struct error *error)
 
 static void print_rolled_back(json_t *model)
 {
-	if (*text_of(model, "revision"))
+	if (json_object_get(model, "cancelled_download"))
+		printf("Cancelled the download; model %s is unchanged.\n", text_of(model, "name"));
+	else if (*text_of(model, "revision"))
 		printf("Rolled model %s back to revision %.12s.\n", text_of(model, "name"),
 		       text_of(model, "revision"));
 	else
@@ -155,6 +163,22 @@ static void print_update(const json_t *model)
 		printf("Model %s is being updated.\n", text_of(model, "name"));
 }
 
+static void print_download(const json_t *model)
+{
+	const json_t *download = json_object_get(model, "download");
+	const char *trouble = text_of(download, "trouble");
+
+	if (*text_of(download, "error"))
+		printf("Run `kvyard model add` again, or `kvyard model %s`: %s\n",
+		       *text_of(model, "revision") ? "rollback" : "rm", text_of(download, "error"));
+	else if (download)
+		printf("Model %s is downloading from %s: %s of %s%s%s.\n", text_of(model, "name"),
+		       text_of(download, "path"),
+		       format_size(count_of(download, "downloaded_bytes")).text,
+		       format_size(count_of(download, "bytes")).text,
+		       *trouble ? "; retrying: " : "", trouble);
+}
+
 static void print_models(json_t *models)
 {
 	json_t *rows = json_pack("[[sssss]]", "NAME", "SIZE", "BUDGET", "REVISION", "REPLICAS");
@@ -175,6 +199,7 @@ static void print_models(json_t *models)
 		if (*text_of(model, "trouble"))
 			printf("Below --min-replicas: %s\n", text_of(model, "trouble"));
 	json_array_foreach (models, i, model) {
+		print_download(model);
 		print_update(model);
 		print_no_reuse(model);
 	}

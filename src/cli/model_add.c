@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "cli/admin.h"
+#include "download/name.h"
 #include "frontend/admin/chat_template.h"
 #include "http/json.h"
 
@@ -165,7 +166,7 @@ static bool put_path(json_t *object, const char *key, const char *text, size_t l
 {
 	struct stat status;
 
-	while (length > 1 && text[length - 1] == '/')
+	while (length > 1 && text[length - 1] == '/' && !remote_name_has_scheme(text))
 		length--;
 	char *path = xformat("%.*s", (int)length, text);
 	bool local = path[0] != '/' && (path[0] == '.' || lstat(path, &status) == 0);
@@ -404,8 +405,9 @@ const struct command command_model_add = {
 	.operands = "NAME PATH",
 	.min_operands = 1,
 	.max_operands = 2,
-	.summary = "Register a model, or update it to its changed files",
+	.summary = "Register or update a model, from a path, hf://, s3:// or https://",
 	.example = "kvyard model add smol ./SmolLM2-135M-Instruct.gguf\n"
+		   "kvyard model add qwen hf://Qwen/Qwen2.5-0.5B-Instruct-GGUF:Q4_K_M\n"
 		   "kvyard model add big /models/big.gguf --selector gpu=h100 --min-replicas 1\n"
 		   "kvyard model add own /models/own.gguf --exec 'llama-server -m {path} --port "
 		   "{port}'",

@@ -1,7 +1,9 @@
 #include "cli/progress.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "cli/admin.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -27,17 +29,46 @@ static void show_transfer(const struct progress *progress, uint64_t done, uint64
 		        format_duration(((kvy_duration)left + 1) * SECOND).text);
 }
 
+static void show_resolved(const json_t *report)
+{
+	uint64_t files = count_of(report, "files");
+	const char *file = text_of(report, "file");
+	char *line = xformat("Downloading %s%s%s%s: %s in %" PRIu64 " file%s, load budget %s.",
+	                     text_of(report, "path"), *file ? " (" : "", file, *file ? ")" : "",
+	                     format_size(count_of(report, "bytes")).text, files,
+	                     files == 1 ? "" : "s", text_of(report, "budget"));
+
+	text_make_printable(line);
+	fprintf(stderr, "%s\nCtrl-C only stops waiting; `kvyard model %s` cancels it.\n", line,
+	        json_is_true(json_object_get(report, "is_update")) ? "rollback" : "rm");
+	free(line);
+}
+
+static const char *counter_of(const char *phase)
+{
+	if (strcmp(phase, "downloading") == 0)
+		return "downloaded_bytes";
+	if (strcmp(phase, "hashing") == 0)
+		return "hashed_bytes";
+	return strcmp(phase, "staging") == 0 ? "staged_bytes" : NULL;
+}
+
 void progress_show(void *context, const json_t *report)
 {
 	struct progress *progress = context;
 	const char *node = text_of(report, "node");
 	const char *phase = text_of(report, "phase");
-	bool hashing = strcmp(phase, "hashing") == 0;
-	uint64_t done = count_of(report, hashing ? "hashed_bytes" : "staged_bytes");
+	const char *counter = counter_of(phase);
+	uint64_t done = counter ? count_of(report, counter) : 0;
 	bool terminal = isatty(STDERR_FILENO);
 	kvy_time now = clock_now();
 	char heading[sizeof(progress->phase)];
 
+	if (strcmp(phase, "resolved") == 0) {
+		progress_finish(progress);
+		show_resolved(report);
+		return;
+	}
 	snprintf(heading, sizeof(heading), "%s%s%s", node, *node ? ": " : "", phase);
 	if (strcmp(heading, progress->phase) != 0) {
 		progress_finish(progress);
@@ -48,7 +79,7 @@ void progress_show(void *context, const json_t *report)
 	}
 	progress->shown = now;
 	fprintf(stderr, "%s%s", terminal ? "\r\033[K" : "", heading);
-	if (hashing || strcmp(phase, "staging") == 0)
+	if (counter)
 		show_transfer(progress, done, count_of(report, "bytes"));
 	else if (strcmp(phase, "loading") == 0)
 		fprintf(stderr, ", %s into a budget of %s",
@@ -56,6 +87,8 @@ void progress_show(void *context, const json_t *report)
 		                        SECOND)
 		                .text,
 		        text_of(report, "budget"));
+	if (*text_of(report, "trouble"))
+		fprintf(stderr, "; retrying: %s", text_of(report, "trouble"));
 	progress->line_open = terminal;
 	if (!terminal)
 		fputc('\n', stderr);

@@ -2,11 +2,13 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "base/words.h"
 #include "bus/subjects.h"
 #include "cluster/nats_program.h"
 #include "cluster/registration.h"
 #include "loop/child.h"
 
+#include <fnmatch.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -62,16 +64,45 @@ static void on_nats_line(UNUSED void *context, char *line)
 		log_warn("nats-server: %s", line);
 }
 
+/* A download's credentials are the frontend's alone, unless --engine-env asks for them. */
+static bool is_withheld(const char *variable, const struct words *passed)
+{
+	static char *const secrets[] = {"HF_TOKEN", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
+	                                "AWS_SESSION_TOKEN"};
+	char *name = xformat("%.*s", (int)strcspn(variable, "="), variable);
+	bool withheld = words_contain(secrets, COUNT_OF(secrets), name);
+
+	for (size_t i = 0; withheld && i < passed->count; i++)
+		withheld = fnmatch(passed->items[i], name, 0) != 0;
+	free(name);
+	return withheld;
+}
+
+static struct words environment_of(const struct up *up, const char *member)
+{
+	struct words environment = {0}, passed = {0};
+
+	words_add_list(&passed, up->settings->engine_env);
+	for (char **variable = environ; *variable; variable++)
+		if (strcmp(member, JOIN_FRONTEND) == 0 || !is_withheld(*variable, &passed))
+			words_add(&environment, xstrdup(*variable));
+	words_finish(&passed);
+	return environment;
+}
+
 static bool spawn(struct up *up, const char *name, struct child_spec spec, struct error *error)
 {
 	struct up_member *member = &up->members[up->member_count++];
+	struct words environment = environment_of(up, name);
 
 	member->up = up;
 	snprintf(member->name, sizeof(member->name), "%s", name);
 	spec.orphan_signal = SIGTERM;
 	spec.exited = on_exited;
 	spec.context = member;
+	spec.environment = environment.items;
 	member->child = child_spawn(up->loop, &spec, error);
+	words_finish(&environment);
 	return member->child != NULL;
 }
 

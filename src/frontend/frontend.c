@@ -1,4 +1,7 @@
 #include "frontend/frontend.h"
+#include "frontend/admin/admin.h"
+#include "frontend/admin/inspection.h"
+#include "frontend/control/download_run.h"
 #include "frontend/control/reconcile.h"
 #include "frontend/routes.h"
 
@@ -17,6 +20,8 @@ struct frontend *frontend_create(struct loop *loop, const struct settings *setti
 		return NULL;
 	struct frontend *frontend = xmalloc(sizeof(*frontend));
 	*frontend = (struct frontend){control, .api = api_create(control)};
+	download_runs_set_checks(control->download_runs, inspection_complete_spec,
+	                         admin_check_policy);
 	control_start(control, api_reconcile, frontend->api);
 	return frontend;
 }

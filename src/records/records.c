@@ -18,6 +18,7 @@ static const struct {
 	[RECORD_ADMIN] = {"admin.", &kvy__admin_key__descriptor},
 	[RECORD_ORIGIN] = {"origin.", &kvy__origin__descriptor},
 	[RECORD_FLOOR] = {"floor.", &kvy__revocation_floor__descriptor},
+	[RECORD_DOWNLOAD] = {"download.", &kvy__download__descriptor},
 };
 
 /* Written out, since routing and placement look up several records for each node. */
@@ -81,7 +82,7 @@ uint64_t records_revision(const struct records *records, enum record_kind kind)
 
 bool record_kind_is_configuration(enum record_kind kind)
 {
-	return kind != RECORD_JOB && kind != RECORD_ORIGIN;
+	return kind != RECORD_JOB && kind != RECORD_DOWNLOAD && kind != RECORD_ORIGIN;
 }
 
 uint64_t records_high_water(const struct records *records)

@@ -8,13 +8,14 @@
 #include "state.pb-c.h"
 
 enum record_kind {
-	RECORD_TENANT, /* Kvy__Tenant */
-	RECORD_MODEL,  /* Kvy__Model */
-	RECORD_JOB,    /* Kvy__Job */
-	RECORD_NODE,   /* Kvy__Node */
-	RECORD_ADMIN,  /* Kvy__AdminKey */
-	RECORD_ORIGIN, /* Kvy__Origin */
-	RECORD_FLOOR,  /* Kvy__RevocationFloor */
+	RECORD_TENANT,   /* Kvy__Tenant */
+	RECORD_MODEL,    /* Kvy__Model */
+	RECORD_JOB,      /* Kvy__Job */
+	RECORD_NODE,     /* Kvy__Node */
+	RECORD_ADMIN,    /* Kvy__AdminKey */
+	RECORD_ORIGIN,   /* Kvy__Origin */
+	RECORD_FLOOR,    /* Kvy__RevocationFloor */
+	RECORD_DOWNLOAD, /* Kvy__Download */
 	RECORD_KINDS,
 };
 
@@ -59,7 +60,7 @@ void *records_value(const struct records *records, enum record_kind kind, const 
                     const char *node);
 size_t records_count(const struct records *records, enum record_kind kind);
 uint64_t records_revision(const struct records *records, enum record_kind kind);
-/* The highest revision of what a backup holds: all but jobs and the origin. */
+/* The highest revision of what a backup holds: all but jobs, downloads and the origin. */
 uint64_t records_high_water(const struct records *records);
 
 /* The first record with a value after this one, or from the start for NULL. */

@@ -1,19 +1,22 @@
 /* `model add`: finds and hashes a model's files, stores its record, and sees an update through. */
+#include "frontend/admin/model_add.h"
 #include "base/message.h"
-#include "checkpoint/manifest.h"
+#include "download/name.h"
 #include "frontend/admin/admin.h"
 #include "frontend/admin/definition.h"
 #include "frontend/admin/input.h"
 #include "frontend/admin/inspection.h"
+#include "frontend/admin/model_download.h"
 #include "frontend/admin/updates.h"
 #include "frontend/control/sources.h"
+#include "frontend/policy/registration.h"
+#include "frontend/state/downloads.h"
 #include "loop/pool.h"
 
 #include <regex.h>
 #include <sys/stat.h>
 
 #define MAX_MODELS 10000
-#define MAX_SPEC (256 * KIB) /* three specs must fit one NATS message */
 
 struct model_registration {
 	Kvy__ModelSpec *spec;
@@ -35,8 +38,7 @@ static bool is_hub_id(const char *path)
 	return matches && !strstr(path, ".gguf") && !strstr(path, ".safetensors");
 }
 
-/* Makes a relative path absolute under the first model root that has it. */
-static bool resolve(char **path, const char *roots)
+bool model_add_locate(char **path, const char *roots)
 {
 	char *list = xstrdup(roots ? roots : "");
 	char *rest = list;
@@ -56,6 +58,14 @@ static bool resolve(char **path, const char *roots)
 	return **path == '/';
 }
 
+bool model_add_fail_as_missing(const char *path, const char *roots, struct error *error)
+{
+	return fail(error, "there is no %s here%s%s%s", path,
+	            roots ? " or under the frontend's model roots, " : "", roots ? roots : "",
+	            strchr(path, '/') && is_hub_id(path) ? "; put hf:// before a name on the hub"
+	                                                 : "");
+}
+
 static bool find_files(struct model_registration *registration, const char *roots,
                        struct error *error)
 {
@@ -67,47 +77,14 @@ static bool find_files(struct model_registration *registration, const char *root
 		       fail(error, "--url takes no files: the server has its own");
 	if (!*spec->path)
 		return fail(error, "give the model's PATH");
-	registration->has_files = resolve(&spec->path, roots);
+	registration->has_files = model_add_locate(&spec->path, roots);
 	if (!registration->has_files &&
 	    !(spec->server && !spec->n_adapters && is_hub_id(spec->path)))
 		missing = &spec->path;
 	for (size_t i = 0; i < spec->n_adapters && !missing; i++)
-		if (!resolve(&spec->adapters[i]->path, roots))
+		if (!model_add_locate(&spec->adapters[i]->path, roots))
 			missing = &spec->adapters[i]->path;
-	return !missing ||
-	       fail(error, "there is no %s here%s%s", *missing,
-	            roots ? " or under the frontend's model roots, " : "", roots ? roots : "");
-}
-
-/* Holes take no memory, just as they take no disk. */
-static uint64_t data_bytes(const struct source *source)
-{
-	struct error ignored;
-	size_t size;
-	const void *encoded = source_manifest(source, &size);
-	struct manifest *manifest = manifest_decode(encoded, size, &ignored);
-	uint64_t bytes = 0;
-
-	for (uint64_t i = 0; manifest && i < manifest->chunk_count; i++) {
-		struct chunk chunk = manifest_chunk(manifest, i);
-
-		bytes += chunk_is_blank(&chunk) ? 0 : chunk.size;
-	}
-	manifest_free(manifest);
-	return bytes;
-}
-
-/* Without trained_context, so that learning it does not restart an unchanged model. */
-static struct digest digest_spec(Kvy__ModelSpec spec)
-{
-	size_t size;
-
-	spec.trained_context = 0;
-	uint8_t *encoded = message_pack(&spec, &size);
-	struct digest digest = digest_of(encoded, size);
-
-	free(encoded);
-	return digest;
+	return !missing || model_add_fail_as_missing(*missing, roots, error);
 }
 
 static void store(struct operation *operation)
@@ -116,18 +93,17 @@ static void store(struct operation *operation)
 	const Kvy__Model *known = cluster_model(operation->cluster, operation->name);
 	Kvy__Model model = KVY__MODEL__INIT;
 	struct error error;
-	struct digest digest = digest_spec(*registration->spec);
+	struct digest digest = registration_digest(registration->spec);
 
 	model.spec = registration->spec;
 	model.spec_digest = (ProtobufCBinaryData){DIGEST_SIZE, digest.bytes};
 	model.created = known ? known->created : clock_unix_ms() / 1000;
 	model.policy =
 		definition_read_policy(operation->input, known ? known->policy : NULL, &error);
-	if (kvy__model_spec__get_packed_size(model.spec) > MAX_SPEC)
-		operation_fail(operation, 400, "the model's description is longer than 256 KiB");
-	else if (!model.policy || !admin_check_policy(operation->cluster, &model, &error))
+	if (!model.policy || !registration_check_size(model.spec, &error) ||
+	    !admin_check_policy(operation->cluster, &model, &error))
 		operation_fail(operation, 400, "%s", error.message);
-	else
+	else if (model_download_withdraw(operation))
 		updates_start(operation, &model, updates_await);
 	message_free(model.policy);
 }
@@ -136,21 +112,15 @@ static void on_hashed(void *context)
 {
 	struct operation *operation = context;
 	struct model_registration *registration = operation->state;
-	const struct source *source = registration->hashing.source;
-	Kvy__ModelSpec *spec = registration->spec;
 
 	if (!operation_resume(operation))
 		return;
-	if (!source) {
+	if (!registration->hashing.source) {
 		operation_fail(operation, 400, "%s", registration->hashing.error.message);
 		return;
 	}
-	spec->revision = (ProtobufCBinaryData){
-		DIGEST_SIZE, memcpy(xmalloc(DIGEST_SIZE), source_revision(source), DIGEST_SIZE)};
-	spec->bytes = source_bytes(source);
-	if (!spec->memory)
-		spec->memory = data_bytes(source);
-	store(operation);
+	hashing_complete_spec(&registration->hashing);
+	operation_poll(operation, store);
 }
 
 static void report_hashing(struct operation *operation)
@@ -159,18 +129,28 @@ static void report_hashing(struct operation *operation)
 	                       &((struct model_registration *)operation->state)->hashing);
 }
 
-static bool check_name(const struct operation *operation, const Kvy__ModelSpec *spec,
-                       struct error *error)
+/* A download's name leaves out the revision, so that a new one needs no --replace. */
+static const char *source_of(const Kvy__ModelSpec *spec)
+{
+	return spec->remote ? spec->remote->name : spec->path;
+}
+
+bool model_add_check_name(const struct operation *operation, const Kvy__ModelSpec *spec,
+                          struct error *error)
 {
 	const struct records *records = operation->cluster->records;
 	const Kvy__Model *known = records_value(records, RECORD_MODEL, operation->name, NULL);
+	const Kvy__Download *download = cluster_download(operation->cluster, operation->name);
+	const Kvy__ModelSpec *holder = download && !*download->error ? download->spec
+	                               : known                       ? known->spec
+	                                                             : NULL;
 
-	if (known && strcmp(known->spec->path, spec->path) != 0 &&
+	if (holder && strcmp(source_of(holder), source_of(spec)) != 0 &&
 	    !json_is_true(json_object_get(operation->input, "replace")))
 		return fail(
 			error,
 			"model '%s' already stands for %s; add --replace, or choose another name",
-			known->spec->name, *known->spec->path ? known->spec->path : "a URL");
+			holder->name, *holder->path ? source_of(holder) : "a URL");
 	return known || records_count(records, RECORD_MODEL) < MAX_MODELS ||
 	       fail(error, "the cluster has its limit of %d models", MAX_MODELS);
 }
@@ -196,13 +176,13 @@ static void on_looked(void *context)
 
 	if (!operation_resume(operation))
 		return;
-	hashing->spec = registration->spec;
 	hashing->done = on_hashed;
 	hashing->context = operation;
-	if (!registration->found || !check_name(operation, registration->spec, &hashing->error)) {
+	if (!registration->found ||
+	    !model_add_check_name(operation, registration->spec, &hashing->error)) {
 		operation_fail(operation, 400, "%s", hashing->error.message);
 	} else if (!registration->has_files) {
-		store(operation);
+		operation_poll(operation, store);
 	} else if (!sources_hash(operation->control->sources, hashing)) {
 		operation_fail(operation, 503, "%s", hashing->error.message);
 	} else {
@@ -241,33 +221,53 @@ static void release(struct operation *operation)
 {
 	struct model_registration *registration = operation->state;
 
-	source_close(registration->hashing.source);
-	message_free(registration->spec);
+	hashing_finish(&registration->hashing);
 }
 
-void admin_add_model(struct operation *operation)
+static void add_files(struct operation *operation, Kvy__ModelSpec *spec)
 {
 	struct model_registration *registration = operation->state =
 		xcalloc(1, sizeof(*registration));
-	struct error error;
 
 	operation->cancel = cancel;
 	operation->release = release;
-	if (!operation_read_name(operation, "model"))
-		return;
-	/* Read now too, so that a mistake in it does not wait for the hashing. */
-	Kvy__Policy *policy = definition_read_policy(operation->input, NULL, &error);
-	if (policy)
-		registration->spec = definition_read_spec(operation->input, &error);
-	message_free(policy);
-	if (!registration->spec || !bind_tenant(operation, registration->spec->server, &error)) {
-		operation_fail(operation, 400, "%s", error.message);
-		return;
-	}
-	const Kvy__Model *known = cluster_model(operation->cluster, operation->name);
-	registration->spec->name = xstrdup(known ? known->spec->name : operation->name);
+	registration->spec = registration->hashing.spec = spec;
 	registration->needs_gguf = cluster_needs_gguf(operation->cluster);
 	operation_hold(operation);
 	if (!pool_submit(operation->control->fs_pool, look, on_looked, operation))
 		operation_fail(operation, 503, "too many models are being added at once");
+}
+
+static bool check_adapters(const Kvy__ModelSpec *spec, struct error *error)
+{
+	for (size_t i = 0; i < spec->n_adapters; i++)
+		if (remote_name_has_scheme(spec->adapters[i]->path))
+			return fail(error, "only the model itself can be downloaded; give an "
+			                   "adapter or a companion as a path, and a projector as a "
+			                   "path or a file of the model's repository");
+	return true;
+}
+
+void admin_add_model(struct operation *operation)
+{
+	struct error error;
+
+	if (!operation_read_name(operation, "model"))
+		return;
+	/* Read now too, so that a mistake in it does not wait for the hashing. */
+	Kvy__Policy *policy = definition_read_policy(operation->input, NULL, &error);
+	Kvy__ModelSpec *spec = policy ? definition_read_spec(operation->input, &error) : NULL;
+	message_free(policy);
+	if (!spec || !bind_tenant(operation, spec->server, &error) ||
+	    !check_adapters(spec, &error)) {
+		operation_fail(operation, 400, "%s", error.message);
+		message_free(spec);
+		return;
+	}
+	const Kvy__Model *known = cluster_model(operation->cluster, operation->name);
+	spec->name = xstrdup(known ? known->spec->name : operation->name);
+	if (remote_name_has_scheme(spec->path) && !(spec->server && *spec->server->url))
+		model_download_start(operation, spec);
+	else
+		add_files(operation, spec);
 }

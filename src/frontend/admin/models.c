@@ -2,11 +2,13 @@
 #include "frontend/admin/admin.h"
 #include "frontend/admin/definition.h"
 #include "frontend/admin/input.h"
+#include "frontend/admin/model_download.h"
 #include "frontend/admin/model_report.h"
 #include "frontend/admin/updates.h"
 #include "frontend/policy/dispatch.h"
 #include "frontend/policy/fit.h"
 #include "frontend/policy/update.h"
+#include "frontend/state/downloads.h"
 #include "model/room.h"
 
 #define UNLOAD_TIMEOUT (3 * MINUTE)
@@ -24,6 +26,7 @@ void admin_list_models(struct operation *operation)
 	RECORDS_EACH (record, operation->cluster->records, RECORD_MODEL)
 		json_array_append_new(operation->result,
 		                      model_json(operation->control, record->value));
+	model_download_list(operation->control, operation->result);
 	operation_succeed(operation);
 }
 
@@ -230,10 +233,29 @@ void admin_unload_model(struct operation *operation)
 		operation_poll(operation, await_unload);
 }
 
+static void remove_model(struct operation *operation)
+{
+	struct unloading *unloading = operation->state;
+	const Kvy__Download *download = cluster_download(operation->cluster, operation->name);
+
+	if (download)
+		json_object_update_new(operation->result,
+		                       json_pack("{s:s,s:b}", "name", download->spec->name,
+		                                 "cancelled_download", true));
+	if (!model_download_withdraw(operation))
+		return;
+	const Kvy__Model *model = cluster_model(operation->cluster, operation->name);
+	if (model && model->spec->remote)
+		json_object_set_new(operation->result, "downloaded", json_true());
+	if (!model && json_object_get(operation->result, "cancelled_download"))
+		operation_succeed(operation);
+	else if (admin_find_model(operation, &unloading->dispatch))
+		operation_write(operation, RECORD_MODEL, NULL, await_unload);
+}
+
 void admin_remove_model(struct operation *operation)
 {
-	struct unloading *unloading = operation->state = xcalloc(1, sizeof(*unloading));
-
-	if (admin_find_model(operation, &unloading->dispatch))
-		operation_write(operation, RECORD_MODEL, NULL, await_unload);
+	operation->state = xcalloc(1, sizeof(struct unloading));
+	if (operation_read_name(operation, "model"))
+		operation_poll(operation, remove_model);
 }

@@ -1,6 +1,7 @@
 #include "frontend/admin/operation.h"
 #include "base/text.h"
 #include "frontend/admin/input.h"
+#include "frontend/state/downloads.h"
 
 #define MAX_BODY MIB
 #define OUTAGE_TIMEOUT (15 * SECOND) /* longer than an election of a JetStream leader */
@@ -183,6 +184,7 @@ bool operation_read_name(struct operation *operation, const char *what)
 	struct error ignored;
 
 	input_text(operation->input, "name", &given, &ignored);
+	free(operation->name);
 	operation->name = text_trimmed_copy(given);
 	if (input_is_name(operation->name))
 		return true;
@@ -197,8 +199,16 @@ void *operation_find(struct operation *operation, enum record_kind kind, const c
 	if (!operation_read_name(operation, what))
 		return NULL;
 	void *value = records_value(operation->cluster->records, kind, operation->name, NULL);
-	if (!value)
+	const Kvy__Download *download =
+		kind == RECORD_MODEL ? cluster_download(operation->cluster, operation->name) : NULL;
+	struct error text;
+
+	if (!value && download) {
+		download_describe(download, &text);
+		operation_fail(operation, 409, "%s", text.message);
+	} else if (!value) {
 		operation_fail(operation, 404, "there is no %s named '%s'; see `kvyard %s ls`",
 		               what, operation->name, what);
+	}
 	return value;
 }

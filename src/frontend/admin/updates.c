@@ -2,6 +2,7 @@
 #include "base/message.h"
 #include "base/words.h"
 #include "frontend/admin/admin.h"
+#include "frontend/admin/model_download.h"
 #include "frontend/admin/model_report.h"
 #include "frontend/control/sources.h"
 #include "frontend/policy/order.h"
@@ -215,7 +216,14 @@ static void report_hashing(struct operation *operation)
 void updates_report_hashing(struct operation *operation, const struct hashing *hashing)
 {
 	/* Most mistakes show at once, and deserve an HTTP status of their own. */
-	if (clock_now() - operation->started > QUICK)
+	if (clock_now() - operation->started <= QUICK)
+		return;
+	if (hashing->spec->remote && !hashing->is_fetched)
+		operation_report(operation,
+		                 json_pack("{s:s,s:I,s:I}", "phase", "downloading", "bytes",
+		                           (json_int_t)remote_bytes(hashing->spec->remote),
+		                           "downloaded_bytes", (json_int_t)hashing->fetching.done));
+	else
 		operation_report(operation,
 		                 json_pack("{s:s,s:I,s:I}", "phase", "hashing", "bytes",
 		                           (json_int_t)hashing->progress.total, "hashed_bytes",
@@ -229,10 +237,7 @@ static void cancel_hashing(struct operation *operation)
 
 static void release_hashing(struct operation *operation)
 {
-	struct hashing *hashing = operation->state;
-
-	source_close(hashing->source);
-	message_free(hashing->spec);
+	hashing_finish(operation->state);
 }
 
 void admin_roll_back_model(struct operation *operation)
@@ -240,7 +245,8 @@ void admin_roll_back_model(struct operation *operation)
 	const Kvy__Model *model = operation_find(operation, RECORD_MODEL, "model");
 	Kvy__Model wanted;
 
-	if (!model || !find_rollback(operation, model, &wanted))
+	if (!model || model_download_roll_back(operation, model) ||
+	    !find_rollback(operation, model, &wanted))
 		return;
 	if (!wanted.spec->revision.len || is_on_a_node(operation->cluster, &wanted)) {
 		updates_start(operation, &wanted, updates_await);

@@ -7,6 +7,7 @@
 #include "frontend/api/salt.h"
 #include "frontend/observe/request_log.h"
 #include "frontend/policy/dispatch.h"
+#include "frontend/policy/download_step.h"
 #include "loop/pool.h"
 #include "model/budget.h"
 
@@ -318,6 +319,16 @@ static void give_up_waiting(struct inference *inference, const Kvy__Model *model
 	refuse(inference, 503, "model_loading", NULL);
 }
 
+static void await_download(struct inference *inference, const Kvy__Download *download)
+{
+	download_describe(download, &inference->error);
+	if (!*download->error && clock_now() < inference->deadline)
+		control_wait(inference->api->control, &inference->waiter);
+	else
+		refuse(inference, 503, *download->error ? "model_load_failed" : "model_loading",
+		       NULL);
+}
+
 static void place(void *context)
 {
 	struct inference *inference = context;
@@ -328,6 +339,14 @@ static void place(void *context)
 	if (!inference->dispatch.tenant) {
 		error_format(&inference->error, "the tenant has been removed");
 		refuse(inference, 401, "invalid_api_key", NULL);
+		return;
+	}
+	const Kvy__Download *download =
+		model ? NULL
+		      : download_for_request(&control->cluster, inference->dispatch.tenant,
+	                                     inference->body.model);
+	if (download) {
+		await_download(inference, download);
 		return;
 	}
 	/* A model that the tenant may not use is not shown to exist. */

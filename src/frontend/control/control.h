@@ -29,6 +29,7 @@ struct control {
 	/* Each belongs to the file of that name. */
 	struct config_push *config_push;
 	struct directory_sync *directory_sync;
+	struct download_runs *download_runs;
 	struct job_run *job_runs;
 	struct revocations *revocations;
 	struct sources *sources;

@@ -79,12 +79,12 @@ static void abandon_lookup(struct job_run *run)
 		run->lookup->run = NULL;
 }
 
-static void check_files(struct job_run *run, const char *path)
+static void check_files(struct job_run *run, const Kvy__ModelSpec *spec)
 {
 	struct file_lookup *lookup = xmalloc(sizeof(*lookup));
 
 	abandon_lookup(run);
-	*lookup = (struct file_lookup){run, xstrdup(path), true};
+	*lookup = (struct file_lookup){run, sources_local_path(run->control->sources, spec), true};
 	run->lookup = lookup;
 	if (!pool_submit(run->control->fs_pool, look_up, on_looked_up, lookup))
 		on_looked_up(lookup);
@@ -149,7 +149,7 @@ static void advance(struct control *control, const struct record *record)
 	if (step.action == STEP_SAVE || step.action == STEP_REMOVE)
 		write_job(control, &step);
 	else if (run && step.action == STEP_CHECK_FILES)
-		check_files(run, step.order.spec->path);
+		check_files(run, step.order.spec);
 	else if (run && step.action == STEP_SEND_ORDER)
 		send_order(run, &step);
 	words_finish(&step.blind);

@@ -3,6 +3,7 @@
 #include "base/message.h"
 #include "frontend/control/config_push.h"
 #include "frontend/control/directory_sync.h"
+#include "frontend/control/download_run.h"
 #include "frontend/control/job_run.h"
 #include "frontend/control/relay.h"
 #include "frontend/control/revocations.h"
@@ -119,6 +120,7 @@ static void run_pass(void *context)
 	timer_once(control->pass_timer, PASS_PERIOD);
 	revocations_reconcile(control->revocations);
 	config_push_reconcile(control);
+	download_runs_reconcile(control->download_runs);
 	job_runs_reconcile(control);
 	scale_plan(&control->cluster, start, &actions);
 	control_apply(control, &actions);
@@ -230,6 +232,7 @@ struct control *control_create(struct loop *loop, const struct settings *setting
 	control->directory_sync = directory_sync_create();
 	control->revocations = revocations_create(control);
 	control->sources = sources_create(control);
+	control->download_runs = download_runs_create(control);
 	control->worker_scrape = worker_scrape_create();
 	if (connect_control(control, error))
 		return control;
@@ -254,6 +257,7 @@ void control_stop(struct control *control)
 {
 	timer_stop(control->beacon_timer);
 	bus_stop(control->bus);
+	download_runs_stop(control->download_runs);
 	pool_destroy(control->fs_pool);
 	sources_destroy(control->sources);
 	revocations_destroy(control->revocations);
@@ -263,6 +267,7 @@ void control_destroy(struct control *control)
 {
 	/* The mirror's last writes still reach the cluster, so it goes first. */
 	mirror_close(control->mirror);
+	download_runs_destroy(control->download_runs);
 	job_runs_finish(control);
 	worker_scrape_destroy(control->worker_scrape);
 	directory_sync_destroy(control->directory_sync);

@@ -2,6 +2,7 @@
 #include "checkpoint/chunk_client.h"
 #include "checkpoint/chunk_server.h"
 #include "checkpoint/staging.h"
+#include "download/cache.h"
 #include "link/member.h"
 #include "worker/blocks/service.h"
 #include "worker/resp/service.h"
@@ -23,6 +24,10 @@ void chunk_server_destroy(struct chunk_server *chunk_server)
 }
 
 void chunk_client_destroy(struct chunk_client *chunk_client)
+{
+}
+
+void download_lease_release(struct download_lease *lease)
 {
 }
 

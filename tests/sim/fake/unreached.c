@@ -1,6 +1,7 @@
 /*
- * What the simulated cluster links but never calls, since it has no direct link, no Redis port and
- * no engine but the built-in one. Each keeps the real file, and its I/O, out of the program.
+ * What the simulated cluster links but never calls, since it has no direct link, no Redis port, no
+ * downloads and no engine but the built-in one. Each keeps the real file, and its I/O, out of the
+ * program.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,11 +25,19 @@ UNREACHED(chunk_pull_cancel)
 UNREACHED(chunk_pull_start)
 UNREACHED(chunk_server_adopt)
 UNREACHED(chunk_server_key)
+UNREACHED(download_cache_collect)
+UNREACHED(download_cache_marker)
+UNREACHED(download_cache_reserve)
+UNREACHED(download_lease_directory)
+UNREACHED(download_lease_discard)
+UNREACHED(download_lease_fetch)
 UNREACHED(fetch_deliver_verified)
 UNREACHED(launcher_reserve_port)
 UNREACHED(launcher_share_files)
 UNREACHED(launcher_share_socket)
 UNREACHED(nats_user_entry)
+UNREACHED(remote_resolve)
+UNREACHED(remote_start_library)
 UNREACHED(resp_service_create)
 UNREACHED(source_find)
 UNREACHED(store_reclaim_disk)
