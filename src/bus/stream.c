@@ -1,18 +1,21 @@
 #include "bus/stream.h"
 #include "base/digest.h"
 #include "base/message.h"
+#include "base/table.h"
 #include "bus/transport.h"
 
 #include "stream.pb-c.h"
 
 #include <string.h>
-#include <uthash.h>
+#include <sys/param.h>
 #include <utlist.h>
 
 #define FRAME_DATA (128 * KIB)
 #define FRAME_COST 128 /* on top of its data, so that tiny frames are bounded too */
 /* Small, so that bulk streams leave no long queue ahead of heartbeats and tokens. */
 #define WINDOW (512 * KIB)
+#define SMALL_MESSAGE (4 * KIB) /* never waits for other streams */
+#define MAX_KNOWN_PEERS 16384
 #define PING_PERIOD SECOND
 #define SILENCE_PINGS 15
 #define MAX_STREAMS 65536
@@ -25,6 +28,24 @@ struct stream_outgoing {
 	struct stream_outgoing *prev, *next;
 };
 
+/* The streams of one tenant to one peer. */
+struct stream_flow {
+	struct {
+		char peer[MEMBER_NAME_SIZE];
+		uint8_t id[STREAM_FLOW_ID_SIZE];
+	} key;
+	size_t members;
+	uint64_t in_flight;
+	struct stream *line; /* those that wait for the window; each turn is one frame */
+	UT_hash_handle hh;
+};
+
+/* A peer that answers wants_ack. 0.1.0 credits late, so a shared window would stall. */
+struct acknowledger {
+	char name[MEMBER_NAME_SIZE];
+	UT_hash_handle hh;
+};
+
 struct stream {
 	uint64_t id;
 	struct streams *streams;
@@ -34,7 +55,8 @@ struct stream {
 	unsigned called; /* the method, for as long as an incoming stream lasts */
 	const struct stream_handlers *handlers;
 	void *context;
-	bool incoming, paused, closing, dead;
+	bool incoming, paused, closing, end_sent, dead;
+	bool heard;
 	bool has_gap; /* data was sent with no connection, so the peer could only fail it */
 	unsigned quiet_pings;
 
@@ -42,9 +64,15 @@ struct stream {
 	size_t backlog;
 	uint64_t frames_sent, cost_sent, credit;
 
+	/* A flow counts what is on the way, not what a paused peer has yet to credit. */
+	struct stream_flow *flow;
+	uint64_t in_flight;
+	uint64_t shared_until;      /* cost_sent, after its last frame that counted */
+	struct stream *prev, *next; /* in the flow's line */
+
 	uint8_t *partial;
 	size_t partial_size, partial_length;
-	uint64_t frames_received, cost_received, cost_credited;
+	uint64_t frames_received, cost_received, cost_credited, cost_acknowledged;
 
 	struct stream *next_dead;
 	UT_hash_handle hh;
@@ -54,6 +82,8 @@ struct streams {
 	struct bus *bus;
 	const struct bus_handlers *bus_handlers;
 	struct stream *table;
+	struct stream_flow *flows;
+	struct acknowledger *acknowledgers; /* oldest first */
 	struct stream *dead; /* freed on a later turn, so that handlers may end any stream */
 	uint64_t boot;       /* a worker's own */
 	bool awaits_call;    /* so far, any frame may be meant for another worker of its name */
@@ -84,6 +114,8 @@ static Kvy__Frame next_frame(struct stream *stream, Kvy__Frame__Kind kind)
 	frame.kind = kind;
 	frame.sent = stream->frames_sent;
 	frame.consumed = stream->cost_credited;
+	frame.acknowledges = true;
+	frame.received = stream->cost_acknowledged = stream->cost_received;
 	return frame;
 }
 
@@ -124,6 +156,117 @@ static void drop_first(struct stream *stream)
 	free(message);
 }
 
+static void send_data(struct stream *stream, bool shared)
+{
+	struct stream_outgoing *message = stream->queue;
+	size_t size = MIN(message->size - message->sent, FRAME_DATA);
+	Kvy__Frame frame = next_frame(stream, KVY__FRAME__KIND__DATA);
+
+	frame.size = message->size;
+	frame.wants_ack = shared;
+	if (!stream->incoming && stream->frames_sent == 0) {
+		frame.method = stream->method;
+		frame.boot = stream->boot;
+	}
+	publish(stream->streams, stream->peer, &frame, message->data + message->sent, size);
+	stream->has_gap |= !bus_is_connected(stream->streams->bus);
+	stream->frames_sent++;
+	stream->cost_sent += size + FRAME_COST;
+	stream->backlog -= size;
+	if (shared) {
+		stream->in_flight += size;
+		stream->flow->in_flight += size;
+		stream->shared_until = stream->cost_sent;
+	}
+	message->sent += size;
+	if (message->sent == message->size)
+		drop_first(stream);
+}
+
+static void leave_line(struct stream *stream)
+{
+	if (stream->prev)
+		DL_DELETE(stream->flow->line, stream);
+	stream->prev = NULL;
+}
+
+/* A call's first frame never waits, since the peer refuses the pings of a call it does not know. */
+static bool next_is_shared(const struct stream *stream)
+{
+	return stream->flow && stream->queue->size > SMALL_MESSAGE &&
+	       (stream->incoming || stream->frames_sent > 0);
+}
+
+static void pump(struct stream *stream, bool has_turn)
+{
+	while (stream->queue && stream->cost_sent - stream->credit < WINDOW) {
+		struct stream_flow *flow = next_is_shared(stream) ? stream->flow : NULL;
+
+		if (flow && (flow->in_flight >= WINDOW || (flow->line && !has_turn))) {
+			if (!stream->prev)
+				DL_APPEND(flow->line, stream);
+			return;
+		}
+		send_data(stream, flow != NULL);
+		has_turn &= !flow;
+	}
+	if (!stream->closing || stream->queue)
+		return;
+	if (!stream->end_sent)
+		send_control(stream, KVY__FRAME__KIND__END, NULL);
+	stream->end_sent = true;
+	/* Until then its last frames still count against the flow. */
+	if (!stream->in_flight)
+		retire(stream, STREAM_DONE, NULL);
+}
+
+/* Calls handlers, as do the next three. */
+static void resume(struct stream *stream, bool has_turn)
+{
+	bool had_backlog = stream->queue != NULL;
+
+	if (stream->dead)
+		return;
+	pump(stream, has_turn);
+	if (had_backlog && !stream->queue && stream->handlers && stream->handlers->drained)
+		stream->handlers->drained(stream->context);
+}
+
+static void give_turns(struct stream_flow *flow)
+{
+	while (flow->line && flow->in_flight < WINDOW) {
+		struct stream *stream = flow->line;
+
+		leave_line(stream);
+		resume(stream, true);
+	}
+}
+
+static void lower_in_flight(struct stream *stream, uint64_t left)
+{
+	stream->flow->in_flight -= stream->in_flight - left;
+	stream->in_flight = left;
+	give_turns(stream->flow);
+}
+
+static void leave_flow(struct stream *stream)
+{
+	struct streams *streams = stream->streams;
+	struct stream_flow *flow = stream->flow;
+
+	if (!flow)
+		return;
+	leave_line(stream);
+	flow->in_flight -= stream->in_flight;
+	stream->in_flight = 0;
+	stream->flow = NULL;
+	give_turns(flow);
+	if (--flow->members == 0 && streams->flows) {
+		HASH_DEL(streams->flows, flow);
+		free(flow);
+	}
+}
+
 static void free_dead(void *context)
 {
 	struct streams *streams = context;
@@ -131,6 +274,7 @@ static void free_dead(void *context)
 	for (struct stream *stream; streams->table && (stream = streams->dead);) {
 		streams->dead = stream->next_dead;
 		HASH_DEL(streams->table, stream);
+		leave_flow(stream);
 		while (stream->queue)
 			drop_first(stream);
 		free(stream->partial);
@@ -138,31 +282,38 @@ static void free_dead(void *context)
 	}
 }
 
-static void pump(struct stream *stream)
+static struct acknowledger *find_acknowledger(const struct streams *streams, const char *peer)
 {
-	while (stream->queue && stream->cost_sent - stream->credit < WINDOW) {
-		struct stream_outgoing *message = stream->queue;
-		size_t left = message->size - message->sent;
-		size_t size = left < FRAME_DATA ? left : FRAME_DATA;
-		Kvy__Frame frame = next_frame(stream, KVY__FRAME__KIND__DATA);
+	struct acknowledger *found;
 
-		frame.size = message->size;
-		if (!stream->incoming && stream->frames_sent == 0) {
-			frame.method = stream->method;
-			frame.boot = stream->boot;
-		}
-		publish(stream->streams, stream->peer, &frame, message->data + message->sent, size);
-		stream->has_gap |= !bus_is_connected(stream->streams->bus);
-		stream->frames_sent++;
-		stream->cost_sent += size + FRAME_COST;
-		stream->backlog -= size;
-		message->sent += size;
-		if (message->sent == message->size)
-			drop_first(stream);
-	}
-	if (stream->closing && !stream->queue) {
-		send_control(stream, KVY__FRAME__KIND__END, NULL);
-		retire(stream, STREAM_DONE, NULL);
+	HASH_FIND_STR(streams->acknowledgers, peer, found);
+	return found;
+}
+
+static void forget_acknowledger(struct streams *streams, struct acknowledger *acknowledger)
+{
+	HASH_DEL(streams->acknowledgers, acknowledger);
+	free(acknowledger);
+}
+
+/* From each stream's first frame, since a peer may come back as another version. */
+static void learn_of_peer(struct stream *stream, bool acknowledges)
+{
+	struct streams *streams = stream->streams;
+	struct acknowledger *known = find_acknowledger(streams, stream->peer);
+
+	stream->heard = true;
+	if (acknowledges && !known) {
+		known = xmalloc(sizeof(*known));
+		memcpy(known->name, stream->peer, sizeof(known->name));
+		HASH_ADD_STR(streams->acknowledgers, name, known);
+		if (HASH_COUNT(streams->acknowledgers) > MAX_KNOWN_PEERS)
+			forget_acknowledger(streams, streams->acknowledgers);
+	} else if (!acknowledges) {
+		if (known)
+			forget_acknowledger(streams, known);
+		leave_flow(stream);
+		resume(stream, false);
 	}
 }
 
@@ -213,8 +364,10 @@ static void hand_over(struct stream *stream)
 	free(data);
 }
 
-static void take_data(struct stream *stream, uint64_t whole, const uint8_t *data, size_t size)
+static void take_data(struct stream *stream, const Kvy__Frame *frame, const uint8_t *data,
+                      size_t size)
 {
+	uint64_t whole = frame->size;
 	uint64_t limit =
 		stream->incoming && stream->method ? MAX_FIRST_MESSAGE : STREAM_MAX_MESSAGE;
 
@@ -234,21 +387,24 @@ static void take_data(struct stream *stream, uint64_t whole, const uint8_t *data
 	stream->cost_received += size + FRAME_COST;
 	if (stream->partial_length == stream->partial_size)
 		hand_over(stream);
-	if (!stream->dead && !stream->paused &&
-	    stream->cost_received - stream->cost_credited >= WINDOW / 2)
+	bool owes_ack = frame->wants_ack && stream->cost_acknowledged < stream->cost_received;
+	bool owes_credit =
+		!stream->paused && stream->cost_received - stream->cost_credited >= WINDOW / 2;
+	if (!stream->dead && (owes_ack || owes_credit))
 		send_control(stream, KVY__FRAME__KIND__CREDIT, NULL);
 }
 
-static void take_credit(struct stream *stream, uint64_t consumed)
+static void take_credit(struct stream *stream, const Kvy__Frame *frame)
 {
-	if (consumed <= stream->credit || consumed > stream->cost_sent)
-		return;
-	stream->credit = consumed;
-	if (!stream->queue)
-		return;
-	pump(stream);
-	if (!stream->queue && stream->handlers && stream->handlers->drained)
-		stream->handlers->drained(stream->context);
+	uint64_t unacknowledged = stream->shared_until - MIN(frame->received, stream->shared_until);
+
+	if (frame->consumed > stream->credit && frame->consumed <= stream->cost_sent)
+		stream->credit = frame->consumed;
+	if (unacknowledged < stream->in_flight)
+		lower_in_flight(stream, unacknowledged);
+	if (!stream->heard)
+		learn_of_peer(stream, frame->acknowledges);
+	resume(stream, false);
 }
 
 static void take_frame(struct stream *stream, const Kvy__Frame *frame, const uint8_t *data,
@@ -264,10 +420,12 @@ static void take_frame(struct stream *stream, const Kvy__Frame *frame, const uin
 		lose(stream, "NATS dropped a message");
 	} else if (frame->kind == KVY__FRAME__KIND__END) {
 		retire(stream, STREAM_DONE, NULL);
+		if (!stream->heard)
+			learn_of_peer(stream, frame->acknowledges);
 	} else {
-		take_credit(stream, frame->consumed);
+		take_credit(stream, frame);
 		if (!stream->dead && frame->kind == KVY__FRAME__KIND__DATA)
-			take_data(stream, frame->size, data, size);
+			take_data(stream, frame, data, size);
 	}
 }
 
@@ -334,7 +492,7 @@ size_t streams_count_calls(const struct streams *streams, unsigned method)
 	size_t count = 0;
 
 	for (const struct stream *stream = streams->table; stream; stream = stream->hh.next)
-		count += !stream->dead && stream->called == method;
+		count += !stream->dead && !stream->end_sent && stream->called == method;
 	return count;
 }
 
@@ -350,7 +508,11 @@ void streams_fail(struct streams *streams, const char *peer, const char *why)
 
 void streams_destroy(struct streams *streams)
 {
+	struct acknowledger *acknowledger, *next;
+
 	free_dead(streams);
+	TABLE_DRAIN (streams->acknowledgers, acknowledger, next)
+		free(acknowledger);
 	timer_free(streams->ping);
 	timer_free(streams->free_timer);
 	free(streams);
@@ -376,6 +538,26 @@ void stream_accept(struct stream *stream, const struct stream_handlers *handlers
 	stream->context = context;
 }
 
+void stream_share(struct stream *stream, const uint8_t *id, size_t size)
+{
+	struct streams *streams = stream->streams;
+	struct stream_flow wanted = {0}, *flow;
+
+	if (stream->flow || size != STREAM_FLOW_ID_SIZE ||
+	    !find_acknowledger(streams, stream->peer))
+		return;
+	memcpy(wanted.key.peer, stream->peer, strlen(stream->peer));
+	memcpy(wanted.key.id, id, size);
+	HASH_FIND(hh, streams->flows, &wanted.key, sizeof(wanted.key), flow);
+	if (!flow) {
+		flow = xmalloc(sizeof(*flow));
+		*flow = wanted;
+		HASH_ADD(hh, streams->flows, key, sizeof(flow->key), flow);
+	}
+	flow->members++;
+	stream->flow = flow;
+}
+
 const char *stream_peer(const struct stream *stream)
 {
 	return stream->peer;
@@ -388,7 +570,7 @@ void stream_give(struct stream *stream, void *data, size_t size)
 	*message = (struct stream_outgoing){.data = data, .size = size};
 	DL_APPEND(stream->queue, message);
 	stream->backlog += size;
-	pump(stream);
+	pump(stream, false);
 }
 
 void stream_send(struct stream *stream, const void *data, size_t size)
@@ -429,5 +611,5 @@ void stream_end(struct stream *stream, const char *error)
 		return;
 	}
 	stream->closing = true;
-	pump(stream);
+	pump(stream, false);
 }

@@ -8,6 +8,7 @@
 #include "bus/bus.h"
 
 #define STREAM_MAX_MESSAGE (64 * MIB)
+#define STREAM_FLOW_ID_SIZE 16
 /* A producer stops above this, until `drained`. */
 #define STREAM_BACKLOG_HIGH (256 * KIB)
 
@@ -31,6 +32,12 @@ struct stream *stream_open(struct bus *bus, const char *peer, unsigned method,
  */
 void stream_address(struct stream *stream, uint64_t boot);
 void stream_accept(struct stream *stream, const struct stream_handlers *handlers, void *context);
+/*
+ * From now on, what it sends shares one window with the other streams to that peer that have this
+ * id, a tenant's. However many they are, they then leave only a short queue on a slow link. Small
+ * messages are exempt. An id of another size is ignored.
+ */
+void stream_share(struct stream *stream, const uint8_t *id, size_t size);
 const char *stream_peer(const struct stream *stream);
 
 void stream_send(struct stream *stream, const void *data, size_t size);

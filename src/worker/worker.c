@@ -273,7 +273,7 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 		block_events_dump(worker->directory.events, stream);
 		break;
 	case KVY__METHOD__METHOD_RELAY:
-		tunnel_accept(worker->loop, stream, worker->blocks);
+		tunnel_accept(worker->loop, stream, worker->blocks, data, size);
 		break;
 	default:
 		stream_end(stream,

@@ -8,6 +8,7 @@
 #include "bus/mirror.h"
 #include "bus/stream.h"
 #include "frontend/policy/actions.h"
+#include "model/fair_slots.h"
 #include "trust/join.h"
 
 /* Something that waits for the cluster to change. poll may remove its own waiter, and no other. */
@@ -34,7 +35,7 @@ struct control {
 	struct revocations *revocations;
 	struct sources *sources;
 	struct worker_scrape *worker_scrape;
-	size_t relays;
+	struct fair_slots relays;
 
 	struct waiter *waiters;
 	loop_task *after_pass;

@@ -3,7 +3,7 @@
 #include "frontend/policy/access.h"
 
 /* Each holds at most a stream's window and backlog in each direction. */
-#define MAX_RELAYS 256
+#define MAX_RELAYS 512
 
 struct relay_side {
 	struct pull_relay *relay;
@@ -14,6 +14,7 @@ struct relay_side {
 struct pull_relay {
 	struct control *control;
 	struct relay_side asker, holder;
+	uint8_t tenant_id[TENANT_ID_SIZE];
 };
 
 static void on_bytes(void *context, void *data, size_t size)
@@ -41,7 +42,7 @@ static void on_ended(void *context, enum stream_result result, UNUSED const char
 	struct relay_side *side = context;
 
 	stream_end(side->other->stream, result == STREAM_DONE ? NULL : "the other worker has gone");
-	side->relay->control->relays--;
+	fair_slots_give_back(&side->relay->control->relays, side->relay->tenant_id);
 	free(side->relay);
 }
 
@@ -54,8 +55,10 @@ static void join(struct control *control, struct stream *asker, const struct nod
 		control_call(control, node, KVY__METHOD__METHOD_RELAY, &handlers, &relay->holder);
 
 	*relay = (struct pull_relay){
-		control, {relay, asker, &relay->holder}, {relay, holder, &relay->asker}};
-	control->relays++;
+		control, {relay, asker, &relay->holder}, .holder = {relay, holder, &relay->asker}};
+	memcpy(relay->tenant_id, request->tenant_id.data, TENANT_ID_SIZE);
+	stream_share(asker, relay->tenant_id, TENANT_ID_SIZE);
+	stream_share(holder, relay->tenant_id, TENANT_ID_SIZE);
 	stream_accept(asker, &handlers, &relay->asker);
 	stream_send_message(holder, request);
 }
@@ -80,8 +83,8 @@ void relay_serve(struct control *control, const struct node *asker, struct strea
 
 	if (!holder)
 		stream_end(stream, "the tenant has no such node online");
-	else if (control->relays == MAX_RELAYS)
-		stream_end(stream, "the frontend relays too many pulls");
+	else if (!fair_slots_take(&control->relays, MAX_RELAYS, request->tenant_id.data))
+		stream_end(stream, "the frontend relays too many pulls for the tenant");
 	else
 		join(control, stream, holder, request);
 	message_free(request);

@@ -1,4 +1,4 @@
-blocks_needs = [link_dep, loop_dep, store_dep]
+blocks_needs = [link_dep, loop_dep, model_dep, store_dep]
 blocks_dep = declare_dependency(dependencies: blocks_needs,
   link_with: static_library('blocks',
     'bandwidth.c', 'budgets.c', 'connection.c', 'data_loop.c', 'event_queue.c', 'keyring.c',

@@ -1,17 +1,19 @@
 #include "worker/blocks/pull.h"
 #include "base/message.h"
 #include "loop/pool.h"
+#include "model/fair_slots.h"
 #include "worker/blocks/peers.h"
 
-#include <stdatomic.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 #include <utlist.h>
 
-#define MAX_PULLS 256
-#define TRANSFER_THREADS 8
+/* One tenant can have half of each. */
+#define MAX_PULLS 512
+#define TRANSFER_THREADS 16
 #define SWEEP_PERIOD MINUTE
 
 /* A pull as the control loop knows it. */
@@ -28,7 +30,8 @@ struct locate {
 	struct address dialer; /* of a relayed transfer */
 	struct event *dialed;
 	struct block_transfer transfer;
-	struct locate *followers; /* they want what the transfer brings */
+	struct fair_ticket ticket; /* for a thread */
+	struct locate *followers;  /* they want what the transfer brings */
 	struct locate *prev, *next;
 };
 
@@ -40,7 +43,9 @@ struct puller {
 	struct pool *pool;
 	kvy_cancel *cancel;
 	bool closing;
-	atomic_size_t pulls;
+	pthread_mutex_t pulls_lock;
+	struct fair_slots pulls;
+	struct fair_queue threads; /* a transfer costs its milliseconds */
 	struct locate *transferring;
 	struct block_peers peers;
 	struct timer *sweep;
@@ -59,17 +64,20 @@ struct puller *puller_create(struct loop *control, struct store *store,
 {
 	struct puller *puller = xcalloc(1, sizeof(*puller));
 
+	pthread_mutex_init(&puller->pulls_lock, NULL);
 	puller->loop = control;
 	puller->store = store;
 	puller->peers.settings = *settings;
 	puller->hooks = *hooks;
 	puller->control = mailbox_create(control);
-	puller->pool = pool_create(control, TRANSFER_THREADS, MAX_PULLS);
+	puller->pool = pool_create(control, TRANSFER_THREADS, TRANSFER_THREADS);
 	puller->cancel = kvy_cancel_create();
 	puller->sweep = timer_new(control, sweep, puller);
 	timer_once(puller->sweep, SWEEP_PERIOD);
 	return puller;
 }
+
+static void on_transferred(void *context);
 
 void puller_destroy(struct puller *puller)
 {
@@ -78,7 +86,14 @@ void puller_destroy(struct puller *puller)
 	puller->closing = true;
 	kvy_cancel_trigger(puller->cancel);
 	pool_destroy(puller->pool);
+	for (struct fair_ticket *ticket; (ticket = fair_queue_first(&puller->threads));) {
+		struct locate *locate = ticket->context;
+
+		transfer_run(&locate->transfer); /* which is cancelled */
+		on_transferred(locate);
+	}
 	mailbox_destroy(puller->control);
+	pthread_mutex_destroy(&puller->pulls_lock);
 	timer_free(puller->sweep);
 	peers_finish(&puller->peers);
 	kvy_cancel_destroy(puller->cancel);
@@ -91,14 +106,17 @@ void puller_report(const struct puller *puller, Kvy__Heartbeat *heartbeat)
 	heartbeat->relay_rate = (float)bandwidth_rate(&puller->peers.relayed, clock_now());
 }
 
-struct block_pull *pull_create(struct puller *puller, size_t count)
+struct block_pull *pull_create(struct puller *puller, const struct store_owner *owner, size_t count)
 {
-	if (puller->pulls++ >= MAX_PULLS) {
-		puller->pulls--;
+	pthread_mutex_lock(&puller->pulls_lock);
+	bool allowed = fair_slots_take(&puller->pulls, MAX_PULLS, owner->tenant_id);
+	pthread_mutex_unlock(&puller->pulls_lock);
+	if (!allowed)
 		return NULL;
-	}
 	struct locate *locate = xcalloc(1, sizeof(*locate));
 	locate->puller = puller;
+	locate->ticket.context = locate;
+	locate->pull.order.owner = *owner;
 	locate->pull.order.count = count;
 	locate->pull.order.keys = xreallocarray(NULL, count, sizeof(struct digest));
 	locate->pull.hints = xreallocarray(NULL, count, sizeof(uint64_t));
@@ -115,7 +133,9 @@ void pull_destroy(struct block_pull *pull)
 static void finish(struct locate *locate)
 {
 	message_free(locate->holders);
-	locate->puller->pulls--;
+	pthread_mutex_lock(&locate->puller->pulls_lock);
+	fair_slots_give_back(&locate->puller->pulls, locate->pull.order.owner.tenant_id);
+	pthread_mutex_unlock(&locate->puller->pulls_lock);
 	mailbox_post(locate->pull.reply_to, locate->pull.done, &locate->pull);
 }
 
@@ -204,6 +224,15 @@ static void run_transfer(void *context)
 	transfer_run(&locate->transfer);
 }
 
+static void start_waiting_transfers(struct puller *puller)
+{
+	struct fair_ticket *ticket;
+
+	while (!puller->closing && (ticket = fair_slots_next(&puller->threads, TRANSFER_THREADS)) &&
+	       pool_submit(puller->pool, run_transfer, on_transferred, ticket->context))
+		fair_queue_start(&puller->threads, ticket, 0);
+}
+
 static void on_dialed(int fd, UNUSED short what, void *context)
 {
 	struct locate *locate = context;
@@ -253,6 +282,9 @@ static void on_transferred(void *context)
 
 	DL_DELETE(locate->puller->transferring, locate);
 	leave_peer(locate);
+	fair_queue_remove(&locate->puller->threads, &locate->ticket,
+	                  (double)(clock_now() - locate->transfer.started) / MILLISECOND);
+	start_waiting_transfers(locate->puller);
 	if (locate->sampling && locate->transfer.status == KVY_OK)
 		locate->tried--;
 	locate->followers = NULL;
@@ -309,12 +341,13 @@ static bool start_transfer(struct locate *locate, size_t way)
 	                                           .next = locate->have,
 	                                           .end = locate->have + count};
 	peer_enter(peer, &locate->transfer);
-	if ((peer->relayed && !open_dialer(locate)) ||
-	    !pool_submit(puller->pool, run_transfer, on_transferred, locate)) {
+	if (peer->relayed && !open_dialer(locate)) {
 		leave_peer(locate);
 		return false;
 	}
 	DL_APPEND(puller->transferring, locate);
+	fair_queue_add(&puller->threads, &locate->ticket, locate->pull.order.owner.tenant_id, 1);
+	start_waiting_transfers(puller);
 	return true;
 }
 

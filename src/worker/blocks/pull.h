@@ -26,8 +26,10 @@ void puller_destroy(struct puller *puller);
 
 void puller_report(const struct puller *puller, Kvy__Heartbeat *heartbeat);
 
-/* With room for count keys and hints; NULL when too many are under way. From any thread. */
-struct block_pull *pull_create(struct puller *puller, size_t count);
+/* With room for count keys and hints; NULL when the owner has its share under way. From any thread.
+ */
+struct block_pull *pull_create(struct puller *puller, const struct store_owner *owner,
+                               size_t count);
 /* From any thread. */
 void pull_start(struct block_pull *pull);
 void pull_destroy(struct block_pull *pull);

@@ -41,7 +41,6 @@ void op_start_pull(struct block_connection *connection, struct block_pull *pull)
 	struct block_op *op = &connection->op;
 	struct pull_order *order = &pull->order;
 
-	order->owner = op->owner;
 	order->peer_key = connection->access.peer_key;
 	order->layout = connection->scope.layout;
 	for (size_t i = 0; i < order->count; i++)
@@ -59,7 +58,7 @@ static bool start_pull(struct block_connection *connection)
 {
 	struct block_op *op = &connection->op;
 	struct block_pull *pull =
-		pull_create(connection->loop->plane->puller, op->count - op->done);
+		pull_create(connection->loop->plane->puller, &op->owner, op->count - op->done);
 
 	if (!pull)
 		return false;

@@ -97,6 +97,7 @@ void directory_client_relay(struct directory_client *client, const Kvy__Relay *r
 	}
 	struct stream *stream =
 		stream_open(client->bus, frontend, KVY__METHOD__METHOD_RELAY, NULL, NULL);
+	stream_share(stream, request->tenant_id.data, request->tenant_id.len);
 	stream_send_message(stream, request);
 	tunnel_start(client->loop, stream, fd);
 }

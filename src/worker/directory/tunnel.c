@@ -1,4 +1,5 @@
 #include "worker/directory/tunnel.h"
+#include "base/message.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
@@ -99,7 +100,8 @@ void tunnel_start(struct loop *loop, struct stream *stream, int fd)
 	event_add(tunnel->readable, NULL);
 }
 
-void tunnel_accept(struct loop *loop, struct stream *stream, struct block_service *blocks)
+void tunnel_accept(struct loop *loop, struct stream *stream, struct block_service *blocks,
+                   const void *data, size_t size)
 {
 	int pair[2];
 
@@ -107,6 +109,10 @@ void tunnel_accept(struct loop *loop, struct stream *stream, struct block_servic
 		stream_end(stream, "it has no descriptor left");
 		return;
 	}
+	Kvy__Relay *request = message_unpack(&kvy__relay__descriptor, data, size);
+	if (request)
+		stream_share(stream, request->tenant_id.data, request->tenant_id.len);
+	message_free(request);
 	block_service_adopt(blocks, pair[0]);
 	tunnel_start(loop, stream, pair[1]);
 }

@@ -30,7 +30,8 @@ static bool start_pull(struct resp_session *session)
 
 	if (session->task.pulled || op->pull_status == KVY_MISS_TIMEOUT)
 		return false;
-	struct block_pull *pull = pull_create(connection->loop->plane->puller, 1);
+	struct block_pull *pull =
+		pull_create(connection->loop->plane->puller, &session->task.key.owner, 1);
 	if (!pull)
 		return false;
 	session->task.pulled = true;

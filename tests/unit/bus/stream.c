@@ -1,5 +1,8 @@
 #include "bus/stream.h"
+#include "base/message.h"
 #include "bus/transport.h"
+
+#include "stream.pb-c.h"
 
 #include <criterion/criterion.h>
 #include <string.h>
@@ -11,6 +14,7 @@ struct bus {
 	struct bus_handlers handlers;
 	struct streams *streams;
 	bool disconnected;
+	bool is_old; /* it speaks as 0.1.0 */
 };
 
 struct stream_side {
@@ -47,13 +51,30 @@ bool bus_is_connected(struct bus *bus)
 	return !bus->disconnected;
 }
 
+/* 0.1.0 neither sends the fields of the shared window, nor reads them. */
+static size_t drop_new_fields(uint8_t *data, size_t size)
+{
+	size_t length = data[0] | data[1] << 8;
+	Kvy__Frame *frame = message_unpack(&kvy__frame__descriptor, data + 2, length);
+
+	frame->acknowledges = frame->wants_ack = false;
+	frame->received = 0;
+	size_t shorter = kvy__frame__pack(frame, data + 2);
+	message_free(frame);
+	data[0] = shorter;
+	data[1] = shorter >> 8;
+	memmove(data + 2 + shorter, data + 2 + length, size - 2 - length);
+	return size - length + shorter;
+}
+
 void bus_send_frame(struct bus *bus, UNUSED const char *peer, const void *data, size_t size)
 {
 	cr_assert_lt(sent, MAX_FRAMES);
 	cr_assert_lt(size, MIB, "above NATS's max_payload");
 	wire[sent].from = bus;
 	wire[sent].data = memcpy(xmalloc(size), data, size);
-	wire[sent++].size = size;
+	wire[sent].size = callee.bus.is_old ? drop_new_fields(wire[sent].data, size) : size;
+	sent++;
 }
 
 static void carry_as(size_t frame, const char *sender)
@@ -211,4 +232,119 @@ Test(stream, delivers_nothing_from_a_frame_cut_short)
 	stream_end(callee.stream, NULL);
 	carry(SIZE_MAX);
 	cr_assert(caller.messages == 0 && caller.ended && caller.result == STREAM_LOST);
+}
+
+#define CROWD 30
+#define ONE_WINDOW (750 * KIB) /* with the frame that fills it, and a little of others */
+
+static const uint8_t loud[STREAM_FLOW_ID_SIZE] = {1}, quiet[STREAM_FLOW_ID_SIZE] = {2};
+
+static struct stream *open_shared(const uint8_t *id)
+{
+	struct stream *stream = stream_open(&caller.bus, "w", 7, &handlers, &caller);
+
+	stream_share(stream, id, STREAM_FLOW_ID_SIZE);
+	stream_send(stream, "", 0);
+	return stream;
+}
+
+static struct stream *upload(const uint8_t *id, size_t size)
+{
+	struct stream *stream = open_shared(id);
+
+	stream_send(stream, payload, size);
+	return stream;
+}
+
+static void hear_from_callee(void)
+{
+	stream_send(callee.stream, "", 0);
+	carry(SIZE_MAX);
+}
+
+static size_t bytes_on_the_way(void)
+{
+	size_t bytes = 0;
+
+	for (size_t i = carried; i < sent; i++)
+		bytes += wire[i].size;
+	return bytes;
+}
+
+/* Gives the longest queue that the link had. */
+static size_t carry_slowly(void)
+{
+	size_t most = 0;
+
+	for (; carried < sent; carried++) {
+		most = bytes_on_the_way() > most ? bytes_on_the_way() : most;
+		carry_as(carried, wire[carried].from->name);
+	}
+	return most;
+}
+
+Test(stream, a_tenants_uploads_queue_one_window_ahead_of_others_and_of_small_messages)
+{
+	hear_from_callee();
+	for (int i = 0; i < CROWD; i++)
+		upload(loud, 600 * KIB);
+	cr_assert_lt(bytes_on_the_way(), ONE_WINDOW);
+	cr_assert_eq(stream_backlog(upload(quiet, 50 * KIB)), 0);
+	cr_assert_eq(stream_backlog(upload(loud, KIB)), 0);
+	cr_assert_lt(carry_slowly(), ONE_WINDOW);
+	cr_assert_eq(callee.messages, CROWD + 2);
+	cr_assert_eq(memcmp(callee.last, payload, 600 * KIB), 0);
+}
+
+Test(stream, a_short_upload_gets_its_turn_beside_a_long_one)
+{
+	hear_from_callee();
+	upload(loud, sizeof(payload));
+	upload(loud, 200 * KIB);
+	carry(SIZE_MAX);
+	cr_assert(callee.messages == 2 && callee.last_size == sizeof(payload));
+}
+
+Test(stream, what_was_sent_counts_against_the_window_after_its_end)
+{
+	hear_from_callee();
+	for (int i = 0; i < CROWD; i++) {
+		stream_end(upload(loud, 100 * KIB), NULL);
+		loop_run_for(loop, MILLISECOND);
+	}
+	cr_assert_lt(carry_slowly(), ONE_WINDOW);
+	cr_assert(callee.messages == CROWD && callee.result == STREAM_DONE);
+	cr_assert_eq(streams_count_calls(callee.bus.streams, 7), 1);
+}
+
+Test(stream, a_paused_or_failed_one_does_not_hold_up_its_tenants_others)
+{
+	hear_from_callee();
+	struct stream *paused = open_shared(loud);
+	carry(SIZE_MAX);
+	stream_pause(callee.stream, true);
+	stream_send(paused, payload, sizeof(payload));
+	upload(loud, sizeof(payload));
+	carry(SIZE_MAX);
+	cr_assert(callee.messages == 1 && stream_backlog(paused) > 2 * MIB);
+
+	struct stream *failed = upload(loud, sizeof(payload));
+	struct stream *waiting = upload(loud, 100 * KIB);
+	cr_assert_gt(stream_backlog(waiting), 0);
+	stream_end(failed, "the client has gone");
+	while (stream_backlog(waiting) && !caller.ended)
+		loop_run_for(loop, MILLISECOND);
+	cr_assert_not(caller.ended);
+}
+
+Test(stream, nothing_waits_for_the_acknowledgements_of_a_0_1_0_peer)
+{
+	hear_from_callee();
+	callee.bus.is_old = true;
+	upload(loud, 300 * KIB);
+	carry(SIZE_MAX);
+	for (int i = 0; i < CROWD; i++)
+		cr_assert_eq(stream_backlog(upload(loud, 100 * KIB)), 0);
+	carry(SIZE_MAX);
+	cr_assert_eq(callee.messages, CROWD + 1);
 }

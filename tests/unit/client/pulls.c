@@ -168,3 +168,61 @@ Test(pulls, a_worker_stops_cleanly_in_the_middle_of_one)
 	pthread_join(thread, NULL);
 	relay_stop(relay);
 }
+
+/* The pull stays open, since the frontend is silent. */
+static void look_up_and_leave(const char *key, int locates)
+{
+	struct link link;
+
+	bare_open(&link, w2->local_url);
+	bare_scope(&link, key);
+	bare_request(&link, FRAME_LOOKUP, LONG_MS, (struct wanted){0});
+	channel_send(&link, NULL, 0, &forever);
+	eventually(w2->locates == locates);
+	link_finish(&link);
+}
+
+Test(pulls, a_tenant_with_all_the_pulls_it_can_have_leaves_some_for_another)
+{
+	rig.frontend_silent = true;
+	for (int i = 1; i <= 256; i++)
+		look_up_and_leave(ALICE_KEY, i);
+	assert_status(sample_lookup(w2->alice, sample_new(1, 1, 1), NULL), KVY_MISS_ABSENT);
+	look_up_and_leave(BOB_KEY, 257);
+}
+
+/* More of them than one tenant has threads, all located at the same moment. */
+static void pull_at_once(pthread_t *threads, size_t count, void *(*reader)(void *sample))
+{
+	struct sample_chain *samples[MAX_SAMPLE];
+
+	for (size_t i = 0; i < count; i++)
+		sample_put(w1->alice, samples[i] = sample_new(i + 1, 2, BLOCK));
+	rig.frontend_silent = true;
+	for (size_t i = 0; i < count; i++)
+		pthread_create(&threads[i], NULL, reader, samples[i]);
+	eventually(w2->locates >= (int)count);
+	rig_answer_locates(w2);
+}
+
+Test(pulls, those_that_wait_for_a_thread_get_one)
+{
+	pthread_t threads[12];
+
+	pull_at_once(threads, COUNT_OF(threads), expect_on_w2);
+	for (size_t i = 0; i < COUNT_OF(threads); i++)
+		pthread_join(threads[i], NULL);
+}
+
+Test(pulls, a_worker_stops_cleanly_while_some_wait_for_a_thread)
+{
+	struct faulty_relay *relay = faulty_first_holder(
+		(struct relay_fault){.kind = FAULT_STALL, .offset = BLOCK / 2}, false);
+	pthread_t threads[12];
+
+	pull_at_once(threads, COUNT_OF(threads), miss_on_w2);
+	rig_stop_worker(w2);
+	for (size_t i = 0; i < COUNT_OF(threads); i++)
+		pthread_join(threads[i], NULL);
+	relay_stop(relay);
+}

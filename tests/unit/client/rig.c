@@ -5,7 +5,7 @@
 #include <semaphore.h>
 #include <string.h>
 
-#define MAX_KEPT 256
+#define MAX_KEPT 1024
 
 struct client_rig rig;
 struct rig_worker *const w1 = &rig.workers[0];
