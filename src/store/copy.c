@@ -11,7 +11,7 @@ static bool claim_room(struct store *store, struct store_tenant *tenant, uint64_
 	struct room_demand demand = {tenant, LEVEL_RAM, bytes, .budget = store->budget[LEVEL_RAM]};
 	uint64_t claimed = atomic_fetch_add(&tenant->claimed, bytes);
 
-	if ((!claimed || claimed + bytes <= tenant->max_claimed) && evict_for_room(store, &demand))
+	if (tenant_may_add_claim(tenant, claimed, bytes) && evict_for_room(store, &demand))
 		return true;
 	tenant->claimed -= bytes;
 	return false;

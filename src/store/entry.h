@@ -1,6 +1,7 @@
 /* What the store knows of one name of one tenant. */
 #pragma once
 
+#include "base/clock.h"
 #include "store/reuse.h"
 #include "store/store.h"
 
@@ -98,6 +99,9 @@ struct store_tenant {
 	bool purged;         /* the disk writer's */
 	_Atomic uint64_t max_bytes;
 	_Atomic uint64_t max_claimed;
+	/* Once its claims have kept another tenant out: a lower limit, until that time. Or 0. */
+	_Atomic uint64_t restraint;
+	_Atomic kvy_time restrained_until;
 	atomic_uint max_pins;
 	atomic_uint max_writers;
 	/* Keeps the counters off the cache line that every lookup reads. */

@@ -1,6 +1,9 @@
 /* Making room, and which tenant gives way for it. Many threads may do so at once. */
 #include "store/internal.h"
 
+#define RESTRAINT_TIME MINUTE
+#define REMINDER_PERIOD (10 * MILLISECOND)
+
 /* A tenant's place in the order of giving way: the highest goes first. */
 struct tenant_rank {
 	struct store_tenant *tenant;
@@ -120,6 +123,39 @@ static bool take_from(struct store *store, const struct room_demand *demand,
 	return fair;
 }
 
+/*
+ * For an asker that must evict its own blocks or be refused. If that is because another tenant has
+ * more than a share pinned or reserved, the one with most is held to a share for a while.
+ */
+static void restrain_claims(struct store *store, const struct room_demand *demand, uint64_t share)
+{
+	struct store_shard *any = &store->shards[(unsigned)sched_getcpu() % SHARD_COUNT];
+	struct store_tenant *worst = NULL;
+	uint64_t most = share;
+
+	if (demand->level != LEVEL_RAM || claim_of(demand->tenant, demand) > share)
+		return;
+	shard_lock(any);
+	for (struct store_tenant *tenant = store->tenants; tenant; tenant = tenant->next) {
+		uint64_t claimed = tenant->claimed;
+
+		if (tenant != demand->tenant && tenant->live && claimed > most) {
+			worst = tenant;
+			most = claimed;
+		}
+	}
+	kvy_time until = worst ? clock_now() + RESTRAINT_TIME : 0;
+	bool is_news = worst && (worst->restraint != share ||
+	                         until - worst->restrained_until >= REMINDER_PERIOD);
+	if (is_news) {
+		worst->restraint = share;
+		worst->restrained_until = until;
+	}
+	shard_unlock(any);
+	if (is_news && store->config.overdrawn)
+		store->config.overdrawn(store->config.overdrawn_context);
+}
+
 /* Tenants from *spent up have been searched in vain. */
 static bool take_one(struct store *store, const struct room_demand *demand,
                      struct tenant_rank *spent)
@@ -128,6 +164,8 @@ static bool take_one(struct store *store, const struct room_demand *demand,
 		uint64_t share;
 		struct tenant_rank next = next_claimant(store, demand, spent, &share);
 
+		if (demand->tenant && (!next.tenant || next.tenant == demand->tenant))
+			restrain_claims(store, demand, share);
 		/* Its other puts may have lifted the asker past the search. */
 		if (!next.tenant)
 			return demand->tenant && take_from(store, demand, demand->tenant, share);

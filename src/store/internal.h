@@ -205,12 +205,24 @@ static inline struct store_span copy_span(const struct ram_copy *copy, size_t si
 	return (struct store_span){copy->runs, count, size};
 }
 
-/* These two work under any lock or none. One block is always allowed. */
+/* These four work under any lock or none. */
+static inline bool tenant_is_restrained(const struct store_tenant *tenant)
+{
+	return tenant->restrained_until && clock_now() < tenant->restrained_until;
+}
+
+/* Unless it is restrained, a tenant may always have one block. */
+static inline bool tenant_may_add_claim(const struct store_tenant *tenant, uint64_t claimed,
+                                        uint64_t bytes)
+{
+	if (tenant_is_restrained(tenant) && claimed + bytes > tenant->restraint)
+		return false;
+	return !claimed || claimed + bytes <= tenant->max_claimed;
+}
+
 static inline bool tenant_may_claim(const struct store_tenant *tenant, size_t size)
 {
-	uint64_t claimed = tenant->claimed;
-
-	return !claimed || claimed + arena_footprint(size) <= tenant->max_claimed;
+	return tenant_may_add_claim(tenant, tenant->claimed, arena_footprint(size));
 }
 
 static inline void copy_unclaim(struct store_tenant *tenant, struct ram_copy *copy, size_t size)

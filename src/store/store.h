@@ -55,6 +55,9 @@ struct store_config {
 	void (*changed)(void *context, const struct store_event *event);
 	void *context;
 	struct gpu_budget vram_budget; /* on each discrete GPU; zeros for no VRAM tier */
+	/* Optional. From any thread: store_is_overdrawn() has come to hold for some tenant. */
+	void (*overdrawn)(void *context);
+	void *overdrawn_context;
 };
 
 struct store_hit {
@@ -117,6 +120,11 @@ void store_set_tenants(struct store *store, uint64_t revision,
                        const struct store_tenant_limits *tenants, size_t count);
 /* The last revision whose removals are complete. */
 uint64_t store_tenants_settled(struct store *store);
+/*
+ * Whether the owner's pins and reservations keep another tenant from its fair share of RAM. The
+ * caller should then end some of them, which the store cannot do.
+ */
+bool store_is_overdrawn(struct store *store, const struct store_owner *owner);
 
 /* Touches only the index, and counts as a use. Writes *hit only on KVY_OK. */
 kvy_status store_lookup(struct store *store, const struct store_owner *owner,

@@ -92,6 +92,8 @@ void store_set_tenants(struct store *store, uint64_t revision,
 		store->sweep_due |= !tenant->live && !tenant->retired;
 		tenant->retired = !tenant->live;
 		tenant->max_claimed = tenant_set->count > 1 ? ram - spared : UINT64_MAX;
+		if (tenant_set->count == 1)
+			tenant->restrained_until = 0;
 	}
 	/* Set first, so that the disk writer settles before it writes for an owner of this table.
 	 */
@@ -112,6 +114,18 @@ void store_set_tenants(struct store *store, uint64_t revision,
 uint64_t store_tenants_settled(struct store *store)
 {
 	return store->settled;
+}
+
+bool store_is_overdrawn(struct store *store, const struct store_owner *owner)
+{
+	struct store_shard *any = &store->shards[(unsigned)sched_getcpu() % SHARD_COUNT];
+
+	shard_lock(any);
+	const struct store_tenant *tenant = tenant_set_find(any->tenant_set, owner);
+	bool overdrawn =
+		tenant && tenant_is_restrained(tenant) && tenant->claimed > tenant->restraint;
+	shard_unlock(any);
+	return overdrawn;
 }
 
 /* Updating each entry also announces those that were found on disk. */

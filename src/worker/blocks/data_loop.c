@@ -1,4 +1,5 @@
 #include "worker/blocks/data_loop.h"
+#include "base/log.h"
 #include "worker/blocks/connection.h"
 
 #include <string.h>
@@ -158,6 +159,40 @@ static void recheck_access(void *context)
 void data_loop_recheck_access(struct data_loop *loop)
 {
 	mailbox_post(loop->mailbox, recheck_access, loop);
+}
+
+static bool holds_ram(const struct block_connection *connection)
+{
+	const struct block_op *op = &connection->op;
+
+	return op->write || op->pin || op->pins ||
+	       (connection->protocol && connection->protocol->has_pin(connection));
+}
+
+static void end_overdrafts(void *context)
+{
+	struct data_loop *loop = context;
+	struct block_connection *connection, *next;
+	size_t closed = 0;
+
+	DL_FOREACH_SAFE (loop->connections, connection, next) {
+		if (connection->link.transport.fd < 0 || !holds_ram(connection) ||
+		    !store_is_overdrawn(connection->store, &connection->access.owner))
+			continue;
+		connection_close(connection);
+		closed++;
+	}
+	if (closed)
+		log_warn("closed %zu connection%s whose pins and reservations kept another tenant "
+		         "from its "
+		         "share of RAM; raise --ram-budget, or set --max-bytes for the tenant that "
+		         "holds them",
+		         closed, closed == 1 ? "" : "s");
+}
+
+void data_loop_end_overdrafts(struct data_loop *loop)
+{
+	mailbox_post(loop->mailbox, end_overdrafts, loop);
 }
 
 void data_loop_forget(struct data_loop *loop, struct block_connection *connection)

@@ -54,6 +54,8 @@ void data_loop_adopt(struct data_loop *loop, int fd, enum connection_origin orig
                      struct protocol *protocol);
 /* Has it close the connections that hold something under an access that has ended. */
 void data_loop_recheck_access(struct data_loop *loop);
+/* Closes connections that hold RAM, for as long as store_is_overdrawn() says so of their tenant. */
+void data_loop_end_overdrafts(struct data_loop *loop);
 
 /* For a connection, as it is freed. */
 void data_loop_forget(struct data_loop *loop, struct block_connection *connection);

@@ -6,7 +6,7 @@
 struct block_connection;
 
 struct protocol {
-	/* These four run on a connection's data loop. The first sets its step and its session. */
+	/* These five run on a connection's data loop. The first sets its step and its session. */
 	void (*open)(struct protocol *protocol, struct block_connection *connection);
 	/*
 	 * It waits for room in the socket: to send what it has queued, or else for its next turn.
@@ -14,6 +14,7 @@ struct protocol {
 	void (*blocked)(struct block_connection *connection, bool sending);
 	/* Stops watching the socket, whose number another thread may soon be given. */
 	void (*unwatch)(struct block_connection *connection);
+	bool (*has_pin)(const struct block_connection *connection);
 	void (*close)(struct block_connection *connection);
 	/* On the control loop, after the last connection and before the store ends. */
 	void (*destroy)(struct protocol *protocol);

@@ -25,6 +25,7 @@
 struct block_service {
 	struct data_plane plane;
 	struct store_event_queue *event_queue;
+	struct mailbox *from_store; /* outlives the store, whose threads post to it */
 	struct block_listeners *listeners;
 	struct protocol *protocol; /* optional */
 	char *local_url, *data_url;
@@ -88,6 +89,21 @@ static bool listen_locally(struct block_service *service, const char *directory,
 	return fd >= 0;
 }
 
+static void end_overdrafts(void *context)
+{
+	struct block_service *service = context;
+
+	for (size_t i = 0; i < service->loop_count; i++)
+		data_loop_end_overdrafts(&service->loops[i]);
+}
+
+static void on_overdrawn(void *context)
+{
+	struct block_service *service = context;
+
+	mailbox_post(service->from_store, end_overdrafts, service);
+}
+
 static bool open_store(struct block_service *service, const struct settings *settings,
                        struct error *error)
 {
@@ -101,7 +117,9 @@ static bool open_store(struct block_service *service, const struct settings *set
 	                                    .vram_budget = vram_budget,
 	                                    .directory = directory,
 	                                    .changed = event_queue_add,
-	                                    .context = service->event_queue};
+	                                    .context = service->event_queue,
+	                                    .overdrawn = on_overdrawn,
+	                                    .overdrawn_context = service};
 
 	/* First, because a store with a vast budget is slow to start, or cannot. */
 	block_budgets_check(settings, directory);
@@ -133,6 +151,7 @@ struct block_service *block_service_create(struct loop *control, const struct se
 	service->plane.keyring = keyring_create();
 	service->plane.hooks = *hooks;
 	service->plane.control = mailbox_create(control);
+	service->from_store = mailbox_create(control);
 	service->event_queue = event_queue_create(control, hooks);
 	service->listeners = listeners_create(control, service);
 	/* The store refuses a directory that is in use before its socket could be replaced. */
@@ -162,10 +181,12 @@ void block_service_destroy(struct block_service *service)
 	pool_destroy(service->plane.gpu_threads);
 	for (size_t i = 0; i < service->loop_count; i++)
 		data_loop_finish(&service->loops[i]);
+	service->loop_count = 0;
 	mailbox_destroy(service->plane.control);
 	if (service->protocol)
 		service->protocol->destroy(service->protocol);
 	store_destroy(service->plane.store);
+	mailbox_destroy(service->from_store);
 	event_queue_destroy(service->event_queue);
 	keyring_destroy(service->plane.keyring);
 	free(service->local_url);

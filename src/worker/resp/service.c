@@ -44,6 +44,7 @@ struct resp_service *resp_service_create(struct loop *control, struct block_serv
 		.protocol = {.open = session_open,
 	                     .blocked = session_read_ahead,
 	                     .unwatch = session_unwatch,
+	                     .has_pin = session_has_pin,
 	                     .close = session_close,
 	                     .destroy = destroy,
 	                     .tls = endpoint.tls},

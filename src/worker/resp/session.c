@@ -135,6 +135,11 @@ void session_unwatch(struct block_connection *connection)
 	event_del(connection->session->read_ahead);
 }
 
+bool session_has_pin(const struct block_connection *connection)
+{
+	return connection->session->task.found.value != NULL;
+}
+
 enum flow session_go(struct resp_session *session, stage *next)
 {
 	session->stage = next;

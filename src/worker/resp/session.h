@@ -74,6 +74,7 @@ struct resp_session {
 void session_open(struct protocol *protocol, struct block_connection *connection);
 void session_read_ahead(struct block_connection *connection, bool sending);
 void session_unwatch(struct block_connection *connection);
+bool session_has_pin(const struct block_connection *connection);
 void session_close(struct block_connection *connection);
 stage await_command;
 enum flow session_go(struct resp_session *session, stage *next);

@@ -194,3 +194,36 @@ Test(handles, a_stalled_reader_is_cut_off_before_its_memory_is_reused)
 	cr_assert(memcmp(run.iov_base, sample->blocks[0].data, blank->size - payload.left) == 0);
 	assert_status(bare_status(&link), KVY_MISS_UNAVAILABLE);
 }
+
+static void put_as_bob(void)
+{
+	kvy_client *bob = rig_client(w1->local_url, BOB_KEY);
+	struct sample_chain *sample = sample_new(2, 4, MIB);
+
+	eventually(kvy_put(bob, &patient, &test_id, NULL, sample->blocks, 4, 0, NULL) == KVY_OK);
+	sample_expect(bob, sample);
+}
+
+Test(handles, a_reservation_of_all_ram_ends_when_another_tenant_needs_room)
+{
+	const kvy_call hour = {.timeout_ms = LONG_MS, .lease_ms = KVY_MAX_WAIT_MS};
+	struct sample_chain *whole = sample_new(1, 1, RIG_RAM);
+	kvy_writer *writer = reserve(whole, &hour);
+
+	put_as_bob();
+	assert_status(kvy_commit(writer, &patient, NULL), KVY_STALE_HANDLE);
+	assert_status(kvy_reserve(w1->alice, &hour, &test_id, NULL, whole->blocks, 0, &writer),
+	              KVY_NO_SPACE);
+}
+
+Test(handles, a_pin_of_all_ram_ends_when_another_tenant_needs_room)
+{
+	const kvy_call hour = {.timeout_ms = LONG_MS, .lease_ms = KVY_MAX_WAIT_MS};
+	struct sample_chain *whole = sample_new(1, 1, RIG_RAM);
+	kvy_pins *pins;
+
+	sample_put(w1->alice, whole);
+	assert_status(try_pin(whole, &hour, &pins), KVY_OK);
+	put_as_bob();
+	assert_status(kvy_release(pins, &patient), KVY_STALE_HANDLE);
+}

@@ -224,3 +224,46 @@ Test(tenants, a_purge_removes_the_files_of_a_disk_tier_that_is_turned_off)
 	start(MIB, MIB);
 	expect(rig_get(&rig, theirs, 0), KVY_OK);
 }
+
+Test(tenants, claims_that_keep_another_from_its_share_are_held_to_a_share)
+{
+	const struct store_owner first = rig_owner(0, 0);
+	struct block whole = {.size = 8 * PAGE};
+	struct store_write *write;
+
+	start(8 * PAGE, 0);
+	expect(rig_reserve(&rig, whole, &write), KVY_OK);
+	expect(rig_put(&rig, (struct block){.size = 5 * PAGE, .tenant = 1}, NULL), KVY_NO_SPACE);
+	cr_assert_not(store_is_overdrawn(rig.store, &first), "the other wanted more than a share");
+	expect(rig_put(&rig, theirs, NULL), KVY_NO_SPACE);
+	cr_assert(store_is_overdrawn(rig.store, &first));
+	store_abort(rig.store, write);
+	cr_assert_not(store_is_overdrawn(rig.store, &first));
+
+	expect(rig_reserve(&rig, whole, &write), KVY_NO_SPACE);
+	expect(rig_reserve(&rig, (struct block){.size = 4 * PAGE}, &write), KVY_OK);
+	put_many(theirs, 4);
+	cr_assert_eq(count_held(theirs, 4), 4);
+	store_abort(rig.store, write);
+
+	rig_set_tenants(&rig, &(struct store_tenant_limits){.owner = first}, 1);
+	put_many(whole, 1);
+}
+
+Test(tenants, two_that_reserve_nearly_all_ram_give_way_to_a_third)
+{
+	const struct store_owner owners[] = {rig_owner(0, 0), rig_owner(1, 0)};
+	struct store_write *writes[2];
+
+	start(12 * PAGE, 0);
+	expect(rig_reserve(&rig, (struct block){.size = 8 * PAGE}, &writes[0]), KVY_OK);
+	expect(rig_reserve(&rig, (struct block){.size = 3 * PAGE, .tenant = 1}, &writes[1]),
+	       KVY_OK);
+	put_many((struct block){.size = PAGE, .tenant = 2}, 1);
+	cr_assert_not(store_is_overdrawn(rig.store, &owners[0]), "nobody has lacked room yet");
+	put_many((struct block){1, .size = PAGE, .tenant = 2}, 1);
+	cr_assert(store_is_overdrawn(rig.store, &owners[0]), "the third had to evict its own");
+	cr_assert_not(store_is_overdrawn(rig.store, &owners[1]));
+	store_abort(rig.store, writes[0]);
+	store_abort(rig.store, writes[1]);
+}
