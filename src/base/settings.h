@@ -42,7 +42,7 @@ struct settings {
 	const char *model_roots;
 	uint64_t download_budget;        /* 0 for none */
 	kvy_duration model_load_timeout; /* 0 derives the budget from the size */
-	kvy_duration load_wait;
+	kvy_duration load_wait, queue_timeout;
 
 	const char *data_listen;
 	const char *resp_listen;

@@ -263,6 +263,13 @@ static void admit(void *context, struct http_request *request)
 		admission_enter(&api->admission, request, &key, tenant);
 }
 
+static void receive(void *context, struct http_request *request, size_t size)
+{
+	struct api *api = context;
+
+	admission_receive(&api->admission, request, size);
+}
+
 /* Checks again, because the key may have been revoked while the body arrived. */
 static void handle(void *api, struct http_request *request)
 {
@@ -286,7 +293,7 @@ static void on_closed(void *context, struct http_request *request)
 
 struct http_server *routes_serve(struct api *api, int listener, bool secure, struct error *error)
 {
-	const struct http_handlers handlers = {admit, handle, api, on_closed, secure};
+	const struct http_handlers handlers = {admit, handle, api, on_closed, secure, receive};
 
 	if (!cors_read_origins(&api->cors_origins, api->control->settings->cors_origins, error)) {
 		close(listener);

@@ -1,7 +1,7 @@
 http_server_needs = [loop_dep, jansson, dependency('libmicrohttpd'), dependency('gnutls')]
 http_server_dep = declare_dependency(dependencies: http_server_needs,
   link_with: static_library('http-server', 'https.c', 'json.c', 'json_dump.c', 'reply.c',
-                            'request.c', 'server.c', dependencies: http_server_needs))
+                            'request.c', 'server.c', 'token_meter.c', dependencies: http_server_needs))
 
 http_client_needs = [loop_dep, dependency('libcurl')]
 http_client_dep = declare_dependency(dependencies: http_client_needs,

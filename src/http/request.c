@@ -146,10 +146,13 @@ void http_stream_abort(struct http_request *request)
 bool http_seize(struct http_request *request, const char **type)
 {
 	struct http_watcher watcher = request->watcher;
+	size_t size;
 
 	if (request->ended || request->abandoned)
 		return false;
 	*type = request->type;
+	/* An upload that has stalled would keep its memory. */
+	free(http_take_body(request, &size));
 	request->watcher = (struct http_watcher){0};
 	if (watcher.gone)
 		watcher.gone(watcher.context);

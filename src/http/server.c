@@ -162,11 +162,14 @@ static enum MHD_Result begin(struct http_server *server, struct MHD_Connection *
 
 static enum MHD_Result receive(struct http_request *request, const char *data, size_t size)
 {
+	const struct http_handlers *handlers = &request->server->handlers;
 	size_t needed = request->body_size + size;
 
 	if (!request->status && needed > HTTP_MAX_BODY)
 		refuse_size(request);
-	if (!request->status && request->server->held_bytes + size > MAX_HELD_BYTES)
+	if (!request->status && handlers->receive)
+		handlers->receive(handlers->context, request, size);
+	else if (!request->status && request->server->held_bytes + size > MAX_HELD_BYTES)
 		http_reply_error(request, 503, "overloaded", NULL,
 		                 "too many large uploads at once; retry");
 	if (request->status) {

@@ -21,6 +21,9 @@ struct http_handlers {
 	/* Optional: the last word on each request that `admit` saw. */
 	void (*closed)(void *context, struct http_request *request);
 	bool secure; /* with the certificate of https_use() */
+	/* Optional: bounds the bodies in place of the server. Refuses size more bytes by replying.
+	 */
+	void (*receive)(void *context, struct http_request *request, size_t size);
 };
 
 /* Takes over the listening socket. */

@@ -16,6 +16,8 @@
 	X(requests_total, FRONTEND, COUNTER, ("tenant", "model", "code"), \
 	  "Inference requests by HTTP status; 499 if the client left, 502 if the reply broke off") \
 	X(requests_in_flight, FRONTEND, GAUGE, (NULL), "Inference requests under way") \
+	X(requests_waiting, FRONTEND, GAUGE, ("model"), \
+	  "Those among them that wait on this frontend, for room on a replica or for a load") \
 	X(request_retries_total, FRONTEND, COUNTER, (NULL), \
 	  "Times that a worker did not finish a request, which was then sent again or failed") \
 	X(request_duration_seconds, FRONTEND, HISTOGRAM(SECONDS), ("model"), \

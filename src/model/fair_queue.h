@@ -42,8 +42,6 @@ struct fair_ticket *fair_queue_first(const struct fair_queue *queue);
 /* For a ticket that cannot start: the next of the same tenant, and the first of the next tenant. */
 struct fair_ticket *fair_ticket_next(const struct fair_ticket *ticket);
 struct fair_ticket *fair_ticket_next_tenant(const struct fair_ticket *ticket);
-/* How many tickets of the same tenant are running. */
-size_t fair_ticket_siblings_running(const struct fair_ticket *ticket);
 
 /* The estimate may leave out what cannot be foreseen: the tenant's usual excess is added. */
 void fair_queue_start(struct fair_queue *queue, struct fair_ticket *ticket, double estimate);
@@ -55,4 +53,14 @@ void fair_queue_remove(struct fair_queue *queue, struct fair_ticket *ticket, dou
 static inline bool fair_ticket_is_waiting(const struct fair_ticket *ticket)
 {
 	return ticket->flow && !ticket->is_running;
+}
+
+/* Tells tenants apart where a rare mistake would cost only a turn. Ids are random. */
+static inline uint64_t tenant_tag(const uint8_t id[FAIR_ID_SIZE])
+{
+	uint64_t tag = 0;
+
+	for (size_t i = 0; i < sizeof(tag); i++)
+		tag = tag << 8 | id[i];
+	return tag;
 }

@@ -296,6 +296,7 @@ static bool start_replicas(struct worker *worker, const struct settings *setting
 		.node = worker->name,
 		.directory = &worker->directory,
 		.samples = &worker->metrics.samples,
+		.tenants = &worker->tenants,
 		.changed = on_replica_changed,
 		.load_changed = on_load_changed,
 		.context = worker,

@@ -6,6 +6,7 @@ listen, as if it were loading; if $GATES/broken exists it fails. Each start is n
 $GATES/starts. Its /health says what $GATES/health.PID holds, or else $GATES/health, with
 status 503 while $GATES/sick exists, and nothing while $GATES/deaf does. Requests get the
 status that $GATES/full holds, or the bytes of $GATES/reply, and are then kept in $GATES/request.
+A request's `note` is added to $GATES/order, and it then waits while the gate in `hold` exists.
 """
 
 import argparse
@@ -41,6 +42,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         wait_at("wedged")
         wait_at("deaf")
+        if self.path == "/metrics" and (GATES / "metrics").exists():
+            self.replay((GATES / "metrics").read_bytes())
+            return
         status = 200 if self.path in ("/health", "/v1/models") else 404
         self.begin("text/plain", 503 if (GATES / "sick").exists() else status)
         for health in (GATES / f"health.{os.getpid()}", GATES / "health"):
@@ -56,6 +60,11 @@ class Handler(BaseHTTPRequestHandler):
         print("a request for", self.path, flush=True)
         if body.get("log_headers"):
             print(dict(self.headers), flush=True)
+        if "note" in body:
+            with (GATES / "order").open("a") as order:
+                print(body["note"], file=order)
+        if "hold" in body:
+            wait_at(body["hold"])
         if body.get("crash"):
             os._exit(1)
         time.sleep(body.get("silence", 0))

@@ -1,8 +1,11 @@
 #include "frontend/api/admission.h"
+#include "base/units.h"
 #include "frontend/observe/request_log.h"
 
 #include <inttypes.h>
 #include <utlist.h>
+
+#define MAX_IGNORED_BODY (64 * KIB) /* on a route that reads none */
 
 /* What a tenant is using. It goes once there is nothing to remember. */
 struct rate_limit {
@@ -17,6 +20,7 @@ struct active_request {
 	struct digest key;
 	struct rate_limit *rate_limit; /* NULL for the admin */
 	bool spared;
+	struct shed_entry held;
 	struct active_request *prev, *next;
 };
 
@@ -91,6 +95,39 @@ static bool charge(struct rate_limit *rate_limit, const Kvy__Tenant *tenant,
 	return true;
 }
 
+static void shed(struct http_request *request)
+{
+	struct error error;
+	const char *type;
+
+	error_format(&error,
+	             "the frontend is at its limit of %d requests or %s of them, and this "
+	             "tenant has the most; try again",
+	             MAX_HELD_REQUESTS, format_size(MAX_HELD_BYTES).text);
+	if (!http_seize(request, &type))
+		return;
+	if (type) {
+		request_log_fail_late(request_log_of(request), 503);
+		http_stream_fail(request, type, 503, "overloaded", error.message);
+	} else {
+		http_set_header(request, "Retry-After", "5");
+		http_reply_error(request, 503, "overloaded", NULL, "%s", error.message);
+	}
+}
+
+static void hold(struct admission *admission, struct active_request *active,
+                 enum shed_resource resource, size_t amount)
+{
+	struct shed_entry *victim = NULL;
+
+	while (victim != &active->held &&
+	       (victim = load_shed_reserve(&admission->load_shed, &active->held, resource,
+	                                   amount))) {
+		load_shed_release(&admission->load_shed, victim);
+		shed(victim->context);
+	}
+}
+
 void admission_enter(struct admission *admission, struct http_request *request,
                      const struct digest *key, const Kvy__Tenant *tenant)
 {
@@ -104,6 +141,31 @@ void admission_enter(struct admission *admission, struct http_request *request,
 	DL_APPEND(admission->requests, active);
 	admission->tenant_requests += rate_limit != NULL;
 	request_log_of(request)->active = active;
+	active->held.context = request;
+	if (!tenant)
+		return;
+	memcpy(active->held.tenant_id, tenant->id.data, TENANT_ID_SIZE);
+	hold(admission, active, SHED_REQUESTS, 1);
+}
+
+void admission_receive(struct admission *admission, struct http_request *request, size_t size)
+{
+	struct request_log *log = request_log_of(request);
+
+	log->body_bytes += size;
+	if (log->active)
+		hold(admission, log->active, SHED_BYTES, size);
+	else if (log->body_bytes > MAX_IGNORED_BODY)
+		http_reply_error(request, 413, "request_too_large", NULL, "%.200s takes no body",
+		                 http_path(request));
+	/* The admin's command may be under way by the time that room is needed. */
+	if (log->active && !log->active->rate_limit)
+		load_shed_protect(&log->active->held);
+}
+
+void admission_protect(struct http_request *request)
+{
+	load_shed_protect(&request_log_of(request)->active->held);
 }
 
 void admission_leave(struct admission *admission, struct http_request *request)
@@ -115,6 +177,7 @@ void admission_leave(struct admission *admission, struct http_request *request)
 	if (active->rate_limit)
 		active->rate_limit->requests--;
 	admission->tenant_requests -= active->rate_limit != NULL;
+	load_shed_release(&admission->load_shed, &active->held);
 	DL_DELETE(admission->requests, active);
 	free(active);
 }

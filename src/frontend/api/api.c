@@ -1,8 +1,6 @@
 #include "frontend/api/api.h"
+#include "frontend/api/body_parser.h"
 #include "frontend/api/infer.h"
-#include "loop/pool.h"
-
-#define PARSER_THREADS 2
 
 struct api *api_create(struct control *control)
 {
@@ -10,14 +8,14 @@ struct api *api_create(struct control *control)
 
 	api->control = control;
 	api->monitor = monitor_create(control);
-	api->parsers = pool_create(control->loop, PARSER_THREADS, HTTP_MAX_CONNECTIONS);
+	api->parser = body_parser_create(control->loop);
 	admission_init(&api->admission, &control->cluster, control->join->admin_key);
 	return api;
 }
 
 void api_destroy(struct api *api)
 {
-	pool_destroy(api->parsers);
+	body_parser_destroy(api->parser);
 	admission_finish(&api->admission);
 	monitor_destroy(api->monitor);
 	words_finish(&api->cors_origins);

@@ -13,8 +13,7 @@ struct api {
 	bool leaving;
 
 	/* infer.c */
-	struct pool *parsers;
-	size_t requests, request_bytes;
+	struct body_parser *parser;
 	struct inference *forwarded; /* those that a worker has, with no reply passed on yet */
 };
 

@@ -3,6 +3,7 @@
 #include "frontend/observe/request_log.h"
 
 #include <ctype.h>
+#include <sys/param.h>
 
 #define MAX_HELD_REPLY MIB /* a larger one is passed on as it comes */
 #define KEEP_ALIVE_PERIOD (10 * SECOND)
@@ -116,8 +117,12 @@ static void pass_on(struct client_reply *reply, struct evbuffer *bytes, const ch
 	if (size == 0)
 		return;
 	http_stream_write(reply->request, data, size);
-	reply->tail[0] = *(size > 1 ? &data[size - 2] : &reply->tail[1]);
-	reply->tail[1] = data[size - 1];
+	for (size_t i = size - MIN(size, strlen("\r\n\r\n")); i < size; i++) {
+		if (data[i] == '\r')
+			continue;
+		reply->tail[0] = reply->tail[1];
+		reply->tail[1] = data[i];
+	}
 	reply->written = clock_now();
 	evbuffer_drain(bytes, size);
 }

@@ -14,7 +14,7 @@ struct client_reply {
 
 	bool has_head;    /* the status has gone out, perhaps only before a keep-alive comment */
 	bool is_events;   /* of what has gone out */
-	char tail[2];     /* its last bytes */
+	char tail[2];     /* its last bytes but for carriage returns */
 	kvy_time written; /* when */
 	struct timer *keep_alive;
 

@@ -2,19 +2,19 @@
 #include "base/message.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "frontend/api/body_parser.h"
 #include "frontend/api/client_reply.h"
 #include "frontend/api/connector.h"
 #include "frontend/api/salt.h"
+#include "frontend/control/request_queue.h"
 #include "frontend/observe/request_log.h"
 #include "frontend/policy/dispatch.h"
 #include "frontend/policy/download_step.h"
-#include "loop/pool.h"
+#include "http/token_meter.h"
 #include "model/budget.h"
 
 #include <utlist.h>
 
-#define MAX_REQUESTS 4096
-#define MAX_REQUEST_BYTES (1024 * MIB) /* of all the bodies that are held */
 #define CHAT_PATH "/v1/chat/completions"
 #define MAX_ATTEMPTS 4
 /* A request may be what silences an engine, so it does not go round the whole fleet. */
@@ -27,17 +27,22 @@ struct inference {
 	struct request_body body;
 	char *model; /* as it is registered, once that is known */
 
-	bool parsing;
+	struct parse_job parse_job;
 	const char *bad_field; /* "" for the body as a whole */
 	struct error error;
 
 	struct dispatch dispatch;
 	struct waiter waiter;
-	kvy_time deadline;
+	struct queued_request queued;
+	kvy_duration *wait; /* the account in the request's log that the time goes to; or NULL */
+	kvy_time wait_counted;
+	kvy_time deadline; /* of a wait for a load */
 	unsigned attempts, moves;
 
 	struct stream *stream;
-	bool is_translated; /* for the engine of this attempt */
+	/* Of this attempt. */
+	bool is_translated, is_standby, is_slow_reader;
+	struct token_meter meter;
 	struct client_reply reply;
 	struct inference *prev, *next; /* in api->forwarded */
 };
@@ -54,9 +59,30 @@ static void unlist(struct inference *inference)
 	inference->prev = NULL;
 }
 
+/* NULL ends the wait. */
+static void wait_in(struct inference *inference, kvy_duration *account)
+{
+	kvy_time now = clock_now();
+
+	if (inference->wait)
+		*inference->wait += now - inference->wait_counted;
+	inference->wait = account;
+	inference->wait_counted = now;
+}
+
+static void end_standby(struct inference *inference)
+{
+	if (inference->is_standby)
+		endpoint_remove_standby(inference->dispatch.endpoint, inference->tenant_id);
+	inference->is_standby = false;
+}
+
 static void release_replica(struct inference *inference)
 {
 	if (inference->stream) {
+		end_standby(inference);
+		inference->dispatch.endpoint->slow_readers -= inference->is_slow_reader;
+		inference->is_slow_reader = false;
 		inference->dispatch.node->requests--;
 		candidate_end_request(&inference->dispatch.endpoint->candidate);
 	}
@@ -71,8 +97,9 @@ static void destroy(struct inference *inference)
 	stream_end(inference->stream, "the client has gone");
 	release_replica(inference);
 	control_unwait(api->control, &inference->waiter);
-	api->requests--;
-	api->request_bytes -= inference->body.size;
+	wait_in(inference, NULL);
+	request_queue_remove(&inference->queued,
+	                     (double)token_usage_computed(token_meter_read(&inference->meter)));
 	client_reply_finish(&inference->reply);
 	free(inference->model);
 	request_body_finish(&inference->body);
@@ -110,6 +137,7 @@ static void retry(struct inference *inference)
 	client_reply_drop_attempt(&inference->reply);
 	dispatch_back_off(&inference->dispatch, clock_now());
 	inference->deadline = clock_after(clock_now(), control->settings->load_wait);
+	request_queue_return(&inference->queued);
 	control_wait(control, &inference->waiter);
 	control_changed(control);
 }
@@ -137,7 +165,11 @@ static void take_head(struct inference *inference, const void *data, size_t size
 	const struct node *node = inference->dispatch.node;
 	Kvy__InferHead *head = message_unpack(&kvy__infer_head__descriptor, data, size);
 
-	if (!head || head->status < 200 || head->status > 599) {
+	if (head && head->admitted && inference->is_standby) {
+		end_standby(inference);
+		wait_in(inference, NULL);
+		request_queue_wake(&inference->queued);
+	} else if (!head || head->status < 200 || head->status > 599) {
 		error_format(&inference->error, "node %s sent a malformed reply", node->name);
 		refuse(inference, 502, "bad_gateway", NULL);
 	} else if (is_better_elsewhere(inference, head->status)) {
@@ -146,6 +178,11 @@ static void take_head(struct inference *inference, const void *data, size_t size
 		move_on(inference);
 	} else {
 		request_log_take_head(request_log_of(inference->request), node, head);
+		inference->meter.is_events = http_is_events(head->content_type);
+		if (head->prefill)
+			inference->meter.usage =
+				(struct token_usage){.prompt = head->prefill->prompt_tokens,
+			                             .cached = head->prefill->cached_tokens};
 		client_reply_begin_attempt(&inference->reply, node->name, head,
 		                           inference->is_translated ? &inference->body.translation
 		                                                    : NULL);
@@ -165,14 +202,19 @@ static void take_piece(struct inference *inference, const void *data, size_t siz
 	/* A count is no use of tokens. */
 	if (!inference->is_translated || !inference->body.dialect->counts_only)
 		request_log_take_piece(request_log_of(inference->request), data, size);
+	token_meter_add(&inference->meter, data, size);
 	if (!client_reply_add(&inference->reply, data, size, &inference->error)) {
 		refuse_reply(inference);
 		return;
 	}
 	if (inference->reply.is_committed)
 		unlist(inference);
-	stream_pause(inference->stream,
-	             http_stream_backlog(inference->request) > HTTP_BACKLOG_HIGH);
+	bool is_behind = http_stream_backlog(inference->request) > HTTP_BACKLOG_HIGH;
+	stream_pause(inference->stream, is_behind);
+	if (is_behind && !inference->is_slow_reader) {
+		inference->is_slow_reader = true;
+		inference->dispatch.endpoint->slow_readers++;
+	}
 }
 
 static void on_message(void *context, void *data, size_t size)
@@ -240,6 +282,25 @@ static bool check_translation(struct inference *inference, const Kvy__ModelSpec 
 	return false;
 }
 
+static void take_replica(struct inference *inference)
+{
+	const struct dispatch *dispatch = &inference->dispatch;
+	struct api *api = inference->api;
+
+	control_unwait(api->control, &inference->waiter);
+	request_queue_start(&inference->queued, (double)dispatch->uncached_tokens);
+	admission_protect(inference->request);
+	DL_APPEND(api->forwarded, inference);
+	dispatch->node->requests++;
+	candidate_begin_request(&dispatch->endpoint->candidate, dispatch->prefill, clock_now());
+	inference->meter = (struct token_meter){.usage.prompt = dispatch->uncached_tokens};
+	inference->is_standby = dispatch->is_standby;
+	if (dispatch->is_standby)
+		endpoint_add_standby(dispatch->endpoint, inference->tenant_id);
+	wait_in(inference,
+	        dispatch->is_standby ? &request_log_of(inference->request)->queued : NULL);
+}
+
 static void forward(struct inference *inference)
 {
 	static const struct stream_handlers handlers = {.message = on_message, .ended = on_ended};
@@ -262,10 +323,10 @@ static void forward(struct inference *inference)
 	request.n_marks = request.n_mark_ends = is_stateless(spec) ? 0 : body->prefixes.count;
 	request.text_bytes = (uint32_t)body->prefixes.size;
 	request.prefill_ms = (uint32_t)(dispatch->prefill / MILLISECOND);
-	control_unwait(control, &inference->waiter);
-	DL_APPEND(inference->api->forwarded, inference);
-	dispatch->node->requests++;
-	candidate_begin_request(&dispatch->endpoint->candidate, dispatch->prefill, clock_now());
+	request.uncached_tokens = (uint32_t)dispatch->uncached_tokens;
+	request.standby = dispatch->is_standby;
+	request.flex = body->is_flex;
+	take_replica(inference);
 	inference->stream = control_call(control, dispatch->node, KVY__METHOD__METHOD_INFER,
 	                                 &handlers, inference);
 	request.connector_domain = connector_domain(spec, &body->salt_key, body);
@@ -322,6 +383,7 @@ static void give_up_waiting(struct inference *inference, const Kvy__Model *model
 static void await_download(struct inference *inference, const Kvy__Download *download)
 {
 	download_describe(download, &inference->error);
+	wait_in(inference, &request_log_of(inference->request)->load_wait);
 	if (!*download->error && clock_now() < inference->deadline)
 		control_wait(inference->api->control, &inference->waiter);
 	else
@@ -329,35 +391,62 @@ static void await_download(struct inference *inference, const Kvy__Download *dow
 		       NULL);
 }
 
-static void place(void *context)
+static void wait_for_room(struct inference *inference)
 {
-	struct inference *inference = context;
 	struct control *control = inference->api->control;
+	struct request_log *log = request_log_of(inference->request);
+
+	wait_in(inference, &log->queued);
+	if (log->queued >= control->settings->queue_timeout) {
+		error_format(&inference->error,
+		             "model %s had no room for the request within %s "
+		             "(KVYARD_QUEUE_TIMEOUT); try again",
+		             inference->model,
+		             format_duration(control->settings->queue_timeout).text);
+		refuse(inference, 503, "overloaded", NULL);
+		return;
+	}
+	if (inference->dispatch.awaited)
+		inference->dispatch.awaited->candidate.awaiting++;
+	inference->deadline = clock_after(clock_now(), control->settings->load_wait);
+	control_wait(control, &inference->waiter);
+}
+
+/* NULL when the request has been refused, or waits for its model to be downloaded. */
+static const Kvy__Model *require_model(struct inference *inference)
+{
 	const Kvy__Model *model = find_model(inference);
-	struct actions actions = {0};
 
 	if (!inference->dispatch.tenant) {
 		error_format(&inference->error, "the tenant has been removed");
 		refuse(inference, 401, "invalid_api_key", NULL);
-		return;
+		return NULL;
 	}
 	const Kvy__Download *download =
 		model ? NULL
-		      : download_for_request(&control->cluster, inference->dispatch.tenant,
-	                                     inference->body.model);
+		      : download_for_request(&inference->api->control->cluster,
+	                                     inference->dispatch.tenant, inference->body.model);
 	if (download) {
 		await_download(inference, download);
-		return;
+		return NULL;
 	}
 	/* A model that the tenant may not use is not shown to exist. */
 	if (!model) {
 		error_format(&inference->error, "the model '%s' does not exist",
 		             inference->body.model);
 		refuse(inference, 404, "model_not_found", "model");
-		return;
 	}
-	request_log_name_model(request_log_of(inference->request), model);
-	if (!check_translation(inference, model_target(model).spec))
+	return model;
+}
+
+static void place(void *context)
+{
+	struct inference *inference = context;
+	struct control *control = inference->api->control;
+	const Kvy__Model *model = require_model(inference);
+	struct actions actions = {0};
+
+	if (!model || !check_translation(inference, model_target(model).spec))
 		return;
 	enum dispatch_result result = dispatch_poll(&control->cluster, &inference->dispatch, model,
 	                                            clock_now(), &actions, &inference->error);
@@ -367,7 +456,11 @@ static void place(void *context)
 		if (check_translation(inference, inference->dispatch.revision.spec))
 			forward(inference);
 		break;
+	case DISPATCH_QUEUED:
+		wait_for_room(inference);
+		break;
 	case DISPATCH_PENDING:
+		wait_in(inference, &request_log_of(inference->request)->load_wait);
 		if (clock_now() < inference->deadline)
 			control_wait(control, &inference->waiter);
 		else
@@ -383,6 +476,27 @@ static void place(void *context)
 		refuse(inference, 503, "model_load_failed", NULL);
 		break;
 	}
+}
+
+static void enqueue(struct inference *inference)
+{
+	const Kvy__Model *model = require_model(inference);
+
+	if (!model)
+		return;
+	request_log_name_model(request_log_of(inference->request), model);
+	request_queue_add(inference->api->control->request_queues, &inference->queued,
+	                  inference->model, inference->dispatch.tenant, inference->body.is_flex);
+}
+
+static void poll_place(void *context)
+{
+	struct inference *inference = context;
+
+	if (inference->queued.queue)
+		request_queue_poll(&inference->queued);
+	else
+		enqueue(inference);
 }
 
 static void move_if_stranded(struct inference *inference)
@@ -434,7 +548,6 @@ static void on_parsed(void *context)
 	struct inference *inference = context;
 	const char *bad = inference->bad_field;
 
-	inference->parsing = false;
 	inference->dispatch.is_json = !inference->body.type;
 	inference->deadline =
 		clock_after(clock_now(), inference->api->control->settings->load_wait);
@@ -445,7 +558,7 @@ static void on_parsed(void *context)
 	} else {
 		if (expects_events(inference))
 			client_reply_keep_alive(&inference->reply, inference->api->control->loop);
-		place(inference);
+		enqueue(inference);
 	}
 }
 
@@ -454,7 +567,7 @@ static void on_gone(void *context)
 	struct inference *inference = context;
 
 	inference->request = NULL;
-	if (!inference->parsing)
+	if (body_parser_cancel(&inference->parse_job))
 		destroy(inference);
 }
 
@@ -479,24 +592,18 @@ void infer_handle(struct api *api, struct http_request *request, const Kvy__Tena
 	inference->dispatch.path = http_path(request);
 	inference->dispatch.prefixes = &inference->body.prefixes;
 	inference->body.salt_key = salt_key_of(tenant);
-	inference->waiter = (struct waiter){.poll = place, .context = inference};
+	inference->waiter = (struct waiter){.poll = poll_place, .context = inference};
+	inference->queued = (struct queued_request){place, .context = inference};
+	inference->parse_job = (struct parse_job){parse, on_parsed, .context = inference};
 	client_reply_init(&inference->reply, request);
 	inference->body.dialect = dialect_of(http_path(request));
 	memcpy(inference->tenant_id, tenant->id.data, sizeof(inference->tenant_id));
-	api->requests++;
-	api->request_bytes += inference->body.size;
 	if (pinned && !dispatch_pin(&api->control->cluster, &inference->dispatch, pinned,
 	                            &inference->error)) {
 		refuse(inference, 400, "node_not_found", NULL);
 		return;
 	}
-	inference->parsing = true;
 	http_watch(request, &(struct http_watcher){on_gone, on_drained, inference});
-	if (api->requests > MAX_REQUESTS || api->request_bytes > MAX_REQUEST_BYTES ||
-	    !pool_submit(api->parsers, parse, on_parsed, inference)) {
-		error_format(&inference->error,
-		             "the frontend is at its limit of %d requests or %s of them; try again",
-		             MAX_REQUESTS, format_size(MAX_REQUEST_BYTES).text);
-		refuse(inference, 503, "overloaded", NULL);
-	}
+	body_parser_submit(api->parser, &inference->parse_job, inference->body.size,
+	                   inference->tenant_id, tenant->weight);
 }

@@ -54,7 +54,7 @@ static void translate(struct request_body *body, json_t *json)
 	struct translation *translation = &body->translation;
 
 	if (translation_read(translation, body->dialect, json))
-		body->chat = json_dumps(translation->chat, JSON_COMPACT);
+		body->chat = json_dump_body(translation->chat, JSON_COMPACT);
 	hash_prompt(body, translation->chat);
 	json_decref(translation->chat);
 	translation->chat = NULL;
@@ -80,6 +80,7 @@ static const char *read_json(struct request_body *body, json_t *json, struct err
 	}
 	body->bypasses_cache = json_is_false(json_object_get(json, "cache_prompt"));
 	body->streams = json_is_true(json_object_get(json, "stream"));
+	body->is_flex = is_word(json_object_get(json, "service_tier"), "flex");
 	bool changed = drop_media_ids(json_object_get(json, "messages"));
 	changed |= drop_media_ids(json_object_get(json, "input"));
 	if (body->dialect)
@@ -87,7 +88,7 @@ static const char *read_json(struct request_body *body, json_t *json, struct err
 	else
 		hash_prompt(body, json);
 	if (json_object_del(json, "cache_salt") == 0 || changed)
-		body->unsalted = json_dumps(json, JSON_COMPACT);
+		body->unsalted = json_dump_body(json, JSON_COMPACT);
 	return NULL;
 }
 

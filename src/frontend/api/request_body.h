@@ -16,7 +16,7 @@ struct request_body {
 
 	char *model;  /* trimmed */
 	char *domain; /* a digest of cache_salt, or NULL */
-	bool bypasses_cache, streams;
+	bool bypasses_cache, streams, is_flex;
 	struct prefix_hashes prefixes;
 	/* With a dialect. Its refusal counts only if the model needs the translation. */
 	struct translation translation;

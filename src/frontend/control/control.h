@@ -11,7 +11,7 @@
 #include "model/fair_slots.h"
 #include "trust/join.h"
 
-/* Something that waits for the cluster to change. poll may remove its own waiter, and no other. */
+/* Something that waits for the cluster to change. poll may remove any waiter. */
 struct waiter {
 	loop_task *poll;
 	void *context;
@@ -32,6 +32,7 @@ struct control {
 	struct directory_sync *directory_sync;
 	struct download_runs *download_runs;
 	struct job_run *job_runs;
+	struct request_queues *request_queues;
 	struct revocations *revocations;
 	struct sources *sources;
 	struct worker_scrape *worker_scrape;

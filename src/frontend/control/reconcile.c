@@ -6,6 +6,7 @@
 #include "frontend/control/download_run.h"
 #include "frontend/control/job_run.h"
 #include "frontend/control/relay.h"
+#include "frontend/control/request_queue.h"
 #include "frontend/control/revocations.h"
 #include "frontend/control/sources.h"
 #include "frontend/control/worker_scrape.h"
@@ -126,6 +127,7 @@ static void run_pass(void *context)
 	control_apply(control, &actions);
 	sources_reconcile(control->sources);
 	control->after_pass(control->after_pass_context);
+	request_queues_reconcile(control->request_queues);
 	poll_waiters(control);
 	kvy_time end = clock_now();
 	control->rested = end + MIN((end - start) * PASS_REST, PASS_PERIOD);
@@ -230,6 +232,7 @@ struct control *control_create(struct loop *loop, const struct settings *setting
 	control->fs_pool = pool_create(loop, FS_THREADS, MAX_FS_CALLS);
 	control->config_push = config_push_create();
 	control->directory_sync = directory_sync_create();
+	control->request_queues = request_queues_create(control);
 	control->revocations = revocations_create(control);
 	control->sources = sources_create(control);
 	control->download_runs = download_runs_create(control);
@@ -269,6 +272,7 @@ void control_destroy(struct control *control)
 	mirror_close(control->mirror);
 	download_runs_destroy(control->download_runs);
 	job_runs_finish(control);
+	request_queues_destroy(control->request_queues);
 	worker_scrape_destroy(control->worker_scrape);
 	directory_sync_destroy(control->directory_sync);
 	config_push_destroy(control->config_push);

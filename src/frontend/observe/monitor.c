@@ -1,4 +1,5 @@
 #include "frontend/observe/monitor.h"
+#include "frontend/control/request_queue.h"
 #include "frontend/control/worker_scrape.h"
 #include "metrics/exposition.h"
 
@@ -71,11 +72,18 @@ static void measure_nodes(const struct cluster *cluster, struct samples *samples
 	}
 }
 
-static void measure_models(const struct cluster *cluster, struct samples *samples)
+static void measure_models(const struct control *control, struct samples *samples)
 {
+	const struct cluster *cluster = &control->cluster;
+
 	RECORDS_EACH (record, cluster->records, RECORD_MODEL) {
 		const Kvy__Model *model = record->value;
+		size_t waiting =
+			request_queues_count_waiting(control->request_queues, model->spec->name);
 
+		if (waiting)
+			samples_set(samples, METRIC_requests_waiting, LABELS(model->spec->name),
+			            (double)waiting);
 		if (!model->policy->min_replicas)
 			continue;
 		samples_add(samples, METRIC_model_min_replicas, LABELS(model->spec->name),
@@ -106,7 +114,7 @@ static void measure(struct monitor *monitor, size_t requests_in_flight)
 	samples_set(samples, METRIC_directory_entries, NULL,
 	            (double)directory_size(cluster->directory));
 	measure_nodes(cluster, samples);
-	measure_models(cluster, samples);
+	measure_models(monitor->control, samples);
 }
 
 static void expose(const struct scrape *scrape)

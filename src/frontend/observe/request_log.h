@@ -13,13 +13,16 @@ struct request_log {
 	char id[MAX_REQUEST_ID + 1];
 	struct active_request *active; /* admission.c */
 	kvy_time started;
+	size_t body_bytes;
 
 	/* The rest is for inference. A name is empty until it is known to exist. */
 	bool infers;
 	char tenant[MAX_NAME_BYTES + 1], model[MAX_NAME_BYTES + 1];
 	char key_name[MAX_KEY_NAME_BYTES + 1];
 	const struct node *node;
-	unsigned late_status;     /* of a failure after the reply's own status had gone out; or 0 */
+	unsigned late_status; /* of a failure after the reply's own status had gone out; or 0 */
+	kvy_duration queued,
+		load_wait;        /* on this frontend: for room on a replica, and for a replica */
 	kvy_duration first_token; /* negative when not known, as are the next */
 	int64_t prompt_tokens, cached_tokens;
 	bool sends_events;

@@ -13,6 +13,9 @@
 #define BUSY_TIMEOUT (5 * SECOND)
 #define RECONNECT_TIMEOUT (2 * SECOND)
 #define TROUBLE_TIMEOUT (5 * SECOND) /* most elections of a JetStream leader are shorter */
+/* A request waits for the holder of its prefix at most so many times as long as that saves. */
+#define HOLDER_WAIT_FACTOR 2
+#define UNMEASURED_HOLDER_WAIT SECOND /* where an engine's speed is not known */
 
 /* A request goes to the first of these that has a replica. */
 enum preference {
@@ -27,6 +30,13 @@ struct route_choice {
 	struct replica_endpoint *endpoint; /* or NULL */
 	struct model_revision revision;
 	kvy_duration prefill;
+	size_t uncached; /* bytes of text */
+};
+
+/* The replicas among which one routing chooses. */
+struct route_filter {
+	enum preference preference;
+	bool only_open;
 };
 
 static bool has_tried(const struct dispatch *dispatch, const struct node *node)
@@ -118,7 +128,7 @@ static bool is_unloading(const struct cluster *cluster, const struct replica_end
 /* Jobs are slow to look up and seldom in the way, so only the winner's is. */
 static struct route_choice route_within(const struct cluster *cluster,
                                         const struct dispatch *dispatch,
-                                        struct model_revision revision, enum preference preference,
+                                        struct model_revision revision, struct route_filter filter,
                                         kvy_time now)
 {
 	static const struct prefix_hashes none;
@@ -132,7 +142,8 @@ static struct route_choice route_within(const struct cluster *cluster,
 		if (!is_reachable(dispatch, endpoint))
 			continue;
 		list[routing.count++] = &endpoint->candidate;
-		if (preference_for(dispatch, endpoint) == preference)
+		if (preference_for(dispatch, endpoint) == filter.preference &&
+		    (!filter.only_open || endpoint_is_open(endpoint, dispatch->tenant)))
 			swap(list, routing.serving++, routing.count - 1);
 	}
 	if (routing.serving > 0 && dispatch->prefixes)
@@ -143,7 +154,8 @@ static struct route_choice route_within(const struct cluster *cluster,
 		struct replica_endpoint *endpoint = (struct replica_endpoint *)list[found.index];
 
 		if (!is_unloading(cluster, endpoint))
-			return (struct route_choice){endpoint, revision, found.prefill};
+			return (struct route_choice){endpoint, revision, found.prefill,
+			                             found.uncached};
 		swap(list, found.index, --routing.serving);
 	}
 	return (struct route_choice){0};
@@ -155,26 +167,61 @@ static double occupancy(const struct replica_endpoint *endpoint)
 }
 
 /* The first replica of a new revision must not get a whole fleet's requests. */
-static struct route_choice route(const struct cluster *cluster, const struct dispatch *dispatch,
+static struct route_choice route_revisions(const struct cluster *cluster,
+                                           const struct dispatch *dispatch,
+                                           const struct model_revisions *revisions,
+                                           struct route_filter filter, kvy_time now)
+{
+	struct route_choice best = {0};
+
+	for (size_t i = 0; i < revisions->count; i++) {
+		struct route_choice next =
+			route_within(cluster, dispatch, revisions->items[i], filter, now);
+
+		if (next.endpoint &&
+		    (!best.endpoint || occupancy(next.endpoint) < occupancy(best.endpoint)))
+			best = next;
+		if (best.endpoint && occupancy(best.endpoint) < 1)
+			break;
+	}
+	return best;
+}
+
+static bool is_full_for(const struct dispatch *dispatch, const struct replica_endpoint *endpoint)
+{
+	return dispatch->tenant && !endpoint_is_open(endpoint, dispatch->tenant);
+}
+
+/* The router's guess of when a slot frees can be far off, so the wait is bounded by its gain. */
+static kvy_duration holder_wait(struct route_choice holder, struct route_choice open)
+{
+	if (holder.revision.spec->server)
+		return holder.uncached < open.uncached ? UNMEASURED_HOLDER_WAIT : 0;
+	return HOLDER_WAIT_FACTOR * (open.prefill - holder.prefill);
+}
+
+/* A replica that is full is the result only while the request should wait. */
+static struct route_choice route(const struct cluster *cluster, struct dispatch *dispatch,
                                  const Kvy__Model *model, kvy_time now)
 {
 	const struct model_revisions revisions = list_revisions(cluster, dispatch, model);
-	struct route_choice best = {0};
+	struct route_filter filter = {PREFER_HEALTHY, false};
+	struct route_choice best = route_revisions(cluster, dispatch, &revisions, filter, now);
 
-	for (enum preference each = 0; each < PREFER_NEVER && !best.endpoint; each++) {
-		for (size_t i = 0; i < revisions.count; i++) {
-			struct route_choice next =
-				route_within(cluster, dispatch, revisions.items[i], each, now);
-
-			if (next.endpoint &&
-			    (!best.endpoint || occupancy(next.endpoint) < occupancy(best.endpoint)))
-				best = next;
-			if (best.endpoint && occupancy(best.endpoint) < 1)
-				break;
-		}
-	}
-	if (best.endpoint && dispatch->prefixes && revisions.count > 1)
-		prefix_hash_set_model(dispatch->prefixes, best.revision.spec_digest.data);
+	while (!best.endpoint && ++filter.preference < PREFER_NEVER)
+		best = route_revisions(cluster, dispatch, &revisions, filter, now);
+	dispatch->awaited = NULL;
+	if (!best.endpoint || !is_full_for(dispatch, best.endpoint))
+		return best;
+	filter.only_open = true;
+	struct route_choice open = route_revisions(cluster, dispatch, &revisions, filter, now);
+	if (!open.endpoint)
+		return best;
+	if (!dispatch->awaiting_since)
+		dispatch->awaiting_since = now;
+	if (now - dispatch->awaiting_since >= holder_wait(best, open))
+		return open;
+	dispatch->awaited = best.endpoint;
 	return best;
 }
 
@@ -278,6 +325,17 @@ static enum dispatch_result take_route(struct dispatch *dispatch, struct route_c
 {
 	if (has_tried(dispatch, choice.endpoint->node) && now < dispatch->retry_at)
 		return DISPATCH_PENDING;
+	if (is_full_for(dispatch, choice.endpoint)) {
+		/* Any load that it was waiting for has ended. */
+		dispatch->node = NULL;
+		dispatch->busy_since = dispatch->troubled_since = 0;
+		return DISPATCH_QUEUED;
+	}
+	if (dispatch->prefixes)
+		prefix_hash_set_model(dispatch->prefixes, choice.revision.spec_digest.data);
+	dispatch->is_standby = !endpoint_has_room(choice.endpoint);
+	dispatch->uncached_tokens =
+		(size_t)((float)choice.uncached * choice.endpoint->candidate.byte_tokens);
 	dispatch->node = choice.endpoint->node;
 	dispatch->endpoint = choice.endpoint;
 	dispatch->revision = choice.revision;

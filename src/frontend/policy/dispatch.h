@@ -22,11 +22,16 @@ struct dispatch {
 	/* With DISPATCH_READY. prefixes are then set for this revision. */
 	struct replica_endpoint *endpoint;
 	struct model_revision revision;
-	kvy_duration prefill;       /* that the prompt is expected to take there */
+	kvy_duration prefill;   /* that the prompt is expected to take there */
+	size_t uncached_tokens; /* of the prompt, as expected */
+	bool is_standby;        /* the replica is full, and the request is to wait on its worker */
+	/* With DISPATCH_QUEUED: the replica that it waits for although another has room; or NULL.
+	 */
+	struct replica_endpoint *awaited;
 	enum access_result refusal; /* with DISPATCH_REFUSED */
 
 	uint64_t since; /* the job's revision before the wait for it began */
-	kvy_time busy_since, troubled_since;
+	kvy_time busy_since, troubled_since, awaiting_since;
 	const struct node *tried[DISPATCH_MAX_TRIED];
 	size_t tried_count;
 	kvy_time retry_at; /* on a node that has been tried */
@@ -34,7 +39,8 @@ struct dispatch {
 
 enum dispatch_result {
 	DISPATCH_READY,
-	DISPATCH_PENDING,
+	DISPATCH_PENDING, /* for a load, or for the cluster */
+	DISPATCH_QUEUED,  /* for room on a replica; never for the admin */
 	DISPATCH_REFUSED,
 	/* These come with an error. */
 	DISPATCH_UNAVAILABLE,

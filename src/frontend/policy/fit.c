@@ -2,6 +2,7 @@
 #include "base/message.h"
 #include "frontend/state/jobs.h"
 #include "frontend/state/replica_set.h"
+#include "model/fair_queue.h"
 
 #include <sys/param.h>
 
@@ -75,24 +76,32 @@ static bool has_spare_replica(const struct cluster *cluster, const Kvy__Model *m
 
 static bool has_had_its_turn(const struct node *node, const Kvy__Replica *replica, kvy_time now)
 {
-	const struct replica_endpoint *endpoint = node->endpoints;
+	const struct replica_endpoint *endpoint = node_endpoint(node, replica);
 
-	while (endpoint && endpoint->replica != replica)
-		endpoint = endpoint->neighbour;
 	return endpoint && endpoint->ready && candidate_requests(&endpoint->candidate) == 0 &&
 	       now - endpoint->ready_since >= MAX(MIN_TURN, duration_of_ms(replica->loading_ms));
 }
 
+static bool is_used_by_another(const Kvy__Replica *replica, const Kvy__Tenant *tenant)
+{
+	for (size_t i = 0; tenant && i < replica->n_recent_tenants; i++)
+		if (replica->recent_tenants[i] != tenant_tag(tenant->id.data))
+			return true;
+	return false;
+}
+
 static uint64_t evictable_idleness(const struct cluster *cluster, const struct node *node,
-                                   const Kvy__Replica *replica, bool urgent, kvy_time now)
+                                   const Kvy__Replica *replica, struct eviction_claim claim,
+                                   kvy_time now)
 {
 	const Kvy__Model *model = cluster_model(cluster, replica->model);
 	enum job_state job = job_status(cluster, node, replica->model).state;
 
 	if (!model || job == JOB_UNLOADING)
 		return UINT64_MAX;
-	if (job == JOB_LOADING ||
-	    (replica->idle_ms < MIN_IDLE_MS && !(urgent && has_had_its_turn(node, replica, now))) ||
+	if (job == JOB_LOADING || is_used_by_another(replica, claim.pinning_tenant) ||
+	    (replica->idle_ms < MIN_IDLE_MS &&
+	     !(claim.urgent && has_had_its_turn(node, replica, now))) ||
 	    !has_spare_replica(cluster, model))
 		return 0;
 	return MAX(replica->idle_ms, 1);
@@ -157,7 +166,8 @@ static int by_idleness(const void *a, const void *b)
 
 /* Evicts all that may go, then spares each that can stay, the most recently used first. */
 const Kvy__Replica *fit_find_victim(const struct cluster *cluster, const struct node *node,
-                                    const Kvy__Model *order, bool urgent, kvy_time now)
+                                    const Kvy__Model *order, struct eviction_claim claim,
+                                    kvy_time now)
 {
 	const Kvy__Replica *victim = NULL;
 	struct occupants occupants;
@@ -168,7 +178,7 @@ const Kvy__Replica *fit_find_victim(const struct cluster *cluster, const struct 
 	for (size_t i = 0; i < occupants.count; i++) {
 		if (!replica_is_of(items[i].replica, order->spec->name))
 			items[i].idle_ms =
-				evictable_idleness(cluster, node, items[i].replica, urgent, now);
+				evictable_idleness(cluster, node, items[i].replica, claim, now);
 		items[i].evicted = items[i].idle_ms > 0;
 	}
 	if (!fits_beside(node, order->spec, items, occupants.count, &ignored))

@@ -10,14 +10,23 @@ enum fit {
 	FIT_NEVER,
 };
 
+/* What a load may evict, beyond idle models. */
+struct eviction_claim {
+	bool urgent; /* also a model that is only between two requests */
+	/* It chose the node itself, so it evicts nothing that another has used in the last minute.
+	 */
+	const Kvy__Tenant *pinning_tenant;
+};
+
 /* order is from order_for(). Sets why for anything but FIT_NOW. */
 enum fit fit_check(const struct node *node, const Kvy__Model *order, struct error *why);
 /*
  * The first replica to evict from a crowded node; NULL when what is in the way is busy, loading or
- * kept by --min-replicas. An urgent load may also evict a model that is only between two requests.
+ * kept by --min-replicas.
  */
 const Kvy__Replica *fit_find_victim(const struct cluster *cluster, const struct node *node,
-                                    const Kvy__Model *order, bool urgent, kvy_time now);
+                                    const Kvy__Model *order, struct eviction_claim claim,
+                                    kvy_time now);
 
 /* Whether the node has the labels of the model's selector. */
 bool fit_is_selected(const struct node *node, const Kvy__Model *model);

@@ -73,7 +73,9 @@ static enum placement_rank rank_node(const struct cluster *cluster, struct place
 		return RANK_JUST_FAILED;
 	if (fit == FIT_NOW)
 		return RANK_COLD;
-	choice->victim = fit_find_victim(cluster, node, &order, request->urgent, request->now);
+	const struct eviction_claim claim = {
+		request->urgent, request->pinned && *request->pinned ? request->tenant : NULL};
+	choice->victim = fit_find_victim(cluster, node, &order, claim, request->now);
 	return choice->victim ? RANK_CROWDED : RANK_BUSY;
 }
 

@@ -21,7 +21,7 @@ struct placement_request {
 	const Kvy__Tenant *tenant; /* whose selector applies; or NULL */
 	bool insist;               /* retry a failed load without the back-off */
 	bool another;              /* leave out the nodes that already have it */
-	bool urgent;               /* see fit_find_victim() */
+	bool urgent;               /* see struct eviction_claim */
 };
 
 struct placement {

@@ -51,6 +51,11 @@ static double bytes_before(const struct route_decision *decision, size_t prefixe
 	return prefixes ? decision->routing->prefixes->ends[prefixes - 1] : 0;
 }
 
+static size_t bytes_after(const struct route_decision *decision, size_t prefixes)
+{
+	return decision->routing->prefixes->size - (size_t)bytes_before(decision, prefixes);
+}
+
 static bool resumes_at(const struct route_decision *decision, const struct candidate *candidate,
                        size_t index)
 {
@@ -147,7 +152,8 @@ static struct estimate estimate(const struct route_decision *decision,
 
 	double slots = candidate->slots, requests = candidate_requests(candidate);
 	double backlog = (double)MAX(candidate->busy_until - routing->now, 0) / SECOND;
-	double no_slot = MAX(requests + 1 - slots, 0) / slots * candidate->request_time;
+	double no_slot = MAX(requests + candidate->awaiting + 1 - slots, 0) / slots *
+	                 candidate->request_time;
 	/* Running requests share every batch. */
 	double sharing = 1 + MIN(requests / slots, 1);
 	double slack = 1 + SLACK * lot_of(decision->affinity, candidate);
@@ -219,7 +225,8 @@ struct route_result route_by_time(const struct routing *routing)
 			vain_walks++;
 		}
 	}
-	return (struct route_result){chosen, duration_of(best.work)};
+	return (struct route_result){chosen, duration_of(best.work),
+	                             bytes_after(&decision, decision.longest)};
 }
 
 struct route_result route_by_affinity(const struct routing *routing)
@@ -234,7 +241,7 @@ struct route_result route_by_affinity(const struct routing *routing)
 		fewest = MIN(fewest, candidate_requests(routing->candidates[i]));
 	for (size_t i = 0; i < routing->serving; i++) {
 		const struct candidate *candidate = routing->candidates[i];
-		double requests = candidate_requests(candidate);
+		double requests = candidate_requests(candidate) + candidate->awaiting;
 		double burden = requests + lot_of(affinity_after(prefixes, longest), candidate) / 2;
 
 		if (requests >= fewest * 1.25 + GUARD_REQUESTS)
@@ -248,5 +255,5 @@ struct route_result route_by_affinity(const struct routing *routing)
 			lightest = requests + lot_of(affinity_after(prefixes, run), candidate) / 2;
 		}
 	}
-	return (struct route_result){.index = chosen};
+	return (struct route_result){chosen, 0, bytes_after(&decision, longest)};
 }

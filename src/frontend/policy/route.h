@@ -17,6 +17,7 @@ struct routing {
 struct route_result {
 	size_t index;
 	kvy_duration prefill; /* the work that the request adds */
+	size_t uncached;      /* bytes of its text that will have to be computed */
 };
 
 /* For the built-in engine: the lowest expected time to the first token. */

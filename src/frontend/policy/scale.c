@@ -18,12 +18,15 @@ struct replica_tally {
 };
 
 static void tally_ready(struct replica_tally *tally, const struct node *node,
-                        const Kvy__Replica *replica)
+                        const Kvy__Replica *replica, kvy_time now)
 {
+	const struct replica_endpoint *endpoint = node_endpoint(node, replica);
 	bool silent = replica->health == KVY__REPLICA__HEALTH__SILENT;
 
 	tally->ready++;
-	tally->saturated += replica->saturated_ms > SATURATION_MS;
+	tally->saturated += replica->saturated_ms > SATURATION_MS ||
+	                    (endpoint->backlog_since &&
+	                     now - endpoint->backlog_since > SATURATION_MS * MILLISECOND);
 	tally->silent += silent;
 	tally->awaited |= silent && replica->load && replica->load->requests;
 	if (!tally->idlest || replica->idle_ms > tally->idle_ms) {
@@ -51,7 +54,7 @@ static bool needs_fewer(const struct replica_tally *tally, const Kvy__Policy *po
 }
 
 /* By the model's own replicas alone, so that a settled model costs no look at jobs or nodes. */
-static bool may_need_scaling(const struct cluster *cluster, const Kvy__Model *model)
+static bool may_need_scaling(const struct cluster *cluster, const Kvy__Model *model, kvy_time now)
 {
 	struct replica_tally tally = {0};
 
@@ -61,7 +64,7 @@ static bool may_need_scaling(const struct cluster *cluster, const Kvy__Model *mo
 			continue;
 		tally.hosts++;
 		if (endpoint->ready)
-			tally_ready(&tally, endpoint->node, endpoint->replica);
+			tally_ready(&tally, endpoint->node, endpoint->replica, now);
 	}
 	return needs_more(&tally, model->policy) || needs_fewer(&tally, model->policy);
 }
@@ -84,7 +87,7 @@ static void keep_count(const struct cluster *cluster, const Kvy__Model *model, b
 		/* A replica that has just been unloaded may still be in the last heartbeat. */
 		may_shrink &= job.is_reported;
 		if (replica && job.state != JOB_LOADING)
-			tally_ready(&tally, node, replica);
+			tally_ready(&tally, node, replica, now);
 	}
 	if (needs_more(&tally, model->policy)) {
 		const struct placement_request request = {.model = model,
@@ -188,7 +191,7 @@ void scale_plan(const struct cluster *cluster, kvy_time now, struct actions *act
 		if (model->previous)
 			update_plan(cluster, record, now, actions);
 		if (actions->count == planned &&
-		    (model->previous || may_need_scaling(cluster, model)))
+		    (model->previous || may_need_scaling(cluster, model, now)))
 			keep_count(cluster, model, !update_is_busy(cluster, model), now, actions);
 	}
 }

@@ -17,6 +17,8 @@ void candidate_hear(struct candidate *candidate, const Kvy__Load *load, kvy_time
 
 	candidate->others = load->requests - MIN(load->requests, candidate->own);
 	candidate->slots = MAX(load->slots, 1);
+	candidate->capacity = load->capacity ? load->capacity : UINT32_MAX;
+	candidate->byte_tokens = tokens;
 	candidate->busy_until = now + duration_of_ms(load->backlog_ms);
 	candidate->request_time =
 		(float)(load->request_ms ? load->request_ms : USUAL_REQUEST_MS) / 1000;

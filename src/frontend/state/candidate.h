@@ -16,12 +16,17 @@ struct candidate {
 	/* These follow from the three functions below. */
 	unsigned own, others; /* requests of this frontend, and of the rest */
 	unsigned slots;
+	unsigned capacity; /* requests that its engine is given at once */
 	kvy_time busy_until;
 	float request_time; /* seconds, as are the next two */
 	float token_time;
-	float byte_time; /* to prefill a byte of text */
-	float kv_bytes;  /* for a byte of text */
-	bool snapshots;  /* it resumes a prompt only where it has a snapshot */
+	float byte_time;   /* to prefill a byte of text */
+	float kv_bytes;    /* for a byte of text */
+	float byte_tokens; /* for a byte of text */
+	bool snapshots;    /* it resumes a prompt only where it has a snapshot */
+
+	/* Requests that wait for it although another replica has room. The queue counts them. */
+	unsigned awaiting;
 };
 
 /* A heartbeat. What it counts beyond this frontend's requests belongs to the others. */

@@ -51,13 +51,13 @@ void peer_frontends_tick(struct cluster *cluster, bool paused, kvy_time now)
 {
 	struct peer_frontend *peer, *next;
 
-	HASH_ITER (hh, cluster->peer_frontends, peer, next) {
-		if (paused) {
+	TABLE_DRAIN (cluster->peer_frontends, peer, next) {
+		if (paused)
 			peer->heard = now;
-		} else if (now - peer->heard > FRONTEND_SILENCE && cluster->peer_frontends) {
-			HASH_DEL(cluster->peer_frontends, peer);
+		if (now - peer->heard > FRONTEND_SILENCE)
 			free(peer);
-		}
+		else
+			HASH_ADD_STR(cluster->peer_frontends, name, peer);
 	}
 }
 

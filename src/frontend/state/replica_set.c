@@ -1,6 +1,12 @@
 #include "frontend/state/replica_set.h"
+#include "model/fair_queue.h"
 
+#include <assert.h>
+#include <sys/param.h>
 #include <utlist.h>
+
+/* Enough to refill the slots that one step of a batch frees, in the tenants' proportions. */
+#define MAX_TENANT_STANDBYS 8
 
 static struct replica_set *find_replica_set(const struct cluster *cluster,
                                             ProtobufCBinaryData spec_digest)
@@ -107,4 +113,56 @@ void replica_set_forget(struct cluster *cluster, struct node *node)
 {
 	vacate_all(node);
 	remove_vacant(cluster, node);
+}
+
+const struct replica_endpoint *node_endpoint(const struct node *node, const Kvy__Replica *replica)
+{
+	const struct replica_endpoint *endpoint = node->endpoints;
+
+	while (endpoint && endpoint->replica != replica)
+		endpoint = endpoint->neighbour;
+	return endpoint;
+}
+
+bool endpoint_has_room(const struct replica_endpoint *endpoint)
+{
+	return candidate_requests(&endpoint->candidate) < endpoint->candidate.capacity;
+}
+
+bool endpoint_is_open(const struct replica_endpoint *endpoint, const Kvy__Tenant *tenant)
+{
+	unsigned own = 0;
+
+	if (endpoint_has_room(endpoint))
+		return true;
+	if (endpoint->standby_count == MAX_STANDBYS ||
+	    !(endpoint->candidate.others || endpoint->slow_readers))
+		return false;
+	for (size_t i = 0; tenant && i < endpoint->standby_count; i++)
+		own += endpoint->standbys[i] == tenant_tag(tenant->id.data);
+	return own < MIN(endpoint->candidate.capacity + 1, MAX_TENANT_STANDBYS);
+}
+
+void endpoint_add_standby(struct replica_endpoint *endpoint, const uint8_t *tenant_id)
+{
+	assert(endpoint->standby_count < MAX_STANDBYS);
+	endpoint->standbys[endpoint->standby_count++] = tenant_tag(tenant_id);
+}
+
+void endpoint_remove_standby(struct replica_endpoint *endpoint, const uint8_t *tenant_id)
+{
+	size_t i = 0;
+
+	while (i < endpoint->standby_count && endpoint->standbys[i] != tenant_tag(tenant_id))
+		i++;
+	assert(i < endpoint->standby_count);
+	endpoint->standbys[i] = endpoint->standbys[--endpoint->standby_count];
+}
+
+void endpoint_note_backlog(struct replica_endpoint *endpoint, bool has_waiting, kvy_time now)
+{
+	if (!has_waiting || !endpoint->ready || endpoint_has_room(endpoint))
+		endpoint->backlog_since = 0;
+	else if (!endpoint->backlog_since)
+		endpoint->backlog_since = now;
 }

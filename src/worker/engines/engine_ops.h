@@ -28,6 +28,11 @@ struct engine_report {
 	double backlog_tokens, request_ms;
 };
 
+/* Where an engine tells how many requests it runs and queues, in Prometheus's format. */
+struct engine_gauges {
+	const char *path, *running, *waiting;
+};
+
 struct engine_ops {
 	/* It looks up each prompt's chain under the grant, and has no cache of its own. */
 	bool looks_up_prompts;
@@ -36,6 +41,7 @@ struct engine_ops {
 	               struct error *error);
 
 	/* The rest are optional. */
+	const struct engine_gauges *gauges;
 	void (*finish)(struct launch *launch); /* after launch(), even one that failed */
 	/* Sees each line of output first, and may change it. */
 	void (*read_line)(struct launch *launch, char *line);

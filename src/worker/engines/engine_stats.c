@@ -1,4 +1,5 @@
 #include "worker/engines/engine_stats.h"
+#include "model/fair_queue.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -57,4 +58,26 @@ Kvy__Load *engine_stats_load(struct engine_stats *stats, kvy_time now)
 	stats->load.backlog_ms =
 		(uint32_t)(MIN(MAX(stats->busy_until - now, 0), HOUR) / MILLISECOND);
 	return &stats->load;
+}
+
+void engine_stats_note_tenant(struct engine_stats *stats, const uint8_t *tenant_id, kvy_time now)
+{
+	uint64_t tag = tenant_tag(tenant_id);
+
+	if (tag != stats->recent_tenants[0]) {
+		stats->recent_tenants[1] = stats->recent_tenants[0];
+		stats->recent_times[1] = stats->recent_times[0];
+	}
+	stats->recent_tenants[0] = tag;
+	stats->recent_times[0] = now;
+}
+
+size_t engine_stats_count_recent(const struct engine_stats *stats, kvy_time now)
+{
+	size_t count = 0;
+
+	while (count < RECENT_TENANTS && stats->recent_times[count] &&
+	       now - stats->recent_times[count] < MINUTE)
+		count++;
+	return count;
 }

@@ -4,6 +4,7 @@
 #include "bus/stream.h"
 #include "metrics/samples.h"
 #include "worker/directory/directory.h"
+#include "worker/tenants.h"
 
 struct replica_host {
 	struct loop *loop;
@@ -13,6 +14,7 @@ struct replica_host {
 	const char *node;
 	struct worker_directory *directory;
 	struct samples *samples;
+	const struct node_tenants *tenants;
 	loop_task *changed;      /* frontends should hear of it at once, as of a phase */
 	loop_task *load_changed; /* they should hear of it soon */
 	void *context;

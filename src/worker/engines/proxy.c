@@ -2,6 +2,8 @@
 #include "base/descriptors.h"
 #include "base/log.h"
 #include "base/message.h"
+#include "http/reply.h"
+#include "http/token_meter.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -14,8 +16,14 @@
 
 struct proxy_request {
 	struct proxies *proxies;
+	const struct supervisor *supervisor;
 	const struct launch *engine;
 	Kvy__InferRequest *request;
+	bool has_body;
+	char *body; /* until the engine is called */
+	size_t body_size;
+	struct fair_ticket ticket;
+	struct token_meter meter;
 	struct stream *stream;
 	struct http_call *call;
 	bool waiting;
@@ -50,6 +58,18 @@ static void report(const struct proxy_request *proxy, const char *failure)
 	log_line(false, fields, failure ? "request cut short" : "request served");
 }
 
+static void leave_queue(struct proxy_request *proxy)
+{
+	struct proxies *proxies = proxy->proxies;
+
+	if (!proxy->ticket.flow)
+		return;
+	fair_queue_remove(&proxies->queue, &proxy->ticket,
+	                  (double)token_usage_computed(token_meter_read(&proxy->meter)));
+	if (proxies->queue.waiting)
+		timer_once(proxies->admit_timer, 0);
+}
+
 static void destroy(struct proxy_request *proxy, const char *failure)
 {
 	struct proxies *proxies = proxy->proxies;
@@ -63,10 +83,16 @@ static void destroy(struct proxy_request *proxy, const char *failure)
 	if (proxy->prompt.recompute)
 		worker_directory_end_prompt(proxies->host->directory, &proxy->prompt);
 	set_waiting(proxy, false);
+	leave_queue(proxy);
 	DL_DELETE(proxies->list, proxy);
-	proxies->count--;
+	if (--proxies->count == 0) {
+		queue_probe_cancel(&proxies->probe);
+		proxies->measured_capacity = 0;
+	}
+	engine_stats_note_tenant(&proxies->stats, proxy->request->tenant_id.data, clock_now());
 	engine_stats_count(&proxies->stats, proxies->count, 0, clock_now());
 	message_free(proxy->request);
+	free(proxy->body);
 	free(proxy);
 }
 
@@ -93,8 +119,12 @@ static void on_head(void *context, unsigned status, const char *type)
 	Kvy__InferHead head = KVY__INFER_HEAD__INIT;
 	Kvy__Prefill prefill = KVY__PREFILL__INIT;
 
-	if (ops->read_prefill && ops->read_prefill(proxy->call, &prefill))
+	if (ops->read_prefill && ops->read_prefill(proxy->call, &prefill)) {
 		head.prefill = &prefill;
+		proxy->meter.usage = (struct token_usage){.prompt = prefill.prompt_tokens,
+		                                          .cached = prefill.cached_tokens};
+	}
+	proxy->meter.is_events = http_is_events(type);
 	proxy->ends_at_close = ends_at_close(proxy);
 	head.status = proxy->status = status;
 	head.content_type = (char *)type;
@@ -121,9 +151,12 @@ static void on_data(void *context, const char *data, size_t size)
 	block_events_flush(host->directory->events);
 	proxy->proxies->traffic.pieces++;
 	keep_tail(proxy, data, size);
+	token_meter_add(&proxy->meter, data, size);
 	stream_send(proxy->stream, data, size);
 	if (stream_backlog(proxy->stream) > STREAM_BACKLOG_HIGH) {
 		set_waiting(proxy, false);
+		/* An engine goes on without its reader, so a slow one must not hold a slot. */
+		leave_queue(proxy);
 		http_call_pause(proxy->call, true);
 	}
 }
@@ -214,21 +247,59 @@ static void call_engine(struct proxy_request *proxy, struct engine_request *requ
 	set_waiting(proxy, true);
 }
 
-static void on_body(void *context, void *body, size_t size)
+static void admit(struct proxy_request *proxy)
 {
-	struct proxy_request *proxy = context;
 	struct engine_request request = {
 		.message = proxy->request,
 		.blocks = proxy->proxies->host->blocks,
-		.body = body,
-		.body_size = size,
+		.body = proxy->body,
+		.body_size = proxy->body_size,
 		.grant = proxy->grant,
 	};
+	Kvy__InferHead notice = KVY__INFER_HEAD__INIT;
 
-	if (!proxy->call)
-		call_engine(proxy, &request);
+	if (!supervisor_is_up(proxy->supervisor)) {
+		stream_end(proxy->stream, NULL); /* no reply at all: it is not loaded here */
+		finish(proxy, "its engine has stopped");
+		return;
+	}
+	fair_queue_start(&proxy->proxies->queue, &proxy->ticket, proxy->request->uncached_tokens);
+	notice.admitted = true;
+	if (proxy->request->standby)
+		stream_send_message(proxy->stream, &notice);
+	proxy->body = NULL;
+	call_engine(proxy, &request);
 	words_finish(&request.headers);
 	free(request.body);
+}
+
+static void admit_waiting(void *context)
+{
+	struct proxies *proxies = context;
+
+	while (proxies->queue.waiting && proxies->queue.running < proxies_capacity(proxies))
+		admit(fair_queue_first(&proxies->queue)->context);
+}
+
+static void on_body(void *context, void *body, size_t size)
+{
+	struct proxy_request *proxy = context;
+	struct proxies *proxies = proxy->proxies;
+	const Kvy__InferRequest *request = proxy->request;
+	const Kvy__Tenant *tenant = node_tenants_find(proxies->host->tenants, request->tenant_id);
+
+	if (proxy->has_body) {
+		free(body);
+		return;
+	}
+	proxy->has_body = true;
+	proxy->body = body;
+	proxy->body_size = size;
+	proxy->meter.usage.prompt = request->uncached_tokens;
+	proxy->ticket = (struct fair_ticket){proxy, .is_flex = request->flex};
+	fair_queue_add(&proxies->queue, &proxy->ticket, request->tenant_id.data,
+	               tenant ? tenant->weight : 0);
+	admit_waiting(proxies);
 }
 
 static void on_drained(void *context)
@@ -246,8 +317,8 @@ static void on_ended(void *proxy, UNUSED enum stream_result result, const char *
 	finish(proxy, error ? error : "the frontend ended it");
 }
 
-void proxy_start(struct proxies *proxies, const struct launch *engine, struct stream *stream,
-                 Kvy__InferRequest *request)
+void proxy_start(struct proxies *proxies, const struct supervisor *supervisor,
+                 struct stream *stream, Kvy__InferRequest *request)
 {
 	static const struct stream_handlers handlers = {on_body, on_drained, on_ended};
 
@@ -260,7 +331,8 @@ void proxy_start(struct proxies *proxies, const struct launch *engine, struct st
 	}
 	struct proxy_request *proxy = xmalloc(sizeof(*proxy));
 	*proxy = (struct proxy_request){.proxies = proxies,
-	                                .engine = engine,
+	                                .supervisor = supervisor,
+	                                .engine = supervisor_launch(supervisor),
 	                                .request = request,
 	                                .started = clock_now(),
 	                                .stream = stream};
@@ -280,4 +352,39 @@ void proxies_abort(struct proxies *proxies, const char *why)
 		stream_end(proxy->stream, why);
 		destroy(proxy, why);
 	}
+}
+
+unsigned proxies_capacity(const struct proxies *proxies)
+{
+	return proxies->measured_capacity ? proxies->measured_capacity : proxies->capacity;
+}
+
+static void on_queue_read(void *context, struct engine_queue queue)
+{
+	struct proxies *proxies = context;
+
+	proxies->measured_capacity = engine_queue_capacity(proxies_capacity(proxies),
+	                                                   (unsigned)proxies->queue.running, queue);
+	admit_waiting(proxies);
+	proxies->host->load_changed(proxies->host->context);
+}
+
+void proxies_measure_capacity(struct proxies *proxies, const struct supervisor *supervisor)
+{
+	if (proxies->count >= MIN(MIN_SPARE_REQUESTS, proxies_capacity(proxies)) &&
+	    supervisor_is_up(supervisor))
+		queue_probe_start(&proxies->probe, supervisor_launch(supervisor), proxies->http);
+}
+
+void proxies_init(struct proxies *proxies)
+{
+	proxies->stats = ENGINE_STATS_INIT;
+	proxies->admit_timer = timer_new(proxies->host->loop, admit_waiting, proxies);
+	proxies->probe = (struct queue_probe){on_queue_read, .context = proxies};
+}
+
+void proxies_finish(struct proxies *proxies)
+{
+	proxies_abort(proxies, "its engine has stopped");
+	timer_free(proxies->admit_timer);
 }

@@ -369,8 +369,10 @@ static void report_load(void *context)
 	replica->reporting_load = replica->proxies.count > 0;
 	if (replica->reporting_load)
 		timer_once(replica->load_timer, LOAD_PERIOD);
-	if (replica->status.phase == PHASE(READY))
+	if (replica->status.phase == PHASE(READY)) {
 		supervisor_refresh(replica->supervisor);
+		proxies_measure_capacity(&replica->proxies, replica->supervisor);
+	}
 	host->load_changed(host->context);
 }
 
@@ -411,7 +413,7 @@ struct replica *replica_create(struct replicas *replicas, struct log_buffer *log
 	replica->source.downloader = host->downloader;
 	replica->proxies = (struct proxies){
 		.host = host, .http = replicas->http, .counted = on_counted, .context = replica};
-	replica->proxies.stats = ENGINE_STATS_INIT;
+	proxies_init(&replica->proxies);
 	replica->load_timer = timer_new(host->loop, report_load, replica);
 	replica->timer = timer_new(host->loop, advance, replica);
 	timer_once(replica->timer, 0);
@@ -429,6 +431,9 @@ void replica_take_order(struct replica *replica, const Kvy__Order *order)
 	replica->status.memory = memory_of(replica);
 	replica->proxies.stats.load.slots =
 		spec_of(replica)->slots ? spec_of(replica)->slots : DEFAULT_SLOTS;
+	replica->proxies.capacity = spec_of(replica)->server && !spec_of(replica)->slots
+	                                    ? UNKNOWN_CAPACITY
+	                                    : replica->proxies.stats.load.slots;
 	replica->source.model = replica->proxies.model = replica->order->model;
 	if (!replica->staged)
 		replica->budget = *order->budget;
@@ -450,7 +455,7 @@ void replica_stop(struct replica *replica, kvy_duration timeout)
 
 void replica_destroy(struct replica *replica)
 {
-	proxies_abort(&replica->proxies, "its engine has stopped");
+	proxies_finish(&replica->proxies);
 	timer_free(replica->load_timer);
 	supervisor_destroy(replica->supervisor);
 	release_files(replica);
@@ -500,6 +505,9 @@ Kvy__Replica *replica_status(struct replica *replica)
 	                               ? ms_since(replica->saturated_since)
 	                               : 0;
 	status->load = engine_stats_load(&replica->proxies.stats, clock_now());
+	status->load->capacity = proxies_capacity(&replica->proxies);
+	status->recent_tenants = replica->proxies.stats.recent_tenants;
+	status->n_recent_tenants = engine_stats_count_recent(&replica->proxies.stats, clock_now());
 	status->context = replica->proxies.stats.context_tokens;
 	status->no_reuse = replica->proxies.stats.no_reuse;
 	status->error = replica->failure.message;

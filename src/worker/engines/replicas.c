@@ -185,8 +185,7 @@ void replicas_serve(struct replicas *replicas, struct stream *stream, const void
 	} else if (!has_descriptors(replicas, requests, &error)) {
 		stream_end(stream, error.message);
 	} else {
-		proxy_start(&serving->proxies, supervisor_launch(serving->supervisor), stream,
-		            request);
+		proxy_start(&serving->proxies, serving->supervisor, stream, request);
 		return;
 	}
 	message_free(request);

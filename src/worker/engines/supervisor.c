@@ -227,8 +227,13 @@ static void on_line(void *context, char *line)
 
 	if (launch->ops->read_line)
 		launch->ops->read_line(launch, line);
+	bool is_probe =
+		supervisor->ready &&
+		(health_is_probe_line(line, launch->ready_path) ||
+	         (launch->ops->gauges && health_is_probe_line(line, launch->ops->gauges->path)));
+
 	/* At one a second, they would soon push all else out of the buffer. */
-	if (!supervisor->ready || !health_is_probe_line(line, launch->ready_path))
+	if (!is_probe)
 		log_buffer_add(supervisor->spec.logs, line);
 }
 

@@ -132,7 +132,11 @@ static void prepare_request(const struct launch *launch, struct engine_request *
 		          xformat(HEADER_CONNECTOR_GRANT ": %s", request->grant));
 }
 
+static const struct engine_gauges gauges = {"/metrics", "vllm:num_requests_running",
+                                            "vllm:num_requests_waiting"};
+
 const struct engine_ops vllm_engine_ops = {
+	.gauges = &gauges,
 	.launch = prepare_launch,
 	.finish = finish,
 	.read_line = read_line,

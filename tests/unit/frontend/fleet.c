@@ -106,6 +106,9 @@ static Kvy__Replica *make_replica(const struct fake_replica *fake)
 
 	load.slots = 2;
 	load.requests = fake->requests;
+	load.capacity = fake->capacity;
+	replica.recent_tenants = (uint64_t *)&fake->recent_tenant;
+	replica.n_recent_tenants = fake->recent_tenant != 0;
 	replica.model = name;
 	replica.spec_digest = (ProtobufCBinaryData){DIGEST_SIZE, digest.bytes};
 	replica.phase = fake->phase;

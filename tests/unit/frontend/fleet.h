@@ -17,7 +17,8 @@ struct fake_replica {
 	Kvy__Replica__Phase phase;
 	uint64_t gib;
 	uint64_t idle_ms;
-	uint32_t requests;
+	uint32_t requests, capacity;
+	uint64_t recent_tenant;
 	Kvy__Replica__Health health;
 	uint64_t order_revision;
 };
