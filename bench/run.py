@@ -3,7 +3,18 @@
 import importlib
 import sys
 
-AREAS = ["serving", "routing", "translation", "pull", "blocks", "resp", "store", "staging"]
+AREAS = [
+    "serving",
+    "routing",
+    "fairness",
+    "frontend",
+    "translation",
+    "pull",
+    "blocks",
+    "resp",
+    "store",
+    "staging",
+]
 
 
 def main() -> None:

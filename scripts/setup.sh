@@ -330,7 +330,8 @@ setup_fuzz() {
 }
 
 setup_bench() {
-	debian rsync redis-server fio openssl
+	debian rsync redis-server fio openssl wrk
+	unpack_service nginx usr/sbin/nginx
 }
 
 for part in "$@"; do

@@ -126,7 +126,7 @@ static const struct flag add_flags[] = {
          .help = "Share it among tenants: its cache is keyed by cache_salt"},
 	{"stateless", FLAG_SWITCH, AT(stateless),
          .help = "Share it among tenants: it keeps nothing between requests"},
-	COUNT("slots", slots, "Requests that a replica runs at once (default 4)"),
+	COUNT("slots", slots, "Requests that a replica runs at once (default 4; for other engines 256)"),
 	{"memory", FLAG_SIZE, AT(memory),
          .help = "What a replica needs (default: worked out from a GGUF, or the checkpoint's size)",
          .max = INT64_MAX},
