@@ -108,6 +108,11 @@ struct fair_ticket *fair_ticket_next_tenant(const struct fair_ticket *ticket)
 	return first_of(ticket->flow->next);
 }
 
+size_t fair_ticket_siblings_running(const struct fair_ticket *ticket)
+{
+	return ticket->flow->running;
+}
+
 static void leave_line(struct fair_queue *queue, struct fair_ticket *ticket)
 {
 	DL_DELETE(*line_of(ticket), ticket);

@@ -42,6 +42,8 @@ struct fair_ticket *fair_queue_first(const struct fair_queue *queue);
 /* For a ticket that cannot start: the next of the same tenant, and the first of the next tenant. */
 struct fair_ticket *fair_ticket_next(const struct fair_ticket *ticket);
 struct fair_ticket *fair_ticket_next_tenant(const struct fair_ticket *ticket);
+/* How many tickets of the same tenant are running. */
+size_t fair_ticket_siblings_running(const struct fair_ticket *ticket);
 
 /* The estimate may leave out what cannot be foreseen: the tenant's usual excess is added. */
 void fair_queue_start(struct fair_queue *queue, struct fair_ticket *ticket, double estimate);
