@@ -332,13 +332,39 @@ static bool fetch_files(const struct download_lease *lease, const Kvy__Remote *r
 	return fetched;
 }
 
+static bool is_later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec > b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec > b.tv_nsec);
+}
+
+/* A file that was written since is verified again, or with no hash downloaded again. */
+static bool is_whole(const struct download_lease *lease, const Kvy__Remote *remote)
+{
+	struct stat marker, status;
+	bool whole = true;
+
+	if (lstat(lease->marker, &marker) != 0)
+		return false;
+	for (size_t i = 0; i < remote->n_files; i++) {
+		char *path = xformat("%s/%s", lease->files, remote->files[i]->name);
+
+		if (lstat(path, &status) != 0 || is_later(status.st_mtim, marker.st_mtim)) {
+			whole = false;
+			if (remote->files[i]->hash == KVY__REMOTE_FILE__HASH__NONE)
+				unlink(lease->pieces);
+			unlink(lease->marker);
+		}
+		free(path);
+	}
+	return whole;
+}
+
 bool download_lease_fetch(struct download_lease *lease, const Kvy__Remote *remote,
                           struct remote_progress *progress, struct error *error)
 {
 	int lock = await_turn(lease, remote, progress, error);
-	struct stat status;
-	bool fetched = lock >= 0 && (lstat(lease->marker, &status) == 0 ||
-	                             fetch_files(lease, remote, progress, error));
+	bool fetched = lock >= 0 &&
+	               (is_whole(lease, remote) || fetch_files(lease, remote, progress, error));
 
 	unlock_directory(lock);
 	if (fetched)

@@ -46,6 +46,7 @@ char *url_unescape(const char *text)
 
 bool remote_name_has_scheme(const char *text)
 {
+	text += strspn(text, " \t");
 	size_t length = strspn(text, LETTERS "0123456789+");
 
 	return length > 0 && strncmp(text + length, "://", 3) == 0;
@@ -168,11 +169,10 @@ static bool parse_url(struct remote_name *name, const char *text, struct error *
 	       fail(error, "#sha256= must be followed by 64 hexadecimal digits");
 }
 
-bool remote_name_parse(struct remote_name *name, const char *text, struct error *error)
+static bool parse(struct remote_name *name, const char *text, struct error *error)
 {
 	const char *rest;
 
-	*name = (struct remote_name){0};
 	if (strlen(text) > MAX_REMOTE_NAME)
 		return fail(error, "the source's name is longer than %d bytes", MAX_REMOTE_NAME);
 	for (const char *at = text; *at; at++)
@@ -188,6 +188,16 @@ bool remote_name_parse(struct remote_name *name, const char *text, struct error 
 		return parse_url(name, text, error);
 	return fail(error, "kvyard downloads from hf://, s3://, https:// and http://, not %.*s://",
 	            (int)strcspn(text, ":"), text);
+}
+
+bool remote_name_parse(struct remote_name *name, const char *text, struct error *error)
+{
+	char *trimmed = text_trimmed_copy(text);
+
+	*name = (struct remote_name){0};
+	bool parsed = parse(name, trimmed, error);
+	free(trimmed);
+	return parsed;
 }
 
 void remote_name_finish(struct remote_name *name)

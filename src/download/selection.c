@@ -127,14 +127,15 @@ struct gguf_choices {
 	struct words paths, labels;
 };
 
-static struct gguf_choices list_choices(const Kvy__Remote *remote)
+static struct gguf_choices list_choices(const Kvy__Remote *remote, const char *projector)
 {
 	struct gguf_choices choices = {0};
 	regex_t pattern;
 
 	regcomp(&pattern, QUANT_PATTERN, REG_EXTENDED | REG_ICASE);
 	for (size_t i = 0; i < remote->n_files; i++) {
-		if (!is_gguf_model(remote->files[i]->name))
+		if (!is_gguf_model(remote->files[i]->name) ||
+		    (projector && strcmp(projector, remote->files[i]->name) == 0))
 			continue;
 		words_add(&choices.paths, xstrdup(remote->files[i]->name));
 		add_label(&choices.labels, &pattern, remote->files[i]->name);
@@ -336,7 +337,7 @@ static bool choose(Kvy__Remote *remote, const char *choice, const struct remote_
 {
 	if (choice && find_file(remote, choice) < remote->n_files)
 		return keep_model(remote, choice, wants, kept, error);
-	struct gguf_choices choices = list_choices(remote);
+	struct gguf_choices choices = list_choices(remote, wants->projector);
 	enum weight_format format = keep_weights(remote, kept);
 	bool chosen = true;
 
