@@ -14,6 +14,7 @@ AREAS = [
     "resp",
     "store",
     "staging",
+    "download",
 ]
 
 

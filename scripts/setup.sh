@@ -284,6 +284,7 @@ setup_engines() {
 		printf 'Metadata-Version: 2.1\nName: vllm\nVersion: 0.32.0+cpu\n' >"$alias/METADATA"
 		echo "$wanted" >.deps/engines/installed.txt
 	fi
+	conda_forge .deps/seaweedfs seaweedfs
 	[[ -e $model/complete ]] && return
 	.deps/engines/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir "$model" \
 		--include '*.json' --include model.safetensors
@@ -330,7 +331,7 @@ setup_fuzz() {
 }
 
 setup_bench() {
-	debian rsync redis-server fio openssl wrk
+	debian rsync redis-server fio openssl wrk curl
 	unpack_service nginx usr/sbin/nginx
 }
 

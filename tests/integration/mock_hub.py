@@ -5,6 +5,7 @@ import json
 import os
 import re
 import select
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -63,7 +64,8 @@ class Fault:
 
 
 class MockHub:
-    def __init__(self) -> None:
+    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
+        self.tls = tls
         self.commits: dict[str, dict[str, Content]] = {}
         self.listings: dict[str, list[dict[str, Any]]] = {}
         self.revisions: dict[str, dict[str, str]] = {}
@@ -78,7 +80,10 @@ class MockHub:
         self.sent = 0
         self.lock = threading.Lock()
         self.servers = {host: self.serve(host) for host in ("hub", "cdn")}
-        self.url, self.cdn = (f"http://127.0.0.1:{s.server_port}" for s in self.servers.values())
+        scheme = "https" if tls else "http"
+        self.url, self.cdn = (
+            f"{scheme}://127.0.0.1:{s.server_port}" for s in self.servers.values()
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -94,6 +99,8 @@ class MockHub:
         server = type("Server", (ThreadingHTTPServer,), {"request_queue_size": 64})(
             ("127.0.0.1", 0), handler
         )
+        if self.tls:
+            server.socket = self.tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         return server  # type: ignore[no-any-return]
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 import random
 import shutil
+import ssl
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -13,6 +15,7 @@ import pytest
 import tiny_model
 from cluster import ROOT, wait_for
 from mock_hub import Fault, MockHub
+from models import write_architecture, write_projector
 from rig import COMMAND, ENGINE, refusal
 
 MIB = 1 << 20
@@ -60,7 +63,8 @@ def begin(rig, hub, source, limit, *flags):
 
     def has_stalled():
         assert command.poll() is None, command.stderr.read()
-        return (listed(rig.cluster) or {}).get("download", {}).get("downloaded_bytes", 0) >= limit
+        download = (listed(rig.cluster) or {}).get("download", {})
+        return download.get("phase") == "downloading" and download["downloaded_bytes"] >= limit
 
     wait_for(has_stalled, "the download", 60)
     return command
@@ -82,11 +86,29 @@ def hub(monkeypatch):
         yield mock
 
 
+def make_certificate(directory):
+    """Returns a server's context. Its certificate is directory/ca.pem."""
+    request = "openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out ca.pem -subj /CN=mock"
+    command = [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command, cwd=directory, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(directory / "ca.pem", directory / "key.pem")
+    return context
+
+
 @pytest.fixture(scope="module")
-def shared(up_for_module, tmp_path_factory):
+def trusted(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("authority")
+    return make_certificate(directory), directory / "ca.pem"
+
+
+@pytest.fixture(scope="module")
+def shared(up_for_module, tmp_path_factory, trusted):
     with MockHub() as mock, pytest.MonkeyPatch.context() as patch:
         for name, value in (mock.environment() | AWS | {"HF_TOKEN": TOKEN + "\n"}).items():
             patch.setenv(name, value)
+        patch.setenv("SSL_CERT_FILE", str(trusted[1]))
+        patch.delenv("CURL_CA_BUNDLE", raising=False)
         patch.setenv("GATES", str(tmp_path_factory.mktemp("gates")))
         cluster = up_for_module(workers=1, engine=ENGINE, engine_env="GATES", model_memory="1GiB")
         patch.undo()
@@ -104,6 +126,7 @@ def site(shared):
     shutil.rmtree(cluster.directory / "frontend/downloads", ignore_errors=True)
     mock.requests.clear()
     mock.files.clear()
+    mock.etags.clear()
     mock.sent = 0
 
 
@@ -124,6 +147,21 @@ def test_a_hub_gguf_is_served_by_the_built_in_engine(needs_engine, up, hub, tmp_
         assert json.load(reply)["usage"]["completion_tokens"] == 2
 
 
+def test_the_built_in_engine_is_given_the_repositorys_projector(site, tmp_path):
+    cluster, hub = site
+    write_architecture(tmp_path / "m.gguf", "llama")
+    write_projector(tmp_path / "eyes.gguf")
+    model, eyes = ((tmp_path / name).read_bytes() for name in ("m.gguf", "eyes.gguf"))
+    hub.publish("org/m", {"m-Q4_K_M.gguf": model, "mmproj-F16.gguf": eyes, "more/eyes.gguf": eyes})
+    for flags, name in ([], "mmproj-F16.gguf"), (["--mmproj", "more/eyes.gguf"], "eyes.gguf"):
+        added = cluster.report("model", "add", name, "hf://org/m", *flags)
+        assert added["mmproj"] == f"{added['path']}/{name}"
+        with cluster.post("/v1/completions", {"model": name}) as reply:
+            argv = json.load(reply)["argv"]
+        given = Path(argv[argv.index("--mmproj") + 1])
+        assert (given.name, given.read_bytes()) == (name, eyes)
+
+
 def test_one_quantization_comes_with_its_shards_and_projector(site):
     cluster, hub = site
     wanted = {f"m-Q8_0-0000{n}-of-00002.gguf": weights(9 * MIB, n) for n in (1, 2)}
@@ -137,6 +175,7 @@ def test_one_quantization_comes_with_its_shards_and_projector(site):
     first = next(line for line in done.stderr.splitlines() if not line.startswith("resolving"))
     assert first.startswith(f"Downloading hf://org/m@{commit}:q8_0")
     assert "18 MiB in 3 files, load budget 5m" in first
+    assert "downloading [" in done.stderr
     assert downloaded(cluster) == wanted
     assert hub.sent == listed(cluster)["bytes"] == sum(map(len, wanted.values()))
     # One probe, and one resolve for each file, however many ranges there are.
@@ -275,6 +314,45 @@ def test_a_listing_cannot_leave_the_directory_or_pass_the_limits(site):
     assert hub.sent == 0 and not list(cluster.directory.rglob("out.json"))
 
 
+def test_room_on_a_node_and_on_the_disk_is_checked_before_any_byte(site, tmp_path):
+    cluster, hub = site
+    hub.files["m.gguf"], hub.etags["m.gguf"] = tmp_path / "sparse", "an-etag"
+    (tmp_path / "sparse").touch()
+    source = f"{hub.url}/web/m.gguf"
+    os.truncate(tmp_path / "sparse", 2048 * MIB)
+    assert "no node can run model m" in refused(cluster, "m", source)
+    os.truncate(tmp_path / "sparse", shutil.disk_usage(cluster.directory).total)
+    assert "no room on the frontend's disk" in refused(cluster, "m", source, "--memory", "1MiB")
+    assert hub.sent == 0 and not listed(cluster) and not downloaded(cluster)
+
+
+def test_https_needs_a_trusted_certificate_and_is_never_left_for_http(site, trusted, tmp_path):
+    cluster, plain = site
+    with MockHub(trusted[0]) as secure, MockHub(make_certificate(tmp_path)) as stranger:
+        secure.files["m.gguf"] = stranger.files["m.gguf"] = weights(9 * MIB)
+        assert "is not trusted" in refused(cluster, "m", f"{stranger.url}/web/m.gguf")
+        cluster.run("model", "add", "m", f" {secure.url}/web/m.gguf\r")
+        assert downloaded(cluster) == secure.files and not stranger.requests
+
+        secure.fault = lambda *_: Fault(302, {"Location": f"{plain.url}/web/m.gguf"})
+        assert "redirects from HTTPS" in refused(cluster, "m", f"{secure.url}/web/m.gguf")
+        assert not plain.requests
+        secure.fault = lambda *_: Fault(302, {"Location": "/web/m.gguf"})
+        assert "more than 10 times" in refused(cluster, "m", f"{secure.url}/web/m.gguf")
+
+
+@pytest.mark.parametrize("has_hash", [True, False])
+def test_a_downloaded_file_that_was_overwritten_is_fetched_again(site, has_hash):
+    cluster, hub = site
+    hub.files["m.gguf"] = weights(MIB)
+    source = "s3://bucket/m.gguf" if has_hash else f"{hub.url}/web/m.gguf"
+    revision = cluster.report("model", "add", "m", source)["revision"]
+    (path,) = cluster.directory.glob("frontend/downloads/*/files/m.gguf")
+    path.write_bytes(weights(MIB, 1))
+    assert cluster.report("model", "add", "m", source)["revision"] == revision
+    assert downloaded(cluster) == hub.files
+
+
 def test_a_source_that_lies_about_a_size_is_refused(site):
     cluster, hub = site
     commit = hub.publish("org/m", {"m.gguf": weights(MIB)})
@@ -388,6 +466,7 @@ def test_a_download_outlives_the_command_and_resumes_after_a_kill(rig, hub):
     hub.publish("org/m", files)
     cluster = rig.start()
     begin(rig, hub, "hf://org/m", 30 * MIB, "--min-replicas", "1").kill()
+    assert "is downloading" in cluster.run("model", "ls").stdout
     assert "is downloading" in cluster.run("model", "load", "m", check=False).stderr
     rig.kill("frontend")
     hub.limit = None
@@ -418,28 +497,34 @@ def test_another_frontend_takes_over_and_any_can_fetch_the_revision_again(rig, h
     assert files_under(rig.directory / "2") == files
 
 
-def test_the_frontend_that_has_the_files_stages_them(rig, hub):
+def test_two_frontends_and_two_workers_download_a_model_once(rig, hub):
     hub.publish("org/m", {"m.gguf": weights(MIB)})
-    cluster = rig.start()
+    cluster = rig.start(workers=2)
     second = rig.second_frontend()
     cluster.run("model", "add", "m", "hf://org/m")
     cluster.exports["KVYARD_URL"] = second
     await_model(cluster)
-    cluster.run("model", "load", "m")
+    for node in "w1", "w2":
+        cluster.run("model", "load", "m", "--node", node)
     assert hub.sent == MIB
 
 
 def test_a_download_for_a_load_renews_the_hold(rig, hub):
-    hub.publish("org/m", {"m.gguf": weights(2 * MIB)})
+    data = weights(2 * MIB)
+    hub.publish("org/m", {"m.gguf": data})
     cluster = rig.start(shifted=True)
     cluster.run("model", "add", "m", "hf://org/m")
     shutil.rmtree(cluster.directory / "frontend/downloads")
-    hub.limit = hub.sent
+    hub.limit = hub.sent = 0
     load = rig.spawn(cluster.program, "model", "load", "m")
+    rig.await_phase("staging")
+
+    def has_arrived():
+        return downloaded(cluster).get("m.gguf", b"").startswith(data[: hub.limit])
+
     for minutes in range(4, 36, 4):
-        rig.await_phase("staging")
         hub.limit += 64 << 10
-        wait_for(lambda: hub.sent >= hub.limit, "more bytes")
+        wait_for(has_arrived, "more bytes")
         rig.await_phase("staging")
         rig.shift("frontend", 60 * minutes)
     hub.limit = None
@@ -498,6 +583,17 @@ def test_a_request_waits_for_a_download_as_for_a_load(rig, hub):
         assert not wait([answer], 0.5).done
         hub.limit = None
         assert answer.result()["node"] == "w1"
+
+
+def test_the_same_command_again_joins_the_download(rig, hub):
+    hub.publish("org/m", {"m.gguf": weights(9 * MIB)})
+    cluster = rig.start()
+    first = begin(rig, hub, "hf://org/m", MIB)
+    second = rig.spawn(*first.args, stderr=subprocess.PIPE, text=True)
+    assert any(line.startswith("downloading") for line in second.stderr)
+    hub.limit = None
+    assert first.wait(60) == second.wait(60) == 0
+    assert hub.sent == listed(cluster)["bytes"]
 
 
 def test_what_the_admin_sets_during_a_download_stays(rig, hub):

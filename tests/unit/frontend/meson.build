@@ -1,2 +1,3 @@
-suites += {'frontend': [files('cluster.c', 'directory.c', 'dispatch.c', 'fleet.c', 'history.c', 'job_step.c',
+suites += {'frontend': [files('cluster.c', 'directory.c', 'dispatch.c', 'download_step.c',
+  'fleet.c', 'history.c', 'job_step.c',
   'json_body.c', 'load_shed.c', 'queue.c', 'model_files.c', 'prefix_hash.c', 'route.c', 'scale.c', 'translation.c', 'update.c'), [frontend_dep]]}
