@@ -12,6 +12,7 @@ import tiny_model
 import yaml
 from cluster import ROOT, wait_for
 from guides import commands, follow, tokens_generated
+from mock_hub import MockHub
 
 DEPLOY = ROOT / "deploy"
 LLAMA = ROOT / ".deps/llama.cpp"
@@ -28,12 +29,16 @@ def quietly(*command, **options):
 def test_the_commands_of_the_readme_serve_a_completion(needs_engine, build, tmp_path):
     script = commands("README.md")
     (tmp_path / "build").symlink_to(build)
-    for model in re.findall(r" ([\w][\w./-]*\.gguf)", script):
-        (tmp_path / model).parent.mkdir(parents=True, exist_ok=True)
-        tiny_model.write_model(tmp_path / model, context=128)  # it never stops of itself
+    tiny_model.write_model(tmp_path / "tiny.gguf", context=128)  # it never stops of itself
     # The build is the one under test, so make only checks that it has each target.
     dry = f'make() {{ command make -n -C \'{ROOT}\' "$@" >/dev/null; }}; sudo() {{ "$@"; }}\n'
-    output = follow(dry + script, tmp_path, PATH=f"{build}:{os.environ['PATH']}")
+    with MockHub() as hub:
+        (repository,) = re.findall(r"model add \w+ hf://(\S+)", script)
+        hub.publish(
+            repository, {"tiny-q4_k_m.gguf": tmp_path / "tiny.gguf", "tiny-q8_0.gguf": b"x"}
+        )
+        path = f"{build}:{os.environ['PATH']}"
+        output = follow(dry + script, tmp_path, PATH=path, **hub.environment())
     assert min(tokens_generated(output)) > 0
 
 
