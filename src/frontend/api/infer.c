@@ -330,6 +330,7 @@ static void forward(struct inference *inference)
 	inference->stream = control_call(control, dispatch->node, KVY__METHOD__METHOD_INFER,
 	                                 &handlers, inference);
 	request.connector_domain = connector_domain(spec, &body->salt_key, body);
+	stream_share(inference->stream, request.tenant_id.data, request.tenant_id.len);
 	stream_send_message(inference->stream, &request);
 	free(request.connector_domain);
 	char *salt = spec_is_salted(spec) ? salt_for(&body->salt_key, body) : NULL;

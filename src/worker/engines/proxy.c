@@ -341,6 +341,7 @@ void proxy_start(struct proxies *proxies, const struct supervisor *supervisor,
 	engine_stats_count(&proxies->stats, proxies->count, duration_of_ms(request->prefill_ms),
 	                   clock_now());
 	stream_accept(stream, &handlers, proxy);
+	stream_share(stream, request->tenant_id.data, request->tenant_id.len);
 	proxies->counted(proxies->context);
 }
 
