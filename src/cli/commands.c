@@ -10,6 +10,7 @@
 	X(model_unload) \
 	X(model_rollback) \
 	X(model_ls) \
+	X(model_show) \
 	X(model_set) \
 	X(model_logs) \
 	X(model_rm) \
@@ -23,6 +24,8 @@
 	X(tenant_key_ls) \
 	X(tenant_key_set) \
 	X(tenant_key_rm) \
+	X(export) \
+	X(apply) \
 	X(node_add) \
 	X(node_ls) \
 	X(node_set) \

@@ -1,12 +1,15 @@
 cli_needs = [cluster_dep, frontend_dep, worker_dep, checkpoint_dep, client_dep, store_dep,
-             http_client_dep, jansson]
+             http_client_dep, jansson, yaml]
 cli_sources = files(
   'admin.c',
+  'apply.c',
+  'apply_plan.c',
   'bench_blocks.c',
   'backup.c',
   'bench_trace.c',
   'block.c',
   'budget.c',
+  'cluster_file.c',
   'command.c',
   'commands.c',
   'completion.c',
@@ -15,6 +18,8 @@ cli_sources = files(
   'doctor_cluster.c',
   'doctor_host.c',
   'doctor_membership.c',
+  'entry.c',
+  'export.c',
   'init.c', 'keys.c',
   'manual.c',
   'membership.c',
@@ -26,6 +31,8 @@ cli_sources = files(
   'status.c',
   'tenant.c',
   'worker_client.c',
+  'yaml_reader.c',
+  'yaml_writer.c',
 )
 cli_dep = declare_dependency(dependencies: cli_needs,
   link_with: static_library('cli', cli_sources, dependencies: cli_needs))

@@ -2,6 +2,8 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "cli/admin.h"
+#include "cli/entry.h"
+#include "cli/progress.h"
 #include "download/name.h"
 #include "frontend/admin/chat_template.h"
 #include "http/json.h"
@@ -105,7 +107,7 @@ static const struct flag add_flags[] = {
          .help = "What the command runs: vllm or generic (default: vllm if it has `vllm serve`)"},
 	{"exec-on", FLAG_LIST, AT(execs_on),
          .help = "SELECTOR:COMMAND, for nodes with those labels"},
-	{"env", FLAG_LIST, AT(environment), .help = "NAME=VALUE for the command"},
+	{"env", FLAG_LIST, AT(environment), .help = "NAME=VALUE for the command", .max = 128},
 	{"env-on", FLAG_LIST, AT(environment_on),
          .help = "SELECTOR:NAME=VALUE, for nodes with those labels"},
 	{"url", FLAG_TEXT, AT(url), .help = "A server that someone else runs, in place of PATH"},
@@ -346,40 +348,101 @@ static bool put_policy(json_t *input, const struct model_options *options, struc
 	        put_list(input, "aliases", "--alias", &options->aliases, error));
 }
 
-static void print_added(json_t *model)
+static void print_added(const json_t *model)
 {
+	const char *outcome = text_of(model, "outcome");
+
+	/* A frontend of 0.1.0 does not say. */
+	printf("Model %s was %s", text_of(model, "name"), *outcome ? outcome : "added");
 	if (*text_of(model, "revision"))
-		printf("Added model %s: %s, revision %.12s", text_of(model, "name"),
-		       format_size(count_of(model, "bytes")).text, text_of(model, "revision"));
+		printf(": %s, revision %.12s", format_size(count_of(model, "bytes")).text,
+		       text_of(model, "revision"));
 	else if (*text_of(model, "path"))
-		printf("Added model %s: there is no file %s, so it goes to the engine as a hub id",
-		       text_of(model, "name"), text_of(model, "path"));
-	else
-		printf("Added model %s", text_of(model, "name"));
+		printf(": there is no file %s, so it goes to the engine as a hub id",
+		       text_of(model, "path"));
 	printf(", load budget %s.\n", text_of(model, "budget"));
 }
 
-static bool add(struct invocation *call, struct error *error)
+/* The flags that the command left out and whose values are gone, each with its earlier value. */
+static json_t *list_resets(const json_t *input, const json_t *model)
+{
+	json_t *given = entry_from_definition(&model_entries, input);
+	json_t *before = entry_from_definition(&model_entries,
+	                                       json_object_get(model, "previous_definition"));
+	json_t *after = entry_from_definition(&model_entries, json_object_get(model, "definition"));
+	json_t *resets = json_object();
+
+	for (const struct flag *flag = add_flags; flag->name; flag++) {
+		json_t *value = json_object_get(before, flag->name);
+
+		if (value && !json_object_get(given, flag->name) &&
+		    !json_equal(value, json_object_get(after, flag->name)))
+			json_object_set(resets, flag->name, value);
+	}
+	json_decref(after);
+	json_decref(before);
+	json_decref(given);
+	return resets;
+}
+
+static void print_resets(json_t *resets)
+{
+	const char *flag;
+	json_t *value;
+
+	json_object_foreach (resets, flag, value) {
+		char *text = entry_show_value(value);
+
+		printf("Reset --%s, which was %s.\n", flag, text);
+		free(text);
+	}
+}
+
+json_t *model_input(const struct invocation *call, struct error *error)
 {
 	const struct model_options *options = call->options;
 	const char *path = call->operand_count > 1 ? call->operands[1] : "";
 	json_t *input = named_input(call, error);
 
 	if (!input)
-		return false;
+		return NULL;
 	put_count(input, "slots", options->slots);
 	put_count(input, "memory", options->memory);
 	put_count(input, "gpus", options->gpus);
 	put_duration(input, "stall_timeout_ms", options->stall_timeout);
 	put_switch(input, "replace", options->replace);
-	bool done =
+	bool valid =
 		(*path || options->url || fail(error, "expected NAME PATH, or NAME and --url")) &&
 		put_path(input, "path", path, strlen(path), error) &&
 		put_files(input, options, error) && put_engine_options(input, options, error) &&
-		put_server(input, options, error) && put_policy(input, options, error) &&
-		admin_run(call, "models/add", json_incref(input), print_added, error);
+		put_server(input, options, error) && put_policy(input, options, error);
+	if (valid)
+		return input;
 	json_decref(input);
-	return done;
+	return NULL;
+}
+
+static bool add(struct invocation *call, struct error *error)
+{
+	json_t *input = model_input(call, error);
+	json_t *model =
+		input ? admin_ask(call, "models/add", json_incref(input), progress_show, error)
+		      : NULL;
+
+	if (!model) {
+		json_decref(input);
+		return false;
+	}
+	json_object_set_new(model, "reset", list_resets(input, model));
+	if (call->json) {
+		cli_print_json(json_incref(model));
+	} else {
+		print_added(model);
+		print_resets(json_object_get(model, "reset"));
+	}
+	json_decref(model);
+	json_decref(input);
+	return true;
 }
 
 static void print_set(json_t *model)

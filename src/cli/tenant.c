@@ -1,5 +1,6 @@
 #include "base/units.h"
 #include "cli/admin.h"
+#include "cli/entry.h"
 
 #include <inttypes.h>
 
@@ -58,7 +59,7 @@ static bool put_models(json_t *input, const struct quotas *quotas, struct error 
 	return true;
 }
 
-static json_t *input_with_quotas(const struct invocation *call, struct error *error)
+json_t *tenant_input(const struct invocation *call, struct error *error)
 {
 	const struct quotas *quotas = call->options;
 	json_t *input = named_input(call, error);
@@ -142,14 +143,14 @@ static bool list(struct invocation *call, struct error *error)
 
 static bool add(struct invocation *call, struct error *error)
 {
-	json_t *input = input_with_quotas(call, error);
+	json_t *input = tenant_input(call, error);
 
 	return input && admin_run(call, "tenants/add", input, print_key, error);
 }
 
 static bool set(struct invocation *call, struct error *error)
 {
-	json_t *input = input_with_quotas(call, error);
+	json_t *input = tenant_input(call, error);
 
 	if (json_object_size(input) == 1) {
 		json_decref(input);

@@ -26,6 +26,7 @@ frontend_dep = declare_dependency(dependencies: frontend_needs,
     'admin/model_download.c',
     'admin/models.c', 'admin/nodes.c', 'admin/operation.c', 'admin/sampling.c', 'admin/status.c',
     'admin/tenants.c', 'admin/updates.c',
-    'admin/node_labels.c',
+    'admin/definition_json.c', 'admin/export.c', 'admin/model_check.c', 'admin/node_labels.c',
+    'admin/secrets.c',
     'frontend.c', 'routes.c', 'run.c', page_source,
     dependencies: frontend_needs))

@@ -2,6 +2,7 @@
 # and first inputs in seeds/NAME/.
 fuzzers = {
   'address': [link_dep],
+  'apply': [cli_dep],
   'blockdir': [store_dep],
   'gguf': [llama_dep],
   'grammar': [engine_dep],

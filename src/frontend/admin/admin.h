@@ -4,6 +4,7 @@
 #include "frontend/admin/operation.h"
 
 operation_step admin_report_status;
+operation_step admin_list_definitions;
 
 json_t *nodes_json(const struct cluster *cluster);
 operation_step admin_list_nodes;
@@ -15,7 +16,9 @@ operation_step admin_remove_node;
 operation_step admin_rotate_key;
 operation_step admin_set_read_key;
 
+json_t *tenant_json(const Kvy__Tenant *tenant);
 operation_step admin_list_tenants;
+operation_step admin_check_tenant;
 operation_step admin_add_tenant;
 operation_step admin_set_tenant;
 operation_step admin_rotate_tenant;
@@ -32,6 +35,8 @@ operation_step admin_remove_key;
 void admin_make_key(struct operation *operation, Kvy__TenantKey *key, struct digest *digest);
 
 operation_step admin_list_models;
+operation_step admin_show_model;
+operation_step admin_check_model;
 operation_step admin_add_model;
 operation_step admin_roll_back_model;
 operation_step admin_load_model;
@@ -48,3 +53,5 @@ const Kvy__Model *admin_find_model(struct operation *operation, struct dispatch 
 /* Against the rest of the cluster: its names are free, and its selector leaves it a node. */
 bool admin_check_policy(const struct cluster *cluster, const Kvy__Model *model,
                         struct error *error);
+bool admin_check_selector(const struct cluster *cluster, const Kvy__Model *model,
+                          struct error *error);

@@ -16,8 +16,6 @@
 #define MAX_ALIASES 32
 #define MAX_SCALE 1000
 #define MAX_MS ((uint64_t)(INT64_MAX / MILLISECOND))
-#define DEFAULT_INSTALL_MS (15 * MINUTE / MILLISECOND)
-#define DEFAULT_STALL_MS (30 * MINUTE / MILLISECOND)
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
 /* Every part comes from malloc, as those of an unpacked message do. */
@@ -226,6 +224,11 @@ static bool read_kind(const json_t *input, Kvy__Server *server, struct error *er
 	return server->n_commands > 0 || fail(error, "--engine-kind applies only to --exec");
 }
 
+const char *definition_default_ready_path(const Kvy__Server *server)
+{
+	return *server->url ? "/v1/models" : "/health";
+}
+
 static bool read_server(const json_t *input, Kvy__Server *server, struct error *error)
 {
 	kvy__server__init(server);
@@ -235,7 +238,7 @@ static bool read_server(const json_t *input, Kvy__Server *server, struct error *
 	                   &server->n_environment, error) ||
 	    !copy_text(input, "url", "", &server->url, error) ||
 	    !copy_text(input, "url_key", "", &server->url_key, error) ||
-	    !copy_text(input, "ready", *server->url ? "/v1/models" : "/health", &server->ready_path,
+	    !copy_text(input, "ready", definition_default_ready_path(server), &server->ready_path,
 	               error) ||
 	    !read_command(input, "install", &server->install, &server->n_install, error) ||
 	    !input_count(input, "install_timeout_ms", MAX_MS, &server->install_timeout_ms, error) ||
@@ -271,8 +274,11 @@ Kvy__ModelSpec *definition_read_spec(const json_t *input, struct error *error)
 	    input_u32(input, "gpus", MAX_GPUS, &spec->gpus, error) &&
 	    input_count(input, "memory", 1048576 * GIB, &spec->memory, error) &&
 	    input_count(input, "stall_timeout_ms", MAX_MS, &spec->stall_ms, error) &&
-	    engine_options_read(input, spec, error))
+	    engine_options_read(input, spec, error)) {
+		spec->memory_source = spec->memory ? KVY__MODEL_SPEC__MEMORY_SOURCE__ADMIN
+		                                   : KVY__MODEL_SPEC__MEMORY_SOURCE__FILES;
 		return spec;
+	}
 	message_free(spec);
 	return NULL;
 }
@@ -311,7 +317,8 @@ Kvy__Policy *definition_read_policy(const json_t *input, const Kvy__Policy *old,
                                     struct error *error)
 {
 	static const Kvy__Policy none = KVY__POLICY__INIT;
-	Kvy__Policy *policy = message_clone(old ? old : &none);
+	bool resets = json_is_true(json_object_get(input, "reset"));
+	Kvy__Policy *policy = message_clone(old && !resets ? old : &none);
 
 	policy->max_unavailable_set |= json_is_integer(json_object_get(input, "max_unavailable"));
 	if (input_count(input, "load_timeout_ms", MAX_MS, &policy->load_timeout_ms, error) &&

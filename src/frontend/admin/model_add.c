@@ -6,7 +6,9 @@
 #include "frontend/admin/definition.h"
 #include "frontend/admin/input.h"
 #include "frontend/admin/inspection.h"
+#include "frontend/admin/model_check.h"
 #include "frontend/admin/model_download.h"
+#include "frontend/admin/secrets.h"
 #include "frontend/admin/updates.h"
 #include "frontend/control/sources.h"
 #include "frontend/policy/registration.h"
@@ -15,8 +17,6 @@
 
 #include <regex.h>
 #include <sys/stat.h>
-
-#define MAX_MODELS 10000
 
 struct model_registration {
 	Kvy__ModelSpec *spec;
@@ -87,6 +87,12 @@ static bool find_files(struct model_registration *registration, const char *root
 	return !missing || model_add_fail_as_missing(*missing, roots, error);
 }
 
+static void start(struct operation *operation, const Kvy__Model *model)
+{
+	model_report_outcome(operation, model);
+	updates_start(operation, model, updates_await);
+}
+
 static void store(struct operation *operation)
 {
 	struct model_registration *registration = operation->state;
@@ -104,7 +110,7 @@ static void store(struct operation *operation)
 	    !admin_check_policy(operation->cluster, &model, &error))
 		operation_fail(operation, 400, "%s", error.message);
 	else if (model_download_withdraw(operation))
-		updates_start(operation, &model, updates_await);
+		start(operation, &model);
 	message_free(model.policy);
 }
 
@@ -162,6 +168,9 @@ static void look(void *context)
 	const char *roots = operation->control->settings->model_roots;
 
 	registration->found = find_files(registration, roots, &registration->hashing.error);
+	if (registration->found && registration->has_files && operation->is_check)
+		registration->found =
+			model_check_files(registration->spec, roots, &registration->hashing.error);
 	if (registration->found && registration->has_files)
 		registration->found = inspection_complete_spec(registration->spec, roots,
 		                                               registration->needs_gguf,
@@ -181,6 +190,8 @@ static void on_looked(void *context)
 	if (!registration->found ||
 	    !model_add_check_name(operation, registration->spec, &hashing->error)) {
 		operation_fail(operation, 400, "%s", hashing->error.message);
+	} else if (operation->is_check) {
+		model_check_finish(operation, registration->spec);
 	} else if (!registration->has_files) {
 		operation_poll(operation, store);
 	} else if (!sources_hash(operation->control->sources, hashing)) {
@@ -203,7 +214,8 @@ static bool bind_tenant(const struct operation *operation, Kvy__Server *server, 
 	const Kvy__Tenant *tenant =
 		records_value(operation->cluster->records, RECORD_TENANT, name, NULL);
 	if (!tenant)
-		return fail(error,
+		return model_check_skips_names(operation) ||
+		       fail(error,
 		            "there is no tenant named '%.200s'; give --tenant, "
 		            "--honours-cache-salt or --stateless",
 		            name);
@@ -248,6 +260,16 @@ static bool check_adapters(const Kvy__ModelSpec *spec, struct error *error)
 	return true;
 }
 
+static bool restore_secrets(const struct operation *operation, struct error *error)
+{
+	json_t *stored = definition_json(operation->cluster,
+	                                 cluster_model(operation->cluster, operation->name));
+	bool restored = secrets_restore(operation->input, stored, error);
+
+	json_decref(stored);
+	return restored;
+}
+
 void admin_add_model(struct operation *operation)
 {
 	struct error error;
@@ -256,7 +278,9 @@ void admin_add_model(struct operation *operation)
 		return;
 	/* Read now too, so that a mistake in it does not wait for the hashing. */
 	Kvy__Policy *policy = definition_read_policy(operation->input, NULL, &error);
-	Kvy__ModelSpec *spec = policy ? definition_read_spec(operation->input, &error) : NULL;
+	Kvy__ModelSpec *spec = policy && restore_secrets(operation, &error)
+	                               ? definition_read_spec(operation->input, &error)
+	                               : NULL;
 	message_free(policy);
 	if (!spec || !bind_tenant(operation, spec->server, &error) ||
 	    !check_adapters(spec, &error)) {
@@ -270,4 +294,10 @@ void admin_add_model(struct operation *operation)
 		model_download_start(operation, spec);
 	else
 		add_files(operation, spec);
+}
+
+void admin_check_model(struct operation *operation)
+{
+	operation->is_check = true;
+	admin_add_model(operation);
 }

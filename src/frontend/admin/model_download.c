@@ -5,6 +5,7 @@
 #include "frontend/admin/definition.h"
 #include "frontend/admin/engine_options.h"
 #include "frontend/admin/model_add.h"
+#include "frontend/admin/model_check.h"
 #include "frontend/admin/model_report.h"
 #include "frontend/admin/updates.h"
 #include "frontend/control/download_files.h"
@@ -184,6 +185,7 @@ static void announce(struct operation *operation)
 	char *description = budget_describe(&budget);
 
 	order->revision = record ? record->revision : 0;
+	model_report_outcome(operation, &model);
 	operation_send(operation,
 	               json_pack("{s:s,s:s,s:s,s:I,s:I,s:I,s:s,s:b}", "phase", "resolved", "path",
 	                         spec->path, "file", spec->remote->entry, "files",
@@ -263,7 +265,7 @@ static bool check_model(const struct operation *operation, const Kvy__Download *
 	model.spec = &least;
 	if (!model_add_check_name(operation, &least, error) ||
 	    !registration_check_size(&least, error) ||
-	    !admin_check_policy(cluster, &model, error) ||
+	    !model_check_policy(operation, &model, error) ||
 	    !download_check_room(cluster, &model, clock_now(), error))
 		return false;
 	Kvy__Model *record = update_begin(cluster, cluster_model(cluster, operation->name), &model,
@@ -303,6 +305,8 @@ static void on_resolved(void *context)
 	}
 	if (!wanted->policy || !check_model(operation, wanted, &order->error)) {
 		operation_fail(operation, 400, "%s", order->error.message);
+	} else if (operation->is_check) {
+		model_check_finish(operation, wanted->spec);
 	} else if (is_under_way(running, wanted)) {
 		wanted->id = running->id;
 		announce(operation);

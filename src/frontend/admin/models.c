@@ -70,8 +70,8 @@ static bool check_names(const struct cluster *cluster, const Kvy__Model *model, 
 }
 
 /* A mistyped label must not unload a model that is serving. */
-static bool check_selector(const struct cluster *cluster, const Kvy__Model *model,
-                           struct error *error)
+bool admin_check_selector(const struct cluster *cluster, const Kvy__Model *model,
+                          struct error *error)
 {
 	const Kvy__Model *known = cluster_model(cluster, model->spec->name);
 	bool is_served = false;
@@ -88,7 +88,7 @@ static bool check_selector(const struct cluster *cluster, const Kvy__Model *mode
 
 bool admin_check_policy(const struct cluster *cluster, const Kvy__Model *model, struct error *error)
 {
-	return check_names(cluster, model, error) && check_selector(cluster, model, error);
+	return check_names(cluster, model, error) && admin_check_selector(cluster, model, error);
 }
 
 void admin_set_model(struct operation *operation)

@@ -10,7 +10,9 @@
 static void destroy(struct operation *operation)
 {
 	control_unwait(operation->control, &operation->waiter);
-	if (operation->audit.route)
+	if (operation->is_check)
+		audit_drop(&operation->audit);
+	else if (operation->audit.route)
 		audit_end(&operation->audit, operation->input, operation->status,
 		          operation->stored);
 	if (operation->release)

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "base/words.h"
 #include "frontend/admin/admin.h"
+#include "frontend/admin/export.h"
 #include "frontend/admin/input.h"
 #include "frontend/admin/model_report.h"
 #include "frontend/policy/access.h"
@@ -19,7 +20,7 @@ struct tenant_draft {
 	struct words models, selector;
 };
 
-static json_t *describe(const Kvy__Tenant *tenant)
+json_t *tenant_json(const Kvy__Tenant *tenant)
 {
 	return json_pack(
 		"{s:s,s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:o,s:o}", "name", tenant->name, "max_bytes",
@@ -37,7 +38,7 @@ void admin_list_tenants(struct operation *operation)
 	json_decref(operation->result);
 	operation->result = json_array();
 	RECORDS_EACH (record, operation->cluster->records, RECORD_TENANT)
-		json_array_append_new(operation->result, describe(record->value));
+		json_array_append_new(operation->result, tenant_json(record->value));
 	operation_succeed(operation);
 }
 
@@ -77,7 +78,7 @@ static void await_removal(struct operation *operation)
 
 static void save(struct operation *operation, const Kvy__Tenant *tenant, operation_step *next)
 {
-	json_object_update_new(operation->result, describe(tenant));
+	json_object_update_new(operation->result, tenant_json(tenant));
 	operation_write(operation, RECORD_TENANT, tenant, next);
 }
 
@@ -156,8 +157,14 @@ static bool check_selector(const struct cluster *cluster, const struct tenant_dr
 			return true;
 	return draft->selector.count == 0 ||
 	       fail(error,
-	            "no node has all of the selector's labels; only those of `kvyard node add "
-	            "--label` count, which `kvyard node ls --json` shows as admin_labels");
+	            "no node has all of the selector's labels; only those of `kvyard node add` "
+	            "and `node set` count, which `kvyard node ls --json` shows as admin_labels");
+}
+
+static void end_check(struct operation *operation, const Kvy__Tenant *tenant)
+{
+	json_object_update_new(operation->result, tenant_definition(tenant));
+	operation_succeed(operation);
 }
 
 /* Applies the input to the tenant, and saves the result. */
@@ -179,6 +186,8 @@ static void revise(struct operation *operation, Kvy__Tenant tenant, bool new_key
 	    !read_selector(input, &draft, &error) ||
 	    !check_selector(operation->cluster, &draft, &error))
 		operation_fail(operation, 400, "%s", error.message);
+	else if (operation->is_check)
+		end_check(operation, next);
 	else if (new_key)
 		save_with_new_key(operation, *next);
 	else
@@ -217,10 +226,23 @@ void admin_add_tenant(struct operation *operation)
 	revise(operation, tenant, true);
 }
 
+void admin_check_tenant(struct operation *operation)
+{
+	Kvy__Tenant tenant = KVY__TENANT__INIT;
+
+	operation->is_check = true;
+	if (!operation_read_name(operation, "tenant"))
+		return;
+	tenant.name = operation->name;
+	revise(operation, tenant, false);
+}
+
 void admin_set_tenant(struct operation *operation)
 {
 	const Kvy__Tenant *found = operation_find(operation, RECORD_TENANT, "tenant");
 
+	if (found && json_is_true(json_object_get(operation->input, "reset")))
+		tenant_input_add_defaults(operation->input);
 	if (found)
 		revise(operation, *found, false);
 }

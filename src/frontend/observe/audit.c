@@ -18,6 +18,13 @@ void audit_begin(struct audit_call *call, struct http_request *request)
 	call->forwarded_for = xformat("%.200s", harmless(http_header(request, "X-Forwarded-For")));
 }
 
+void audit_drop(struct audit_call *call)
+{
+	free(call->id);
+	free(call->route);
+	free(call->forwarded_for);
+}
+
 static void write_line(struct audit_call *call, const struct log_field *more, const char *message)
 {
 	struct log_field fields[16] = {
@@ -31,15 +38,14 @@ static void write_line(struct audit_call *call, const struct log_field *more, co
 		fields[count++] = *more++;
 	fields[count] = (struct log_field){"request_id", .text = call->id};
 	log_audit(fields, message);
-	free(call->id);
-	free(call->route);
-	free(call->forwarded_for);
+	audit_drop(call);
 }
 
 /* Any other text may hold a secret, as a command, a variable or a URL does. */
 static bool is_public_text(const char *field)
 {
-	static const char *const fields[] = {"key_name", "expires", "node", "selector", "labels"};
+	static const char *const fields[] = {"key_name", "expires", "node",
+	                                     "selector", "labels",  "remove_labels"};
 
 	for (size_t i = 0; i < COUNT_OF(fields); i++)
 		if (strcmp(field, fields[i]) == 0)

@@ -19,6 +19,8 @@ struct audit_call {
 };
 
 void audit_begin(struct audit_call *call, struct http_request *request);
+/* Ends, with no line, a call that could change nothing. */
+void audit_drop(struct audit_call *call);
 /*
  * Writes the call's line. input may be NULL, status is 0 if no result reached the client, and
  * stored says that JetStream confirmed a write.

@@ -10,6 +10,7 @@
 #include "frontend/state/tenants.h"
 #include "records/credentials.h"
 
+#define MAX_MODELS 10000
 #define MAX_NAME_BYTES 200 /* of a tenant or a model */
 #define NATS_LOST "the frontend has lost its connection to NATS"
 
