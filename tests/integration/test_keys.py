@@ -162,7 +162,10 @@ def test_a_tenant_has_at_most_100_named_keys(tenant):
 
 
 def test_the_read_only_key_reads_no_secret_and_changes_nothing(cluster):
-    secret = {"exec": [{"value": "serve {port} --token exec-secret"}], "env": [{"value": "A=env-secret"}]}
+    secret = {
+        "exec": [{"value": "serve {port} --token exec-secret"}],
+        "env": [{"value": "A=env-secret"}],
+    }
     admin(cluster, "models/add", name="s", path="org/repo", server=secret | {"stateless": True})
     key = cluster.report("admin", "read-key")["read_key"]
     for path in ["/status", "/metrics", "/admin/v1/status", "/admin/v1/models"]:
@@ -187,10 +190,13 @@ def test_each_admin_change_leaves_one_line(cluster, tenant):
     cluster.run("tenant", "ls")
     cluster.run("tenant", "set", tenant.name, "--max-pins", "7")
     refusal(admin, cluster, "models/add", name="x\ny", server={"url_key": "url-secret"})
-    logged = wait_for(lambda: (found := lines(cluster, "admin call")[before:])[1:] and found, "both")
-    assert [(n["address"], n["route"], n["given"], n["outcome"], n["status"]) for n in logged] == [
+    refusal(admin, cluster, "models/rm", name="https://host/m.gguf?signature=url-secret")
+    logged = wait_for(lambda: (found := lines(cluster, "admin call")[before:])[2:] and found, "all")
+    fields = ("address", "route", "given", "outcome", "status")
+    assert [tuple(map(line.get, fields)) for line in logged] == [
         ("127.0.0.1", "/admin/v1/tenants/set", "max_pins=7", "done", 200),
         ("127.0.0.1", "/admin/v1/models/add", "server", "failed", 400),
+        ("127.0.0.1", "/admin/v1/models/rm", None, "failed", 404),
     ]
     assert logged[0]["name"] == tenant.name and "url-secret" not in cluster.log()
 

@@ -414,3 +414,15 @@ def test_an_idle_connection_is_closed_only_if_it_has_no_key(early_callers):
     assert anonymous.recv(1) == b""
     known.sendall(b"PING\r\n")
     assert known.recv(7) == b"+PONG\r\n"
+
+
+def test_a_reader_that_stalls_on_most_of_ram_gives_way_to_another_tenant(up):
+    cluster = up(workers=1, ram_budget="32MiB", disk_budget=0)
+    loud, quiet = Tenant(cluster), Tenant(cluster).client()
+    loud.client().set("large", bytes(31 * MIB))
+    stalled = loud.dial()
+    stalled.sendall(encode("GET", "large"))
+    assert stalled.recv(1) == b"$"
+    value = bytes(4 * MIB)
+    wait_for(lambda: quiet.set("k", value) and quiet.get("k") == value, "room")
+    assert len(rest_of(stalled)) < 31 * MIB and "kept another tenant" in cluster.log()

@@ -98,7 +98,9 @@ def test_the_page_and_its_data_need_the_admin_key(cluster, page):
     assert refusal(cluster.get, "/admin/v1/status", cluster.api_key)[0] == 401
 
     sign_in(page, cluster.api_key)
-    expect(page.get_by_role("alert")).to_have_text("That is not the admin key or the read-only key.")
+    expect(page.get_by_role("alert")).to_have_text(
+        "That is not the admin key or the read-only key."
+    )
     expect(page.locator("main")).to_be_hidden()
     sign_in(page, f" export KVYARD_ADMIN_KEY='{admin_key(cluster)}' ")
     expect(page.locator("#figures")).to_contain_text("2 of 2")

@@ -5,9 +5,12 @@
 
 #define MAX_FIELDS 40
 
+/* A key, or a signed URL, may have been given where a name belongs. */
 static const char *harmless(const char *text)
 {
-	return !text ? "" : holds_api_key(text) ? "(a key)" : text;
+	if (!text)
+		return "";
+	return holds_api_key(text) || strstr(text, "://") ? "(hidden)" : text;
 }
 
 void audit_begin(struct audit_call *call, struct http_request *request)
