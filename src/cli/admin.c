@@ -4,6 +4,8 @@
 #include "cli/progress.h"
 #include "cluster/admin_client.h"
 
+#include <string.h>
+
 #define MAX_COLUMNS 12
 
 static bool check_settings(const struct settings *settings, struct error *error)
@@ -59,6 +61,10 @@ json_t *admin_ask(const struct invocation *call, const char *path, json_t *input
 	char *route = xformat("/admin/v1/%s", path);
 	json_t *result = admin_call(&client, route, input, error);
 
+	if (!result && client.status == 404 && strstr(error->message, "nothing at /admin/v1/"))
+		error_format(error,
+		             "the frontend does not know %s; upgrade it to this version of kvyard",
+		             route);
 	progress_finish(&progress);
 	free(route);
 	loop_destroy(client.loop);

@@ -189,6 +189,7 @@ def test_a_rolling_upgrade_fails_no_request_and_loses_nothing(
     with load.running():
         load.check()
         cluster.program = kvyard
+        assert "upgrade it" in cluster.run("export", check=False).stderr
         for address, frontend in frontends.items():
             with load.without(f"http://{address}"):
                 stop(frontend)
