@@ -42,6 +42,7 @@ struct inference {
 	struct stream *stream;
 	/* Of this attempt. */
 	bool is_translated, is_standby, is_slow_reader;
+	bool waits_on_worker; /* as a standby, or for a slot that another frontend took first */
 	struct token_meter meter;
 	struct client_reply reply;
 	struct inference *prev, *next; /* in api->forwarded */
@@ -74,7 +75,13 @@ static void end_standby(struct inference *inference)
 {
 	if (inference->is_standby)
 		endpoint_remove_standby(inference->dispatch.endpoint, inference->tenant_id);
-	inference->is_standby = false;
+	inference->is_standby = inference->waits_on_worker = false;
+}
+
+static void wait_on_worker(struct inference *inference)
+{
+	inference->waits_on_worker = true;
+	wait_in(inference, &request_log_of(inference->request)->queued);
 }
 
 static void release_replica(struct inference *inference)
@@ -165,7 +172,9 @@ static void take_head(struct inference *inference, const void *data, size_t size
 	const struct node *node = inference->dispatch.node;
 	Kvy__InferHead *head = message_unpack(&kvy__infer_head__descriptor, data, size);
 
-	if (head && head->admitted && inference->is_standby) {
+	if (head && head->waits && !inference->waits_on_worker) {
+		wait_on_worker(inference);
+	} else if (head && head->admitted && inference->waits_on_worker) {
 		end_standby(inference);
 		wait_in(inference, NULL);
 		request_queue_wake(&inference->queued);
@@ -295,10 +304,11 @@ static void take_replica(struct inference *inference)
 	candidate_begin_request(&dispatch->endpoint->candidate, dispatch->prefill, clock_now());
 	inference->meter = (struct token_meter){.usage.prompt = dispatch->uncached_tokens};
 	inference->is_standby = dispatch->is_standby;
-	if (dispatch->is_standby)
+	wait_in(inference, NULL);
+	if (dispatch->is_standby) {
 		endpoint_add_standby(dispatch->endpoint, inference->tenant_id);
-	wait_in(inference,
-	        dispatch->is_standby ? &request_log_of(inference->request)->queued : NULL);
+		wait_on_worker(inference);
+	}
 }
 
 static void forward(struct inference *inference)
@@ -325,6 +335,7 @@ static void forward(struct inference *inference)
 	request.prefill_ms = (uint32_t)(dispatch->prefill / MILLISECOND);
 	request.uncached_tokens = (uint32_t)dispatch->uncached_tokens;
 	request.standby = dispatch->is_standby;
+	request.wants_notice = true;
 	request.flex = body->is_flex;
 	take_replica(inference);
 	inference->stream = control_call(control, dispatch->node, KVY__METHOD__METHOD_INFER,
@@ -517,12 +528,32 @@ static void move_if_stranded(struct inference *inference)
 	move_on(inference);
 }
 
+static void recall_if_room_elsewhere(struct inference *inference)
+{
+	const Kvy__Model *model = find_model(inference);
+	struct dispatch next = inference->dispatch;
+	kvy_time now = clock_now();
+
+	if (!model || !dispatch_recall(&inference->api->control->cluster, &next, model,
+	                               now - inference->wait_counted, now))
+		return;
+	stream_end(inference->stream, "the request has gone to a replica with room");
+	release_replica(inference);
+	request_queue_return(&inference->queued);
+	inference->dispatch = next;
+	if (check_translation(inference, next.revision.spec))
+		forward(inference);
+}
+
 void infer_reconcile(struct api *api)
 {
 	struct inference *inference, *next;
 
 	DL_FOREACH_SAFE (api->forwarded, inference, next)
 		move_if_stranded(inference);
+	DL_FOREACH_SAFE (api->forwarded, inference, next)
+		if (inference->waits_on_worker)
+			recall_if_room_elsewhere(inference);
 }
 
 /* Off the loop: a body may hold 32 MiB. */

@@ -16,6 +16,7 @@
 /* A request waits for the holder of its prefix at most so many times as long as that saves. */
 #define HOLDER_WAIT_FACTOR 2
 #define UNMEASURED_HOLDER_WAIT SECOND /* where an engine's speed is not known */
+#define MIN_STANDBY_WAIT SECOND /* by when a heartbeat has told of the slots that others took */
 
 /* A request goes to the first of these that has a replica. */
 enum preference {
@@ -36,7 +37,7 @@ struct route_choice {
 /* The replicas among which one routing chooses. */
 struct route_filter {
 	enum preference preference;
-	bool only_open;
+	bool only_open, only_with_room;
 };
 
 static bool has_tried(const struct dispatch *dispatch, const struct node *node)
@@ -143,7 +144,8 @@ static struct route_choice route_within(const struct cluster *cluster,
 			continue;
 		list[routing.count++] = &endpoint->candidate;
 		if (preference_for(dispatch, endpoint) == filter.preference &&
-		    (!filter.only_open || endpoint_is_open(endpoint, dispatch->tenant)))
+		    (!filter.only_open || endpoint_is_open(endpoint, dispatch->tenant)) &&
+		    (!filter.only_with_room || endpoint_has_room(endpoint)))
 			swap(list, routing.serving++, routing.count - 1);
 	}
 	if (routing.serving > 0 && dispatch->prefixes)
@@ -205,7 +207,7 @@ static struct route_choice route(const struct cluster *cluster, struct dispatch 
                                  const Kvy__Model *model, kvy_time now)
 {
 	const struct model_revisions revisions = list_revisions(cluster, dispatch, model);
-	struct route_filter filter = {PREFER_HEALTHY, false};
+	struct route_filter filter = {.preference = PREFER_HEALTHY};
 	struct route_choice best = route_revisions(cluster, dispatch, &revisions, filter, now);
 
 	while (!best.endpoint && ++filter.preference < PREFER_NEVER)
@@ -416,6 +418,20 @@ bool dispatch_should_move(const struct cluster *cluster, const struct dispatch *
 	return dispatch_has_alternative(cluster, dispatch, model) ||
 	       (!dispatch->node->online && cluster_is_known(cluster, now) && !cluster->trouble &&
 	        placement_choose(cluster, &request).rank < RANK_JUST_FAILED);
+}
+
+bool dispatch_recall(const struct cluster *cluster, struct dispatch *dispatch,
+                     const Kvy__Model *model, kvy_duration waited, kvy_time now)
+{
+	if (waited < MIN_STANDBY_WAIT || !cluster->connected)
+		return false;
+	const struct model_revisions revisions = list_revisions(cluster, dispatch, model);
+	const struct route_filter filter = {PREFER_HEALTHY, .only_with_room = true};
+	struct route_choice other = route_revisions(cluster, dispatch, &revisions, filter, now);
+
+	return other.endpoint && other.endpoint != dispatch->endpoint &&
+	       waited >= HOLDER_WAIT_FACTOR * (other.prefill - dispatch->prefill) &&
+	       take_route(dispatch, other, now) == DISPATCH_READY;
 }
 
 void dispatch_back_off(struct dispatch *dispatch, kvy_time now)

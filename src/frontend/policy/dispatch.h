@@ -64,5 +64,11 @@ bool dispatch_is_stranded(const struct dispatch *dispatch);
 /* For a stranded request: whether another node would answer it sooner than waiting here. */
 bool dispatch_should_move(const struct cluster *cluster, const struct dispatch *dispatch,
                           const Kvy__Model *model, kvy_time now);
+/*
+ * For a request that has waited so long in its worker's queue. True, with the dispatch as after
+ * DISPATCH_READY, when it should go to another replica, which has room.
+ */
+bool dispatch_recall(const struct cluster *cluster, struct dispatch *dispatch,
+                     const Kvy__Model *model, kvy_duration waited, kvy_time now);
 /* It failed. Others come first now, and it waits until its heartbeat can have told why. */
 void dispatch_back_off(struct dispatch *dispatch, kvy_time now);

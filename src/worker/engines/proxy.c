@@ -281,6 +281,15 @@ static void admit_waiting(void *context)
 		admit(fair_queue_first(&proxies->queue)->context);
 }
 
+/* Several frontends have seen the same free slot. The loser may want its request back. */
+static void make_standby(struct proxy_request *proxy)
+{
+	Kvy__InferHead notice = KVY__INFER_HEAD__INIT;
+
+	notice.waits = proxy->request->standby = true;
+	stream_send_message(proxy->stream, &notice);
+}
+
 static void on_body(void *context, void *body, size_t size)
 {
 	struct proxy_request *proxy = context;
@@ -299,6 +308,9 @@ static void on_body(void *context, void *body, size_t size)
 	proxy->ticket = (struct fair_ticket){proxy, .is_flex = request->flex};
 	fair_queue_add(&proxies->queue, &proxy->ticket, request->tenant_id.data,
 	               tenant ? tenant->weight : 0);
+	if (request->wants_notice && !request->standby &&
+	    proxies->queue.running + proxies->queue.waiting > proxies_capacity(proxies))
+		make_standby(proxy);
 	admit_waiting(proxies);
 }
 

@@ -106,6 +106,38 @@ Test(queue, each_tenant_has_a_few_standbys_where_another_frontend_has_requests)
 	cr_assert_str_eq(poll_for(&loud), "w1");
 }
 
+static bool is_recalled(struct dispatch *request, kvy_duration waited)
+{
+	return dispatch_recall(&cluster, request, model("m"), waited, now);
+}
+
+Test(queue, a_standby_is_recalled_once_another_replica_has_room)
+{
+	struct dispatch request = request_of(0);
+
+	HEAR("w1", {"m1", READY, .requests = 2, .capacity = 2});
+	cr_assert_str_eq(poll_for(&request), "w1");
+	HEAR("w2", {"m1", READY, .requests = 2, .capacity = 2});
+	cr_assert_not(is_recalled(&request, MINUTE), "it would only stand by there");
+	HEAR("w2", {"m1", READY, .requests = 1, .capacity = 2});
+	cr_assert_not(is_recalled(&request, SECOND / 2));
+	cr_assert(is_recalled(&request, SECOND));
+	cr_assert_str_eq(request.node->name, "w2");
+	cr_assert_not(request.is_standby);
+}
+
+Test(queue, a_standby_stays_with_its_prefix_while_that_is_quicker)
+{
+	struct dispatch request = request_of(0);
+
+	HEAR("w1", {"m1", READY, .requests = 2, .capacity = 2});
+	HEAR("w2", {"m1", READY, .capacity = 2});
+	hold_prefix("w1");
+	cr_assert_str_eq(poll_for(&request), "w1");
+	cr_assert_not(is_recalled(&request, 3 * SECOND));
+	cr_assert(is_recalled(&request, 5 * SECOND));
+}
+
 Test(queue, a_request_waits_for_its_prefix_while_that_is_quicker)
 {
 	struct dispatch request = request_of(0), later = request_of(0);
