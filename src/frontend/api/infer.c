@@ -241,6 +241,7 @@ static void on_ended(void *context, enum stream_result result, const char *cause
 {
 	struct inference *inference = context;
 	bool is_committed = inference->reply.is_committed;
+	bool has_reached_engine = !inference->waits_on_worker;
 
 	release_replica(inference);
 	if (result == STREAM_DONE && inference->reply.head) {
@@ -256,7 +257,7 @@ static void on_ended(void *context, enum stream_result result, const char *cause
 	request_log_fail_attempt(request_log_of(inference->request), inference->error.message,
 	                         is_committed);
 	/* The request may be what brought the engine down, so that counts twice. */
-	inference->attempts += result == STREAM_REFUSED ? 2 : 1;
+	inference->attempts += result == STREAM_REFUSED && has_reached_engine ? 2 : 1;
 	if (is_committed || inference->attempts >= MAX_ATTEMPTS)
 		refuse(inference, 503, "unavailable", NULL);
 	else

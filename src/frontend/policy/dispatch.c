@@ -8,6 +8,7 @@
 #include <sys/param.h>
 
 #define BACK_OFF (500 * MILLISECOND)
+#define TRIED_TIMEOUT (2 * SECOND) /* after the back-off, while the other replicas are full */
 #define ABSENCE_TIMEOUT (20 * SECOND)
 #define URGENT_AFTER (2 * SECOND)
 #define BUSY_TIMEOUT (5 * SECOND)
@@ -46,6 +47,13 @@ static bool has_tried(const struct dispatch *dispatch, const struct node *node)
 		if (dispatch->tried[i] == node)
 			return true;
 	return false;
+}
+
+/* A node where it failed may have long been idle, while it waits for room on another. */
+static void forget_old_tries(struct dispatch *dispatch, kvy_time now)
+{
+	if (now - dispatch->retry_at >= TRIED_TIMEOUT)
+		dispatch->tried_count = 0;
 }
 
 static bool is_silent(const struct replica_endpoint *endpoint)
@@ -331,6 +339,7 @@ static enum dispatch_result take_route(struct dispatch *dispatch, struct route_c
 		/* Any load that it was waiting for has ended. */
 		dispatch->node = NULL;
 		dispatch->busy_since = dispatch->troubled_since = 0;
+		forget_old_tries(dispatch, now);
 		return DISPATCH_QUEUED;
 	}
 	if (dispatch->prefixes)
@@ -425,6 +434,7 @@ bool dispatch_recall(const struct cluster *cluster, struct dispatch *dispatch,
 {
 	if (waited < MIN_STANDBY_WAIT || !cluster->connected)
 		return false;
+	forget_old_tries(dispatch, now);
 	const struct model_revisions revisions = list_revisions(cluster, dispatch, model);
 	const struct route_filter filter = {PREFER_HEALTHY, .only_with_room = true};
 	struct route_choice other = route_revisions(cluster, dispatch, &revisions, filter, now);

@@ -106,6 +106,23 @@ Test(queue, each_tenant_has_a_few_standbys_where_another_frontend_has_requests)
 	cr_assert_str_eq(poll_for(&loud), "w1");
 }
 
+Test(queue, a_request_goes_back_to_a_node_where_it_failed_while_the_others_are_full)
+{
+	struct dispatch request = request_of(0);
+
+	HEAR("w1", {"m1", READY, .capacity = 2});
+	cr_assert_str_eq(poll_for(&request), "w1");
+	dispatch_back_off(&request, now);
+	HEAR("w2", {"m1", READY, .capacity = 2});
+	set_own_requests("w2", 2);
+	for (int i = 0; i < 3; i++) {
+		now += SECOND;
+		cr_assert_str_eq(poll_for(&request), "queued");
+	}
+	cr_assert_str_eq(poll_for(&request), "w1");
+	set_own_requests("w2", 0);
+}
+
 static bool is_recalled(struct dispatch *request, kvy_duration waited)
 {
 	return dispatch_recall(&cluster, request, model("m"), waited, now);
