@@ -3,14 +3,25 @@
 #include "base/text.h"
 
 #include <openssl/crypto.h>
+#include <openssl/evp.h>
 #include <openssl/rand.h>
-#include <openssl/sha.h>
+#include <pthread.h>
+
+/* SHA256() looks the algorithm up on each call, which takes longer than hashing a key. */
+static EVP_MD *sha256;
+
+static void fetch_sha256(void)
+{
+	sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+}
 
 struct digest digest_of(const void *data, size_t size)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct digest digest;
 
-	if (!SHA256(data, size, digest.bytes))
+	pthread_once(&once, fetch_sha256);
+	if (!sha256 || !EVP_Digest(data, size, digest.bytes, NULL, sha256, NULL))
 		abort();
 	return digest;
 }

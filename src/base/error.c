@@ -2,10 +2,13 @@
 
 #include <stdio.h>
 
+/* A caller that will not read the message may pass NULL where a header says so. */
 void error_format(struct error *error, const char *format, ...)
 {
 	va_list arguments;
 
+	if (!error)
+		return;
 	va_start(arguments, format);
 	vsnprintf(error->message, sizeof(error->message), format, arguments);
 	va_end(arguments);

@@ -89,7 +89,8 @@ bool room_fits(const struct room *room, const Kvy__ModelSpec *spec, uint64_t *de
 	if (spec->gpus && !reserve(&after, spec, error))
 		return false;
 	if ((!spec->gpus || room->resources->integrated) && spec->memory > room_free_bytes(room))
-		return fail(error, "has %s of memory free, and the model needs %s (see --memory)",
+		return error &&
+		       fail(error, "has %s of memory free, and the model needs %s (see --memory)",
 		            format_size(room_free_bytes(room)).text,
 		            format_size(spec->memory).text);
 	*devices = after.reserved & ~room->reserved;

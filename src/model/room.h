@@ -22,7 +22,7 @@ void room_take(struct room *room, const Kvy__Replica *replica);
 uint64_t room_free_bytes(const struct room *room);
 /* The GPUs that a model with none of its own is shown. */
 uint64_t room_shared_devices(const struct room *room, const Kvy__ModelSpec *spec);
-/* Picks the smallest GPUs that will do. The error says what is lacking, with no subject. */
+/* Picks the smallest GPUs that will do. Any error given says what is lacking, with no subject. */
 bool room_fits(const struct room *room, const Kvy__ModelSpec *spec, uint64_t *devices,
                struct error *error);
 /*

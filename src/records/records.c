@@ -22,16 +22,16 @@ static const struct {
 };
 
 /* Written out, since routing and placement look up several records for each node. */
-struct record_key record_key_of(enum record_kind kind, const char *name, const char *node)
+static size_t write_key(struct record_key *key, enum record_kind kind, const char *name,
+                        const char *node)
 {
 	static const char digits[] = "0123456789abcdef";
 	size_t node_size = node ? 1 + strlen(node) : 0;
-	struct record_key key;
 
-	key.text[0] = '\0';
-	if (strlen(kinds[kind].prefix) + 2 * strlen(name) + node_size >= sizeof(key.text))
-		return key;
-	char *end = stpcpy(key.text, kinds[kind].prefix);
+	key->text[0] = '\0';
+	if (strlen(kinds[kind].prefix) + 2 * strlen(name) + node_size >= sizeof(key->text))
+		return 0;
+	char *end = stpcpy(key->text, kinds[kind].prefix);
 	for (const uint8_t *at = (const uint8_t *)name; *at; at++) {
 		unsigned byte = *at >= 'A' && *at <= 'Z' ? *at + ('a' - 'A') : *at;
 
@@ -43,6 +43,14 @@ struct record_key record_key_of(enum record_kind kind, const char *name, const c
 		end = stpcpy(end, node);
 	}
 	*end = '\0';
+	return (size_t)(end - key->text);
+}
+
+struct record_key record_key_of(enum record_kind kind, const char *name, const char *node)
+{
+	struct record_key key;
+
+	write_key(&key, kind, name, node);
 	return key;
 }
 
@@ -50,11 +58,12 @@ const struct record *records_find(const struct records *records, enum record_kin
                                   const char *name, const char *node)
 {
 	struct record *record;
+	struct record_key key;
 
 	if (!records->tables[kind])
 		return NULL;
-	const struct record_key key = record_key_of(kind, name, node);
-	HASH_FIND_STR(records->tables[kind], key.text, record);
+	size_t size = write_key(&key, kind, name, node);
+	HASH_FIND(hh, records->tables[kind], key.text, size, record);
 	return record;
 }
 

@@ -56,12 +56,27 @@ size_t fit_count_hosts(const struct cluster *cluster, const Kvy__Model *model)
 	return count;
 }
 
+static size_t count_ready(const struct cluster *cluster, const struct model_revisions *revisions,
+                          size_t enough)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < revisions->count; i++)
+		ENDPOINTS_EACH (endpoint, cluster, revisions->items[i].spec_digest)
+			if (endpoint->ready && ++count == enough)
+				return count;
+	return count;
+}
+
 /* A load that may yet fail is no reason to evict a replica. */
 static bool has_spare_replica(const struct cluster *cluster, const Kvy__Model *model)
 {
 	const struct model_revisions revisions = model_revisions(model);
 	size_t count = 0, least = model->policy->min_replicas;
 
+	/* Most models are at their minimum, and that shows with no look at their jobs. */
+	if (least && count_ready(cluster, &revisions, least + 1) <= least)
+		return false;
 	for (size_t i = 0; least && i < revisions.count; i++) {
 		ENDPOINTS_EACH (endpoint, cluster, revisions.items[i].spec_digest) {
 			count += endpoint->ready &&
@@ -172,7 +187,6 @@ const Kvy__Replica *fit_find_victim(const struct cluster *cluster, const struct 
 	const Kvy__Replica *victim = NULL;
 	struct occupants occupants;
 	struct occupant *items = occupants.items;
-	struct error ignored;
 
 	list_occupants(node, order, &occupants);
 	for (size_t i = 0; i < occupants.count; i++) {
@@ -181,13 +195,12 @@ const Kvy__Replica *fit_find_victim(const struct cluster *cluster, const struct 
 				evictable_idleness(cluster, node, items[i].replica, claim, now);
 		items[i].evicted = items[i].idle_ms > 0;
 	}
-	if (!fits_beside(node, order->spec, items, occupants.count, &ignored))
+	if (!fits_beside(node, order->spec, items, occupants.count, NULL))
 		return NULL;
 	qsort(items, occupants.count, sizeof(*items), by_idleness);
 	for (size_t i = 0; i < occupants.count; i++) {
 		items[i].evicted = false;
-		items[i].evicted =
-			!fits_beside(node, order->spec, items, occupants.count, &ignored);
+		items[i].evicted = !fits_beside(node, order->spec, items, occupants.count, NULL);
 		if (items[i].evicted)
 			victim = items[i].replica;
 	}

@@ -18,7 +18,7 @@ struct eviction_claim {
 	const Kvy__Tenant *pinning_tenant;
 };
 
-/* order is from order_for(). Sets why for anything but FIT_NOW. */
+/* order is from order_for(). Sets why, unless that is NULL, for anything but FIT_NOW. */
 enum fit fit_check(const struct node *node, const Kvy__Model *order, struct error *why);
 /*
  * The first replica to evict from a crowded node; NULL when what is in the way is busy, loading or

@@ -97,14 +97,12 @@ struct placement placement_choose(const struct cluster *cluster,
 	struct placement best = {.rank = RANK_UNFIT};
 	uint64_t least = UINT64_MAX;
 	bool capped = is_capped(cluster, request->model);
-	struct error ignored;
 
 	NODES_EACH (node, cluster) {
 		struct placement next = {.node = node};
 
 		if (!is_eligible(node, request) ||
-		    (next.rank = rank_node(cluster, &next, request, capped, &ignored)) ==
-		            RANK_UNFIT)
+		    (next.rank = rank_node(cluster, &next, request, capped, NULL)) == RANK_UNFIT)
 			continue;
 		uint64_t cost = cost_of(&next, request->model);
 		if (!best.node || cost < least ||

@@ -33,7 +33,9 @@ bool model_has_revision(const Kvy__Model *model, ProtobufCBinaryData spec_digest
 
 struct model_revision model_target(const Kvy__Model *model)
 {
-	return model_revisions(model).items[model_is_halted(model)];
+	return model_is_halted(model)
+	               ? (struct model_revision){model->previous, model->previous_digest}
+	               : (struct model_revision){model->spec, model->spec_digest};
 }
 
 bool model_is_updating(const Kvy__Model *model)
