@@ -166,6 +166,7 @@ static void set_tenant(size_t tenant)
 	json_t *input = named(tenant_names[tenant]);
 
 	set_selector(input, 50);
+	set_number(input, "weight", 1 + chance_below(4));
 	if (jetstream_value(RECORD_TENANT, tenant_names[tenant], NULL))
 		GIVE("tenants/set", tenant, NULL, input);
 	else
@@ -204,7 +205,7 @@ static json_t *definition_of(const struct sim_revision *revision)
 	const struct sim_model *model = &models[revision->model];
 
 	return json_pack("{s:s,s:s,s:b,s:i,s:I}", "name", model->name, "path", revision->path,
-	                 "replace", true, "slots", 2, "load_timeout_ms",
+	                 "replace", true, "slots", (int)revision->slots, "load_timeout_ms",
 	                 (json_int_t)(model->load_timeout / MILLISECOND));
 }
 
@@ -334,6 +335,23 @@ void admin_add_models(void)
 		set_tenant(0);
 	for (size_t model = 0, count = 1 + chance_below(MODELS); model < count; model++)
 		update_model(model);
+}
+
+void admin_add_weighted(size_t tenant, unsigned weight)
+{
+	json_t *input = named(tenant_names[tenant]);
+
+	set_number(input, "weight", weight);
+	GIVE("tenants/add", tenant, take_key, input);
+}
+
+void admin_add_scaled(const struct sim_revision *revision, size_t least, size_t most)
+{
+	json_t *input = definition_of(revision);
+
+	set_number(input, "min_replicas", least);
+	set_number(input, "max_replicas", most);
+	GIVE("models/add", revision->model, NULL, input);
 }
 
 kvy_duration admin_add_giant(void)

@@ -10,6 +10,8 @@ void admin_add_models(void);
 /* Commands at random, of the kinds that this schedule has. */
 void admin_start(void);
 void admin_stop(void);
+void admin_add_weighted(size_t tenant, unsigned weight);
+void admin_add_scaled(const struct sim_revision *revision, size_t least, size_t most);
 /* Adds a model that takes half an hour to load, and returns that time. */
 kvy_duration admin_add_giant(void);
 /* Repeats a command that loses a race with a frontend's own write. */

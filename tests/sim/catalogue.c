@@ -74,6 +74,7 @@ struct sim_revision *revision_invent(size_t model)
 	*revision = (struct sim_revision){.number = revision_count++, .model = model};
 	revision->bytes = revision->memory = (2 + chance_below(7)) * GIB;
 	revision->chunks = 1 + (unsigned)chance_below(3);
+	revision->slots = 1 + (unsigned)chance_below(4);
 	revision->load_time = chance_between(200 * MILLISECOND, longest_load(model));
 	snprintf(revision->path, sizeof(revision->path), "/models/%s-%zu", models[model].name,
 	         revision->number);

@@ -39,6 +39,7 @@ struct sim_revision {
 	struct digest spec_digest; /* known once it has been in a record */
 	uint64_t bytes, memory;
 	unsigned chunks; /* stand for all its bytes in a transfer */
+	unsigned slots;
 	kvy_duration load_time;
 	unsigned flawed_nodes; /* a bit for each node where it does not load */
 	enum revision_flaw flaw;

@@ -14,29 +14,18 @@
 #define CONVERSATIONS 4
 #define PROMPT_BYTES 600 /* enough for two prefix hashes */
 
-struct client_request {
-	unsigned long id;
-	size_t tenant, model;
-	unsigned pieces;
-	bool streams, is_probe, hung_up;
-	kvy_time sent;
-	struct http_request *http;
-	struct sim_event hang_up;
-	struct client_request *prev, *next;
-};
-
-static struct client_request *under_way;
+static struct sim_request *under_way;
 static unsigned long last_id;
 static kvy_duration longest_gap;
 static struct sim_event next_request;
 
 /* Returns what follows the pieces, which must be this request's, in order, from one revision. */
-static const char *read_pieces(const struct client_request *request, const char *text,
-                               unsigned *left)
+static const char *read_pieces(const struct sim_request *request, const char *text, unsigned *left)
 {
 	const struct sim_revision *revision = NULL;
 
-	for (*left = request->pieces; strncmp(text, "data: ", 6) == 0 && text[6] != '{';) {
+	for (*left = request->spec.work.pieces;
+	     strncmp(text, "data: ", 6) == 0 && text[6] != '{';) {
 		char *rest, expected[96];
 
 		strtoul(text + 6, &rest, 10);
@@ -48,19 +37,21 @@ static const char *read_pieces(const struct client_request *request, const char 
 		int size = snprintf(expected, sizeof(expected), "data: %lu %s %u\n\n", request->id,
 		                    revision->path, --*left);
 
-		if (revision->model != request->model || strncmp(text, expected, (size_t)size) != 0)
+		if (revision->model != request->spec.model ||
+		    strncmp(text, expected, (size_t)size) != 0)
 			check_fail("replies", "request %lu for %s got '%.40s'", request->id,
-			           models[request->model].name, text);
+			           models[request->spec.model].name, text);
 		text += size;
 	}
 	return text;
 }
 
-static bool is_answered(const struct client_request *request, const struct api_reply *reply)
+static bool is_answered(const struct sim_request *request, const struct api_reply *reply)
 {
 	unsigned left;
 	const char *rest = read_pieces(request, reply->body, &left);
-	bool answered = reply->status == 200 && !left && !*rest;
+	bool answered = reply->status == 200 && !left &&
+	                strcmp(rest, engine_usage_of(&request->spec.work).text) == 0;
 
 	if (reply->whole && !answered && !strstr(rest, "{\"error\":"))
 		check_fail("replies",
@@ -71,65 +62,82 @@ static bool is_answered(const struct client_request *request, const struct api_r
 
 static void on_reply(void *context, const struct api_reply *reply)
 {
-	struct client_request *request = context;
+	struct sim_request *request = context;
 	bool answered = is_answered(request, reply);
 	const char *error = strstr(reply->body, "{\"error\":");
 
 	if (!answered || trace_level == TRACE_WIRE)
 		trace(NULL, "request %lu of %s for %s, sent at %.3f, ends: %u %s %.*s", request->id,
-		      tenant_names[request->tenant], models[request->model].name,
+		      tenant_names[request->spec.tenant], models[request->spec.model].name,
 		      (double)request->sent / SECOND, reply->status, reply->node,
 		      error ? (int)strcspn(error, "\n") : 0, error ? error : "");
-	if (request->is_probe && !answered)
+	if (request->spec.must_succeed && !answered && !request->hung_up)
 		check_fail("availability", "request %lu failed in a settled cluster: %u %.200s",
 		           request->id, reply->status, error ? error : "");
 	if (reply->status >= 429 && !request->hung_up)
-		check_request_refused(request->id, request->tenant, request->model, request->sent);
+		check_request_refused(request->id, request->spec.tenant, request->spec.model,
+		                      request->sent);
 	tally->answered += answered;
 	sim_cancel(&request->hang_up);
 	DL_DELETE(under_way, request);
+	check_request_ended(request);
+	if (request->spec.done)
+		request->spec.done(request->spec.context);
 	free(request);
 }
 
 static void hang_up(void *context)
 {
-	struct client_request *request = context;
+	struct sim_request *request = context;
 
 	request->hung_up = true;
 	api_hang_up(request->http);
 }
 
-/* The field `user` tells the engine what to answer. */
-static void send_request(struct sim_host *host, size_t tenant, size_t model, bool is_probe)
+static struct engine_work complete_work(struct engine_work work)
 {
-	struct client_request *request = xmalloc(sizeof(*request));
-	size_t conversation = chance_below(CONVERSATIONS);
+	work.conversation = (unsigned)chance_below(CONVERSATIONS);
+	work.streams = chance_percent(50);
+	if (!work.pieces)
+		work.pieces = 1 + (unsigned)chance_below(4);
+	if (!work.prompt_tokens) {
+		work.prompt_tokens = 100 + (unsigned)chance_below(100);
+		work.cached_tokens = (unsigned)chance_below(100);
+	}
+	return work;
+}
+
+/* The field `user` tells the engine what to answer. */
+void clients_send(const struct request_spec *spec)
+{
+	struct sim_request *request = xmalloc(sizeof(*request));
+	const struct engine_work *work = &request->spec.work;
 	char body[PROMPT_BYTES + 200];
 
-	*request = (struct client_request){++last_id,
-	                                   tenant,
-	                                   model,
-	                                   .is_probe = is_probe,
-	                                   .sent = sim_now(),
-	                                   .hang_up = {.task = hang_up, .context = request}};
-	request->pieces = 1 + (unsigned)chance_below(is_probe ? 1 : 4);
-	request->streams = chance_percent(50);
+	*request = (struct sim_request){*spec, ++last_id, sim_now(),
+	                                .hang_up = {.task = hang_up, .context = request}};
+	request->spec.work = complete_work(spec->work);
 	snprintf(body, sizeof(body),
-	         "{\"model\":\"%s\",\"user\":\"%lu %zu %u %d\",\"prompt\":\"%-*zu\"}",
-	         models[model].name, request->id, conversation, request->pieces, request->streams,
-	         PROMPT_BYTES, conversation);
-	request->http =
-		api_send(host, &(struct api_call){"/v1/completions", admin_tenant_key(tenant), body,
-	                                          on_reply, request});
+	         "{\"model\":\"%s\",\"user\":\"%lu %u %u %d %u %u %u\",%s\"prompt\":\"%-*u\"}",
+	         models[spec->model].name, request->id, work->conversation, work->pieces,
+	         work->streams, work->prompt_tokens, work->cached_tokens,
+	         (unsigned)(work->piece_time / MILLISECOND),
+	         spec->is_flex ? "\"service_tier\":\"flex\"," : "", PROMPT_BYTES,
+	         work->conversation);
+	request->http = api_send(spec->host, &(struct api_call){"/v1/completions",
+	                                                        admin_tenant_key(spec->tenant),
+	                                                        body, on_reply, request});
 	if (!request->http) {
 		free(request);
 		return;
 	}
 	if (trace_level == TRACE_WIRE)
-		trace(host, "request %lu is sent", request->id);
+		trace(spec->host, "request %lu of %s is sent", request->id,
+		      tenant_names[spec->tenant]);
 	DL_APPEND(under_way, request);
+	check_request_made(request);
 	tally->requests++;
-	if (!is_probe && chance_percent(4))
+	if (!spec->must_succeed && chance_percent(4))
 		sim_schedule(&request->hang_up, chance_between(0, 500 * MILLISECOND));
 }
 
@@ -148,9 +156,11 @@ static void send_some(UNUSED void *context)
 	size_t model = pick_model();
 
 	for (size_t left = chance_percent(1) ? 20 : 1; left > 0; left--) {
-		struct sim_host *host = frontend_host(chance_below(FRONTENDS));
+		struct request_spec spec = {frontend_host(chance_below(FRONTENDS)), .model = model};
 
-		send_request(host, chance_below(TENANTS), model, false);
+		spec.tenant = chance_below(TENANTS);
+		spec.is_flex = chance_percent(20);
+		clients_send(&spec);
 	}
 	sim_schedule(&next_request, chance_between(0, longest_gap));
 }
@@ -158,6 +168,7 @@ static void send_some(UNUSED void *context)
 void clients_start(void)
 {
 	longest_gap = chance_between(200 * MILLISECOND, (chance_percent(25) ? 4 : 1) * SECOND);
+	stall_percent = chance_percent(20) ? 30 : 3;
 	next_request.task = send_some;
 	sim_schedule(&next_request, 0);
 }
@@ -182,12 +193,28 @@ void clients_probe(void)
 		for (size_t model = 0; model < MODELS && has_valid_key(tenant); model++)
 			for (size_t i = 0; i < FRONTENDS; i++)
 				if (check_find_sound_engine(tenant, model, sim_now()))
-					send_request(frontend_host(i), tenant, model, true);
+					clients_send(&(struct request_spec){
+						frontend_host(i), tenant, model, .work.pieces = 1,
+						.must_succeed = true});
+}
+
+void clients_hang_up(void)
+{
+	for (struct sim_request *request = under_way; request; request = request->next)
+		sim_schedule(&request->hang_up, chance_between(0, 200 * MILLISECOND));
+}
+
+struct sim_request *clients_find(unsigned long id)
+{
+	struct sim_request *request;
+
+	DL_SEARCH_SCALAR(under_way, request, id, id);
+	return request;
 }
 
 bool clients_are_done(struct error *error)
 {
 	return !under_way ||
 	       fail(error, "request %lu for %s, sent at %.3f s, has not ended", under_way->id,
-	            models[under_way->model].name, (double)under_way->sent / SECOND);
+	            models[under_way->spec.model].name, (double)under_way->sent / SECOND);
 }

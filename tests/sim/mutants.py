@@ -93,6 +93,48 @@ MUTANTS = [
         "!cluster_member(cluster, job->node)",
         "false",
     ),
+    Mutant(
+        "a worker gives its engine one request too many",
+        "capacity",
+        "src/worker/engines/proxy.c",
+        "proxies->queue.running < proxies_capacity(proxies)",
+        "proxies->queue.running <= proxies_capacity(proxies)",
+    ),
+    Mutant(
+        "a request stays in a worker's queue while another replica is idle",
+        "queues",
+        "src/frontend/policy/dispatch.c",
+        "waited < MIN_STANDBY_WAIT",
+        "true",
+    ),
+    Mutant(
+        "a worker's queue ignores weights",
+        "shares",
+        "src/worker/engines/proxy.c",
+        "tenant ? tenant->weight : 0",
+        "0",
+    ),
+    Mutant(
+        "cached tokens are charged as computed",
+        "shares",
+        "src/http/token_meter.c",
+        "usage.cached = MIN(usage.cached, usage.prompt)",
+        "usage.cached = 0",
+    ),
+    Mutant(
+        "a flex request never gets a turn",
+        "flex",
+        "src/model/fair_queue.c",
+        "flow->flex_passed >= FAIR_FLEX_TURN - 1",
+        "false",
+    ),
+    Mutant(
+        "a standby request that is cancelled keeps its place",
+        "leftovers",
+        "src/frontend/api/infer.c",
+        "if (inference->stream) {\n\t\tend_standby(inference);",
+        "if (inference->stream) {",
+    ),
 ]
 
 

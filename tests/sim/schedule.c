@@ -1,5 +1,6 @@
 #include "schedule.h"
 #include "admin.h"
+#include "backlog.h"
 #include "chance.h"
 #include "check/check.h"
 #include "clients.h"
@@ -20,6 +21,8 @@
 #define STEADY (3 * SECOND)
 #define DUPLICATE_LIMIT (10 * SECOND)
 #define LONG_LOAD_ODDS 200
+#define BACKLOG_ODDS 20
+#define WARM_UP (3 * SECOND)
 
 typedef bool goal_test(struct finding *finding);
 
@@ -146,6 +149,29 @@ static void load_for_long(void)
 	remove_models();
 }
 
+static void clean_up(void)
+{
+	admin_clean_up();
+	run_until(is_empty, 0, MINUTE);
+}
+
+static void share_a_backlog(void)
+{
+	trace(NULL, "== tenants share a backlog");
+	if (!backlog_set_up())
+		return;
+	run_until(is_idle, 0, MINUTE);
+	run_until(backlog_has_replicas, SECOND, MINUTE);
+	backlog_start();
+	run_until(backlog_has_replicas, WARM_UP, MINUTE);
+	backlog_measure();
+	run_until(backlog_is_measured, 0, MINUTE);
+	backlog_stop();
+	run_until(is_settled, 0, 5 * SECOND);
+	remove_models();
+	clean_up();
+}
+
 void schedule_run(uint64_t seed)
 {
 	current_seed = seed;
@@ -156,8 +182,9 @@ void schedule_run(uint64_t seed)
 	remove_models();
 	if (seed % LONG_LOAD_ODDS == 0)
 		load_for_long();
-	admin_clean_up();
-	run_until(is_empty, 0, MINUTE);
+	clean_up();
+	if (seed % BACKLOG_ODDS == 1)
+		share_a_backlog();
 	trace(NULL, "== the cluster stops");
 	cluster_stop();
 	run_for(STEP);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "clients.h"
 #include "fake/bucket.h"
 #include "fake/engine.h"
 
@@ -20,6 +21,7 @@ void check_record_written(const struct sim_host *writer, const struct stored_ent
 /* Its sender knew the host as it was at `known`. */
 void check_order_obeyed(const struct sim_host *host, const Kvy__Order *order, kvy_time known);
 void check_engine_ready(const struct sim_engine *engine);
+void check_request_begun(const struct sim_engine *engine, unsigned long id);
 void check_process_ended(const struct sim_host *host);
 void check_step(void); /* twice a second */
 
@@ -39,6 +41,25 @@ void check_request_refused(unsigned long id, size_t tenant, size_t model, kvy_ti
 /* One that could have answered the tenant at any time since then; or NULL. */
 const struct sim_engine *check_find_sound_engine(size_t tenant, size_t model, kvy_time since);
 
+/* queues.c */
+void check_request_made(struct sim_request *request);
+void check_request_ended(struct sim_request *request);
+
+/* Tenants' backlogs for the one model of a calm cluster. shares.c fills in the counts. */
+struct contest {
+	size_t replicas, slots;
+	unsigned turns;
+	struct contestant {
+		unsigned weight;
+		bool is_quiet, has_flex;
+		unsigned turns, flex_turns;
+		unsigned long tokens; /* computed */
+	} tenants[TENANTS];
+};
+
+void check_contest_begins(struct contest *new_contest);
+void check_contest_ends(void);
+
 /* Why a state that must come has yet to. */
 struct finding {
 	const char *check;
@@ -46,6 +67,10 @@ struct finding {
 };
 
 /* convergence.c */
+/* It has its worker, and is not drained. */
+bool node_is_open(size_t node);
+/* Those that serve on open nodes. */
+size_t count_replicas(size_t model);
 bool check_has_every_node(struct finding *finding);
 bool check_has_no_duplicate(struct finding *finding);
 bool check_has_converged(struct finding *finding);

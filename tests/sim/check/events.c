@@ -73,6 +73,14 @@ void check_engine_ready(const struct sim_engine *engine)
 	updates_note_ready(engine);
 }
 
+void check_request_begun(const struct sim_engine *engine, unsigned long id)
+{
+	struct sim_request *request = clients_find(id);
+
+	queues_note_begun(engine, request);
+	shares_note_begun(request);
+}
+
 void check_process_ended(const struct sim_host *host)
 {
 	if (is_frontend(host))
@@ -88,4 +96,5 @@ void check_step(void)
 {
 	jobs_step();
 	loads_step();
+	queues_step();
 }

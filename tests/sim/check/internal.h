@@ -3,6 +3,9 @@
 
 #include "check/check.h"
 
+/* For a frontend to hear of a change, with nothing in the way. */
+#define NEWS_DELAY SECOND
+
 /* Each entry of a record that was its latest at or after `sequence`, newest first. */
 #define VERSIONS_SINCE(each, kind, name, sequence_)                                                \
 	for (const struct stored_entry *(each) = jetstream_latest(kind, name, NULL); (each);       \
@@ -19,6 +22,8 @@ bool node_has_been_open(size_t node, uint64_t sequence);
 bool has_been_calm(kvy_time since);
 /* Ready, and its worker means to keep it. */
 bool engine_serves(const struct sim_engine *engine);
+/* Whether it could have answered the tenant at any time since then. */
+bool engine_is_sound_for(const struct sim_engine *engine, size_t tenant, kvy_time since);
 
 bool order_keeps(const Kvy__Order *order, const struct sim_revision *revision);
 
@@ -28,11 +33,7 @@ const struct sim_revision *model_wanted_revision(const Kvy__Model *model);
 bool model_may_serve(const Kvy__Model *model, const struct sim_revision *revision);
 uint32_t model_unavailable_limit(const Kvy__Model *model);
 
-/* It has its worker, and is not drained. */
-bool node_is_open(size_t node);
 bool node_serves_model(size_t node, size_t model);
-/* Those that serve on open nodes. */
-size_t count_replicas(size_t model);
 /* Whether one more replica would load there, given the room. */
 bool node_could_load(size_t node, const Kvy__Model *model);
 
@@ -46,6 +47,11 @@ void loads_note_order(const struct sim_host *host, const Kvy__Order *order);
 void loads_note_ready(const struct sim_engine *engine);
 void loads_step(void);
 void loads_forget(const struct sim_host *host);
+
+/* request is NULL once its client has gone. */
+void queues_note_begun(const struct sim_engine *engine, struct sim_request *request);
+void queues_step(void);
+void shares_note_begun(const struct sim_request *request);
 
 void updates_note_order(const struct sim_host *host, const Kvy__Order *order, kvy_time known);
 void updates_note_ready(const struct sim_engine *engine);

@@ -7,6 +7,7 @@
 #include "frontend/frontend.h"
 #include "frontend/state/cluster.h"
 #include "frontend/state/directory.h"
+#include "frontend/state/replica_set.h"
 #include "wire.h"
 
 #define PING_PERIOD (1100 * MILLISECOND)
@@ -92,6 +93,20 @@ static bool has_no_requests(const struct sim_host *host, struct error *error)
 	       fail(error, "%s has a request or a grant that no client waits for", host->name);
 }
 
+/* A slot or a place in the worker's queue that a frontend counts as taken is lost to all. */
+static bool has_no_tickets(size_t frontend, size_t node, struct error *error)
+{
+	const struct node *known = cluster_node(view_of(frontend), nodes[node].name);
+
+	for (const struct replica_endpoint *each = known ? known->endpoints : NULL; each;
+	     each = each->neighbour)
+		if (each->candidate.own || each->standby_count ||
+		    (each->candidate.others && cluster_has_member(node)))
+			return fail(error, "%s counts a request on %s that no client waits for",
+			            frontend_host(frontend)->name, nodes[node].name);
+	return true;
+}
+
 bool check_is_in_step(struct finding *finding)
 {
 	for (size_t node = 0; node < NODES; node++) {
@@ -101,6 +116,9 @@ bool check_is_in_step(struct finding *finding)
 		finding->check = "leftovers";
 		if (!has_no_requests(&hosts[node], &finding->error))
 			return false;
+		for (size_t frontend = 0; frontend < FRONTENDS; frontend++)
+			if (!has_no_tickets(frontend, node, &finding->error))
+				return false;
 	}
 	finding->check = "directory";
 	return directories_match(&finding->error);

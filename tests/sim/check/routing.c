@@ -4,8 +4,6 @@
 #include "cluster.h"
 
 #define SICK_LIMIT (5 * SECOND)
-/* For a frontend to hear of a change, with nothing in the way. */
-#define NEWS_DELAY SECOND
 
 /* TENANTS for an id that no tenant has had since that write. */
 static size_t tenant_with_id(ProtobufCBinaryData id, uint64_t sequence)
@@ -59,23 +57,27 @@ static bool has_been_usable(const struct sim_engine *engine, size_t tenant, uint
 	return node_has_been_open(node, sequence);
 }
 
+bool engine_is_sound_for(const struct sim_engine *engine, size_t tenant, kvy_time since)
+{
+	size_t node = engine->host->number;
+
+	if (!cluster_has_member(node) || !engine_serves(engine) ||
+	    engine->sound_from >= since - 2 * NEWS_DELAY)
+		return false;
+	const Kvy__Job *job =
+		jetstream_value(RECORD_JOB, models[engine->revision->model].name, nodes[node].name);
+
+	return !(job && job->goal == KVY__JOB__GOAL__UNLOAD) &&
+	       has_been_usable(engine, tenant, sequence_at(since - NEWS_DELAY));
+}
+
 const struct sim_engine *check_find_sound_engine(size_t tenant, size_t model, kvy_time since)
 {
-	uint64_t sequence = sequence_at(since - NEWS_DELAY);
-
-	for (size_t node = 0; node < NODES; node++) {
-		const struct stored_entry *job =
-			jetstream_latest(RECORD_JOB, models[model].name, nodes[node].name);
-		const Kvy__Job *value = job ? job->value : NULL;
-
-		if (!cluster_has_member(node) || (value && value->goal == KVY__JOB__GOAL__UNLOAD))
-			continue;
+	for (size_t node = 0; node < NODES; node++)
 		ENGINES_EACH (engine, &hosts[node])
-			if (engine->revision->model == model && engine_serves(engine) &&
-			    engine->sound_from < since - 2 * NEWS_DELAY &&
-			    has_been_usable(engine, tenant, sequence))
+			if (engine->revision->model == model &&
+			    engine_is_sound_for(engine, tenant, since))
 				return engine;
-	}
 	return NULL;
 }
 

@@ -40,17 +40,19 @@ struct http_call {
 	struct sim_host *host;
 	struct engine_process *process; /* NULL when nothing listens */
 	struct sim_event step;
-	kvy_time last_byte;
-	bool is_request, streams, answered;
-	unsigned status, pieces_left, conversation;
+	kvy_time started, last_byte;
+	bool is_request;
+	struct engine_work work;
+	unsigned status, pieces_left;
 	unsigned long id;
-	char grant[64];
+	char grant[64], prefill[32];
 	struct http_call *prev, *next;
 };
 
 static struct sim_engine *engines[HOSTS];
 static struct http_call *calls[HOSTS];
 static kvy_time last_death;
+unsigned stall_percent;
 
 struct sim_engine *engines_on(const struct sim_host *host)
 {
@@ -64,6 +66,28 @@ size_t engine_requests_on(const struct sim_host *host)
 	for (const struct http_call *call = calls[host->number]; call; call = call->next)
 		count += call->is_request;
 	return count;
+}
+
+kvy_duration engine_busy_time(const struct sim_engine *engine)
+{
+	kvy_duration sum = engine->ended_requests_time;
+
+	for (const struct http_call *call = calls[engine->host->number]; call; call = call->next)
+		if (call->is_request && call->process == (const struct engine_process *)engine)
+			sum += sim_now() - call->started;
+	return sum;
+}
+
+struct engine_usage engine_usage_of(const struct engine_work *work)
+{
+	struct engine_usage usage = {""};
+
+	if (!work->streams)
+		snprintf(usage.text, sizeof(usage.text),
+		         "{\"usage\":{\"prompt_tokens\":%u,\"completion_tokens\":%u,"
+		         "\"prompt_tokens_details\":{\"cached_tokens\":%u}}}",
+		         work->prompt_tokens, work->pieces, work->cached_tokens);
+	return usage;
 }
 
 static bool suffers(const struct engine_process *process, enum engine_fault fault)
@@ -253,10 +277,20 @@ void http_client_destroy(struct http_client *client)
 	free(client);
 }
 
+static void free_slot(struct sim_engine *engine, kvy_duration held)
+{
+	if (engine->requests-- == engine->revision->slots)
+		engine->last_full = sim_now();
+	engine->ended_requests_time += held;
+	engine->longest_request = MAX(engine->longest_request, held);
+}
+
 void http_call_cancel(struct http_call *call)
 {
 	if (!call)
 		return;
+	if (call->is_request && call->process)
+		free_slot(&call->process->engine, sim_now() - call->started);
 	sim_cancel(&call->step);
 	DL_DELETE(calls[call->host->number], call);
 	free(call);
@@ -276,7 +310,7 @@ static void send_head(struct http_call *call, unsigned status)
 	call->status = status;
 	if (call->spec.head)
 		call->spec.head(call->spec.context, status,
-		                call->streams && status == 200 ? HTTP_EVENTS : HTTP_JSON);
+		                call->work.streams && status == 200 ? HTTP_EVENTS : HTTP_JSON);
 }
 
 static void send_text(struct http_call *call, const char *text)
@@ -311,24 +345,35 @@ static void answer_probe(struct http_call *call)
 	answer_at_once(call, 200, HEALTH);
 }
 
+static kvy_duration draw_piece_time(const struct engine_work *work)
+{
+	kvy_duration longest = work->piece_time;
+
+	if (!longest)
+		longest = (chance_percent(stall_percent) ? 4000 : 100) * MILLISECOND;
+	return chance_between(MILLISECOND, longest);
+}
+
 /* The pieces count down to 0, and each names the request and the revision. */
 static void send_piece(struct http_call *call)
 {
-	char text[96];
+	char text[96 + sizeof(struct engine_usage)];
 
 	if (!call->status) {
 		if (*call->grant)
 			blocks_use(call->host, call->grant, call->process->engine.revision,
-			           call->conversation);
+			           call->work.conversation);
+		snprintf(call->prefill, sizeof(call->prefill), "%u %u 0", call->work.prompt_tokens,
+		         call->work.cached_tokens);
 		send_head(call, 200);
 	}
-	snprintf(text, sizeof(text), "data: %lu %s %u\n\n", call->id,
-	         call->process->engine.revision->path, --call->pieces_left);
+	call->pieces_left--;
+	snprintf(text, sizeof(text), "data: %lu %s %u\n\n%s", call->id,
+	         call->process->engine.revision->path, call->pieces_left,
+	         call->pieces_left ? "" : engine_usage_of(&call->work).text);
 	send_text(call, text);
 	if (call->pieces_left)
-		sim_schedule(&call->step,
-		             chance_between(MILLISECOND,
-		                            (chance_percent(3) ? 4000 : 100) * MILLISECOND));
+		sim_schedule(&call->step, draw_piece_time(&call->work));
 	else
 		end(call, NULL);
 }
@@ -371,9 +416,12 @@ static void read_request(struct http_call *call, const struct http_call_spec *sp
 	assert(at);
 	call->is_request = true;
 	call->id = strtoul(at + strlen(user), &rest, 10);
-	call->conversation = (unsigned)strtoul(rest, &rest, 10);
-	call->pieces_left = (unsigned)strtoul(rest, &rest, 10);
-	call->streams = strtoul(rest, NULL, 10);
+	call->work.conversation = (unsigned)strtoul(rest, &rest, 10);
+	call->work.pieces = call->pieces_left = (unsigned)strtoul(rest, &rest, 10);
+	call->work.streams = strtoul(rest, &rest, 10);
+	call->work.prompt_tokens = (unsigned)strtoul(rest, &rest, 10);
+	call->work.cached_tokens = (unsigned)strtoul(rest, &rest, 10);
+	call->work.piece_time = strtol(rest, NULL, 10) * MILLISECOND;
 	for (const char *const *header = spec->headers; header && *header; header++)
 		if (strncmp(*header, grant, strlen(grant)) == 0)
 			snprintf(call->grant, sizeof(call->grant), "%s", *header + strlen(grant));
@@ -387,6 +435,7 @@ struct http_call *http_call_start(struct http_client *client, const struct http_
 	*call = (struct http_call){.spec = *spec,
 	                           .host = host,
 	                           .step = {host, step, .context = call},
+	                           .started = sim_now(),
 	                           .last_byte = sim_now()};
 	assert(spec->unix_socket);
 	for (struct sim_engine *engine = engines[host->number]; engine; engine = engine->next)
@@ -396,14 +445,20 @@ struct http_call *http_call_start(struct http_client *client, const struct http_
 	if (spec->body)
 		read_request(call, spec);
 	DL_APPEND(calls[host->number], call);
+	if (call->is_request && call->process) {
+		call->process->engine.requests++;
+		check_request_begun(&call->process->engine, call->id);
+	}
 	sim_schedule(&call->step,
 	             chance_between(100 * MICROSECOND,
 	                            call->is_request ? 60 * MILLISECOND : MILLISECOND));
 	return call;
 }
 
-const char *http_call_header(UNUSED struct http_call *call, const char *name)
+const char *http_call_header(struct http_call *call, const char *name)
 {
+	if (strcasecmp(name, HEADER_PREFILL) == 0)
+		return *call->prefill ? call->prefill : NULL;
 	return strcasecmp(name, "Transfer-Encoding") == 0 ? "chunked" : NULL;
 }
 

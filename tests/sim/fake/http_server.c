@@ -78,6 +78,8 @@ static void arrive(void *context)
 	request->admitted = true;
 	if (handlers->admit)
 		handlers->admit(handlers->context, request);
+	if (!request->status && *request->body && handlers->receive)
+		handlers->receive(handlers->context, request, strlen(request->body));
 	if (!request->status)
 		handlers->handle(handlers->context, request);
 }
