@@ -471,10 +471,12 @@ void sources_reconcile(struct sources *sources)
 		if (entry->users || (!entry->stale && clock_now() - entry->used <=
 		                                              (is_remote ? IDLE_LEASE : IDLE_LIFE)))
 			continue;
-		if (!entry->opening)
+		if (!entry->opening) {
 			close_entry(sources, entry);
-		else if (is_remote)
-			entry->stale = entry->hashing.progress.cancel = true;
+		} else if (is_remote) {
+			entry->stale = true;
+			entry->hashing.progress.cancel = true;
+		}
 	}
 }
 
