@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "base/message.h"
+#include "bus/batch.h"
 #include "bus/internal.h"
 #include "loop/mailbox.h"
 
@@ -21,6 +22,30 @@ static size_t cost_of(const natsMsg *message)
 	return (size_t)natsMsg_GetDataLength(message) + DELIVERY_OVERHEAD;
 }
 
+static void receive_frame(void *context, const char *peer, const void *data, size_t size)
+{
+	struct bus *bus = context;
+
+	if (!bus->stopped)
+		streams_receive(bus->streams, peer, data, size);
+}
+
+static void publish_frames(void *context, const char *peer, const void *data, size_t size)
+{
+	struct bus *bus = context;
+
+	if (!bus_is_connected(bus))
+		return;
+	if (bus->kind == MEMBER_WORKER)
+		natsConnection_Publish(bus->core.nats,
+		                       subject_for(TOPIC_TO_FRONTEND, peer, bus->name).text, data,
+		                       (int)size);
+	else
+		natsConnection_PublishRequest(
+			bus->core.nats, subject_for(TOPIC_TO_WORKER, peer, bus->name).text,
+			subject_for(TOPIC_BOUNCE, bus->name, peer).text, data, (int)size);
+}
+
 static void dispatch(struct bus *bus, natsMsg *message)
 {
 	const void *data = natsMsg_GetData(message);
@@ -31,7 +56,7 @@ static void dispatch(struct bus *bus, natsMsg *message)
 	if (!subject_parse(natsMsg_GetSubject(message), &topic, &sender))
 		return;
 	if (topic == TOPIC_TO_WORKER || topic == TOPIC_TO_FRONTEND)
-		streams_receive(bus->streams, sender, data, size);
+		batch_split(sender, data, size, receive_frame, bus);
 	else if (topic != TOPIC_BOUNCE || natsMsg_IsNoResponders(message))
 		bus->handlers.heard(bus->handlers.context, topic, sender, data, size);
 }
@@ -176,6 +201,7 @@ struct bus *bus_connect(struct loop *loop, const struct bus_login *login, enum m
 	pthread_mutex_init(&bus->stopping, NULL);
 	bus->inbox = mailbox_create(loop);
 	bus->streams = streams_create(bus, &bus->handlers);
+	bus->batches = batches_create(loop, publish_frames, bus);
 	bus->login = login;
 	if (bus_dial(bus, &bus->core, error) && subscribe(bus, error))
 		return bus;
@@ -200,6 +226,7 @@ void bus_destroy(struct bus *bus)
 		return;
 	bus_stop(bus);
 	mailbox_destroy(bus->inbox);
+	batches_flush(bus->batches);
 	bus_hang_up(&bus->jetstream);
 	bus_hang_up(&bus->core);
 	for (enum topic topic = 0; topic < TOPIC_COUNT; topic++)
@@ -210,6 +237,7 @@ void bus_destroy(struct bus *bus)
 	nats_CloseAndWait(5000);
 	pthread_mutex_destroy(&bus->stopping);
 	streams_destroy(bus->streams);
+	batches_destroy(bus->batches);
 	free(bus);
 }
 
@@ -265,24 +293,17 @@ void bus_broadcast(struct bus *bus, enum topic topic, const void *message)
 	/* nats.c would keep it, and deliver old news after a reconnection. */
 	if (!bus_is_connected(bus))
 		return;
+	/* A heartbeat that says that a worker is leaving must not pass its last replies. */
+	batches_flush(bus->batches);
 	uint8_t *data = message_pack(message, &size);
 	natsConnection_Publish(bus->core.nats, subject_for(topic, NULL, bus->name).text, data,
 	                       (int)size);
 	free(data);
 }
 
-void bus_send_frame(struct bus *bus, const char *peer, const void *data, size_t size)
+void bus_send_frame(struct bus *bus, const char *peer, const void *data, size_t size, bool may_wait)
 {
-	if (!bus_is_connected(bus))
-		return;
-	if (bus->kind == MEMBER_WORKER)
-		natsConnection_Publish(bus->core.nats,
-		                       subject_for(TOPIC_TO_FRONTEND, peer, bus->name).text, data,
-		                       (int)size);
-	else
-		natsConnection_PublishRequest(
-			bus->core.nats, subject_for(TOPIC_TO_WORKER, peer, bus->name).text,
-			subject_for(TOPIC_BOUNCE, bus->name, peer).text, data, (int)size);
+	batches_add(bus->batches, peer, data, size, may_wait);
 }
 
 void bus_drop_peer(struct bus *bus, const char *peer, const char *why)

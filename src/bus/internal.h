@@ -36,6 +36,7 @@ struct bus {
 	pthread_mutex_t stopping; /* held to post to the inbox, and to set `stopped` */
 	bool stopped;
 	struct streams *streams;
+	struct batches *batches;
 };
 
 #define LOGIN_REFUSED                                                                              \

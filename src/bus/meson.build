@@ -3,6 +3,6 @@ bus_portable_sources = files('follower.c', 'mirror.c', 'stream.c', 'subjects.c',
 bus_needs = [loop_dep, records_dep, jansson, dependency('libnats', version: '>=3.4'), cc.find_library('dl')]
 bus_dep = declare_dependency(dependencies: bus_needs,
   link_with: static_library('bus', bus_portable_sources,
-    'accounts.c', 'bucket.c', 'bus.c', 'high_water.c', 'login.c', 'nkey.c', 'probe.c',
+    'accounts.c', 'batch.c', 'bucket.c', 'bus.c', 'high_water.c', 'login.c', 'nkey.c', 'probe.c',
     'server_version.c', 'tls_guard.c',
     dependencies: bus_needs))

@@ -93,7 +93,7 @@ struct streams {
 };
 
 static void publish(struct streams *streams, const char *peer, const Kvy__Frame *frame,
-                    const void *data, size_t size)
+                    const void *data, size_t size, bool may_wait)
 {
 	size_t length = kvy__frame__pack(frame, streams->frame + 2);
 
@@ -101,7 +101,7 @@ static void publish(struct streams *streams, const char *peer, const Kvy__Frame 
 	streams->frame[1] = (uint8_t)(length >> 8);
 	if (size)
 		memcpy(streams->frame + 2 + length, data, size);
-	bus_send_frame(streams->bus, peer, streams->frame, 2 + length + size);
+	bus_send_frame(streams->bus, peer, streams->frame, 2 + length + size, may_wait);
 }
 
 static Kvy__Frame next_frame(struct stream *stream, Kvy__Frame__Kind kind)
@@ -126,7 +126,9 @@ static void send_control(struct stream *stream, Kvy__Frame__Kind kind, const cha
 
 	snprintf(text, sizeof(text), "%s", error ? error : "");
 	frame.error = text;
-	publish(stream->streams, stream->peer, &frame, NULL, 0);
+	/* Never a ping, so that a peer that has gone back to 0.1.0 answers it. */
+	publish(stream->streams, stream->peer, &frame, NULL, 0,
+	        stream->flow && kind == KVY__FRAME__KIND__END);
 }
 
 static void retire(struct stream *stream, enum stream_result result, const char *error)
@@ -168,7 +170,8 @@ static void send_data(struct stream *stream, bool shared)
 		frame.method = stream->method;
 		frame.boot = stream->boot;
 	}
-	publish(stream->streams, stream->peer, &frame, message->data + message->sent, size);
+	publish(stream->streams, stream->peer, &frame, message->data + message->sent, size,
+	        stream->flow != NULL);
 	stream->has_gap |= !bus_is_connected(stream->streams->bus);
 	stream->frames_sent++;
 	stream->cost_sent += size + FRAME_COST;
@@ -451,7 +454,7 @@ static struct stream *stream_of(struct streams *streams, const char *peer, const
 		reply.kind = KVY__FRAME__KIND__LOST;
 		reply.error = frame->method ? "it has too many calls open"
 		                            : "it no longer knows the call";
-		publish(streams, peer, &reply, NULL, 0);
+		publish(streams, peer, &reply, NULL, 0, false);
 	}
 	return NULL;
 }

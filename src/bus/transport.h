@@ -5,8 +5,9 @@
 
 struct loop *bus_loop(struct bus *bus);
 struct streams *bus_streams(struct bus *bus);
-/* To a member of the other kind. */
-void bus_send_frame(struct bus *bus, const char *peer, const void *data, size_t size);
+/* To a member of the other kind. may_wait lets it join a batch, which 0.1.0 cannot read. */
+void bus_send_frame(struct bus *bus, const char *peer, const void *data, size_t size,
+                    bool may_wait);
 
 /* handlers must outlive the streams. */
 struct streams *streams_create(struct bus *bus, const struct bus_handlers *handlers);

@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #define CONNECT_SECONDS 10L
+#define KEPT_CONNECTIONS 64L
 
 struct http_client {
 	struct loop *loop;
@@ -125,6 +126,8 @@ struct http_client *http_client_create(struct loop *loop)
 	client->loop = loop;
 	client->due = timer_new(loop, on_due, client);
 	client->multi = curl_multi_init();
+	/* By default it keeps four for each call under way, and so closes most between bursts. */
+	curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, KEPT_CONNECTIONS);
 	curl_multi_setopt(client->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
 	curl_multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
 	curl_multi_setopt(client->multi, CURLMOPT_TIMERFUNCTION, set_timer);

@@ -15,6 +15,8 @@
 #define MAX_HELD_BYTES (1024 * MIB) /* of all the bodies being received */
 #define MAX_DISCARDED (1024 * MIB)  /* of a refused body, read so that the client sees the reply */
 #define HANGUP_CHECK_MICROSECONDS 100000
+#define UNWATCHED_MICROSECONDS 10000 /* a shorter wait is not worth two calls to epoll */
+#define OUTPUT_BLOCK (32 * KIB)
 
 static void run(void *context)
 {
@@ -70,6 +72,15 @@ static void on_hangup(evutil_socket_t fd, UNUSED short what, void *context)
 	event_add(request->hangup, &(struct timeval){.tv_usec = HANGUP_CHECK_MICROSECONDS});
 }
 
+static void watch_hangup(evutil_socket_t fd, UNUSED short what, void *context)
+{
+	struct http_request *request = context;
+
+	event_assign(request->hangup, loop_base(request->server->loop), fd, EV_READ, on_hangup,
+	             request);
+	event_add(request->hangup, NULL);
+}
+
 /* libmicrohttpd ignores the socket of a suspended connection, so watch it here. */
 static void suspend(struct http_request *request)
 {
@@ -82,8 +93,8 @@ static void suspend(struct http_request *request)
 		                            on_hangup, request);
 	}
 	event_assign(request->hangup, loop_base(request->server->loop),
-	             event_get_fd(request->hangup), EV_READ, on_hangup, request);
-	event_add(request->hangup, NULL);
+	             event_get_fd(request->hangup), 0, watch_hangup, request);
+	event_add(request->hangup, &(struct timeval){.tv_usec = UNWATCHED_MICROSECONDS});
 	request->suspended = true;
 	MHD_suspend_connection(request->connection);
 }
@@ -105,11 +116,20 @@ static ssize_t read_output(void *context, UNUSED uint64_t position, char *buffer
 	return 0;
 }
 
-static enum MHD_Result queue_reply(struct http_request *request)
+static struct MHD_Response *create_response(struct http_request *request)
 {
 	uint64_t size = request->ended ? evbuffer_get_length(request->output) : MHD_SIZE_UNKNOWN;
-	struct MHD_Response *response =
-		MHD_create_response_from_callback(size, 32 * KIB, read_output, request, NULL);
+
+	/* From a buffer, the head and the body leave in one packet. */
+	if (size <= OUTPUT_BLOCK)
+		return MHD_create_response_from_buffer(size, evbuffer_pullup(request->output, -1),
+		                                       MHD_RESPMEM_MUST_COPY);
+	return MHD_create_response_from_callback(size, OUTPUT_BLOCK, read_output, request, NULL);
+}
+
+static enum MHD_Result queue_reply(struct http_request *request)
+{
+	struct MHD_Response *response = create_response(request);
 
 	if (!response)
 		return MHD_NO;

@@ -25,7 +25,8 @@ bool bus_is_connected(UNUSED struct bus *bus)
 	return true;
 }
 
-void bus_send_frame(UNUSED struct bus *bus, UNUSED const char *peer, const void *data, size_t size)
+void bus_send_frame(UNUSED struct bus *bus, UNUSED const char *peer, const void *data, size_t size,
+                    UNUSED bool may_wait)
 {
 	const uint8_t *bytes = data;
 	size_t length = (size_t)(bytes[0] | bytes[1] << 8);

@@ -19,7 +19,7 @@ struct replicas {
 	struct model_history *histories;
 	size_t history_count;
 	struct pool *file_checks;
-	kvy_time builtin_check_due, warning_due;
+	kvy_time builtin_check_due, descriptors_check_due, warning_due;
 	uint64_t checkpoints[1024];
 	size_t checkpoint_count;
 	bool checkpoints_stale;

@@ -11,6 +11,9 @@
 #define ROLLOVER_TIMEOUT (10 * MINUTE)
 #define MAX_HISTORIES (2 * MAX_KEPT_REPLICAS)
 #define BUILTIN_CHECK_PERIOD (500 * MILLISECOND)
+/* More than can be opened between two checks. */
+#define AMPLE_DESCRIPTORS 512
+#define DESCRIPTORS_CHECK_PERIOD (5 * MILLISECOND)
 #define WARNING_PERIOD MINUTE
 
 /* What outlives a model's replicas. The list has the model that was ordered last at its end. */
@@ -158,6 +161,10 @@ bool replicas_order(struct replicas *replicas, const Kvy__Order *order, const ch
 /* A request takes a connection to its engine, and may bring one to the block service. */
 static bool has_descriptors(struct replicas *replicas, size_t requests, struct error *error)
 {
+	if (clock_now() < replicas->descriptors_check_due)
+		return true;
+	if (descriptors_available(requests + AMPLE_DESCRIPTORS, error))
+		replicas->descriptors_check_due = clock_now() + DESCRIPTORS_CHECK_PERIOD;
 	if (descriptors_available(requests + 1, error))
 		return true;
 	if (clock_now() >= replicas->warning_due) {

@@ -142,7 +142,8 @@ void bus_broadcast(struct bus *bus, enum topic topic, const void *message)
 	free(data);
 }
 
-void bus_send_frame(struct bus *bus, const char *peer, const void *data, size_t size)
+void bus_send_frame(struct bus *bus, const char *peer, const void *data, size_t size,
+                    UNUSED bool may_wait)
 {
 	bool to_worker = bus->kind == MEMBER_FRONTEND;
 	bool subscribed = false;

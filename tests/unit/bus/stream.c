@@ -67,7 +67,8 @@ static size_t drop_new_fields(uint8_t *data, size_t size)
 	return size - length + shorter;
 }
 
-void bus_send_frame(struct bus *bus, UNUSED const char *peer, const void *data, size_t size)
+void bus_send_frame(struct bus *bus, UNUSED const char *peer, const void *data, size_t size,
+                    UNUSED bool may_wait)
 {
 	cr_assert_lt(sent, MAX_FRAMES);
 	cr_assert_lt(size, MIB, "above NATS's max_payload");
