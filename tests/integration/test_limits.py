@@ -69,7 +69,7 @@ def test_a_budget_above_the_hosts_memory_is_named(
 def test_requests_past_the_limit_on_open_files_name_it_and_spare_the_engine(rig: Rig) -> None:
     start_worker(rig, under=("prlimit", "--nofile=128:128"))
     assert "the limit of 128 open files bounds" in rig.cluster.log()
-    rig.add()
+    rig.add("m", "--slots", "128")
     engine = rig.ask()["pid"]
     refusals = []
 
