@@ -7,6 +7,7 @@ foreach name : [
   'stream',
   'manifest',
   'metrics',
+  'usage',
 ]
   generated = custom_target(name + '.pb-c', input: name + '.proto',
     output: [name + '.pb-c.c', name + '.pb-c.h'],

@@ -43,6 +43,7 @@ struct settings {
 	uint64_t download_budget;        /* 0 for none */
 	kvy_duration model_load_timeout; /* 0 derives the budget from the size */
 	kvy_duration load_wait, queue_timeout;
+	kvy_duration usage_retention; /* 0 leaves the cluster's */
 
 	const char *data_listen;
 	const char *resp_listen;

@@ -4,5 +4,5 @@ bus_needs = [loop_dep, records_dep, jansson, dependency('libnats', version: '>=3
 bus_dep = declare_dependency(dependencies: bus_needs,
   link_with: static_library('bus', bus_portable_sources,
     'accounts.c', 'batch.c', 'bucket.c', 'bus.c', 'high_water.c', 'login.c', 'nkey.c', 'probe.c',
-    'server_version.c', 'tls_guard.c',
+    'server_version.c', 'tls_guard.c', 'usage_stream.c',
     dependencies: bus_needs))

@@ -17,6 +17,7 @@ static const struct {
 	[TOPIC_TO_WORKER] = {"worker", MEMBER_FRONTEND, MEMBER_WORKER, false},
 	[TOPIC_TO_FRONTEND] = {"frontend", MEMBER_WORKER, MEMBER_FRONTEND, false},
 	[TOPIC_BOUNCE] = {"bounce", 0, MEMBER_FRONTEND, false},
+	[TOPIC_RATES] = {"rates", MEMBER_FRONTEND, MEMBER_FRONTEND, true},
 };
 
 bool member_name_is_valid(const char *name)

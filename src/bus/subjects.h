@@ -20,6 +20,7 @@ enum topic {
 	TOPIC_TO_WORKER,
 	TOPIC_TO_FRONTEND,
 	TOPIC_BOUNCE, /* the server's word that nobody took a frame; the "sender" is that nobody */
+	TOPIC_RATES,
 	TOPIC_COUNT,
 };
 

@@ -5,6 +5,7 @@
 #define COMMANDS(X) \
 	X(up) \
 	X(status) \
+	X(usage) \
 	X(model_add) \
 	X(model_load) \
 	X(model_unload) \

@@ -30,6 +30,7 @@ cli_sources = files(
   'roles.c',
   'status.c',
   'tenant.c',
+  'usage.c',
   'worker_client.c',
   'yaml_reader.c',
   'yaml_writer.c',

@@ -91,6 +91,7 @@ static void print_plot(const json_t *status, const char *key, double top)
 static void print_recent(const json_t *status)
 {
 	const json_t *recent = json_object_get(status, "recent");
+	const json_t *phases = json_object_get(recent, "first_token_mean_ms");
 
 	printf("kvyard %s, up %s%s\n\n", text_of(status, "version"),
 	       time_of(status, "uptime_ms").text,
@@ -108,6 +109,11 @@ static void print_recent(const json_t *status)
 	print_plot(status, "first_token_p50_ms", 0);
 	printf("first token, p95  %7s  ", time_of(recent, "first_token_p95_ms").text);
 	print_plot(status, "first_token_p95_ms", 0);
+	printf("first token, mean: queue %s, load %s, pull %s, prefill %s\n",
+	       time_of(phases, "queue").text, time_of(phases, "load").text,
+	       time_of(phases, "pull").text, time_of(phases, "prefill").text);
+	printf("tokens: %" PRIu64 " of prompts, %" PRIu64 " of output\n",
+	       count_of(recent, "prompt_tokens"), count_of(recent, "completion_tokens"));
 }
 
 static json_t *tier_cell(const json_t *node, const char *tier)
@@ -173,17 +179,42 @@ static json_t *model_rows(const json_t *models)
 	return rows;
 }
 
+/* Only the models that have one. */
+static void print_queues(const json_t *models)
+{
+	json_t *rows = json_pack("[[sss]]", "QUEUE", "ON THIS FRONTEND", "ON WORKERS");
+	json_t *model;
+	size_t i;
+
+	json_array_foreach (models, i, model) {
+		const json_t *queued = json_object_get(model, "queued");
+
+		if (count_of(queued, "frontend") || count_of(queued, "workers"))
+			json_array_append_new(rows, json_pack("[ooo]", text_cell(model, "name"),
+			                                      count_cell(queued, "frontend"),
+			                                      count_cell(queued, "workers")));
+	}
+	if (json_array_size(rows) > 1) {
+		print_table(json_incref(rows));
+		putchar('\n');
+	}
+	json_decref(rows);
+}
+
 static json_t *tenant_rows(const json_t *tenants)
 {
-	json_t *rows = json_pack("[[sssssss]]", "TENANT", "REQUESTS", "TOKENS SAVED", "BLOCK HITS",
-	                         "BLOCKS", "STORED", "QUOTA ON FULLEST NODE");
+	json_t *rows =
+		json_pack("[[sssssssss]]", "TENANT", "REQUESTS", "PROMPT", "OUTPUT", "TOKENS SAVED",
+	                  "BLOCK HITS", "BLOCKS", "STORED", "QUOTA ON FULLEST NODE");
 	json_t *tenant;
 	size_t i;
 
 	json_array_foreach (tenants, i, tenant)
 		json_array_append_new(
-			rows, json_pack("[ooososo]", text_cell(tenant, "name"),
+			rows, json_pack("[ooooososo]", text_cell(tenant, "name"),
 		                        count_cell(tenant, "requests"),
+		                        count_cell(tenant, "prompt_tokens"),
+		                        count_cell(tenant, "completion_tokens"),
 		                        count_cell(tenant, "cached_tokens"),
 		                        share_of(tenant, "block_hit_rate").text,
 		                        count_cell(tenant, "blocks"),
@@ -200,6 +231,7 @@ static void print_status(json_t *status)
 	putchar('\n');
 	print_table(model_rows(json_object_get(status, "models")));
 	putchar('\n');
+	print_queues(json_object_get(status, "models"));
 	print_table(tenant_rows(json_object_get(status, "tenants")));
 }
 

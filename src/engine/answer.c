@@ -1,5 +1,6 @@
 #include "engine/answer.h"
 #include "base/digest.h"
+#include "engine/hook/protocol.h"
 #include "http/reply.h"
 
 #include <inttypes.h>
@@ -26,7 +27,7 @@ void answer_finish(struct answer *answer)
 	free(answer->choices);
 }
 
-static json_t *usage_json(struct usage usage)
+json_t *usage_json(struct usage usage)
 {
 	return json_pack("{s:i,s:i,s:i,s:{s:i}}", "prompt_tokens", (int)usage.prompt,
 	                 "completion_tokens", (int)usage.completion, "total_tokens",
@@ -118,13 +119,19 @@ static json_t *take_choice(struct answer *answer, size_t index, const char *fini
 /* A stream need not carry its usage, and a whole reply does not show when it began. */
 static void tell_prefill(const struct answer *answer)
 {
-	char value[64];
+	const struct prefill_timing *timing = &answer->timing;
+	size_t cached = answer->prefill.cached;
 
 	if (!answer->first_token)
 		return;
-	snprintf(value, sizeof(value), "%zu %zu %" PRId64, answer->prefill.prompt,
-	         answer->prefill.cached, clock_now() - answer->first_token);
+	char *value =
+		xformat("%zu %zu %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %zu %s",
+	                answer->prefill.prompt, cached, clock_now() - answer->first_token,
+	                timing->queue, timing->restore,
+	                answer->first_token - answer->arrived - timing->queue - timing->restore,
+	                cached / BLOCK_TOKENS, cached ? "hit" : timing->miss);
 	http_set_header(answer->http, HEADER_PREFILL, value);
+	free(value);
 }
 
 static void send_choice(struct answer *answer, size_t index, const char *finish_reason)

@@ -9,6 +9,12 @@ struct usage {
 	size_t prompt, cached, completion;
 };
 
+/* Where the time to a first token went. The rest of it is prefill. */
+struct prefill_timing {
+	kvy_duration queue, restore;
+	const char *miss; /* why nothing was restored, if so; static */
+};
+
 struct choice {
 	struct delta *unsent;
 	const char *finish_reason;
@@ -27,7 +33,11 @@ struct answer {
 	bool begun;
 	kvy_time first_token; /* 0 before it */
 	struct usage prefill;
+	kvy_time arrived;
+	struct prefill_timing timing; /* its owner sets both, the second before the first token */
 };
+
+json_t *usage_json(struct usage usage);
 
 /* The request is parsed, and outlives the answer. */
 void answer_init(struct answer *answer, const struct request *request, const char *model,

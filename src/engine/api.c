@@ -42,6 +42,12 @@ static void handle(void *context, struct http_request *http)
 		health_check_start(api->health_asker, &api->exchanges, http);
 		return;
 	}
+	if (strncmp(http_path(http), ENGINE_COUNT_PATH, strlen(ENGINE_COUNT_PATH)) == 0) {
+		exchange_serve_count(
+			&api->exchanges, http,
+			strtoull(http_path(http) + strlen(ENGINE_COUNT_PATH), NULL, 10));
+		return;
+	}
 	for (const struct engine_route *route = routes; route < routes + COUNT_OF(routes);
 	     route++) {
 		if (route->task == task && asks_for(http, "POST", route->path)) {

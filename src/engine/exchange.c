@@ -1,6 +1,10 @@
 #include "engine/exchange.h"
+#include "engine/fields.h"
 #include "engine/pooling.h"
+#include "engine/server_call.h"
 #include "http/reply.h"
+
+#include <utlist.h>
 
 #define MAX_UNREAD_BYTES (256 * MIB) /* of the bodies that wait for a reader */
 #define SAVE_WAIT (10 * SECOND)      /* of a finished reply, for its blocks to be stored */
@@ -10,6 +14,9 @@ struct exchange {
 	char *grant, *domain;
 	struct answer answer;
 	atomic_bool gone;
+	uint64_t call;              /* its HEADER_CALL, or 0 */
+	struct http_request *asker; /* who waits for its count */
+	struct exchange *prev, *next;
 
 	/* A reader's, until it is done. */
 	char *body;
@@ -26,8 +33,48 @@ struct exchange {
 	struct timer *save_wait;
 };
 
+static bool is_first_of_prompt(const struct generation *generation)
+{
+	return generation->index % generation->request->n == 0;
+}
+
+/* A prompt counts once, however many choices it has. */
+static struct usage total_usage(const struct exchange *exchange)
+{
+	struct usage total = {
+		.prompt = json_count(field(exchange->pooled, "usage"), "prompt_tokens")};
+
+	for (size_t i = 0; i < exchange->generation_count; i++) {
+		const struct generation *generation = &exchange->generations[i];
+
+		total.completion += generation->usage.completion;
+		if (is_first_of_prompt(generation)) {
+			total.prompt += generation->usage.prompt;
+			total.cached += generation->usage.cached;
+		}
+	}
+	return total;
+}
+
+static void reply_with_count(struct http_request *http, struct usage usage)
+{
+	http_reply_json(http, 200, json_pack("{s:o}", "usage", usage_json(usage)));
+}
+
+static void keep_count(const struct exchange *exchange)
+{
+	struct exchanges *exchanges = exchange->exchanges;
+	const struct call_count count = {exchange->call, total_usage(exchange)};
+
+	exchanges->ended[exchanges->ended_count++ % MAX_REQUESTS] = count;
+	if (exchange->asker)
+		reply_with_count(exchange->asker, count.usage);
+}
+
 static void exchange_destroy(struct exchange *exchange)
 {
+	keep_count(exchange);
+	DL_DELETE(exchange->exchanges->open, exchange);
 	exchange->exchanges->count--;
 	timer_free(exchange->save_wait);
 	answer_finish(&exchange->answer);
@@ -58,33 +105,20 @@ static void on_gone(void *context)
 	cancel(exchange);
 }
 
-static bool is_first_of_prompt(const struct generation *generation)
-{
-	return generation->index % generation->request->n == 0;
-}
-
-/* A prompt counts once, however many choices it has. */
 static void send_end(void *context)
 {
 	struct exchange *exchange = context;
-	struct usage total = {0};
 
-	for (size_t i = 0; exchange->answer.http && i < exchange->generation_count; i++) {
-		const struct generation *generation = &exchange->generations[i];
-
-		total.completion += generation->usage.completion;
-		if (is_first_of_prompt(generation)) {
-			total.prompt += generation->usage.prompt;
-			total.cached += generation->usage.cached;
-		}
-	}
-	answer_end(&exchange->answer, total);
+	if (exchange->answer.http)
+		answer_end(&exchange->answer, total_usage(exchange));
 }
 
 static void on_delta(struct generation *generation, struct delta *delta, struct usage prefill)
 {
 	struct exchange *exchange = generation->context;
 
+	if (!exchange->answer.first_token)
+		exchange->answer.timing = generation->timing;
 	answer_add(&exchange->answer, generation->index, delta, prefill);
 }
 
@@ -219,8 +253,12 @@ static char *copy_header(const struct http_request *http, const char *name)
 void exchange_start(struct exchanges *exchanges, struct http_request *http, bool chat)
 {
 	struct exchange *exchange = xcalloc(1, sizeof(*exchange));
+	const char *call = http_header(http, HEADER_CALL);
 
 	exchanges->count++;
+	DL_APPEND(exchanges->open, exchange);
+	exchange->call = call ? strtoull(call, NULL, 10) : 0;
+	exchange->answer.arrived = clock_now();
 	exchange->exchanges = exchanges;
 	exchange->grant = copy_header(http, HEADER_GRANT);
 	exchange->domain = copy_header(http, HEADER_DOMAIN);
@@ -237,4 +275,31 @@ void exchange_start(struct exchanges *exchanges, struct http_request *http, bool
 	}
 	exchanges->unread_bytes += exchange->body_size;
 	http_watch(http, &(struct http_watcher){.gone = on_gone, .context = exchange});
+}
+
+static void on_asker_gone(void *context)
+{
+	struct exchange *exchange = context;
+
+	exchange->asker = NULL;
+}
+
+void exchange_serve_count(struct exchanges *exchanges, struct http_request *http, uint64_t call)
+{
+	struct exchange *exchange;
+
+	DL_SEARCH_SCALAR(exchanges->open, exchange, call, call);
+	if (call && exchange && !exchange->asker) {
+		exchange->asker = http;
+		http_watch(http,
+		           &(struct http_watcher){.gone = on_asker_gone, .context = exchange});
+		return;
+	}
+	for (size_t i = 0; call && i < MAX_REQUESTS; i++) {
+		if (exchanges->ended[i].call == call) {
+			reply_with_count(http, exchanges->ended[i].usage);
+			return;
+		}
+	}
+	http_reply_error(http, 404, "not_found", NULL, "no recent request had that number");
 }

@@ -269,13 +269,30 @@ static void prefill_to_snapshots(struct run *run)
 	prefill_to_snapshot(run, last, false);
 }
 
+static void restore(struct run *run)
+{
+	struct generation *generation = run->generation;
+	kvy_time start = clock_now();
+
+	if (run->transfer)
+		run->placed = run->restored = transfer_restore(run->transfer);
+	if (generation->replay.count > 0)
+		return;
+	generation->timing = (struct prefill_timing){
+		.queue = start - generation->submitted,
+		.restore = clock_now() - start,
+		.miss = run->transfer                       ? run->transfer->miss
+	                : generation->request->cache_prompt ? "no_reuse"
+	                                                    : "bypassed",
+	};
+}
+
 static void prepare_slot(struct run *run)
 {
 	struct generation *generation = run->generation;
 	size_t count = generation->prompt->tokens.count;
 
-	if (run->transfer)
-		run->placed = run->restored = transfer_restore(run->transfer);
+	restore(run);
 	generation->backlog = count - run->placed;
 	if (needs_snapshots(run))
 		prefill_to_snapshots(run);
@@ -395,6 +412,11 @@ static void conclude(struct run *run, bool answered)
 	bool may_replay = answered && outgrew_budget(run);
 	struct tokens held = {0};
 
+	if (generation->cancelled && generation->usage.prompt == 0) {
+		size_t reached = generation->prompt->tokens.count - generation->backlog;
+
+		generation->usage = (struct usage){reached, MIN(run->restored, reached), 0};
+	}
 	if (!may_replay)
 		finish(run, answered);
 	if ((run->transfer || may_replay) && !run->refusal.code && await_idle(run))

@@ -45,7 +45,7 @@ struct generation {
 	size_t budget;     /* of those, what the cache has room for in this run */
 	size_t reserved;
 	unsigned slot; /* 0 while it waits */
-	kvy_time started;
+	kvy_time submitted, started;
 	atomic_bool cancelled;
 	atomic_size_t backlog; /* tokens of the prompt that have yet to be restored or prefilled */
 	struct generation *prev, *next;
@@ -59,7 +59,8 @@ struct generation {
 	/* The result. */
 	const char *finish_reason; /* NULL after a refusal, or a cancellation */
 	struct refusal refusal;
-	struct usage usage;
+	struct usage usage; /* of one that stopped before its first token, as far as it came */
+	struct prefill_timing timing;
 	size_t prefilled; /* in batches that show the speed of prefill */
 	double prefill_seconds;
 };

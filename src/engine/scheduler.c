@@ -177,6 +177,7 @@ void scheduler_submit(struct scheduler *scheduler, struct generation *generation
 
 	generation->generator = &scheduler->generator;
 	generation->scheduler = scheduler;
+	generation->submitted = clock_now();
 	generation->backlog = prompt->tokens.count;
 	plan_room(scheduler, generation);
 	if (prompt->text_bytes >= BLOCK_TOKENS)

@@ -143,6 +143,7 @@ size_t snapshots_restore(struct transfer *transfer)
 		return loaded ? position : 0;
 	}
 	*known = (struct snapshot_list){0};
+	transfer->miss = "no_snapshot";
 	return 0;
 }
 

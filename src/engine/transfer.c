@@ -87,15 +87,16 @@ void transfer_destroy(struct transfer *transfer)
 	free(transfer);
 }
 
-static size_t look_up(const struct transfer *transfer, kvy_block *chain, size_t count)
+static size_t look_up(struct transfer *transfer, kvy_block *chain, size_t count)
 {
 	const struct cache *cache = transfer->cache;
 	kvy_call call = transfer_call(transfer, count * cache->block_size);
 	size_t found = 0;
+	kvy_status status =
+		kvy_lookup(cache->client, &call, &transfer->identity, chain, count, &found);
 
-	transfer_note_status(
-		kvy_lookup(cache->client, &call, &transfer->identity, chain, count, &found),
-		"import");
+	transfer_note_status(status, "import");
+	transfer->miss = found ? "unreadable" : kvy_status_name(status);
 	return found;
 }
 
@@ -195,6 +196,7 @@ size_t transfer_restore(struct transfer *transfer)
 	struct block_header header;
 
 	/* The last token is always decoded, because a block holds no logits. */
+	transfer->miss = "short";
 	if (count <= BLOCK_TOKENS)
 		return 0;
 	transfer->stored =

@@ -20,6 +20,7 @@ struct transfer {
 	kvy_block *chain;     /* one for each block of those */
 	size_t stored;        /* leading blocks that the store has */
 	bool save_failed;
+	const char *miss; /* after a restore: why, if it brought nothing; static */
 
 	struct snapshot_list snapshots;
 	size_t saved[TRANSFER_MAX_SNAPSHOTS]; /* positions of the snapshots that it has put */

@@ -109,6 +109,7 @@ static const struct route routes[] = {
 	{"GET", "/status", ANYONE, .handle = show_page},
 	{"GET", "/admin/v1/status", READER, .operate = admin_report_status},
 	{"GET", "/admin/v1/definitions", ADMIN, .operate = admin_list_definitions},
+	{"GET", "/admin/v1/usage", READER, .operate = admin_report_usage},
 	{"GET", "/admin/v1/nodes", READER, .operate = admin_list_nodes},
 	{"POST", "/admin/v1/nodes/add", ADMIN, .operate = admin_add_node},
 	{"POST", "/admin/v1/nodes/set", ADMIN, .operate = admin_set_node},

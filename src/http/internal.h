@@ -3,7 +3,7 @@
 
 #include "http/server.h"
 
-#define MAX_REPLY_HEADERS 16
+#define MAX_REPLY_HEADERS 24
 
 struct http_server {
 	struct loop *loop;

@@ -10,8 +10,15 @@
 /* What a worker tells the built-in engine about a request's owner. */
 #define HEADER_GRANT "X-Kvyard-Grant"   /* the API key to give libkvyard */
 #define HEADER_DOMAIN "X-Kvyard-Domain" /* the identity's domain; absent for none */
-/* What it tells back: the prompt's tokens, the cached ones, and nanoseconds since the first. */
+#define HEADER_CALL "X-Kvyard-Call"     /* a number for the request, for ENGINE_COUNT_PATH */
+/*
+ * What it tells back, in one line: the prompt's tokens and the cached ones; nanoseconds since the
+ * first token, and before it in the queue, the restore and the prefill; the blocks that it
+ * restored, and "hit" or why it restored none.
+ */
 #define HEADER_PREFILL "X-Kvyard-Prefill"
+/* With a call's number after it: the `usage` of that request, as soon as it has stopped. */
+#define ENGINE_COUNT_PATH "/count/"
 
 /* {"error": {"message", "type", "param", "code"}}; param may be NULL. */
 json_t *http_error_json(unsigned status, const char *code, const char *param, const char *message);

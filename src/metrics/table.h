@@ -27,6 +27,11 @@
 	X(prompt_tokens_total, FRONTEND, COUNTER, ("tenant", "model"), "Tokens of prompts") \
 	X(cached_tokens_total, FRONTEND, COUNTER, ("tenant", "model"), \
 	  "Tokens saved: those of prompts that came from a cache") \
+	X(completion_tokens_total, FRONTEND, COUNTER, ("tenant", "model"), "Tokens of output") \
+	X(first_token_phase_seconds_total, FRONTEND, COUNTER, ("model", "phase"), \
+	  "The time to first token that went to queue, load, pull and prefill") \
+	X(usage_dropped_total, FRONTEND, COUNTER, (NULL), \
+	  "Counts of usage that were lost because the frontend held too many rows") \
 	X(node_state, FRONTEND, GAUGE, ("node", "state"), \
 	  "1 for the state of each node: joining, ready, draining or offline") \
 	X(model_ready_replicas, FRONTEND, GAUGE, ("model"), \

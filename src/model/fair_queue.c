@@ -196,3 +196,14 @@ void fair_queue_remove(struct fair_queue *queue, struct fair_ticket *ticket, dou
 		free(flow);
 	}
 }
+
+void fair_queue_charge(struct fair_queue *queue, const uint8_t id[FAIR_ID_SIZE], double cost)
+{
+	struct fair_flow *flow;
+
+	HASH_FIND(hh, queue->flows, id, FAIR_ID_SIZE, flow);
+	if (!flow)
+		return;
+	flow->used += cost / flow->weight;
+	reorder(queue, flow);
+}

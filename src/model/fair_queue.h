@@ -52,6 +52,9 @@ void fair_queue_return(struct fair_queue *queue, struct fair_ticket *ticket);
 /* In any state. cost counts only for a ticket that is running. */
 void fair_queue_remove(struct fair_queue *queue, struct fair_ticket *ticket, double cost);
 
+/* For a cost that is known only after its ticket has gone. It may be negative. */
+void fair_queue_charge(struct fair_queue *queue, const uint8_t id[FAIR_ID_SIZE], double cost);
+
 static inline bool fair_ticket_is_waiting(const struct fair_ticket *ticket)
 {
 	return ticket->flow && !ticket->is_running;

@@ -12,7 +12,7 @@ worker_dep = declare_dependency(dependencies: worker_needs,
     'engines/assignments.c', 'engines/engine_queue.c',
     'engines/engine_ops.c', 'engines/engine_stats.c', 'engines/environment.c',
     'engines/file_check.c', 'engines/generic.c', 'engines/health.c', 'engines/launch.c',
-    'engines/launcher.c', 'engines/llama.c', 'engines/log_buffer.c', 'engines/orders.c',
+    'engines/launcher.c', 'engines/late_count.c', 'engines/llama.c', 'engines/log_buffer.c', 'engines/orders.c',
     'engines/process.c', 'engines/proxy.c', 'engines/replica.c', 'engines/replicas.c',
     'engines/resources.c', 'engines/supervisor.c', 'engines/vllm.c',
     dependencies: worker_needs))

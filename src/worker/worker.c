@@ -290,6 +290,7 @@ static bool start_replicas(struct worker *worker, const struct settings *setting
 		return false;
 	const struct replica_host host = {
 		.loop = worker->loop,
+		.bus = worker->bus,
 		.blocks = worker->blocks,
 		.downloader = worker->downloader,
 		.settings = settings,

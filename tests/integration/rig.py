@@ -103,8 +103,9 @@ class Rig:
     def second_frontend(self, *flags):
         """Starts one, and returns its URL."""
         join = ["--join", self.cluster.directory / "frontend.join", "--listen", "127.0.0.1:0"]
+        old = len(self.cluster.log())
         self.spawn(self.cluster.program, "frontend", *join, "--dir", self.directory / "2", *flags)
-        return wait_for(lambda: re.findall(r"API at (\S+)", self.cluster.log())[1:], "its URL")[0]
+        return wait_for(lambda: re.search(r"API at (\S+)", self.cluster.log()[old:]), "its URL")[1]
 
     def finish(self):
         for process in reversed(self.extra):

@@ -85,8 +85,8 @@ def has_unread_bytes(url):
 
 
 def spending(prompt, cached=0, completion=0):
-    details = {"cached_tokens": cached}
-    return {"prompt_tokens": prompt, "completion_tokens": completion, "details": details}
+    details = {"prompt_tokens_details": {"cached_tokens": cached}}
+    return {"prompt_tokens": prompt, "completion_tokens": completion} | details
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ executable('kvyard-sim',
   'fake/blocks.c', 'fake/bucket.c', 'fake/bus.c', 'fake/checkpoints.c', 'fake/clock.c',
   'fake/engine.c', 'fake/host.c', 'fake/http_server.c', 'fake/inert.c', 'fake/log.c',
   'fake/loop.c', 'fake/mailbox.c', 'fake/pool.c', 'fake/trust.c', 'fake/unreached.c',
+  'fake/usage_stream.c',
   dependencies: [frontend_dep, worker_dep],
   link_args: ['-Wl,--wrap=RAND_bytes,--wrap=access', '-Wl,-Map=kvyard-sim.map'],
   build_by_default: false)

@@ -5,6 +5,7 @@
 
 operation_step admin_report_status;
 operation_step admin_list_definitions;
+operation_step admin_report_usage;
 
 json_t *nodes_json(const struct cluster *cluster);
 operation_step admin_list_nodes;

@@ -1,7 +1,10 @@
 /* What the status page and `kvyard status` show. */
 #include "frontend/admin/admin.h"
 #include "frontend/admin/model_report.h"
+#include "frontend/control/request_queue.h"
 #include "frontend/control/worker_scrape.h"
+#include "frontend/state/replica_set.h"
+#include "frontend/state/revisions.h"
 
 #include <sys/param.h>
 
@@ -11,7 +14,7 @@
 struct tenant_usage {
 	const Kvy__Tenant *tenant;
 	uint64_t bytes, blocks, fullest_bytes;
-	double hits, misses, requests, prompt_tokens, cached_tokens;
+	double hits, misses, requests, prompt_tokens, cached_tokens, completion_tokens;
 	UT_hash_handle by_id, by_name;
 };
 
@@ -35,18 +38,31 @@ static json_t *milliseconds(kvy_duration time)
 	return time < 0 ? json_null() : json_real((double)time / MILLISECOND);
 }
 
+static json_t *describe_phases(const struct period *period)
+{
+	json_t *phases = json_object();
+
+	for (enum phase phase = 0; phase < PHASES; phase++)
+		json_object_set_new(phases, phase_names[phase],
+		                    milliseconds(period_phase(period, phase)));
+	return phases;
+}
+
 static json_t *describe_period(const struct period *period)
 {
 	double hits = (double)period->block_hits;
 
-	return json_pack("{s:o,s:o,s:o,s:o,s:o,s:o,s:o}", "requests",
+	return json_pack("{s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o}", "requests",
 	                 amount((double)period->requests), "failures",
 	                 amount((double)period->failures), "cached_tokens",
 	                 amount((double)period->cached_tokens), "token_hit_rate",
 	                 share((double)period->cached_tokens, (double)period->prompt_tokens),
 	                 "block_hit_rate", share(hits, hits + (double)period->block_misses),
 	                 "first_token_p50_ms", milliseconds(period_first_token(period, 0.5)),
-	                 "first_token_p95_ms", milliseconds(period_first_token(period, 0.95)));
+	                 "first_token_p95_ms", milliseconds(period_first_token(period, 0.95)),
+	                 "first_token_mean_ms", describe_phases(period), "prompt_tokens",
+	                 amount((double)period->prompt_tokens), "completion_tokens",
+	                 amount((double)period->completion_tokens));
 }
 
 static void add_history(json_t *status, struct history *history)
@@ -147,18 +163,22 @@ static void add_usage(struct tenant_usages *usages, const struct monitor *monito
 		usage_named(usages, series)->prompt_tokens += series->value;
 	SERIES_EACH (series, own, METRIC_cached_tokens_total)
 		usage_named(usages, series)->cached_tokens += series->value;
+	SERIES_EACH (series, own, METRIC_completion_tokens_total)
+		usage_named(usages, series)->completion_tokens += series->value;
 }
 
 static json_t *describe_usage(const struct tenant_usage *usage)
 {
-	return json_pack("{s:s,s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o}", "name", usage->tenant->name,
-	                 "bytes", amount((double)usage->bytes), "blocks",
+	return json_pack("{s:s,s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o}", "name",
+	                 usage->tenant->name, "bytes", amount((double)usage->bytes), "blocks",
 	                 amount((double)usage->blocks), "fullest_node_bytes",
 	                 amount((double)usage->fullest_bytes), "max_bytes",
 	                 amount((double)usage->tenant->max_bytes), "requests",
 	                 amount(usage->requests), "cached_tokens", amount(usage->cached_tokens),
 	                 "token_hit_rate", share(usage->cached_tokens, usage->prompt_tokens),
-	                 "block_hit_rate", share(usage->hits, usage->hits + usage->misses));
+	                 "block_hit_rate", share(usage->hits, usage->hits + usage->misses),
+	                 "prompt_tokens", amount(usage->prompt_tokens), "completion_tokens",
+	                 amount(usage->completion_tokens));
 }
 
 static json_t *describe_tenants(const struct monitor *monitor)
@@ -186,6 +206,38 @@ static json_t *describe_tenants(const struct monitor *monitor)
 	return tenants;
 }
 
+/* A worker's queue has the requests of all frontends. */
+static size_t count_waiting_on_workers(const struct cluster *cluster, const Kvy__Model *model)
+{
+	const struct model_revisions revisions = model_revisions(model);
+	size_t count = 0;
+
+	for (size_t i = 0; i < revisions.count; i++) {
+		ENDPOINTS_EACH (endpoint, cluster, revisions.items[i].spec_digest) {
+			const Kvy__Replica *replica =
+				node_replica(endpoint->node, revisions.items[i].spec_digest);
+			const Kvy__Load *load =
+				replica && endpoint->node->online ? replica->load : NULL;
+
+			if (load && load->capacity && load->requests > load->capacity)
+				count += load->requests - load->capacity;
+		}
+	}
+	return count;
+}
+
+static json_t *describe_model(const struct api *api, const Kvy__Model *model)
+{
+	json_t *json = model_json(api->control, model);
+	size_t here = request_queues_count_waiting(api->control->request_queues, model->spec->name);
+	size_t on_workers = count_waiting_on_workers(&api->control->cluster, model);
+
+	json_object_set_new(json, "queued",
+	                    json_pack("{s:o,s:o}", "frontend", amount((double)here), "workers",
+	                              amount((double)on_workers)));
+	return json;
+}
+
 static void await_scrape(struct operation *operation)
 {
 	struct control *control = operation->control;
@@ -202,7 +254,7 @@ static void await_scrape(struct operation *operation)
 	                  describe_nodes(control), "models", models = json_array(), "tenants",
 	                  describe_tenants(monitor)));
 	RECORDS_EACH (record, control->cluster.records, RECORD_MODEL)
-		json_array_append_new(models, model_json(control, record->value));
+		json_array_append_new(models, describe_model(operation->api, record->value));
 	if (control->cluster.trouble)
 		json_object_set_new(operation->result, "trouble",
 		                    json_lossy_text(control->cluster.trouble));

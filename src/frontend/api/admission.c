@@ -1,8 +1,10 @@
 #include "frontend/api/admission.h"
 #include "base/units.h"
+#include "frontend/api/token_limit.h"
 #include "frontend/observe/request_log.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 #include <utlist.h>
 
 #define MAX_IGNORED_BODY (64 * KIB) /* on a route that reads none */
@@ -77,6 +79,17 @@ static bool refuse(struct http_request *request, kvy_duration wait, uint32_t lim
 	return false;
 }
 
+static void tell_rate(const struct rate_limit *rate_limit, uint32_t rate,
+                      struct http_request *request)
+{
+	kvy_time now = clock_now();
+	kvy_duration owed = MIN(MAX(rate_limit->paid_until - now, 0), MINUTE);
+
+	if (rate)
+		set_rate_headers(request, "requests", rate,
+		                 MIN((uint64_t)((MINUTE - owed) / (MINUTE / rate)), rate), owed);
+}
+
 static bool charge(struct rate_limit *rate_limit, const Kvy__Tenant *tenant,
                    struct http_request *request)
 {
@@ -86,11 +99,13 @@ static bool charge(struct rate_limit *rate_limit, const Kvy__Tenant *tenant,
 	kvy_time paid = (rate_limit->paid_until > now ? rate_limit->paid_until : now) +
 	                (rate ? MINUTE / rate : 0);
 
+	if (rate_limit->requests < most && paid <= now + MINUTE)
+		rate_limit->paid_until = paid;
+	tell_rate(rate_limit, rate, request);
 	if (rate_limit->requests >= most)
 		return refuse(request, SECOND, most, "at once");
 	if (paid > now + MINUTE)
 		return refuse(request, paid - now - MINUTE, rate, "a minute");
-	rate_limit->paid_until = paid;
 	rate_limit->requests++;
 	return true;
 }

@@ -1,5 +1,6 @@
 #include "frontend/api/client_reply.h"
 #include "base/message.h"
+#include "frontend/api/usage_filter.h"
 #include "frontend/observe/request_log.h"
 
 #include <ctype.h>
@@ -111,6 +112,7 @@ static void pass_on(struct client_reply *reply, struct evbuffer *bytes, const ch
 
 	if (!reply->has_head) {
 		set_engine_headers(reply);
+		request_log_set_timing(reply->request);
 		send_head(reply, reply->head->status, type);
 	}
 	reply->is_committed = true;
@@ -140,6 +142,16 @@ static bool fail_translation(const struct client_reply *reply, struct error *err
 	return fail(error, "%s", reply->translator->error.message);
 }
 
+static void pass_on_without_usage(struct client_reply *reply)
+{
+	struct evbuffer *events = evbuffer_new();
+
+	usage_filter_pass(reply->held, events);
+	if (evbuffer_get_length(events) > 0)
+		pass_on(reply, events, reply->head->content_type);
+	evbuffer_free(events);
+}
+
 bool client_reply_add(struct client_reply *reply, const void *data, size_t size,
                       struct error *error)
 {
@@ -158,7 +170,9 @@ bool client_reply_add(struct client_reply *reply, const void *data, size_t size,
 		return held <= MAX_TRANSLATED_REPLY ||
 		       fail(error, "the engine's reply is longer than %d MiB",
 		            (int)(MAX_TRANSLATED_REPLY / MIB));
-	if (reply->is_committed || is_events || held > MAX_HELD_REPLY)
+	if (is_events && reply->hides_usage)
+		pass_on_without_usage(reply);
+	else if (reply->is_committed || is_events || held > MAX_HELD_REPLY)
 		pass_on(reply, reply->held, reply->head->content_type);
 	return true;
 }
@@ -210,6 +224,7 @@ void client_reply_fail(struct client_reply *reply, unsigned status, const char *
 	struct reply_translator *translator = reply->translator;
 
 	if (!reply->has_head) {
+		request_log_set_timing(reply->request);
 		http_reply_error(reply->request, status, code, param, "%s", message);
 		return;
 	}

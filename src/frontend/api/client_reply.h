@@ -11,6 +11,7 @@ struct client_reply {
 	struct http_request *request;
 	/* Part of an engine's reply has gone out, so the request cannot be tried again. */
 	bool is_committed;
+	bool hides_usage; /* as in struct request_body; its owner sets it */
 
 	bool has_head;    /* the status has gone out, perhaps only before a keep-alive comment */
 	bool is_events;   /* of what has gone out */

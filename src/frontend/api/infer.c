@@ -6,11 +6,11 @@
 #include "frontend/api/client_reply.h"
 #include "frontend/api/connector.h"
 #include "frontend/api/salt.h"
+#include "frontend/api/token_limit.h"
 #include "frontend/control/request_queue.h"
 #include "frontend/observe/request_log.h"
 #include "frontend/policy/dispatch.h"
 #include "frontend/policy/download_step.h"
-#include "http/token_meter.h"
 #include "model/budget.h"
 
 #include <utlist.h>
@@ -23,6 +23,7 @@
 struct inference {
 	struct api *api;
 	struct http_request *request; /* NULL once the client has gone */
+	struct request_log *log;      /* not to be used after on_gone() */
 	uint8_t tenant_id[TENANT_ID_SIZE];
 	struct request_body body;
 	char *model; /* as it is registered, once that is known */
@@ -43,7 +44,6 @@ struct inference {
 	/* Of this attempt. */
 	bool is_translated, is_standby, is_slow_reader;
 	bool waits_on_worker; /* as a standby, or for a slot that another frontend took first */
-	struct token_meter meter;
 	struct client_reply reply;
 	struct inference *prev, *next; /* in api->forwarded */
 };
@@ -81,7 +81,8 @@ static void end_standby(struct inference *inference)
 static void wait_on_worker(struct inference *inference)
 {
 	inference->waits_on_worker = true;
-	wait_in(inference, &request_log_of(inference->request)->queued);
+	request_log_stand_by(inference->log);
+	wait_in(inference, &inference->log->queued);
 }
 
 static void release_replica(struct inference *inference)
@@ -105,8 +106,10 @@ static void destroy(struct inference *inference)
 	release_replica(inference);
 	control_unwait(api->control, &inference->waiter);
 	wait_in(inference, NULL);
-	request_queue_remove(&inference->queued,
-	                     (double)token_usage_computed(token_meter_read(&inference->meter)));
+	if (inference->queued.queue)
+		request_queue_remove(&inference->queued,
+		                     (double)token_usage_computed(
+					     token_meter_read(&inference->log->usage.meter)));
 	client_reply_finish(&inference->reply);
 	free(inference->model);
 	request_body_finish(&inference->body);
@@ -118,6 +121,7 @@ static void refuse(struct inference *inference, unsigned status, const char *cod
 {
 	if (status == 503 && !inference->reply.has_head)
 		http_set_header(inference->request, "Retry-After", "5");
+	wait_in(inference, NULL);
 	client_reply_fail(&inference->reply, status, code, param, inference->error.message);
 	destroy(inference);
 }
@@ -152,8 +156,7 @@ static void retry(struct inference *inference)
 /* Leaves an attempt that is under way for another node. inference->error says why. */
 static void move_on(struct inference *inference)
 {
-	request_log_fail_attempt(request_log_of(inference->request), inference->error.message,
-	                         false);
+	request_log_fail_attempt(inference->log, inference->error.message, false);
 	stream_end(inference->stream, "the request has gone to another node");
 	release_replica(inference);
 	retry(inference);
@@ -177,6 +180,7 @@ static void take_head(struct inference *inference, const void *data, size_t size
 	} else if (head && head->admitted && inference->waits_on_worker) {
 		end_standby(inference);
 		wait_in(inference, NULL);
+		request_log_admit(inference->log);
 		request_queue_wake(&inference->queued);
 	} else if (!head || head->status < 200 || head->status > 599) {
 		error_format(&inference->error, "node %s sent a malformed reply", node->name);
@@ -186,12 +190,7 @@ static void take_head(struct inference *inference, const void *data, size_t size
 		             head->status);
 		move_on(inference);
 	} else {
-		request_log_take_head(request_log_of(inference->request), node, head);
-		inference->meter.is_events = http_is_events(head->content_type);
-		if (head->prefill)
-			inference->meter.usage =
-				(struct token_usage){.prompt = head->prefill->prompt_tokens,
-			                             .cached = head->prefill->cached_tokens};
+		request_log_take_head(inference->log, head);
 		client_reply_begin_attempt(&inference->reply, node->name, head,
 		                           inference->is_translated ? &inference->body.translation
 		                                                    : NULL);
@@ -208,10 +207,7 @@ static void refuse_reply(struct inference *inference)
 
 static void take_piece(struct inference *inference, const void *data, size_t size)
 {
-	/* A count is no use of tokens. */
-	if (!inference->is_translated || !inference->body.dialect->counts_only)
-		request_log_take_piece(request_log_of(inference->request), data, size);
-	token_meter_add(&inference->meter, data, size);
+	request_log_take_piece(inference->log, data, size);
 	if (!client_reply_add(&inference->reply, data, size, &inference->error)) {
 		refuse_reply(inference);
 		return;
@@ -245,6 +241,7 @@ static void on_ended(void *context, enum stream_result result, const char *cause
 
 	release_replica(inference);
 	if (result == STREAM_DONE && inference->reply.head) {
+		request_log_finish_attempt(inference->log);
 		if (client_reply_end(&inference->reply, &inference->error))
 			destroy(inference);
 		else
@@ -254,8 +251,7 @@ static void on_ended(void *context, enum stream_result result, const char *cause
 	error_format(&inference->error, "node %s did not finish the request: %s",
 	             inference->dispatch.node->name,
 	             cause ? cause : "the model is not loaded there");
-	request_log_fail_attempt(request_log_of(inference->request), inference->error.message,
-	                         is_committed);
+	request_log_fail_attempt(inference->log, inference->error.message, is_committed);
 	/* The request may be what brought the engine down, so that counts twice. */
 	inference->attempts += result == STREAM_REFUSED && has_reached_engine ? 2 : 1;
 	if (is_committed || inference->attempts >= MAX_ATTEMPTS)
@@ -292,6 +288,26 @@ static bool check_translation(struct inference *inference, const Kvy__ModelSpec 
 	return false;
 }
 
+static bool only_counts(const struct inference *inference)
+{
+	return inference->body.dialect && inference->body.dialect->counts_only;
+}
+
+static void begin_attempt(struct inference *inference)
+{
+	const struct dispatch *dispatch = &inference->dispatch;
+	const Kvy__Replica *replica = node_replica(dispatch->node, dispatch->revision.spec_digest);
+	const struct usage_attempt attempt = {
+		.prompt = inference->body.tokens.prompt,
+		.is_free = only_counts(inference),
+		/* A worker of 0.1.0 states no capacity, and sends no count. */
+		.expects_count = !dispatch->revision.spec->server && replica && replica->load &&
+	                         replica->load->capacity,
+	};
+
+	request_log_begin_attempt(inference->log, dispatch->node, &attempt);
+}
+
 static void take_replica(struct inference *inference)
 {
 	const struct dispatch *dispatch = &inference->dispatch;
@@ -303,7 +319,7 @@ static void take_replica(struct inference *inference)
 	DL_APPEND(api->forwarded, inference);
 	dispatch->node->requests++;
 	candidate_begin_request(&dispatch->endpoint->candidate, dispatch->prefill, clock_now());
-	inference->meter = (struct token_meter){.usage.prompt = dispatch->uncached_tokens};
+	begin_attempt(inference);
 	inference->is_standby = dispatch->is_standby;
 	wait_in(inference, NULL);
 	if (dispatch->is_standby) {
@@ -326,7 +342,7 @@ static void forward(struct inference *inference)
 	inference->is_translated = needs_translation(inference, spec);
 	request.path = inference->is_translated ? CHAT_PATH : (char *)dispatch->path;
 	request.tenant_id = tenant_id_of(inference);
-	request.request_id = request_log_of(inference->request)->id;
+	request.request_id = inference->log->id;
 	request.domain = body->domain;
 	request.content_type = body->type;
 	request.marks = inference->body.prefixes.hashes;
@@ -339,6 +355,8 @@ static void forward(struct inference *inference)
 	request.wants_notice = true;
 	request.flex = body->is_flex;
 	take_replica(inference);
+	if (inference->log->usage.expects_count)
+		request.count_ticket = inference->log->usage.ticket;
 	inference->stream = control_call(control, dispatch->node, KVY__METHOD__METHOD_INFER,
 	                                 &handlers, inference);
 	request.connector_domain = connector_domain(spec, &body->salt_key, body);
@@ -396,7 +414,7 @@ static void give_up_waiting(struct inference *inference, const Kvy__Model *model
 static void await_download(struct inference *inference, const Kvy__Download *download)
 {
 	download_describe(download, &inference->error);
-	wait_in(inference, &request_log_of(inference->request)->load_wait);
+	wait_in(inference, &inference->log->load_wait);
 	if (!*download->error && clock_now() < inference->deadline)
 		control_wait(inference->api->control, &inference->waiter);
 	else
@@ -407,7 +425,7 @@ static void await_download(struct inference *inference, const Kvy__Download *dow
 static void wait_for_room(struct inference *inference)
 {
 	struct control *control = inference->api->control;
-	struct request_log *log = request_log_of(inference->request);
+	struct request_log *log = inference->log;
 
 	wait_in(inference, &log->queued);
 	if (log->queued >= control->settings->queue_timeout) {
@@ -473,7 +491,7 @@ static void place(void *context)
 		wait_for_room(inference);
 		break;
 	case DISPATCH_PENDING:
-		wait_in(inference, &request_log_of(inference->request)->load_wait);
+		wait_in(inference, &inference->log->load_wait);
 		if (clock_now() < inference->deadline)
 			control_wait(control, &inference->waiter);
 		else
@@ -491,15 +509,37 @@ static void place(void *context)
 	}
 }
 
+/* False for a request that has been refused, or that waits for the decision. */
+static bool admit_tokens(struct inference *inference)
+{
+	struct control *control = inference->api->control;
+	enum rate_result result =
+		only_counts(inference)
+			? RATE_ADMITTED
+			: token_limit_admit(&inference->reply, inference->dispatch.tenant,
+	                                    &inference->body.tokens, inference->deadline,
+	                                    &inference->error);
+
+	if (result == RATE_REFUSED) {
+		refuse(inference, 429, "rate_limit_exceeded", NULL);
+	} else if (result == RATE_UNDECIDED) {
+		wait_in(inference, &inference->log->queued);
+		control_wait(control, &inference->waiter);
+	}
+	return result == RATE_ADMITTED;
+}
+
 static void enqueue(struct inference *inference)
 {
 	const Kvy__Model *model = require_model(inference);
 
 	if (!model)
 		return;
-	request_log_name_model(request_log_of(inference->request), model);
-	request_queue_add(inference->api->control->request_queues, &inference->queued,
-	                  inference->model, inference->dispatch.tenant, inference->body.is_flex);
+	request_log_name_model(inference->log, model);
+	if (admit_tokens(inference))
+		request_queue_add(inference->api->control->request_queues, &inference->queued,
+		                  inference->model, inference->dispatch.tenant,
+		                  inference->body.is_flex);
 }
 
 static void poll_place(void *context)
@@ -569,11 +609,9 @@ static void parse(void *context)
 static bool expects_events(const struct inference *inference)
 {
 	const struct dialect *dialect = inference->body.dialect;
-	const char *path = inference->dispatch.path;
 
 	return inference->body.streams &&
-	       (dialect ? !dialect->counts_only
-	                : strcmp(path, CHAT_PATH) == 0 || strcmp(path, "/v1/completions") == 0);
+	       (dialect ? !dialect->counts_only : inference->body.is_completion);
 }
 
 static void on_parsed(void *context)
@@ -589,6 +627,7 @@ static void on_parsed(void *context)
 	} else if (bad) {
 		refuse(inference, 400, *bad ? "invalid_value" : "invalid_json", *bad ? bad : NULL);
 	} else {
+		inference->reply.hides_usage = inference->body.hides_usage;
 		if (expects_events(inference))
 			client_reply_keep_alive(&inference->reply, inference->api->control->loop);
 		enqueue(inference);
@@ -620,6 +659,7 @@ void infer_handle(struct api *api, struct http_request *request, const Kvy__Tena
 
 	inference->api = api;
 	inference->request = request;
+	inference->log = request_log_of(request);
 	inference->body.data = http_take_body(request, &inference->body.size);
 	inference->body.type = type ? xstrdup(type) : NULL;
 	inference->dispatch.path = http_path(request);
@@ -630,6 +670,8 @@ void infer_handle(struct api *api, struct http_request *request, const Kvy__Tena
 	inference->parse_job = (struct parse_job){parse, on_parsed, .context = inference};
 	client_reply_init(&inference->reply, request);
 	inference->body.dialect = dialect_of(http_path(request));
+	inference->body.is_completion = strcmp(http_path(request), CHAT_PATH) == 0 ||
+	                                strcmp(http_path(request), "/v1/completions") == 0;
 	memcpy(inference->tenant_id, tenant->id.data, sizeof(inference->tenant_id));
 	if (pinned && !dispatch_pin(&api->control->cluster, &inference->dispatch, pinned,
 	                            &inference->error)) {

@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#define USAGE_OPTION ",\"stream_options\":{\"include_usage\":true}"
 #define MAX_PART_HEADERS 4096
 #define MAX_ESCAPED_KEY 32 /* "model", with each letter as \uXXXX */
 
@@ -60,6 +61,26 @@ static void translate(struct request_body *body, json_t *json)
 	translation->chat = NULL;
 }
 
+/* With no options of the client's, ours are spliced in later, and the body keeps its bytes. */
+static void ask_for_usage(struct request_body *body, json_t *json)
+{
+	json_t *options = json_object_get(json, "stream_options");
+
+	if (json_is_true(json_object_get(options, "include_usage")) ||
+	    (options && !json_is_null(options) && !json_is_object(options)))
+		return;
+	body->hides_usage = true;
+	body->lacks_stream_options = !options;
+	if (!options)
+		return;
+	if (json_is_null(options))
+		json_object_set_new(json, "stream_options", options = json_object());
+	json_object_set_new(options, "include_usage", json_true());
+	free(body->data);
+	body->data = json_dump_body(json, JSON_COMPACT);
+	body->size = strlen(body->data);
+}
+
 static const char *read_json(struct request_body *body, json_t *json, struct error *error)
 {
 	const json_t *model = json_object_get(json, "model");
@@ -81,6 +102,9 @@ static const char *read_json(struct request_body *body, json_t *json, struct err
 	body->bypasses_cache = json_is_false(json_object_get(json, "cache_prompt"));
 	body->streams = json_is_true(json_object_get(json, "stream"));
 	body->is_flex = is_word(json_object_get(json, "service_tier"), "flex");
+	body->tokens = token_estimate_request(json, body->is_completion || body->dialect);
+	if (body->streams && body->is_completion)
+		ask_for_usage(body, json);
 	bool changed = drop_media_ids(json_object_get(json, "messages"));
 	changed |= drop_media_ids(json_object_get(json, "input"));
 	if (body->dialect)
@@ -233,15 +257,18 @@ char *request_body_write(const struct request_body *body, const struct engine_fo
 	size_t length = rewritten ? strlen(rewritten) : body->size;
 	bool keeps_salt = form->translated && body->client_salt;
 
-	if (!form->salt && !keeps_salt && strcmp(form->model, body->given_model) == 0)
+	if (!form->salt && !keeps_salt && !body->lacks_stream_options &&
+	    strcmp(form->model, body->given_model) == 0)
 		return splice(json, length, (struct text_range){0}, "", size);
 	json_t *string = json_lossy_text(form->model);
 	char *name = json_dumps(string, JSON_ENCODE_ANY);
 	char *members = form->salt   ? xformat("%s,\"cache_salt\":\"%s\"", name, form->salt)
 	                : keeps_salt ? xformat("%s,\"cache_salt\":%s", name, body->client_salt)
 	                             : xstrdup(name);
-	char *text = splice(json, length, find_model(json), members, size);
+	char *insert = xformat("%s%s", members, body->lacks_stream_options ? USAGE_OPTION : "");
+	char *text = splice(json, length, find_model(json), insert, size);
 
+	free(insert);
 	free(members);
 	free(name);
 	json_decref(string);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "frontend/policy/prefix_hash.h"
+#include "frontend/policy/token_estimate.h"
 #include "frontend/translate/translation.h"
 
 #define MAX_MODEL_NAME 1024
@@ -13,10 +14,13 @@ struct request_body {
 	char *type;             /* the Content-Type, or NULL; set to NULL when the body is JSON */
 	struct digest salt_key; /* the tenant's secret */
 	const struct dialect *dialect; /* of its path, or NULL */
+	bool is_completion;            /* its path is that of chat completions or completions */
 
 	char *model;  /* trimmed */
 	char *domain; /* a digest of cache_salt, or NULL */
 	bool bypasses_cache, streams, is_flex;
+	bool hides_usage; /* the engine is asked for a stream's usage, and the client did not ask */
+	struct token_estimate tokens;
 	struct prefix_hashes prefixes;
 	/* With a dialect. Its refusal counts only if the model needs the translation. */
 	struct translation translation;
@@ -24,6 +28,7 @@ struct request_body {
 
 	char *given_model; /* as the client wrote it */
 	size_t form_model; /* where that starts in a form */
+	bool lacks_stream_options;
 	char *client_salt; /* as JSON, or NULL */
 	char *unsalted;    /* the JSON without its cache_salt and uuids, when it has any */
 };

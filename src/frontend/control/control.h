@@ -33,10 +33,17 @@ struct control {
 	struct download_runs *download_runs;
 	struct job_run *job_runs;
 	struct request_queues *request_queues;
+	struct rate_sync *rate_sync;
 	struct revocations *revocations;
 	struct sources *sources;
+	struct usage_store *usage_store;
 	struct worker_scrape *worker_scrape;
 	struct fair_slots relays;
+
+	/* Takes a worker's count of a request that was cut short. Optional. */
+	void (*take_late_count)(void *context, const struct node *node,
+	                        const Kvy__LateCount *count);
+	void *late_count_context;
 
 	struct waiter *waiters;
 	loop_task *after_pass;

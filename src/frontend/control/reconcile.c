@@ -5,10 +5,12 @@
 #include "frontend/control/directory_sync.h"
 #include "frontend/control/download_run.h"
 #include "frontend/control/job_run.h"
+#include "frontend/control/rate_sync.h"
 #include "frontend/control/relay.h"
 #include "frontend/control/request_queue.h"
 #include "frontend/control/revocations.h"
 #include "frontend/control/sources.h"
+#include "frontend/control/usage_store.h"
 #include "frontend/control/worker_scrape.h"
 #include "frontend/policy/scale.h"
 #include "loop/pool.h"
@@ -163,13 +165,24 @@ static void hear_heartbeat(struct control *control, const char *sender, const vo
 		control_changed(control);
 }
 
+static void hear_beacon(struct control *control, const char *sender)
+{
+	size_t known = cluster_count_frontends(&control->cluster);
+
+	cluster_hear_beacon(&control->cluster, sender, clock_now());
+	if (cluster_count_frontends(&control->cluster) > known)
+		rate_sync_greet(control->rate_sync);
+}
+
 static void on_heard(void *context, enum topic topic, const char *sender, const void *data,
                      size_t size)
 {
 	struct control *control = context;
 
 	if (topic == TOPIC_BEACON) {
-		cluster_hear_beacon(&control->cluster, sender, clock_now());
+		hear_beacon(control, sender);
+	} else if (topic == TOPIC_RATES) {
+		rate_sync_hear(control->rate_sync, sender, data, size);
 	} else if (topic == TOPIC_HEARTBEAT) {
 		hear_heartbeat(control, sender, data, size);
 	} else if (topic == TOPIC_BOUNCE) {
@@ -178,6 +191,17 @@ static void on_heard(void *context, enum topic topic, const char *sender, const 
 	} else if (topic == TOPIC_BLOCKS) {
 		directory_sync_hear(control, sender, data, size);
 	}
+}
+
+static void hear_late_count(struct control *control, const struct node *caller,
+                            struct stream *stream, const void *data, size_t size)
+{
+	Kvy__LateCount *count = message_unpack(&kvy__late_count__descriptor, data, size);
+
+	if (count && control->take_late_count)
+		control->take_late_count(control->late_count_context, caller, count);
+	message_free(count);
+	stream_end(stream, NULL);
 }
 
 static void on_called(void *context, struct stream *stream, unsigned method, const void *data,
@@ -195,6 +219,8 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 		directory_sync_locate(control, caller, stream, data, size);
 	else if (method == KVY__METHOD__METHOD_RELAY)
 		relay_serve(control, caller, stream, data, size);
+	else if (method == KVY__METHOD__METHOD_LATE_COUNT)
+		hear_late_count(control, caller, stream, data, size);
 	else
 		stream_end(stream, "kvyard " KVYARD_VERSION
 		                   " does not know this call; upgrade the frontend");
@@ -216,7 +242,8 @@ static bool connect_control(struct control *control, struct error *error)
 	cluster_init(&control->cluster, mirror_records(control->mirror), name, clock_now());
 	return mirror_keep_high_water(control->mirror, control->settings->dir,
 	                              join->identity.authority, error) &&
-	       sources_listen(control->sources, error);
+	       sources_listen(control->sources, error) &&
+	       (control->usage_store = usage_store_create(control, error));
 }
 
 struct control *control_create(struct loop *loop, const struct settings *settings,
@@ -233,6 +260,7 @@ struct control *control_create(struct loop *loop, const struct settings *setting
 	control->config_push = config_push_create();
 	control->directory_sync = directory_sync_create();
 	control->request_queues = request_queues_create(control);
+	control->rate_sync = rate_sync_create(control);
 	control->revocations = revocations_create(control);
 	control->sources = sources_create(control);
 	control->download_runs = download_runs_create(control);
@@ -262,6 +290,7 @@ void control_stop(struct control *control)
 	bus_stop(control->bus);
 	download_runs_stop(control->download_runs);
 	pool_destroy(control->fs_pool);
+	usage_store_destroy(control->usage_store);
 	sources_destroy(control->sources);
 	revocations_destroy(control->revocations);
 }
@@ -273,6 +302,7 @@ void control_destroy(struct control *control)
 	download_runs_destroy(control->download_runs);
 	job_runs_finish(control);
 	request_queues_destroy(control->request_queues);
+	rate_sync_destroy(control->rate_sync);
 	worker_scrape_destroy(control->worker_scrape);
 	directory_sync_destroy(control->directory_sync);
 	config_push_destroy(control->config_push);

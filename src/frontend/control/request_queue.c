@@ -169,6 +169,15 @@ size_t request_queues_count_waiting(const struct request_queues *queues, const c
 	return queue ? queue->tickets.waiting : 0;
 }
 
+void request_queues_charge(struct request_queues *queues, const char *model,
+                           const uint8_t *tenant_id, double cost)
+{
+	struct model_queue *queue = find_queue(queues, model);
+
+	if (queue)
+		fair_queue_charge(&queue->tickets, tenant_id, cost);
+}
+
 void request_queue_add(struct request_queues *queues, struct queued_request *request,
                        const char *model, const Kvy__Tenant *tenant, bool is_flex)
 {

@@ -25,6 +25,9 @@ void request_queues_destroy(struct request_queues *queues);
 void request_queues_reconcile(struct request_queues *queues);
 /* The requests for that model that have gone to no replica yet. */
 size_t request_queues_count_waiting(const struct request_queues *queues, const char *model);
+/* As fair_queue_charge(). */
+void request_queues_charge(struct request_queues *queues, const char *model,
+                           const uint8_t *tenant_id, double cost);
 
 /* It is offered before this returns, after any request that is ahead of it and can go. */
 void request_queue_add(struct request_queues *queues, struct queued_request *request,

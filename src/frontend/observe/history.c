@@ -46,18 +46,35 @@ void period_add(struct period *sum, const struct period *period)
 	sum->failures += period->failures;
 	sum->prompt_tokens += period->prompt_tokens;
 	sum->cached_tokens += period->cached_tokens;
+	sum->completion_tokens += period->completion_tokens;
+	for (enum phase phase = 0; phase < PHASES; phase++)
+		sum->phase_times[phase] += period->phase_times[phase];
 	sum->block_hits += period->block_hits;
 	sum->block_misses += period->block_misses;
 	for (size_t i = 0; i < HISTORY_BUCKETS; i++)
 		sum->first_tokens[i] += period->first_tokens[i];
 }
 
-kvy_duration period_first_token(const struct period *period, double share)
+static double count_first_tokens(const struct period *period)
 {
-	double count = 0, below = 0;
+	double count = 0;
 
 	for (size_t i = 0; i < HISTORY_BUCKETS; i++)
 		count += period->first_tokens[i];
+	return count;
+}
+
+kvy_duration period_phase(const struct period *period, enum phase phase)
+{
+	double count = count_first_tokens(period);
+
+	return count > 0 ? (kvy_duration)(period->phase_times[phase] / count) : -1;
+}
+
+kvy_duration period_first_token(const struct period *period, double share)
+{
+	double count = count_first_tokens(period), below = 0;
+
 	for (size_t i = 0; count > 0 && i < HISTORY_BUCKETS; i++) {
 		below += period->first_tokens[i];
 		if (below >= share * count)

@@ -1,9 +1,7 @@
 /* The last quarter of an hour in short periods, for the status page's plots. No I/O. */
 #pragma once
 
-#include "base/clock.h"
-
-#include <stddef.h>
+#include "frontend/observe/phases.h"
 
 #define HISTORY_STEP (5 * SECOND)
 #define HISTORY_PERIODS 180
@@ -12,9 +10,10 @@
 
 struct period {
 	uint64_t requests, failures;
-	uint64_t prompt_tokens, cached_tokens;
+	uint64_t prompt_tokens, cached_tokens, completion_tokens;
 	uint64_t block_hits, block_misses;
 	uint32_t first_tokens[HISTORY_BUCKETS];
+	double phase_times[PHASES]; /* summed over those */
 };
 
 struct history {
@@ -31,5 +30,7 @@ const struct period *history_at(const struct history *history, size_t age);
 
 void period_add_first_token(struct period *period, kvy_duration time);
 void period_add(struct period *sum, const struct period *period);
+/* That phase's mean part in a time to first token; negative with none. */
+kvy_duration period_phase(const struct period *period, enum phase phase);
 /* The time to first token below which this share of the requests lay; negative with none. */
 kvy_duration period_first_token(const struct period *period, double share);

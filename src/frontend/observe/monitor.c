@@ -1,7 +1,10 @@
 #include "frontend/observe/monitor.h"
 #include "frontend/control/request_queue.h"
 #include "frontend/control/worker_scrape.h"
+#include "frontend/observe/request_usage.h"
 #include "metrics/exposition.h"
+
+#define BOOKING_PERIOD SECOND
 
 struct scrape {
 	struct monitor *monitor;
@@ -20,11 +23,19 @@ struct monitor *monitor_create(struct control *control)
 	monitor->started = clock_now();
 	history_init(&monitor->history, monitor->started);
 	samples_add(&monitor->samples, METRIC_request_retries_total, NULL, 0);
+	samples_add(&monitor->samples, METRIC_usage_dropped_total, NULL, 0);
+	monitor->booking_timer = timer_new(control->loop, request_usages_book, monitor);
+	timer_every(monitor->booking_timer, BOOKING_PERIOD);
+	control->take_late_count = request_usages_take_late_count;
+	control->late_count_context = monitor;
 	return monitor;
 }
 
 void monitor_destroy(struct monitor *monitor)
 {
+	monitor->control->take_late_count = NULL;
+	timer_free(monitor->booking_timer);
+	request_usages_finish(monitor);
 	samples_finish(&monitor->samples);
 	free(monitor);
 }

@@ -14,6 +14,11 @@ struct monitor {
 	struct history history;
 	struct audit audit;
 
+	/* request_usage.c */
+	struct request_usage *usages; /* by ticket */
+	uint64_t last_ticket;
+	struct timer *booking_timer;
+
 	/* How far it has followed the cluster. */
 	uint64_t names_revision;
 	uint64_t block_hits, block_misses;

@@ -1,7 +1,6 @@
 #include "frontend/observe/request_log.h"
 #include "base/log.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <sys/param.h>
 
@@ -9,8 +8,9 @@
 
 static void forget_reply(struct request_log *log)
 {
-	log->first_token = log->prompt_tokens = log->cached_tokens = -1;
-	log->tail_size = 0;
+	log->first_token = -1;
+	log->remote = (struct phases){.times = {[PHASE_PULL] = -1, [PHASE_PREFILL] = -1}};
+	log->usage.stage = USAGE_NONE;
 }
 
 void request_log_begin(struct monitor *monitor, struct http_request *request)
@@ -38,6 +38,8 @@ void request_log_infer(struct request_log *log, const Kvy__Tenant *tenant)
 {
 	log->infers = true;
 	snprintf(log->tenant, sizeof(log->tenant), "%s", tenant ? tenant->name : "");
+	if (tenant)
+		memcpy(log->tenant_id, tenant->id.data, TENANT_ID_SIZE);
 }
 
 void request_log_name_key(struct request_log *log, const char *name)
@@ -50,38 +52,77 @@ void request_log_name_model(struct request_log *log, const Kvy__Model *model)
 	snprintf(log->model, sizeof(log->model), "%s", model->spec->name);
 }
 
-void request_log_take_head(struct request_log *log, const struct node *node,
-                           const Kvy__InferHead *head)
+void request_log_begin_attempt(struct request_log *log, const struct node *node,
+                               const struct usage_attempt *attempt)
+{
+	log->node = node;
+	log->sent = clock_now();
+	request_usage_begin(log, attempt);
+}
+
+void request_log_stand_by(struct request_log *log)
+{
+	log->usage.stage = USAGE_NONE;
+}
+
+void request_log_admit(struct request_log *log)
+{
+	log->sent = clock_now();
+	log->usage.stage = USAGE_STARTED;
+}
+
+/* No time that a worker reports can be longer than the request. */
+static kvy_duration reported_time(const struct request_log *log, uint64_t nanoseconds)
+{
+	kvy_duration elapsed = clock_now() - log->started;
+
+	return (kvy_duration)MIN(nanoseconds, (uint64_t)elapsed);
+}
+
+void request_log_take_head(struct request_log *log, const Kvy__InferHead *head)
 {
 	const Kvy__Prefill *prefill = head->prefill;
+	struct phases *remote = &log->remote;
 
-	log->node = node;
-	log->sends_events = http_is_events(head->content_type);
+	request_usage_take_head(&log->usage, head);
+	remote->times[PHASE_QUEUE] = reported_time(log, head->queue_ns);
 	if (!prefill)
 		return;
-	kvy_duration elapsed = clock_now() - log->started;
-	log->first_token = elapsed - (kvy_duration)MIN(prefill->age_ns, (uint64_t)elapsed);
-	log->prompt_tokens = prefill->prompt_tokens;
-	log->cached_tokens = prefill->cached_tokens;
+	kvy_duration age = reported_time(log, prefill->age_ns);
+
+	log->first_token = clock_now() - log->started - age;
+	if (!prefill->prefill_ns)
+		return;
+	remote->times[PHASE_QUEUE] += reported_time(log, prefill->queue_ns);
+	remote->times[PHASE_PULL] = reported_time(log, prefill->pull_ns);
+	remote->times[PHASE_PREFILL] = reported_time(log, prefill->prefill_ns);
+	if (text_is_token(prefill->cache))
+		snprintf(remote->cache, sizeof(remote->cache), "%s", prefill->cache);
 }
 
 void request_log_take_piece(struct request_log *log, const char *data, size_t size)
 {
-	if (log->prompt_tokens >= 0)
-		return;
-	if (log->sends_events && log->first_token < 0)
-		log->first_token = clock_now() - log->started;
-	size_t taken = MIN(size, REQUEST_LOG_TAIL);
-	size_t kept = MIN(log->tail_size, REQUEST_LOG_TAIL - taken);
-	memmove(log->tail, log->tail + log->tail_size - kept, kept);
-	memcpy(log->tail + kept, data + size - taken, taken);
-	log->tail_size = kept + taken;
+	kvy_duration *times = log->remote.times;
+
+	if (log->usage.meter.is_events && log->first_token < 0) {
+		kvy_time now = clock_now();
+
+		log->first_token = now - log->started;
+		times[PHASE_PREFILL] = MAX(now - log->sent - times[PHASE_QUEUE], 0);
+	}
+	token_meter_add(&log->usage.meter, data, size);
+}
+
+void request_log_finish_attempt(struct request_log *log)
+{
+	log->usage.expects_count = false;
 }
 
 void request_log_fail_attempt(struct request_log *log, const char *message, bool is_last)
 {
 	const struct log_field fields[] = {{"request_id", .text = log->id}, {0}};
 
+	log->usage.expects_count = false;
 	if (!is_last)
 		forget_reply(log);
 	samples_add(&log->monitor->samples, METRIC_request_retries_total, NULL, 1);
@@ -93,25 +134,41 @@ void request_log_fail_late(struct request_log *log, unsigned status)
 	log->late_status = status;
 }
 
-/* The last number of a JSON member, or -1. In generated text its quotes would be escaped. */
-static int64_t last_number(const char *text, const char *member)
+static struct phases phases_of(const struct request_log *log)
 {
-	int64_t number = -1;
+	struct phases phases = log->remote;
 
-	while ((text = strstr(text, member))) {
-		text += strlen(member);
-		text += strspn(text, " ");
-		if (isdigit((unsigned char)*text))
-			number = (int64_t)MIN(strtoull(text, NULL, 10), UINT32_MAX);
-	}
-	return number;
+	phases.times[PHASE_QUEUE] += log->queued;
+	phases.times[PHASE_LOAD] = log->load_wait;
+	if (!*phases.cache && request_usage_read(&log->usage).cached > 0)
+		snprintf(phases.cache, sizeof(phases.cache), "engine");
+	return phases;
 }
 
-static void read_usage(struct request_log *log)
+void request_log_set_timing(struct http_request *request)
 {
-	log->tail[log->tail_size] = '\0';
-	log->prompt_tokens = last_number(log->tail, "\"prompt_tokens\":");
-	log->cached_tokens = last_number(log->tail, "\"cached_tokens\":");
+	const struct phases phases = phases_of(request_log_of(request));
+	char *value = phases_header(&phases);
+
+	http_set_header(request, "Server-Timing", value);
+	free(value);
+}
+
+static void count_first_token(const struct request_log *log, struct period *period)
+{
+	struct samples *samples = &log->monitor->samples;
+	const struct phases phases = phases_of(log);
+
+	samples_observe(samples, METRIC_time_to_first_token_seconds, LABELS(log->model),
+	                (double)log->first_token / SECOND);
+	period_add_first_token(period, log->first_token);
+	for (enum phase phase = 0; phase < PHASES; phase++) {
+		kvy_duration time = MAX(phases.times[phase], 0);
+
+		samples_add(samples, METRIC_first_token_phase_seconds_total,
+		            LABELS(log->model, phase_names[phase]), (double)time / SECOND);
+		period->phase_times[phase] += (double)time;
+	}
 }
 
 static void count(const struct request_log *log, unsigned status, kvy_time now)
@@ -128,24 +185,20 @@ static void count(const struct request_log *log, unsigned status, kvy_time now)
 	if (status / 100 == 2)
 		samples_observe(samples, METRIC_request_duration_seconds, LABELS(log->model),
 		                (double)(now - log->started) / SECOND);
-	if (log->first_token >= 0) {
-		samples_observe(samples, METRIC_time_to_first_token_seconds, LABELS(log->model),
-		                (double)log->first_token / SECOND);
-		period_add_first_token(period, log->first_token);
-	}
-	if (log->prompt_tokens < 0)
-		return;
-	int64_t cached = MIN(MAX(log->cached_tokens, 0), log->prompt_tokens);
-	samples_add(samples, METRIC_prompt_tokens_total, LABELS(log->tenant, log->model),
-	            (double)log->prompt_tokens);
-	samples_add(samples, METRIC_cached_tokens_total, LABELS(log->tenant, log->model),
-	            (double)cached);
-	period->prompt_tokens += log->prompt_tokens;
-	period->cached_tokens += cached;
+	if (log->first_token >= 0)
+		count_first_token(log, period);
+}
+
+static int64_t milliseconds(kvy_duration time)
+{
+	return time < 0 ? -1 : time / MILLISECOND;
 }
 
 static void report(const struct request_log *log, unsigned status, kvy_time now)
 {
+	const struct phases phases = phases_of(log);
+	const struct token_usage tokens = request_usage_read(&log->usage);
+	bool counts = request_usage_counts(&log->usage);
 	const struct log_field fields[] = {
 		{"request_id", .text = log->id},
 		{"status", .number = status},
@@ -153,10 +206,17 @@ static void report(const struct request_log *log, unsigned status, kvy_time now)
 		{"model", .text = log->model},
 		{"node", .text = log->node ? log->node->name : ""},
 		{"duration_ms", .number = (now - log->started) / MILLISECOND},
-		{"first_token_ms",
-	         .number = log->first_token < 0 ? -1 : log->first_token / MILLISECOND},
-		{"prompt_tokens", .number = log->prompt_tokens},
-		{"cached_tokens", .number = log->cached_tokens},
+		{"first_token_ms", .number = milliseconds(log->first_token)},
+		{"prompt_tokens", .number = counts ? (int64_t)tokens.prompt : -1},
+		{"cached_tokens", .number = counts ? (int64_t)tokens.cached : -1},
+		{"completion_tokens", .number = counts ? (int64_t)tokens.completion : -1},
+		{"count",
+	         .text = counts && !token_meter_is_exact(&log->usage.meter) ? "estimate" : ""},
+		{"queue_ms", .number = milliseconds(phases.times[PHASE_QUEUE])},
+		{"load_ms", .number = milliseconds(phases.times[PHASE_LOAD])},
+		{"pull_ms", .number = milliseconds(phases.times[PHASE_PULL])},
+		{"prefill_ms", .number = milliseconds(phases.times[PHASE_PREFILL])},
+		{"cache", .text = phases.cache},
 		{"key_name", .text = log->key_name},
 		{0},
 	};
@@ -171,10 +231,8 @@ void request_log_end(struct http_request *request)
 	kvy_time now = clock_now();
 
 	if (log->infers) {
-		if (log->prompt_tokens < 0)
-			read_usage(log);
 		count(log, status ? status : STATUS_CLIENT_LEFT, now);
 		report(log, status ? status : STATUS_CLIENT_LEFT, now);
 	}
-	free(log);
+	request_usage_end(log);
 }

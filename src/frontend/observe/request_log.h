@@ -2,11 +2,10 @@
 #pragma once
 
 #include "base/text.h"
-#include "frontend/observe/monitor.h"
+#include "frontend/observe/request_usage.h"
 
 #define HEADER_REQUEST_ID "X-Request-Id"
 #define MAX_REQUEST_ID 64
-#define REQUEST_LOG_TAIL 2048
 
 struct request_log {
 	struct monitor *monitor;
@@ -19,15 +18,17 @@ struct request_log {
 	bool infers;
 	char tenant[MAX_NAME_BYTES + 1], model[MAX_NAME_BYTES + 1];
 	char key_name[MAX_KEY_NAME_BYTES + 1];
+	uint8_t tenant_id[TENANT_ID_SIZE];
 	const struct node *node;
 	unsigned late_status; /* of a failure after the reply's own status had gone out; or 0 */
 	kvy_duration queued,
-		load_wait;        /* on this frontend: for room on a replica, and for a replica */
-	kvy_duration first_token; /* negative when not known, as are the next */
-	int64_t prompt_tokens, cached_tokens;
-	bool sends_events;
-	char tail[REQUEST_LOG_TAIL + 1]; /* of the reply, where other engines tell their usage */
-	size_t tail_size;
+		load_wait; /* on this frontend: for room on a replica, and for a replica */
+	struct request_usage usage;
+
+	/* Of the attempt under way. */
+	kvy_time sent;            /* to the worker; of a standby request, when the worker took it */
+	kvy_duration first_token; /* negative when not known */
+	struct phases remote;     /* on the worker */
 };
 
 /* Takes the client's id if it is a token, or else makes one, and puts it in the reply. */
@@ -39,10 +40,18 @@ void request_log_name_key(struct request_log *log, const char *name);
 void request_log_name_model(struct request_log *log, const Kvy__Model *model);
 
 /* These follow an attempt on a node. */
-void request_log_take_head(struct request_log *log, const struct node *node,
-                           const Kvy__InferHead *head);
+void request_log_begin_attempt(struct request_log *log, const struct node *node,
+                               const struct usage_attempt *attempt);
+/* It waits in the worker's queue, and has left it. */
+void request_log_stand_by(struct request_log *log);
+void request_log_admit(struct request_log *log);
+void request_log_take_head(struct request_log *log, const Kvy__InferHead *head);
 void request_log_take_piece(struct request_log *log, const char *data, size_t size);
+/* The worker has passed on all of the reply. */
+void request_log_finish_attempt(struct request_log *log);
 void request_log_fail_attempt(struct request_log *log, const char *message, bool is_last);
 void request_log_fail_late(struct request_log *log, unsigned status);
 
+/* Sets Server-Timing to what is known by now. */
+void request_log_set_timing(struct http_request *request);
 void request_log_end(struct http_request *request);

@@ -26,6 +26,7 @@ void cluster_finish(struct cluster *cluster)
 	nodes_finish(cluster);
 	peer_frontends_finish(cluster);
 	tenant_index_finish(&cluster->tenants);
+	token_rates_finish(&cluster->token_rates);
 	if (cluster->directory)
 		directory_free(cluster->directory);
 	free(cluster->trouble);

@@ -8,6 +8,7 @@
 #include "frontend/state/nodes.h"
 #include "frontend/state/peer_frontends.h"
 #include "frontend/state/tenants.h"
+#include "frontend/state/token_rates.h"
 #include "records/credentials.h"
 
 #define MAX_MODELS 10000
@@ -43,6 +44,7 @@ struct cluster {
 	struct replica_set *replica_sets;
 	struct directory *directory;
 	struct tenant_index tenants;
+	struct token_rates token_rates;
 	struct credentials credentials;
 	uint64_t block_hits, block_misses; /* that workers have reported since the start */
 

@@ -33,6 +33,11 @@ void cluster_hear_beacon(struct cluster *cluster, const char *name, kvy_time now
 		cluster->echoed = now;
 }
 
+size_t cluster_count_frontends(const struct cluster *cluster)
+{
+	return HASH_COUNT(cluster->peer_frontends);
+}
+
 bool cluster_frontend_is_dead(const struct cluster *cluster, const char *name, kvy_time now)
 {
 	return cluster_is_known(cluster, now) && !find(cluster, name);

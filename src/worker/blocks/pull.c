@@ -330,6 +330,8 @@ static bool start_transfer(struct locate *locate, size_t way)
 	                                      end - locate->have)
 	                    : 0;
 
+	if (count == 0 && peer && puller->hooks.pull_declined)
+		puller->hooks.pull_declined(puller->hooks.context, &locate->pull.grant);
 	if (count == 0)
 		return false;
 	locate->peer = peer;

@@ -37,6 +37,8 @@ struct block_hooks {
 	/* The rest are optional. */
 	void (*looked_up)(void *context, const struct engine_lookup *lookup);
 	struct recompute (*recompute)(void *context, const struct digest *grant);
+	/* A peer has blocks for that grant's request, but recomputing them is quicker. */
+	void (*pull_declined)(void *context, const struct digest *grant);
 	/* Takes over fd, and carries its bytes to that node's block service. */
 	void (*relay)(void *context, const Kvy__Relay *request, int fd);
 };

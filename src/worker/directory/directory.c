@@ -83,11 +83,44 @@ static void bind_snapshot(struct worker_directory *directory, const struct activ
 	                           prompt->length, &last);
 }
 
+static void note_tiers(const struct worker_directory *directory, struct active_prompt *prompt,
+                       const struct engine_lookup *lookup)
+{
+	prompt->was_looked_up = true;
+	for (; prompt->held < lookup->count; prompt->held++) {
+		enum store_tier tier = peek(directory, lookup, prompt->held).tier;
+
+		if (tier == TIER_NONE)
+			return;
+		prompt->in_memory += tier != TIER_DISK && prompt->in_memory == prompt->held;
+	}
+}
+
+const char *active_prompt_tier(const struct active_prompt *prompt, size_t blocks)
+{
+	return blocks > prompt->held ? "peer" : blocks > prompt->in_memory ? "disk" : "ram";
+}
+
+const char *active_prompt_miss(const struct active_prompt *prompt, const char *reason)
+{
+	return prompt->declined_pull && strcmp(reason, "absent") == 0 ? "slow_link" : reason;
+}
+
+static void on_pull_declined(void *directory, const struct digest *grant)
+{
+	struct active_prompt *prompt = prompt_of(directory, grant);
+
+	if (prompt)
+		prompt->declined_pull = true;
+}
+
 static void on_looked_up(void *context, const struct engine_lookup *lookup)
 {
 	struct worker_directory *directory = context;
 	struct active_prompt *prompt = prompt_of(directory, &lookup->grant);
 
+	if (prompt && !prompt->was_looked_up)
+		note_tiers(directory, prompt, lookup);
 	if (!prompt || !prompt->hashes.count)
 		return;
 	/* So that the hashes follow only what happens after they are bound. */
@@ -128,6 +161,7 @@ struct block_hooks worker_directory_hooks(struct worker_directory *directory)
 	                            .context = directory,
 	                            .looked_up = on_looked_up,
 	                            .recompute = on_recompute,
+	                            .pull_declined = on_pull_declined,
 	                            .relay = on_relay};
 }
 

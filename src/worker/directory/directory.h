@@ -16,6 +16,11 @@ struct active_prompt {
 	const Kvy__Load *load; /* of its replica */
 	uint64_t *chain;       /* the hints of its blocks, from the engine's first lookup */
 	size_t length;
+
+	/* Of its first lookup: the leading blocks that were in memory, and here at all. */
+	bool was_looked_up;
+	size_t in_memory, held;
+	bool declined_pull; /* a peer had more, and recomputing was quicker */
 	UT_hash_handle hh;
 };
 
@@ -38,6 +43,10 @@ void worker_directory_stop(struct worker_directory *directory);
 void worker_directory_begin_prompt(struct worker_directory *directory,
                                    struct active_prompt *prompt);
 void worker_directory_end_prompt(struct worker_directory *directory, struct active_prompt *prompt);
+/* The slowest place that this many leading blocks came from: "ram", "disk" or "peer". */
+const char *active_prompt_tier(const struct active_prompt *prompt, size_t blocks);
+/* The engine's reason for a miss, unless the worker knows a better one. */
+const char *active_prompt_miss(const struct active_prompt *prompt, const char *reason);
 /* Announces the hashes of a request to an engine that has a cache of its own. */
 void worker_directory_remember(struct worker_directory *directory,
                                const struct prompt_hashes *hashes);

@@ -13,7 +13,14 @@ struct engine_request {
 	char *body; /* from malloc; may be replaced */
 	size_t body_size;
 	struct words headers;
-	char *grant; /* GRANT_SIZE bytes, left empty for none; the caller ends it */
+	char *grant;   /* GRANT_SIZE bytes, left empty for none; the caller ends it */
+	uint64_t call; /* a number for it, not 0 */
+};
+
+/* What the built-in engine took from the block store for a request. */
+struct engine_restore {
+	size_t blocks;
+	char miss[32]; /* why it took nothing; empty if it took something, or does not say */
 };
 
 /* What an engine says of itself at its ready path. Each is zero where it does not say. */
@@ -48,7 +55,8 @@ struct engine_ops {
 	void (*ready)(struct launch *launch, struct log_buffer *logs);
 	void (*prepare_request)(const struct launch *launch, struct engine_request *request);
 	/* From the head of a reply. */
-	bool (*read_prefill)(struct http_call *call, Kvy__Prefill *prefill);
+	bool (*read_prefill)(struct http_call *call, Kvy__Prefill *prefill,
+	                     struct engine_restore *restore);
 	bool (*read_report)(const char *body, size_t size, struct engine_report *report);
 };
 

@@ -8,6 +8,7 @@
 
 struct replica_host {
 	struct loop *loop;
+	struct bus *bus;
 	struct block_service *blocks;
 	struct downloader *downloader;
 	const struct settings *settings;

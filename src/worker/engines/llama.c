@@ -117,6 +117,7 @@ static void prepare_request(UNUSED const struct launch *launch, struct engine_re
 {
 	const Kvy__InferRequest *message = request->message;
 
+	words_add(&request->headers, xformat(HEADER_CALL ": %" PRIu64, request->call));
 	if (!block_service_grant(request->blocks, message->tenant_id.data, message->domain,
 	                         request->grant))
 		return;
@@ -125,7 +126,8 @@ static void prepare_request(UNUSED const struct launch *launch, struct engine_re
 		words_add(&request->headers, xformat(HEADER_DOMAIN ": %s", message->domain));
 }
 
-static bool read_prefill(struct http_call *call, Kvy__Prefill *prefill)
+static bool read_prefill(struct http_call *call, Kvy__Prefill *prefill,
+                         struct engine_restore *restore)
 {
 	char *text = (char *)http_call_header(call, HEADER_PREFILL);
 
@@ -133,7 +135,16 @@ static bool read_prefill(struct http_call *call, Kvy__Prefill *prefill)
 		return false;
 	prefill->prompt_tokens = (uint32_t)strtoul(text, &text, 10);
 	prefill->cached_tokens = (uint32_t)strtoul(text, &text, 10);
-	prefill->age_ns = strtoull(text, NULL, 10);
+	prefill->age_ns = strtoull(text, &text, 10);
+	prefill->queue_ns = strtoull(text, &text, 10);
+	prefill->pull_ns = strtoull(text, &text, 10);
+	prefill->prefill_ns = strtoull(text, &text, 10);
+	restore->blocks = strtoul(text, &text, 10);
+	text += strspn(text, " ");
+	if (strncmp(text, "MISS_", strlen("MISS_")) == 0)
+		text += strlen("MISS_");
+	snprintf(restore->miss, sizeof(restore->miss), "%s", prefill->cached_tokens ? "" : text);
+	text_lower(restore->miss);
 	return true;
 }
 

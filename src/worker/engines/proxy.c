@@ -27,7 +27,10 @@ struct proxy_request {
 	struct stream *stream;
 	struct http_call *call;
 	bool waiting;
-	kvy_time started;
+	kvy_time started, queued_since;
+	kvy_duration queued;
+	uint64_t call_number; /* 0 until the engine is called */
+	char frontend[MEMBER_NAME_SIZE];
 	unsigned status;      /* 0 until the engine answers */
 	bool ends_at_close;   /* the reply has no length and no chunks */
 	char tail[TAIL_SIZE]; /* its last bytes */
@@ -112,14 +115,23 @@ static bool ends_at_close(const struct proxy_request *proxy)
 	       !http_call_header(proxy->call, "Transfer-Encoding");
 }
 
+static const char *describe_cache(const struct proxy_request *proxy,
+                                  const struct engine_restore *restore)
+{
+	return *restore->miss ? active_prompt_miss(&proxy->prompt, restore->miss)
+	                      : active_prompt_tier(&proxy->prompt, restore->blocks);
+}
+
 static void on_head(void *context, unsigned status, const char *type)
 {
 	struct proxy_request *proxy = context;
 	const struct engine_ops *ops = proxy->engine->ops;
 	Kvy__InferHead head = KVY__INFER_HEAD__INIT;
 	Kvy__Prefill prefill = KVY__PREFILL__INIT;
+	struct engine_restore restore;
 
-	if (ops->read_prefill && ops->read_prefill(proxy->call, &prefill)) {
+	if (ops->read_prefill && ops->read_prefill(proxy->call, &prefill, &restore)) {
+		prefill.cache = (char *)describe_cache(proxy, &restore);
 		head.prefill = &prefill;
 		proxy->meter.usage = (struct token_usage){.prompt = prefill.prompt_tokens,
 		                                          .cached = prefill.cached_tokens};
@@ -128,6 +140,8 @@ static void on_head(void *context, unsigned status, const char *type)
 	proxy->ends_at_close = ends_at_close(proxy);
 	head.status = proxy->status = status;
 	head.content_type = (char *)type;
+	/* The frontend has timed the wait of a standby request itself. */
+	head.queue_ns = proxy->request->standby ? 0 : (uint64_t)proxy->queued;
 	const char *retry_after = http_call_header(proxy->call, "Retry-After");
 	if (retry_after)
 		head.retry_after = (char *)retry_after;
@@ -255,6 +269,7 @@ static void admit(struct proxy_request *proxy)
 		.body = proxy->body,
 		.body_size = proxy->body_size,
 		.grant = proxy->grant,
+		.call = random_u64() | 1,
 	};
 	Kvy__InferHead notice = KVY__INFER_HEAD__INIT;
 
@@ -268,6 +283,8 @@ static void admit(struct proxy_request *proxy)
 	if (proxy->request->standby)
 		stream_send_message(proxy->stream, &notice);
 	proxy->body = NULL;
+	proxy->call_number = request.call;
+	proxy->queued = clock_now() - proxy->queued_since;
 	call_engine(proxy, &request);
 	words_finish(&request.headers);
 	free(request.body);
@@ -302,6 +319,7 @@ static void on_body(void *context, void *body, size_t size)
 		return;
 	}
 	proxy->has_body = true;
+	proxy->queued_since = clock_now();
 	proxy->body = body;
 	proxy->body_size = size;
 	proxy->meter.usage.prompt = request->uncached_tokens;
@@ -324,8 +342,24 @@ static void on_drained(void *context)
 	http_call_pause(proxy->call, false);
 }
 
-static void on_ended(void *proxy, UNUSED enum stream_result result, const char *error)
+static void on_ended(void *context, enum stream_result result, const char *error)
 {
+	struct proxy_request *proxy = context;
+	struct proxies *proxies = proxy->proxies;
+	const struct late_count_order order = {
+		.bus = proxies->host->bus,
+		.frontend = proxy->frontend,
+		.ticket = proxy->request->count_ticket,
+		.engine = proxy->engine,
+		.http = proxies->http,
+		.call = proxy->call_number,
+		.queue = &proxies->queue,
+		.tenant_id = proxy->request->tenant_id.data,
+		.charged = token_usage_computed(token_meter_read(&proxy->meter)),
+	};
+
+	if (order.ticket && result != STREAM_LOST)
+		late_count_start(&proxies->late_counts, &order);
 	finish(proxy, error ? error : "the frontend ended it");
 }
 
@@ -348,6 +382,7 @@ void proxy_start(struct proxies *proxies, const struct supervisor *supervisor,
 	                                .request = request,
 	                                .started = clock_now(),
 	                                .stream = stream};
+	snprintf(proxy->frontend, sizeof(proxy->frontend), "%s", stream_peer(stream));
 	DL_APPEND(proxies->list, proxy);
 	proxies->count++;
 	engine_stats_count(&proxies->stats, proxies->count, duration_of_ms(request->prefill_ms),
@@ -399,5 +434,6 @@ void proxies_init(struct proxies *proxies)
 void proxies_finish(struct proxies *proxies)
 {
 	proxies_abort(proxies, "its engine has stopped");
+	late_counts_cancel(&proxies->late_counts);
 	timer_free(proxies->admit_timer);
 }

@@ -8,6 +8,7 @@
 #include "worker/engines/engine_queue.h"
 #include "worker/engines/engine_stats.h"
 #include "worker/engines/host.h"
+#include "worker/engines/late_count.h"
 #include "worker/engines/supervisor.h"
 
 /* The requests of one replica. */
@@ -22,6 +23,7 @@ struct proxies {
 
 	struct proxy_request *list;
 	unsigned count;
+	struct late_count *late_counts;
 	struct engine_traffic traffic;
 	struct engine_stats stats;
 	struct fair_queue queue;

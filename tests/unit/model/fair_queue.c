@@ -206,3 +206,20 @@ Test(fair_queue, a_returned_ticket_keeps_its_turn)
 	cr_assert_eq(contest.queue.running, 0);
 	finish(&contest);
 }
+
+Test(fair_queue, a_cost_that_is_known_late_still_costs_turns)
+{
+	struct contest contest = {0};
+
+	flood(&contest, 0, 100, 1);
+	flood(&contest, 1, 100, 1);
+	fair_queue_charge(&contest.queue, (const uint8_t[FAIR_ID_SIZE]){0}, 1000);
+	for (int turn = 0; turn < 10; turn++) {
+		struct fair_ticket *ticket = start_next(&contest);
+
+		cr_assert_eq(tenant_of(&contest, ticket), 1);
+		end_and_repeat(&contest, ticket);
+	}
+	cr_expect_eq(tenant_of(&contest, fair_queue_first(&contest.queue)), 0);
+	finish(&contest);
+}

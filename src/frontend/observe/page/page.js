@@ -40,13 +40,20 @@ function tally(names) {
   return ordered.map(([name, times]) => `${times} ${name}`).join(", ");
 }
 
-function showFigures({ recent, nodes }) {
+function showFigures({ recent, nodes, models }) {
+  const queued = (place) => sum(models, (model) => model.queued[place]);
   const states = nodes.map((node) => node.state);
   const others = states.filter((name) => name !== "ready");
   const held = (tier) => size(sum(nodes, (node) => node.tiers?.[tier].bytes ?? 0));
   const figures = [
     ["Nodes ready", `${nodes.length - others.length} of ${nodes.length}`, tally(others)],
     ["Requests, last 5 min", count(recent.requests), `${count(recent.failures)} failed`],
+    [
+      "Queued",
+      count(queued("frontend") + queued("workers")),
+      `${count(queued("workers"))} on workers`,
+    ],
+    ["Output tokens", count(recent.completion_tokens), `${count(recent.prompt_tokens)} of prompts`],
     ["Tokens saved", count(recent.cached_tokens), `${percent(recent.token_hit_rate)} of prompts`],
     ["Block hit rate", percent(recent.block_hit_rate), `${count(sum(nodes, (n) => n.blocks))} held`],
     [
@@ -60,6 +67,14 @@ function showFigures({ recent, nodes }) {
     ...figures.map(([name, value, note]) =>
       html("div", {}, html("dt", {}, name), html("dd", {}, html("b", {}, value), muted(note))),
     ),
+  );
+}
+
+function showPhases({ recent }) {
+  const phases = Object.entries(recent.first_token_mean_ms);
+  const whole = sum(phases, ([, time]) => time);
+  select("#phases > div").replaceChildren(
+    ...phases.map(([name, time]) => bar(time, whole, duration(time), name)),
   );
 }
 
@@ -125,7 +140,8 @@ function showModels({ models }) {
       ["Name", 20, (model) => cut("name", model.name)],
       ["Engine", 10, (model) => model.engine],
       ["Size", 10, (model) => (model.bytes ? size(model.bytes) : NOTHING), "number"],
-      ["Replicas", 60, replicasOf],
+      ["Queued", 8, ({ queued }) => count(queued.frontend + queued.workers), "number"],
+      ["Replicas", 52, replicasOf],
     ],
   );
 }
@@ -174,14 +190,16 @@ function showTenants({ tenants }) {
     [...tenants].sort((a, b) => b.bytes - a.bytes || b.requests - a.requests || byName(a, b)),
     (tenant) => [tenant.name],
     [
-      ["Name", 20, (tenant) => cut("name", tenant.name)],
-      ["Stored", 10, (tenant) => size(tenant.bytes), "number"],
-      ["Quota, on its fullest node", 22, quotaOf],
-      ["Blocks", 8, (tenant) => count(tenant.blocks), "number"],
-      ["Block hits", 10, (tenant) => percent(tenant.block_hit_rate), "number"],
-      ["Requests", 9, (tenant) => count(tenant.requests), "number"],
-      ["Tokens saved", 11, (tenant) => count(tenant.cached_tokens), "number"],
-      ["Of prompts", 10, (tenant) => percent(tenant.token_hit_rate), "number"],
+      ["Name", 14, (tenant) => cut("name", tenant.name)],
+      ["Stored", 8, (tenant) => size(tenant.bytes), "number"],
+      ["Quota, on its fullest node", 17, quotaOf],
+      ["Blocks", 7, (tenant) => count(tenant.blocks), "number"],
+      ["Block hits", 8, (tenant) => percent(tenant.block_hit_rate), "number"],
+      ["Requests", 8, (tenant) => count(tenant.requests), "number"],
+      ["Prompt tokens", 10, (tenant) => count(tenant.prompt_tokens), "number"],
+      ["Output tokens", 10, (tenant) => count(tenant.completion_tokens), "number"],
+      ["Tokens saved", 10, (tenant) => count(tenant.cached_tokens), "number"],
+      ["Of prompts", 8, (tenant) => percent(tenant.token_hit_rate), "number"],
     ],
   );
 }
@@ -196,7 +214,8 @@ function show() {
   select("#sign-in").hidden = sessionStorage.getItem("key") !== null;
   select("#about").textContent = latest ? `${latest.version}, up ${duration(latest.uptime_ms)}` : "";
   if (!latest) return;
-  for (const part of [showFigures, showModels, showNodes, showTenants, showPlots]) part(latest);
+  for (const part of [showFigures, showPhases, showModels, showNodes, showTenants, showPlots])
+    part(latest);
 }
 
 function warn(text, stale = false) {
