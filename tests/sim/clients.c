@@ -48,10 +48,11 @@ static const char *read_pieces(const struct sim_request *request, const char *te
 
 static bool is_answered(const struct sim_request *request, const struct api_reply *reply)
 {
+	const struct engine_usage usage = engine_usage_of(&request->spec.work);
+	size_t lead = strncmp(reply->body, usage.text, strlen(usage.text)) ? 0 : strlen(usage.text);
 	unsigned left;
-	const char *rest = read_pieces(request, reply->body, &left);
-	bool answered = reply->status == 200 && !left &&
-	                strcmp(rest, engine_usage_of(&request->spec.work).text) == 0;
+	const char *rest = read_pieces(request, reply->body + lead, &left);
+	bool answered = reply->status == 200 && !left && strcmp(rest, lead ? "" : usage.text) == 0;
 
 	if (reply->whole && !answered && !strstr(rest, "{\"error\":"))
 		check_fail("replies",
@@ -77,6 +78,8 @@ static void on_reply(void *context, const struct api_reply *reply)
 	if (reply->status >= 429 && !request->hung_up)
 		check_request_refused(request->id, request->spec.tenant, request->spec.model,
 		                      request->sent);
+	if (request->has_begun || !reply->whole || reply->status == 401)
+		check_request_billable(request, answered);
 	tally->answered += answered;
 	sim_cancel(&request->hang_up);
 	DL_DELETE(under_way, request);

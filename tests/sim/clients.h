@@ -17,7 +17,7 @@ struct sim_request {
 	struct request_spec spec;
 	unsigned long id;
 	kvy_time sent;
-	bool hung_up;
+	bool hung_up, has_begun;
 	struct http_request *http;
 	struct sim_event hang_up;
 	struct sim_request *prev, *next;

@@ -137,12 +137,12 @@ static void end(struct sim_process *process)
 	process->state = PROCESS_DOWN;
 	sim_cancel(&process->exit_poll);
 	sim_cancel(&process->loop.stopped);
-	host->crashed = false;
 	trace(host, "has ended");
 	if (process->loop.timers)
 		check_fail("leftovers", "%s ended with %zu timers", host->name,
 		           process->loop.timers);
-	check_process_ended(host);
+	check_process_ended(host, host->crashed);
+	host->crashed = false;
 	last_change = sim_now();
 	start_later(process, process->downtime);
 	sim_enter(earlier);

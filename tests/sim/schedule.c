@@ -190,5 +190,6 @@ void schedule_run(uint64_t seed)
 	run_for(STEP);
 	if (sim_pending_count())
 		check_fail("leftovers", "%zu events outlive the cluster", sim_pending_count());
+	check_usage();
 	count_work();
 }

@@ -22,7 +22,7 @@ void check_record_written(const struct sim_host *writer, const struct stored_ent
 void check_order_obeyed(const struct sim_host *host, const Kvy__Order *order, kvy_time known);
 void check_engine_ready(const struct sim_engine *engine);
 void check_request_begun(const struct sim_engine *engine, unsigned long id);
-void check_process_ended(const struct sim_host *host);
+void check_process_ended(const struct sim_host *host, bool crashed);
 void check_step(void); /* twice a second */
 
 /* jobs.c */
@@ -44,6 +44,12 @@ const struct sim_engine *check_find_sound_engine(size_t tenant, size_t model, kv
 /* queues.c */
 void check_request_made(struct sim_request *request);
 void check_request_ended(struct sim_request *request);
+
+/* usage.c */
+/* One that was not answered may count, as far as it came. */
+void check_request_billable(const struct sim_request *request, bool answered);
+/* Once every frontend has ended. */
+void check_usage(void);
 
 /* Tenants' backlogs for the one model of a calm cluster. shares.c fills in the counts. */
 struct contest {

@@ -77,14 +77,18 @@ void check_request_begun(const struct sim_engine *engine, unsigned long id)
 {
 	struct sim_request *request = clients_find(id);
 
+	if (request)
+		request->has_begun = true;
 	queues_note_begun(engine, request);
 	shares_note_begun(request);
 }
 
-void check_process_ended(const struct sim_host *host)
+void check_process_ended(const struct sim_host *host, bool crashed)
 {
-	if (is_frontend(host))
+	if (is_frontend(host)) {
+		usage_note_ended(host, crashed);
 		return;
+	}
 	if (engines_on(host))
 		check_fail("leftovers", "an engine outlives the worker on %s", host->name);
 	jobs_forget(host);
@@ -97,4 +101,5 @@ void check_step(void)
 	jobs_step();
 	loads_step();
 	queues_step();
+	usage_step();
 }

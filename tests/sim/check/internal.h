@@ -53,6 +53,9 @@ void queues_note_begun(const struct sim_engine *engine, struct sim_request *requ
 void queues_step(void);
 void shares_note_begun(const struct sim_request *request);
 
+void usage_step(void);
+void usage_note_ended(const struct sim_host *host, bool crashed);
+
 void updates_note_order(const struct sim_host *host, const Kvy__Order *order, kvy_time known);
 void updates_note_ready(const struct sim_engine *engine);
 void updates_note_write(const struct stored_entry *entry);

@@ -192,6 +192,11 @@ static enum bucket_status ask(struct bucket *bucket)
 	return BUCKET_OK;
 }
 
+bool jetstream_is_reached(struct bus *bus)
+{
+	return ask(&(struct bucket){bus, .host = nats_host_of(bus)}) == BUCKET_OK;
+}
+
 static void hand_over(void *context)
 {
 	struct bucket *bucket = context;

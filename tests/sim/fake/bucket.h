@@ -1,6 +1,7 @@
 /* In place of src/bus/{bucket,high_water}.c: JetStream, and all that it has ever stored. */
 #pragma once
 
+#include "bus/bus.h"
 #include "records/records.h"
 #include "scheduler.h"
 
@@ -27,6 +28,9 @@ struct stored_entry {
 };
 
 extern enum jetstream_health jetstream_health;
+
+/* For a pool's work: takes the time of one request, and says whether JetStream got it. */
+bool jetstream_is_reached(struct bus *bus);
 
 /* NULL past the last. */
 const struct stored_entry *jetstream_entry(uint64_t sequence);

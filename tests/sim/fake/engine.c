@@ -45,6 +45,7 @@ struct http_call {
 	struct engine_work work;
 	unsigned status, pieces_left;
 	unsigned long id;
+	uint64_t number; /* its worker's for a request, or the one whose count it asks for */
 	char grant[64], prefill[32];
 	struct http_call *prev, *next;
 };
@@ -52,6 +53,12 @@ struct http_call {
 static struct sim_engine *engines[HOSTS];
 static struct http_call *calls[HOSTS];
 static kvy_time last_death;
+/* The latest requests that have ended, with the pieces that they got. */
+static struct ended_request {
+	uint64_t number;
+	struct engine_work work;
+} ended_requests[64];
+static size_t ended_count;
 unsigned stall_percent;
 
 struct sim_engine *engines_on(const struct sim_host *host)
@@ -80,13 +87,13 @@ kvy_duration engine_busy_time(const struct sim_engine *engine)
 
 struct engine_usage engine_usage_of(const struct engine_work *work)
 {
-	struct engine_usage usage = {""};
+	struct engine_usage usage;
 
-	if (!work->streams)
-		snprintf(usage.text, sizeof(usage.text),
-		         "{\"usage\":{\"prompt_tokens\":%u,\"completion_tokens\":%u,"
-		         "\"prompt_tokens_details\":{\"cached_tokens\":%u}}}",
-		         work->prompt_tokens, work->pieces, work->cached_tokens);
+	snprintf(usage.text, sizeof(usage.text),
+	         "%s{\"usage\":{\"prompt_tokens\":%u,\"completion_tokens\":%u,"
+	         "\"prompt_tokens_details\":{\"cached_tokens\":%u}}}\n\n",
+	         work->streams ? "data: " : "", work->prompt_tokens, work->pieces,
+	         work->cached_tokens);
 	return usage;
 }
 
@@ -291,6 +298,14 @@ void http_call_cancel(struct http_call *call)
 		return;
 	if (call->is_request && call->process)
 		free_slot(&call->process->engine, sim_now() - call->started);
+	if (call->is_request) {
+		struct ended_request *ended =
+			&ended_requests[ended_count++ % COUNT_OF(ended_requests)];
+
+		*ended = (struct ended_request){call->number, call->work};
+		ended->work.pieces -= call->pieces_left;
+		ended->work.streams = false;
+	}
 	sim_cancel(&call->step);
 	DL_DELETE(calls[call->host->number], call);
 	free(call);
@@ -345,6 +360,17 @@ static void answer_probe(struct http_call *call)
 	answer_at_once(call, 200, HEALTH);
 }
 
+static void answer_count(struct http_call *call)
+{
+	for (size_t i = 0; i < COUNT_OF(ended_requests); i++) {
+		if (ended_requests[i].number == call->number) {
+			answer_at_once(call, 200, engine_usage_of(&ended_requests[i].work).text);
+			return;
+		}
+	}
+	answer_at_once(call, 404, "{}");
+}
+
 static kvy_duration draw_piece_time(const struct engine_work *work)
 {
 	kvy_duration longest = work->piece_time;
@@ -357,9 +383,10 @@ static kvy_duration draw_piece_time(const struct engine_work *work)
 /* The pieces count down to 0, and each names the request and the revision. */
 static void send_piece(struct http_call *call)
 {
-	char text[96 + sizeof(struct engine_usage)];
+	char text[96 + 2 * sizeof(struct engine_usage)];
+	bool is_first = !call->status;
 
-	if (!call->status) {
+	if (is_first) {
 		if (*call->grant)
 			blocks_use(call->host, call->grant, call->process->engine.revision,
 			           call->work.conversation);
@@ -368,9 +395,10 @@ static void send_piece(struct http_call *call)
 		send_head(call, 200);
 	}
 	call->pieces_left--;
-	snprintf(text, sizeof(text), "data: %lu %s %u\n\n%s", call->id,
+	snprintf(text, sizeof(text), "%sdata: %lu %s %u\n\n%s",
+	         is_first && !call->work.streams ? engine_usage_of(&call->work).text : "", call->id,
 	         call->process->engine.revision->path, call->pieces_left,
-	         call->pieces_left ? "" : engine_usage_of(&call->work).text);
+	         !call->pieces_left && call->work.streams ? engine_usage_of(&call->work).text : "");
 	send_text(call, text);
 	if (call->pieces_left)
 		sim_schedule(&call->step, draw_piece_time(&call->work));
@@ -397,6 +425,8 @@ static void step(void *context)
 		end(call, "the connection was refused or reset");
 	else if (suffers(process, ENGINE_FREEZES))
 		hold_until(call, process->afflicted_until[ENGINE_FREEZES]);
+	else if (!call->is_request && call->number)
+		answer_count(call);
 	else if (!call->is_request && suffers(process, ENGINE_LABOURS))
 		hold_until(call, process->afflicted_until[ENGINE_LABOURS]);
 	else if (!call->is_request)
@@ -409,7 +439,8 @@ static void step(void *context)
 
 static void read_request(struct http_call *call, const struct http_call_spec *spec)
 {
-	static const char grant[] = HEADER_GRANT ": ", user[] = "\"user\":\"";
+	static const char grant[] = HEADER_GRANT ": ", number[] = HEADER_CALL ": ",
+			  user[] = "\"user\":\"";
 	const char *at = memmem(spec->body, spec->body_size, user, strlen(user));
 	char *rest;
 
@@ -422,9 +453,12 @@ static void read_request(struct http_call *call, const struct http_call_spec *sp
 	call->work.prompt_tokens = (unsigned)strtoul(rest, &rest, 10);
 	call->work.cached_tokens = (unsigned)strtoul(rest, &rest, 10);
 	call->work.piece_time = strtol(rest, NULL, 10) * MILLISECOND;
-	for (const char *const *header = spec->headers; header && *header; header++)
+	for (const char *const *header = spec->headers; header && *header; header++) {
 		if (strncmp(*header, grant, strlen(grant)) == 0)
 			snprintf(call->grant, sizeof(call->grant), "%s", *header + strlen(grant));
+		if (strncmp(*header, number, strlen(number)) == 0)
+			call->number = strtoull(*header + strlen(number), NULL, 10);
+	}
 }
 
 struct http_call *http_call_start(struct http_client *client, const struct http_call_spec *spec)
@@ -444,6 +478,8 @@ struct http_call *http_call_start(struct http_client *client, const struct http_
 			call->process = (struct engine_process *)engine;
 	if (spec->body)
 		read_request(call, spec);
+	else if (strstr(spec->url, ENGINE_COUNT_PATH))
+		call->number = strtoull(strrchr(spec->url, '/') + 1, NULL, 10);
 	DL_APPEND(calls[host->number], call);
 	if (call->is_request && call->process) {
 		call->process->engine.requests++;

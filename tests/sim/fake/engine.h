@@ -19,7 +19,7 @@ struct engine_work {
 };
 
 struct engine_usage {
-	char text[128];
+	char text[144];
 };
 
 /* An engine's process, for as long as it holds its memory. */
@@ -47,7 +47,7 @@ struct sim_engine *engines_on(const struct sim_host *host);
 size_t engine_requests_on(const struct sim_host *host);
 /* That all its requests have taken so far. */
 kvy_duration engine_busy_time(const struct sim_engine *engine);
-/* What follows the pieces of a reply. It is empty for a stream. */
+/* It is the last event of a stream, and comes before the pieces of another reply. */
 struct engine_usage engine_usage_of(const struct engine_work *work);
 
 void engine_afflict(struct sim_engine *engine, enum engine_fault fault, kvy_duration duration);
