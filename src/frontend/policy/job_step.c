@@ -65,6 +65,10 @@ static void step_unload(const struct job_turn *turn)
 	} else if (!node_has_model(turn->node, job->model)) {
 		job->goal = GOAL_LOAD;
 		turn->step->action = *job->error ? STEP_SAVE : STEP_REMOVE;
+	} else if (turn->node->heard >= turn->progress->next_order &&
+	           node_other_replica(turn->node, job->model, (ProtobufCBinaryData){0})) {
+		/* A second worker on the node's join file has obeyed in its place. */
+		send_order(turn);
 	}
 }
 

@@ -43,6 +43,21 @@ Test(job_step, a_load_is_ordered_until_it_is_obeyed_and_ends_when_ready)
 	cr_assert_eq(next(), STEP_REMOVE);
 }
 
+Test(job_step, an_unload_is_ordered_again_while_the_replica_runs_on)
+{
+	((Kvy__Job *)job->value)->goal = GOAL_UNLOAD;
+	hear_own(READY);
+	cr_assert_eq(next(), STEP_SEND_ORDER);
+	job_hear_answer(&progress, true, NULL, now);
+	cr_assert_eq(next(), STEP_WAIT);
+	pass_time(2 * SECOND, NULL);
+	cr_assert_eq(next(), STEP_SEND_ORDER);
+	job_hear_answer(&progress, true, NULL, now);
+	hear_own(KVY__REPLICA__PHASE__STOPPING);
+	pass_time(2 * SECOND, NULL);
+	cr_assert_eq(next(), STEP_WAIT);
+}
+
 Test(job_step, a_load_that_began_late_has_its_whole_budget)
 {
 	next();
