@@ -10,6 +10,8 @@
 #define ABSENCE_GRACE (10 * MINUTE)
 /* For room on a node, and for a node that fell silent while its replica was being replaced. */
 #define STUCK_TIMEOUT MINUTE
+/* The frontend that listed a node saw room there, and its job may take this long to show. */
+#define JOB_DELAY SECOND
 
 struct update_pass {
 	const struct cluster *cluster;
@@ -17,6 +19,7 @@ struct update_pass {
 	const char *name;
 	kvy_time now;
 	bool is_overdue; /* the record has not changed for STUCK_TIMEOUT */
+	bool is_fresh;   /* it has changed within JOB_DELAY */
 	struct actions *actions;
 
 	size_t updated; /* nodes that serve the new revision, and may keep it */
@@ -119,7 +122,7 @@ static bool follow_replacement(struct update_pass *pass, const char *name)
 	request.urgent = true;
 	struct placement choice = placement_on(pass->cluster, node, &request, &why);
 	placement_pursue(pass->cluster, &request, &choice, pass->actions);
-	return choice.rank <= RANK_CROWDED;
+	return choice.rank <= RANK_CROWDED || pass->is_fresh;
 }
 
 static void follow_replacements(struct update_pass *pass)
@@ -301,6 +304,7 @@ void update_plan(const struct cluster *cluster, const struct record *record, kvy
 		.name = model->spec->name,
 		.now = now,
 		.is_overdue = now - MAX(record->changed, cluster->listening_since) > STUCK_TIMEOUT,
+		.is_fresh = now - record->changed < JOB_DELAY,
 		.actions = actions};
 	Kvy__Model next = *model;
 

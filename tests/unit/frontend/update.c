@@ -66,6 +66,19 @@ Test(update, nodes_without_room_for_both_take_turns)
 	cr_assert_str_eq(plan(), "load m on w2, load m on w3");
 }
 
+Test(update, a_node_that_seems_full_keeps_its_turn_until_another_frontends_job_could_show)
+{
+	begin(2, 6);
+	add_model("n1", 6, NULL);
+	plan();
+	HEAR("w1", {"m1", READY, .gib = 6}, {"n1", READY, .gib = 6});
+	plan();
+	cr_assert(model_is_replacing(model("m"), "w1"));
+	pass_time(SECOND, NULL);
+	plan();
+	cr_assert_not(model_is_replacing(model("m"), "w1"));
+}
+
 Test(update, a_failure_halts_it_and_the_node_goes_back_until_it_is_resumed)
 {
 	begin(2, 6);
