@@ -59,6 +59,8 @@ static void invent_tenant(size_t tenant, unsigned slots, bool is_quiet)
 	size_t depth = contest.replicas * (2 * slots + 1) + 2;
 	struct request_spec spec = {.tenant = tenant, .model = MODEL, .must_succeed = true};
 
+	if (is_quiet)
+		frontends = (size_t)1 << chance_below(FRONTENDS);
 	*own = (struct contestant){.weight = 1 + (unsigned)chance_below(MAX_WEIGHT),
 	                           .is_quiet = is_quiet,
 	                           .has_flex = !is_quiet && chance_percent(40)};

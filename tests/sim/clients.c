@@ -75,10 +75,12 @@ static void on_reply(void *context, const struct api_reply *reply)
 	if (request->spec.must_succeed && !answered && !request->hung_up)
 		check_fail("availability", "request %lu failed in a settled cluster: %u %.200s",
 		           request->id, reply->status, error ? error : "");
-	if (reply->status >= 429 && !request->hung_up)
+	/* One that two engines have died under is rightly kept from a third. */
+	if (reply->status >= 429 && !request->hung_up &&
+	    !(request->starts > 1 && engines_last_death() > request->sent))
 		check_request_refused(request->id, request->spec.tenant, request->spec.model,
 		                      request->sent);
-	if (request->has_begun || !reply->whole || reply->status == 401)
+	if (request->starts || !reply->whole || reply->status == 401)
 		check_request_billable(request, answered);
 	tally->answered += answered;
 	sim_cancel(&request->hang_up);

@@ -17,7 +17,8 @@ struct sim_request {
 	struct request_spec spec;
 	unsigned long id;
 	kvy_time sent;
-	bool hung_up, has_begun;
+	bool hung_up;
+	unsigned starts; /* on engines */
 	struct http_request *http;
 	struct sim_event hang_up;
 	struct sim_request *prev, *next;

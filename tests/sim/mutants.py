@@ -135,6 +135,20 @@ MUTANTS = [
         "if (inference->stream) {\n\t\tend_standby(inference);",
         "if (inference->stream) {",
     ),
+    Mutant(
+        "usage whose write failed is taken for stored",
+        "usage",
+        "src/frontend/control/usage_store.c",
+        "i < store->stored; i++",
+        "i < store->copies.count; i++",
+    ),
+    Mutant(
+        "a running stream is counted again at each flush",
+        "usage",
+        "src/frontend/observe/request_usage.c",
+        "usage_counts_add(&usage->booked, &change);",
+        "usage->booked.requests += change.requests;",
+    ),
 ]
 
 

@@ -117,6 +117,10 @@ static bool node_has_converged(size_t node, struct error *error)
 	ENGINES_EACH (engine, &hosts[node]) {
 		const struct sim_revision *revision = engine->revision;
 
+		/* No load goes there, and only a load would stop one of its revisions. */
+		if (cluster_has_member(node) && !node_is_open(node) && record_of(revision->model) &&
+		    model_has_halted(record_of(revision->model)))
+			continue;
 		if (!is_wanted(engine, node))
 			return fail(error, "%s runs %s, which it should not", name, revision->path);
 		if (revision_fails_on(revision, node))

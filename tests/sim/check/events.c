@@ -78,7 +78,7 @@ void check_request_begun(const struct sim_engine *engine, unsigned long id)
 	struct sim_request *request = clients_find(id);
 
 	if (request)
-		request->has_begun = true;
+		request->starts++;
 	queues_note_begun(engine, request);
 	shares_note_begun(request);
 }

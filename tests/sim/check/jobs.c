@@ -26,7 +26,8 @@ void check_order_sent(const struct sim_host *host, size_t node, const Kvy__Order
 		jetstream_latest(RECORD_JOB, order->model, nodes[node].name);
 
 	for (; entry && entry->sequence > order->revision; entry = entry->earlier)
-		if (entry->sequence <= jetstream_handed_to(host))
+		if (entry->sequence <= jetstream_handed_to(host) &&
+		    entry->fetched_by >> host->number & 1)
 			check_fail("owner", "%s acts on job %" PRIu64 " after it has read %" PRIu64,
 			           host->name, order->revision, entry->sequence);
 	const Kvy__Job *job = entry && entry->sequence == order->revision ? entry->value : NULL;

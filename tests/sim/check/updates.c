@@ -1,5 +1,6 @@
 /* An update leaves few nodes without the model, and a drain waits for the replacements. */
 #include "admin.h"
+#include "base/words.h"
 #include "check/internal.h"
 #include "cluster.h"
 #include "tally.h"
@@ -68,6 +69,14 @@ static bool has_clearly_fit(const struct sim_revision *revision, size_t node, kv
 	return needed <= nodes[node].memory && engines_last_death() < since - SECOND;
 }
 
+/* An update takes over the nodes that the one before it was replacing in place. */
+static bool was_listed_at_first(size_t model, size_t node)
+{
+	const Kvy__Model *first = jetstream_entry(update_began[model])->value;
+
+	return words_contain(first->replacing, first->n_replacing, nodes[node].name);
+}
+
 void updates_note_order(const struct sim_host *host, const Kvy__Order *order, kvy_time known)
 {
 	size_t model = model_number(order->model);
@@ -86,8 +95,9 @@ void updates_note_order(const struct sim_host *host, const Kvy__Order *order, kv
 	tally->replacements++;
 	kvy_time began = jetstream_entry(update_began[model])->time;
 
-	if (has_been_calm(began) && has_clearly_fit(revision_with_spec(order->load->spec_digest),
-	                                            cluster_node_of(host), began))
+	if (has_been_calm(began) && !was_listed_at_first(model, cluster_node_of(host)) &&
+	    has_clearly_fit(revision_with_spec(order->load->spec_digest), cluster_node_of(host),
+	                    began))
 		check_fail("updates", "order %" PRIu64 " stops %s on %s first, though both fit",
 		           order->revision, victim->revision->path, host->name);
 	unavailable[model] |= 1U << host->number;

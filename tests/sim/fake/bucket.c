@@ -265,6 +265,7 @@ enum bucket_status bucket_fetch(struct bucket *bucket, uint64_t sequence,
 	status = give(jetstream_entry(sequence), entry);
 	/* Until the write that replaced an entry is fetched too, the mirror has the older value. */
 	if (status == BUCKET_OK) {
+		entries[sequence]->fetched_by |= 1U << bucket->host->number;
 		bucket->fetched = sequence;
 		sim_schedule(&bucket->handover, sim_blocked() + MILLISECOND);
 	}

@@ -23,6 +23,7 @@ struct stored_entry {
 	kvy_time time;
 	bool live;  /* neither replaced nor erased */
 	bool raced; /* it was created at the same time as the earlier one, and did not see that */
+	unsigned fetched_by; /* a bit for each host; one that lags finds it replaced */
 	const struct stored_entry *earlier; /* of the same key */
 	UT_hash_handle hh;
 };
