@@ -90,7 +90,11 @@ def test_an_engine_gets_a_peers_block_only_when_the_link_beats_its_prefill(rig, 
     def look_up_as_an_engine(tokens, tokens_per_second):
         rig.report_speed("w2", tokens_per_second, block_bytes=10_000)
         command = [str(cluster.program), "block", "lookup", "--url", url, "--tokens", tokens]
-        return json.loads(rig.ask(node="w2", run=[*command, "--json"])["output"])["status"]
+        body = {"model": "m", "run": [*command, "--json"], "prefill": "9 0 1 1 1 1 0 MISS_ABSENT"}
+        with cluster.post("/v1/completions", body, node="w2") as reply:
+            status = json.loads(json.load(reply)["output"])["status"]
+        assert ('cache;desc="slow_link"' in reply.headers["Server-Timing"]) == (status != "HIT")
+        return status
 
     with slow_link(port) as address:
         rig.reconfigure("w1", "--data-listen", f"127.0.0.1:{port}", "--data-advertise", address)

@@ -118,6 +118,8 @@ def test_it_shows_usage_and_plots_and_hostile_names_stay_text(cluster, page):
         "aria-valuenow", "25"
     )
     expect(row(page, "tenants", "default")).to_contain_text("15075%")
+    expect(page.locator("#phases")).to_contain_text(re.compile(r"queue.*load.*pull.*s prefill"))
+    expect(page.locator("#figures")).to_contain_text("Output tokens1200 in prompts")
     expect(row(page, "models", "<script>").locator(".name")).to_have_text(MODEL)
     expect(row(page, "models", "broken")).to_contain_text(FAILURE)
     for plot in ("hit-rate", "first-token"):

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import signal
 import socket
 import urllib.error
 import urllib.request
@@ -162,6 +163,37 @@ def test_a_client_that_leaves_is_counted_for_what_the_engine_computed(cluster, s
     output = generated(cluster) - before
     assert int(counted["completion_tokens"]) == output
     assert counts(cluster, "--tenant", name) == [1, tokens, 0, output]
+
+
+def test_after_a_restart_a_hit_is_from_the_disk(cluster):
+    body = {"model": "tiny", "prompt": noise(300, "disk"), "max_tokens": 1}
+    cluster.post("/v1/completions", body, node="w1").read()
+    cluster.stop()
+    with cluster.start().post("/v1/completions", body, node="w1") as reply:
+        assert timing(reply.headers)["cache"] == "disk"
+
+
+def test_a_request_that_is_retried_counts_once_and_a_queue_shows(rig):
+    cluster = rig.start()
+    rig.add("m", "--slots", "1")
+    cluster.run("model", "load", "m")
+    [[engine, _]] = rig.starts()
+    rig.gate(f"mute.{engine}")
+    body = {"model": "m", "prompt": "x" * 40, "stream": True, "events": 3}
+
+    def queued():
+        return sum(cluster.report("status")["models"][0]["queued"].values())
+
+    with ThreadPoolExecutor(4) as pool:
+        replies = [pool.submit(post_to, cluster.url, cluster.api_key, body) for _ in range(4)]
+        try:
+            wait_for(lambda: queued() == 3, "a queue")
+            assert "ON THIS FRONTEND" in cluster.run("status").stdout
+        finally:
+            os.kill(engine, signal.SIGKILL)
+        assert [reply.result()[0] for reply in replies] == [200] * 4
+    assert "did not finish the request" in cluster.log()
+    assert counts(cluster) == [4, 40, 0, 12]
 
 
 def test_other_engines_are_asked_for_usage_or_else_estimated(rig):

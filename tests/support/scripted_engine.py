@@ -32,11 +32,13 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_: object) -> None:
         pass
 
-    def begin(self, kind: str, status: int = 200) -> None:
+    def begin(self, kind: str, status: int = 200, prefill: str | None = None) -> None:
         self.send_response(status)
         self.send_header("Content-Type", kind)
         if status in (429, 503):
             self.send_header("Retry-After", "7")
+        if prefill:
+            self.send_header("X-Kvyard-Prefill", prefill)
         self.end_headers()
 
     def do_GET(self) -> None:
@@ -85,7 +87,6 @@ class Handler(BaseHTTPRequestHandler):
             for piece in range(body["binary"]):
                 self.wfile.write(bytes([piece % 256]) * (1 << 20))
         else:
-            self.begin("application/json")
             seen = {
                 "path": self.path,
                 "type": kind,
@@ -104,6 +105,7 @@ class Handler(BaseHTTPRequestHandler):
                 how = {"stdout": subprocess.PIPE, "pass_fds": DESCRIPTORS}
                 ran = subprocess.run(body["run"], env=os.environ | key, **how)
                 seen["output"] = ran.stdout.decode()
+            self.begin("application/json", prefill=body.get("prefill"))
             self.wfile.write(json.dumps(seen).encode())
 
     def replay(self, reply: bytes) -> None:

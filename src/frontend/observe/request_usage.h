@@ -46,8 +46,8 @@ struct token_usage request_usage_read(const struct request_usage *usage);
 /* The client's request is over. Frees the log, now or once the worker's count has come. */
 void request_usage_end(struct request_log *log);
 
-/* For monitor.c. */
-void request_usages_take_late_count(void *monitor, const struct node *node,
+/* For monitor.c. The context is the monitor. */
+void request_usages_take_late_count(void *context, const struct node *node,
                                     const Kvy__LateCount *count);
-void request_usages_book(void *monitor);
+void request_usages_book(void *context);
 void request_usages_finish(struct monitor *monitor);

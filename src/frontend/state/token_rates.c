@@ -289,18 +289,17 @@ void token_rates_refresh(struct token_rates *rates, bool everything, kvy_time no
 {
 	struct tenant_rate *tenant, *next;
 
-	HASH_ITER (hh, rates->tenants, tenant, next) {
+	TABLE_DRAIN (rates->tenants, tenant, next) {
 		kvy_duration idle = now - tenant->own.changed;
 
 		forget_shares(tenant, now - RATE_WINDOW * SECOND);
 		if (tenant->claims || tenant->unheard ||
-		    (everything && idle < RATE_WINDOW * SECOND)) {
+		    (everything && idle < RATE_WINDOW * SECOND))
 			mark_unreported(rates, tenant);
-		} else if (idle > IDLE_TENANT_LIFE && !tenant->own.next && !tenant->prev &&
-		           rates->tenants) {
-			HASH_DEL(rates->tenants, tenant);
+		if (idle > IDLE_TENANT_LIFE && !tenant->own.next && !tenant->prev)
 			free(tenant);
-		}
+		else
+			HASH_ADD(hh, rates->tenants, id, TENANT_ID_SIZE, tenant);
 	}
 }
 

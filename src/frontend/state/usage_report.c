@@ -88,11 +88,13 @@ void usage_report_sort(struct usage_report *report)
 	static const struct usage_counts nothing;
 	struct usage_sum *sum, *next;
 
-	HASH_ITER (hh, report->sums, sum, next) {
-		if (report->sums && memcmp(&sum->entry.counts, &nothing, sizeof(nothing)) == 0) {
-			HASH_DEL(report->sums, sum);
+	TABLE_DRAIN (report->sums, sum, next) {
+		size_t id_size = sum->hh.keylen;
+
+		if (memcmp(&sum->entry.counts, &nothing, sizeof(nothing)) == 0)
 			free_sum(sum);
-		}
+		else
+			HASH_ADD_KEYPTR(hh, report->sums, sum->id, id_size, sum);
 	}
 	HASH_SORT(report->sums, compare);
 }

@@ -53,7 +53,7 @@ function showFigures({ recent, nodes, models }) {
       count(queued("frontend") + queued("workers")),
       `${count(queued("workers"))} on workers`,
     ],
-    ["Output tokens", count(recent.completion_tokens), `${count(recent.prompt_tokens)} of prompts`],
+    ["Output tokens", count(recent.completion_tokens), `${count(recent.prompt_tokens)} in prompts`],
     ["Tokens saved", count(recent.cached_tokens), `${percent(recent.token_hit_rate)} of prompts`],
     ["Block hit rate", percent(recent.block_hit_rate), `${count(sum(nodes, (n) => n.blocks))} held`],
     [
