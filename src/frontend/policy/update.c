@@ -117,7 +117,10 @@ static bool follow_replacement(struct update_pass *pass, const char *name)
 		return false;
 	if (!job.is_reported)
 		return true;
-	if (model_is_halted(pass->model) && node_ready_replica(node, pass->model))
+	/* A list that an earlier update has left may be longer than this one allows. */
+	if ((model_is_halted(pass->model) ||
+	     pass->model->n_replacing > model_max_unavailable(pass->model)) &&
+	    node_ready_replica(node, pass->model))
 		return false;
 	request.urgent = true;
 	struct placement choice = placement_on(pass->cluster, node, &request, &why);

@@ -73,6 +73,16 @@ static bool check_nodes(const struct cluster *cluster, const Kvy__Model *model, 
 	return false;
 }
 
+/* For a node that the last update was replacing in place; it may be NULL. */
+static bool keeps_turn(const Kvy__Model *known, const struct node *node)
+{
+	/* Its turn is over, and the new update's limit may be lower. */
+	if (node && node->online && node_serves(node, model_target(known).spec_digest))
+		return false;
+	/* The admin's word lets the update go on without a node that never came back. */
+	return !model_is_halted(known) || node_is_active(node);
+}
+
 static Kvy__Model *with_update(const struct cluster *cluster, const Kvy__Model *known,
                                Kvy__Model model, const struct model_revisions *serving,
                                kvy_time now, struct error *error)
@@ -87,11 +97,9 @@ static Kvy__Model *with_update(const struct cluster *cluster, const Kvy__Model *
 		superseded[i] = message_of(serving->items[i]);
 		list[model.n_superseded++] = &superseded[i];
 	}
-	/* The admin's word lets the update go on without a node that never came back. */
 	model.replacing = xcalloc(known->n_replacing, sizeof(*model.replacing));
 	for (size_t i = 0; known->previous && i < known->n_replacing; i++)
-		if (!model_is_halted(known) ||
-		    node_is_active(cluster_node(cluster, known->replacing[i])))
+		if (keeps_turn(known, cluster_node(cluster, known->replacing[i])))
 			model.replacing[model.n_replacing++] = known->replacing[i];
 
 	bool valid = (model.n_superseded <= MAX_SUPERSEDED &&

@@ -79,6 +79,33 @@ Test(update, a_node_that_seems_full_keeps_its_turn_until_another_frontends_job_c
 	cr_assert_not(model_is_replacing(model("m"), "w1"));
 }
 
+Test(update, the_next_one_takes_over_only_the_turns_that_are_not_over)
+{
+	begin(2, 6);
+	model("m")->policy->max_unavailable_set = true;
+	model("m")->policy->max_unavailable = 2;
+	plan();
+	HEAR("w1", {"m2", READY, .gib = 6});
+	HEAR("w2", {"m2", LOADING, .gib = 6});
+	cr_assert_eq(model("m")->n_replacing, 2);
+	add_model("m3", 6, NULL);
+	cr_assert_not(model_is_replacing(model("m"), "w1"));
+	cr_assert(model_is_replacing(model("m"), "w2"));
+}
+
+Test(update, nodes_that_still_serve_lose_their_turns_when_the_limit_falls)
+{
+	begin(2, 6);
+	model("m")->policy->max_unavailable_set = true;
+	model("m")->policy->max_unavailable = 2;
+	plan();
+	cr_assert_eq(model("m")->n_replacing, 2);
+	model("m")->policy->max_unavailable = 1;
+	cr_assert_str_eq(plan(), "");
+	plan();
+	cr_assert_str_eq(plan(), "load m on w1");
+}
+
 Test(update, a_failure_halts_it_and_the_node_goes_back_until_it_is_resumed)
 {
 	begin(2, 6);
