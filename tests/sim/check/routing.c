@@ -5,14 +5,27 @@
 
 #define SICK_LIMIT (5 * SECOND)
 
-/* TENANTS for an id that no tenant has had since that write. */
-static size_t tenant_with_id(ProtobufCBinaryData id, uint64_t sequence)
+/* The write whose value the frontend has, unless it has a later one; or 0. */
+static uint64_t read_by(const struct sim_host *host, enum record_kind kind, const char *name)
 {
-	for (size_t tenant = 0; tenant < TENANTS; tenant++)
-		VERSIONS_SINCE (entry, RECORD_TENANT, tenant_names[tenant], sequence)
+	VERSIONS_SINCE (entry, kind, name, 0)
+		if (entry->sequence <= jetstream_handed_to(host) &&
+		    entry->fetched_by >> host->number & 1)
+			return entry->sequence;
+	return 0;
+}
+
+/* TENANTS for an id that no tenant can have in that frontend's records. */
+static size_t tenant_with_id(ProtobufCBinaryData id, const struct sim_host *host)
+{
+	for (size_t tenant = 0; tenant < TENANTS; tenant++) {
+		uint64_t read = read_by(host, RECORD_TENANT, tenant_names[tenant]);
+
+		VERSIONS_SINCE (entry, RECORD_TENANT, tenant_names[tenant], read)
 			if (entry->value &&
 			    bytes_equal(((const Kvy__Tenant *)entry->value)->id, id))
 				return tenant;
+	}
 	return TENANTS;
 }
 
@@ -24,14 +37,15 @@ static bool allows(const Kvy__Tenant *tenant, size_t node)
 /* By any state of the records that this frontend may still hold. */
 static bool may_use(const struct sim_host *host, ProtobufCBinaryData id, size_t node)
 {
-	uint64_t read = jetstream_handed_to(host);
-	size_t tenant = tenant_with_id(id, read);
+	uint64_t read = read_by(host, RECORD_NODE, nodes[node].name);
+	size_t tenant = tenant_with_id(id, host);
 	bool is_member = false;
 
 	VERSIONS_SINCE (entry, RECORD_NODE, nodes[node].name, read)
 		is_member |= !((const Kvy__Node *)entry->value)->removed;
 	if (!is_member || tenant == TENANTS)
 		return false;
+	read = read_by(host, RECORD_TENANT, tenant_names[tenant]);
 	VERSIONS_SINCE (entry, RECORD_TENANT, tenant_names[tenant], read)
 		if (allows(entry->value, node) &&
 		    bytes_equal(((const Kvy__Tenant *)entry->value)->id, id))
@@ -90,9 +104,9 @@ static void check_health(const struct sim_host *host, size_t node, const Kvy__In
 		    engine->revision != revision_with_spec(request->spec_digest) ||
 		    !has_been_calm(sim_now() - frozen))
 			continue;
-		const struct sim_engine *sound = check_find_sound_engine(
-			tenant_with_id(request->tenant_id, jetstream_handed_to(host)),
-			engine->revision->model, sim_now());
+		const struct sim_engine *sound =
+			check_find_sound_engine(tenant_with_id(request->tenant_id, host),
+		                                engine->revision->model, sim_now());
 
 		if (sound)
 			check_fail("health", "%s routes to %s, frozen for %.3f s, and not to %s",

@@ -213,9 +213,10 @@ struct bucket *bucket_open(struct bus *bus, bucket_reader *read, void *context, 
 		return NULL;
 	}
 	for (uint64_t sequence = 1; sequence <= last_sequence; sequence++) {
-		const struct stored_entry *each = entries[sequence];
+		struct stored_entry *each = entries[sequence];
 		const struct bucket_entry entry = {each->key, sequence, each->data, each->size};
 
+		each->fetched_by |= (unsigned)each->live << host->number;
 		if (each->live && !read(context, &entry, error))
 			return NULL;
 	}
