@@ -1,4 +1,5 @@
 #include "bus/usage_stream.h"
+#include "base/json_text.h"
 #include "bus/internal.h"
 
 #include <inttypes.h>
@@ -138,13 +139,6 @@ static bool fetch_next(struct usage_stream *stream, uint64_t sequence, json_t **
 	return answered;
 }
 
-static const char *text_in(const json_t *message, const char *member)
-{
-	const char *text = json_string_value(json_object_get(message, member));
-
-	return text ? text : "";
-}
-
 static uint64_t sequence_of(const json_t *message)
 {
 	return (uint64_t)json_integer_value(json_object_get(message, "seq"));
@@ -154,7 +148,7 @@ static bool is_older(const json_t *message, int64_t since)
 {
 	struct tm written = {0};
 
-	return strptime(text_in(message, "time"), "%Y-%m-%dT%H:%M:%S", &written) &&
+	return strptime(text_of(message, "time"), "%Y-%m-%dT%H:%M:%S", &written) &&
 	       timegm(&written) < since;
 }
 
@@ -180,7 +174,7 @@ static bool skip_older(struct usage_stream *stream, int64_t since, uint64_t *fir
 static bool pass_on(const json_t *message, usage_page_reader *read, void *context,
                     struct error *error)
 {
-	const char *subject = text_in(message, "subject"), *base64 = text_in(message, "data");
+	const char *subject = text_of(message, "subject"), *base64 = text_of(message, "data");
 	size_t length = strlen(base64), padding = length - strcspn(base64, "=");
 	uint8_t *data = xmalloc(length + 1);
 	int size = EVP_DecodeBlock(data, (const uint8_t *)base64, (int)length) - (int)padding;

@@ -120,13 +120,6 @@ bool admin_run_named(const struct invocation *call, const char *path, void (*pri
 	return input && admin_run(call, path, input, print, error);
 }
 
-const char *text_of(const json_t *object, const char *key)
-{
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return text ? text : "";
-}
-
 uint64_t count_of(const json_t *object, const char *key)
 {
 	return (uint64_t)json_integer_value(json_object_get(object, key));

@@ -1,6 +1,7 @@
 /* What the commands that call the admin API share. */
 #pragma once
 
+#include "base/json_text.h"
 #include "cli/command.h"
 
 /* The call of admin_run() alone: its result, or NULL. show, for progress, may be NULL. */
@@ -29,7 +30,6 @@ bool put_text(json_t *object, const char *key, const char *text, struct error *e
 /* {"name": the first operand}, or NULL. */
 json_t *named_input(const struct invocation *call, struct error *error);
 
-const char *text_of(const json_t *object, const char *key); /* "" when absent */
 uint64_t count_of(const json_t *object, const char *key);
 /* The texts of a list, joined by commas, as a JSON string. */
 json_t *list_cell(const json_t *object, const char *key, const char *empty);

@@ -2,8 +2,8 @@
 #include "base/text.h"
 #include "base/words.h"
 #include "cli/admin.h"
+#include "download/name.h"
 
-#include <ctype.h>
 #include <string.h>
 
 struct usage_options {
@@ -42,10 +42,10 @@ static const struct usage_column {
 
 static void put_parameter(FILE *out, const char *name, const char *value)
 {
-	fprintf(out, "%s=", name);
-	for (const unsigned char *at = (const unsigned char *)value; at && *at; at++)
-		fprintf(out, isalnum(*at) ? "%c" : "%%%02X", *at);
-	fputc('&', out);
+	char *escaped = url_escape(value ? value : "", "");
+
+	fprintf(out, "%s=%s&", name, escaped);
+	free(escaped);
 }
 
 /* An empty one, as from a shell variable that is not set, must not select everybody's usage. */

@@ -1,4 +1,5 @@
 /* The Hugging Face hub's API: a revision's commit, and that commit's files. */
+#include "base/json_text.h"
 #include "base/text.h"
 #include "base/words.h"
 #include "download/listing.h"
@@ -7,13 +8,6 @@
 #include <string.h>
 
 #define MAX_NAMED_REVISIONS 20
-
-static const char *text_in(const json_t *object, const char *key)
-{
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return text ? text : "";
-}
 
 /* Takes over url. */
 static json_t *get_json(struct remote_listing *listing, char *url)
@@ -32,7 +26,7 @@ static json_t *get_json(struct remote_listing *listing, char *url)
 static void add_revisions(struct words *names, const json_t *list)
 {
 	for (size_t i = 0; i < json_array_size(list) && names->count < MAX_NAMED_REVISIONS; i++) {
-		const char *name = text_in(json_array_get(list, i), "name");
+		const char *name = text_of(json_array_get(list, i), "name");
 
 		if (text_is_token(name))
 			words_add(names, xformat("%.60s", name));
@@ -61,7 +55,7 @@ static bool pin(struct remote_listing *listing)
 	char *escaped = url_escape(revision, "");
 	json_t *model = get_json(listing, xformat("%s/api/models/%s/revision/%s", listing->site.url,
 	                                          listing->name->container, escaped));
-	const char *commit = text_in(model, "sha");
+	const char *commit = text_of(model, "sha");
 	bool pinned = model && (text_is_hex(commit, 40) || text_is_hex(commit, 64) ||
 	                        fail(listing->error, "the hub's answer names no commit"));
 
@@ -78,16 +72,16 @@ static bool add_entry(struct remote_listing *listing, const json_t *entry)
 {
 	const json_t *lfs = json_object_get(entry, "lfs"), *size = json_object_get(entry, "size");
 	bool is_lfs = json_is_object(lfs);
-	const char *hash = text_in(is_lfs ? lfs : entry, "oid");
+	const char *hash = text_of(is_lfs ? lfs : entry, "oid");
 
-	if (strcmp(text_in(entry, "type"), "file") != 0)
+	if (strcmp(text_of(entry, "type"), "file") != 0)
 		return true;
 	if (json_object_get(lfs, "size"))
 		size = json_object_get(lfs, "size");
 	if (!json_is_integer(size) || json_integer_value(size) < 0)
 		return fail(listing->error, "the hub lists a file with no valid size");
 	Kvy__RemoteFile *file =
-		listing_add(listing, text_in(entry, "path"), (uint64_t)json_integer_value(size));
+		listing_add(listing, text_of(entry, "path"), (uint64_t)json_integer_value(size));
 	if (file && text_is_hex(hash, is_lfs ? 64 : 40)) {
 		file->hash =
 			is_lfs ? KVY__REMOTE_FILE__HASH__SHA256 : KVY__REMOTE_FILE__HASH__GIT_SHA1;

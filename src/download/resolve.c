@@ -157,11 +157,12 @@ static bool resolve_s3(struct remote_listing *listing, const struct remote_wants
 	return s3_list(listing) && select_files(listing, wants);
 }
 
-/* commit may be NULL. */
+/* With a commit of NULL it is not pinned. */
 static char *spell(const struct remote_name *name, const char *commit)
 {
 	if (name->kind == KVY__REMOTE__KIND__WEB)
-		return xstrdup(name->path);
+		return commit && name->sha256 ? xformat("%s#sha256=%s", name->path, name->sha256)
+		                              : xstrdup(name->path);
 	if (name->kind == KVY__REMOTE__KIND__S3)
 		return xformat("s3://%s/%s", name->container, name->path);
 	return xformat("hf://%s%s%.*s%s%s", name->container, commit ? "@" : "",

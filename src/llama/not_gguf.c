@@ -4,7 +4,9 @@
 #include <libgen.h>
 #include <string.h>
 
-#define VLLM_COMMAND "vllm serve {path} --host 127.0.0.1 --port {port} --served-model-name {name}"
+#define VLLM_COMMAND                                                                               \
+	"vllm serve {path} --host 127.0.0.1 --port {port} --served-model-name {name} "             \
+	"--enable-prompt-tokens-details"
 #define OLD_FORMAT "it is in one of llama.cpp's formats from before GGUF; get the model as a GGUF"
 
 static const struct {

@@ -17,8 +17,9 @@
 struct fair_flow {
 	uint8_t id[FAIR_ID_SIZE];
 	double weight;
-	double used;   /* divided by the weight */
-	double excess; /* of costs over their estimates, of late */
+	double used;      /* divided by the weight */
+	double unsettled; /* the part of that which its running tickets were charged */
+	double excess;    /* of costs over their estimates, of late */
 	bool has_excess;
 	struct fair_ticket *plain, *flex;
 	unsigned flex_passed; /* turns since a waiting flex ticket had one */
@@ -131,7 +132,9 @@ void fair_queue_start(struct fair_queue *queue, struct fair_ticket *ticket, doub
 	ticket->charged = MAX(estimate + flow->excess, MIN_COST) / flow->weight;
 	queue->running++;
 	flow->running++;
-	queue->clock = MAX(queue->clock, flow->used);
+	/* An estimate may be refunded, and the clock cannot go back. */
+	queue->clock = MAX(queue->clock, flow->used - flow->unsettled);
+	flow->unsettled += ticket->charged;
 	flow->used = MAX(flow->used, queue->clock - MAX_CREDIT) + ticket->charged;
 	reorder(queue, flow);
 }
@@ -139,6 +142,7 @@ void fair_queue_start(struct fair_queue *queue, struct fair_ticket *ticket, doub
 static void refund(struct fair_queue *queue, struct fair_ticket *ticket)
 {
 	ticket->flow->used -= ticket->charged;
+	ticket->flow->unsettled -= ticket->charged;
 	ticket->flow->running--;
 	queue->running--;
 	ticket->is_running = false;

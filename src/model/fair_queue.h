@@ -31,7 +31,7 @@ struct fair_queue {
 
 	struct fair_flow *flows;      /* by id */
 	struct fair_flow *backlogged; /* those with tickets waiting, least used first */
-	double clock;                 /* the most that a tenant had used when it started a ticket */
+	double clock; /* the most that a tenant had settled when it started a ticket */
 };
 
 /* A weight of 0 stands for 1. */

@@ -425,6 +425,7 @@ def test_a_corrupt_file_is_fetched_once_more_and_never_registered(site, kind):
     hub.fault = lambda *_: next(faults, None)
     cluster.run("model", "add", "m", source)
     assert downloaded(cluster) == files
+    assert (f"#sha256={digest}" in cluster.run("export").stdout) == (kind == "web")
 
 
 def test_an_s3_folder_is_paged_and_only_a_plain_etag_is_a_hash(site):

@@ -179,6 +179,16 @@ def test_a_wait_has_a_deadline_and_a_client_that_leaves_gives_up_its_place(rig, 
     assert clients.order() == ["blocker"]
 
 
+def test_the_deadline_also_holds_in_a_workers_queue(rig, clients):
+    serve(rig, "--slots", "1")
+    second = rig.second_frontend("--queue-timeout", "1s")
+    clients.block(rig.cluster.api_key)
+    clients.send(rig.cluster.api_key, second, note="late")
+    with clients.sockets.pop() as late:
+        assert "within 1s" in json.load(reply_of(late))["error"]["message"]
+    clients.finish()
+
+
 def test_a_client_that_does_not_read_holds_no_slot(rig, clients):
     serve(rig, "--slots", "1")
     clients.send(rig.cluster.api_key, note="unread", stream=True, padding=100_000)

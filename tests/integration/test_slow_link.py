@@ -49,7 +49,7 @@ def test_a_tenants_uploads_queue_one_window_ahead_of_anothers_request(rig):
     cluster = rig.start()
     link = Link(rig.nats_url())
     rig.reconfigure("w1", "--nats-url", link.url)
-    rig.add("m", "--slots", str(2 * UPLOADS))
+    rig.add("m", "--slots", str(UPLOADS // 2))
     loud = cluster.report("tenant", "add", "loud")["api_key"]
     rig.ask(key=loud)
     link.stopped = True

@@ -227,6 +227,20 @@ def use(rig, key=None, model="m"):
     rig.ask(model, key, usage={"prompt_tokens": 100, "completion_tokens": 10})
 
 
+def test_a_server_that_refuses_stream_options_gets_streams_without_them(rig):
+    cluster = rig.start()
+    rig.add("m", "--exec", COMMAND)
+    rig.gate("strict")
+    body = {"model": "m", "stream": True, "events": 2}
+    for _ in range(3):
+        with cluster.post("/v1/completions", body) as reply:
+            assert reply.read().count(b"data: ") == 2
+    assert cluster.log().count("trying it without stream_options") == 1
+    own = body | {"stream_options": {"include_usage": True}}
+    assert refusal(cluster.post, "/v1/completions", own)[0] == 422
+    assert [row["requests"] for row in cluster.report("usage")] == [3]
+
+
 def test_reports_filter_split_and_keep_names_as_text(rig):
     cluster = rig.start()
     formula, model = '=HYPERLINK("x",1)', "Mö, del; 2"

@@ -76,6 +76,9 @@ class Handler(BaseHTTPRequestHandler):
         if (GATES / "full").exists():
             self.begin("application/json", int((GATES / "full").read_text()))
             self.wfile.write(b'{"error": {"message": "no slot is free"}}')
+        elif "stream_options" in body and (GATES / "strict").exists():
+            self.begin("application/json", 422)
+            self.wfile.write(b'{"error": {"message": "extra inputs are not permitted"}}')
         elif (GATES / "reply").exists():
             (GATES / "request").write_text(json.dumps({"path": self.path, "body": body}))
             self.replay((GATES / "reply").read_bytes())

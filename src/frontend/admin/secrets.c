@@ -1,17 +1,11 @@
 #include "frontend/admin/secrets.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "base/words.h"
 
 #include <string.h>
 
 #define ADVICE "write the value itself, or in a file for `kvyard apply` ${VARIABLE}"
-
-static const char *text_in(const json_t *object, const char *field)
-{
-	const char *text = json_string_value(json_object_get(object, field));
-
-	return text ? text : "";
-}
 
 /* The URL without its end's slashes, and with mask for any user and password. To be freed. */
 static char *mask_url(const char *url, const char *mask)
@@ -29,9 +23,9 @@ static bool is_same_selector(const json_t *item, const json_t *stored_item)
 	struct words labels = {0};
 	struct error ignored;
 
-	words_add_labels(&labels, text_in(item, "selector"), &ignored);
+	words_add_labels(&labels, text_of(item, "selector"), &ignored);
 	char *selector = words_join(labels.items, labels.count, ",");
-	bool same = strcmp(selector, text_in(stored_item, "selector")) == 0;
+	bool same = strcmp(selector, text_of(stored_item, "selector")) == 0;
 	free(selector);
 	words_finish(&labels);
 	return same;
@@ -44,7 +38,7 @@ static json_t *find_variable(const json_t *stored_server, const json_t *item, si
 	size_t i;
 
 	json_array_foreach (json_object_get(stored_server, "env"), i, stored)
-		if (strncmp(text_in(stored, "value"), text_in(item, "value"), length) == 0 &&
+		if (strncmp(text_of(stored, "value"), text_of(item, "value"), length) == 0 &&
 		    is_same_selector(item, stored))
 			found = json_object_get(stored, "value");
 	return found;
@@ -52,7 +46,7 @@ static json_t *find_variable(const json_t *stored_server, const json_t *item, si
 
 static const char *mask_for(const json_t *server, const json_t *stored_server, const char *field)
 {
-	return strcmp(text_in(server, field), text_in(stored_server, field)) == 0 ? SECRET_HIDDEN
+	return strcmp(text_of(server, field), text_of(stored_server, field)) == 0 ? SECRET_HIDDEN
 	                                                                          : SECRET_NEW;
 }
 
@@ -63,19 +57,19 @@ void secrets_hide(json_t *definition, const json_t *stored)
 	size_t i;
 
 	json_array_foreach (json_object_get(server, "env"), i, item) {
-		const char *text = text_in(item, "value");
+		const char *text = text_of(item, "value");
 		bool is_stored = find_variable(stored_server, item, strlen(text) + 1);
 
 		json_object_set_new(item, "value",
 		                    json_sprintf("%.*s=%s", (int)strcspn(text, "="), text,
 		                                 is_stored ? SECRET_HIDDEN : SECRET_NEW));
 	}
-	if (*text_in(server, "url_key"))
+	if (*text_of(server, "url_key"))
 		json_object_set_new(server, "url_key",
 		                    json_string(mask_for(server, stored_server, "url_key")));
-	if (strchr(text_in(server, "url"), '@')) {
+	if (strchr(text_of(server, "url"), '@')) {
 		char *url =
-			mask_url(text_in(server, "url"), mask_for(server, stored_server, "url"));
+			mask_url(text_of(server, "url"), mask_for(server, stored_server, "url"));
 
 		json_object_set_new(server, "url", json_string(url));
 		free(url);
@@ -88,7 +82,7 @@ static bool restore_variables(json_t *server, const json_t *stored_server, struc
 	size_t i;
 
 	json_array_foreach (json_object_get(server, "env"), i, item) {
-		const char *text = text_in(item, "value");
+		const char *text = text_of(item, "value");
 		size_t length = strcspn(text, "=");
 
 		if (strcmp(text + length, "=" SECRET_HIDDEN) != 0)
@@ -107,21 +101,21 @@ bool secrets_restore(json_t *input, const json_t *stored, struct error *error)
 {
 	json_t *server = json_object_get(input, "server");
 	const json_t *stored_server = json_object_get(stored, "server");
-	char *url = mask_url(text_in(server, "url"), SECRET_HIDDEN);
-	char *stored_url = mask_url(text_in(stored_server, "url"), SECRET_HIDDEN);
+	char *url = mask_url(text_of(server, "url"), SECRET_HIDDEN);
+	char *stored_url = mask_url(text_of(stored_server, "url"), SECRET_HIDDEN);
 	bool is_same_url = strcmp(url, stored_url) == 0;
 
 	free(stored_url);
 	free(url);
-	if (strstr(text_in(server, "url"), "://" SECRET_HIDDEN "@")) {
+	if (strstr(text_of(server, "url"), "://" SECRET_HIDDEN "@")) {
 		if (!is_same_url)
 			return fail(error,
 			            "--url: the cluster has no user and password to keep for "
 			            "this URL; write them in the place of " SECRET_HIDDEN);
 		json_object_set(server, "url", json_object_get(stored_server, "url"));
 	}
-	if (strcmp(text_in(server, "url_key"), SECRET_HIDDEN) == 0) {
-		if (!is_same_url || !*text_in(stored_server, "url_key"))
+	if (strcmp(text_of(server, "url_key"), SECRET_HIDDEN) == 0) {
+		if (!is_same_url || !*text_of(stored_server, "url_key"))
 			return fail(
 				error,
 				"--url-key: the cluster has no key to keep for this URL; " ADVICE);

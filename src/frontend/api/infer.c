@@ -39,10 +39,11 @@ struct inference {
 	kvy_time wait_counted;
 	kvy_time deadline; /* of a wait for a load */
 	unsigned attempts, moves;
+	bool omits_usage_option; /* an engine has refused the request with it */
 
 	struct stream *stream;
 	/* Of this attempt. */
-	bool is_translated, is_standby, is_slow_reader;
+	bool is_translated, is_standby, is_off_slot, has_usage_option;
 	bool waits_on_worker; /* as a standby, or for a slot that another frontend took first */
 	struct client_reply reply;
 	struct inference *prev, *next; /* in api->forwarded */
@@ -85,12 +86,18 @@ static void wait_on_worker(struct inference *inference)
 	wait_in(inference, &inference->log->queued);
 }
 
+static void set_off_slot(struct inference *inference, bool is_off_slot)
+{
+	inference->dispatch.endpoint->off_slot -= inference->is_off_slot;
+	inference->dispatch.endpoint->off_slot += is_off_slot;
+	inference->is_off_slot = is_off_slot;
+}
+
 static void release_replica(struct inference *inference)
 {
 	if (inference->stream) {
 		end_standby(inference);
-		inference->dispatch.endpoint->slow_readers -= inference->is_slow_reader;
-		inference->is_slow_reader = false;
+		set_off_slot(inference, false);
 		inference->dispatch.node->requests--;
 		candidate_end_request(&inference->dispatch.endpoint->candidate);
 	}
@@ -170,6 +177,30 @@ static bool is_better_elsewhere(struct inference *inference, unsigned status)
 	                                         &inference->dispatch, model);
 }
 
+/* Some servers refuse a field that they do not know, and the client did not send this one. */
+static bool may_refuse_usage_option(struct inference *inference, unsigned status)
+{
+	const Kvy__Model *model = inference->has_usage_option && (status == 400 || status == 422)
+	                                  ? find_model(inference)
+	                                  : NULL;
+
+	return model && model->spec->server;
+}
+
+static void retry_without_usage_option(struct inference *inference)
+{
+	inference->omits_usage_option = true;
+	inference->deadline =
+		clock_after(clock_now(), inference->api->control->settings->load_wait);
+	request_log_fail_attempt(inference->log,
+	                         "the engine refused a stream; trying it without stream_options",
+	                         false);
+	stream_end(inference->stream, "the request is sent again without stream_options");
+	release_replica(inference);
+	request_queue_return(&inference->queued);
+	control_wait(inference->api->control, &inference->waiter);
+}
+
 static void take_head(struct inference *inference, const void *data, size_t size)
 {
 	const struct node *node = inference->dispatch.node;
@@ -189,7 +220,11 @@ static void take_head(struct inference *inference, const void *data, size_t size
 		error_format(&inference->error, "the engine on node %s answered %u", node->name,
 		             head->status);
 		move_on(inference);
+	} else if (may_refuse_usage_option(inference, head->status)) {
+		retry_without_usage_option(inference);
 	} else {
+		inference->dispatch.endpoint->refuses_usage_option |=
+			inference->omits_usage_option && head->status == 200;
 		request_log_take_head(inference->log, head);
 		client_reply_begin_attempt(&inference->reply, node->name, head,
 		                           inference->is_translated ? &inference->body.translation
@@ -216,10 +251,13 @@ static void take_piece(struct inference *inference, const void *data, size_t siz
 		unlist(inference);
 	bool is_behind = http_stream_backlog(inference->request) > HTTP_BACKLOG_HIGH;
 	stream_pause(inference->stream, is_behind);
-	if (is_behind && !inference->is_slow_reader) {
-		inference->is_slow_reader = true;
-		inference->dispatch.endpoint->slow_readers++;
-	}
+	if (is_behind)
+		set_off_slot(inference, true);
+}
+
+static void on_body_sent(void *inference)
+{
+	set_off_slot(inference, false);
 }
 
 static void on_message(void *context, void *data, size_t size)
@@ -330,7 +368,7 @@ static void take_replica(struct inference *inference)
 
 static void forward(struct inference *inference)
 {
-	static const struct stream_handlers handlers = {.message = on_message, .ended = on_ended};
+	static const struct stream_handlers handlers = {on_message, on_body_sent, on_ended};
 	const struct request_body *body = &inference->body;
 	Kvy__InferRequest request = KVY__INFER_REQUEST__INIT;
 	const struct dispatch *dispatch = &inference->dispatch;
@@ -364,9 +402,14 @@ static void forward(struct inference *inference)
 	stream_send_message(inference->stream, &request);
 	free(request.connector_domain);
 	char *salt = spec_is_salted(spec) ? salt_for(&body->salt_key, body) : NULL;
-	const struct engine_form form = {spec->name, salt, inference->is_translated};
+	inference->has_usage_option = body->lacks_stream_options &&
+	                              !inference->omits_usage_option &&
+	                              !dispatch->endpoint->refuses_usage_option;
+	const struct engine_form form = {spec->name, salt, inference->is_translated,
+	                                 inference->has_usage_option};
 	char *text = request_body_write(body, &form, &size);
 	stream_give(inference->stream, text, size);
+	set_off_slot(inference, stream_backlog(inference->stream) > 0);
 	free(salt);
 }
 
@@ -422,21 +465,28 @@ static void await_download(struct inference *inference, const Kvy__Download *dow
 		       NULL);
 }
 
+/* False, with the request refused, once it has waited too long here and on workers. */
+static bool check_queue_timeout(struct inference *inference)
+{
+	kvy_duration timeout = inference->api->control->settings->queue_timeout;
+
+	if (inference->log->queued + (clock_now() - inference->wait_counted) < timeout)
+		return true;
+	error_format(
+		&inference->error,
+		"model %s had no room for the request within %s (KVYARD_QUEUE_TIMEOUT); try again",
+		inference->model, format_duration(timeout).text);
+	refuse(inference, 503, "overloaded", NULL);
+	return false;
+}
+
 static void wait_for_room(struct inference *inference)
 {
 	struct control *control = inference->api->control;
-	struct request_log *log = inference->log;
 
-	wait_in(inference, &log->queued);
-	if (log->queued >= control->settings->queue_timeout) {
-		error_format(&inference->error,
-		             "model %s had no room for the request within %s "
-		             "(KVYARD_QUEUE_TIMEOUT); try again",
-		             inference->model,
-		             format_duration(control->settings->queue_timeout).text);
-		refuse(inference, 503, "overloaded", NULL);
+	wait_in(inference, &inference->log->queued);
+	if (!check_queue_timeout(inference))
 		return;
-	}
 	if (inference->dispatch.awaited)
 		inference->dispatch.awaited->candidate.awaiting++;
 	inference->deadline = clock_after(clock_now(), control->settings->load_wait);
@@ -593,7 +643,7 @@ void infer_reconcile(struct api *api)
 	DL_FOREACH_SAFE (api->forwarded, inference, next)
 		move_if_stranded(inference);
 	DL_FOREACH_SAFE (api->forwarded, inference, next)
-		if (inference->waits_on_worker)
+		if (inference->waits_on_worker && check_queue_timeout(inference))
 			recall_if_room_elsewhere(inference);
 }
 

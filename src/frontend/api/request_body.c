@@ -257,7 +257,7 @@ char *request_body_write(const struct request_body *body, const struct engine_fo
 	size_t length = rewritten ? strlen(rewritten) : body->size;
 	bool keeps_salt = form->translated && body->client_salt;
 
-	if (!form->salt && !keeps_salt && !body->lacks_stream_options &&
+	if (!form->salt && !keeps_salt && !form->asks_usage &&
 	    strcmp(form->model, body->given_model) == 0)
 		return splice(json, length, (struct text_range){0}, "", size);
 	json_t *string = json_lossy_text(form->model);
@@ -265,7 +265,7 @@ char *request_body_write(const struct request_body *body, const struct engine_fo
 	char *members = form->salt   ? xformat("%s,\"cache_salt\":\"%s\"", name, form->salt)
 	                : keeps_salt ? xformat("%s,\"cache_salt\":%s", name, body->client_salt)
 	                             : xstrdup(name);
-	char *insert = xformat("%s%s", members, body->lacks_stream_options ? USAGE_OPTION : "");
+	char *insert = xformat("%s%s", members, form->asks_usage ? USAGE_OPTION : "");
 	char *text = splice(json, length, find_model(json), insert, size);
 
 	free(insert);

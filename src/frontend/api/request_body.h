@@ -38,6 +38,7 @@ struct engine_form {
 	const char *model;
 	const char *salt; /* in place of the client's cache_salt; NULL leaves that */
 	bool translated;
+	bool asks_usage; /* only for a body that lacks_stream_options */
 };
 
 /* NULL when all is well; otherwise the field at fault, or "" for the body as a whole. */

@@ -133,7 +133,11 @@ static bool submit_download(struct sources *sources, struct hashing *hashing)
 	}
 	hashing->fetching.cancel = &hashing->progress.cancel;
 	hashing->referenced = download_files_referenced(&sources->control->cluster);
-	return pool_submit(sources->fetchers, fetch_and_hash, on_hashed, hashing) ||
+	/* Files that are here already must not wait for other models' downloads. */
+	char *marker = sources_local_path(sources, hashing->spec);
+	struct pool *pool = sources_can_read(marker) ? sources->hashers : sources->fetchers;
+	free(marker);
+	return pool_submit(pool, fetch_and_hash, on_hashed, hashing) ||
 	       fail(&hashing->error, "too many downloads are waiting");
 }
 

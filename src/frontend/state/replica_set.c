@@ -136,7 +136,7 @@ bool endpoint_is_open(const struct replica_endpoint *endpoint, const Kvy__Tenant
 	if (endpoint_has_room(endpoint))
 		return true;
 	if (endpoint->standby_count == MAX_STANDBYS ||
-	    !(endpoint->candidate.others || endpoint->slow_readers))
+	    !(endpoint->candidate.others || endpoint->off_slot))
 		return false;
 	for (size_t i = 0; tenant && i < endpoint->standby_count; i++)
 		own += endpoint->standbys[i] == tenant_tag(tenant->id.data);

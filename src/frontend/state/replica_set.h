@@ -13,10 +13,12 @@ struct replica_endpoint {
 	bool ready;
 	kvy_time ready_since;        /* as far as this frontend has seen */
 	const Kvy__Replica *replica; /* NULL for one that has gone, until its requests end */
+	bool refuses_usage_option;   /* its engine answers a stream only without stream_options */
+
 	/* Of this frontend's requests. */
 	uint64_t standbys[MAX_STANDBYS]; /* the tenant's tag, for each in the worker's queue */
 	unsigned standby_count;
-	unsigned slow_readers;  /* whose slots the worker may have given to others */
+	unsigned off_slot; /* use no slot: their body is on its way, or their client reads slowly */
 	kvy_time backlog_since; /* it has been full while some waited; or 0 */
 
 	struct replica_set *replica_set;

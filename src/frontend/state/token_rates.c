@@ -11,9 +11,7 @@
 #define IDLE_TENANT_LIFE (10 * MINUTE)
 /* Together, frontends reserve at most this part of a limit before they hear of each other's. */
 #define UNHEARD_DIVISOR 5
-#define LEARNING_WEIGHT 0.25 /* of each new request */
-/* A template's own tokens would dwarf a tiny estimate, and say nothing of a long prompt. */
-#define PROMPT_PADDING 64
+#define LEARNING_WEIGHT 0.25           /* of each new request */
 #define MAX_TOKENS ((uint64_t)1 << 48) /* of any one number, so that sums cannot overflow */
 
 /* One frontend's part. */
@@ -35,7 +33,8 @@ struct tenant_rate {
 	bool has_undecided;
 
 	bool has_learned;
-	double prompt_factor, usual_output;
+	double estimated_prompts, real_prompts; /* sums that fade */
+	double usual_output;
 
 	struct tenant_rate *prev, *next; /* among the unreported */
 	UT_hash_handle hh;
@@ -54,8 +53,7 @@ static struct tenant_rate *tenant_of(struct token_rates *rates, const uint8_t *i
 	HASH_FIND(hh, rates->tenants, id, TENANT_ID_SIZE, tenant);
 	if (!tenant) {
 		tenant = xmalloc(sizeof(*tenant));
-		*tenant = (struct tenant_rate){.own = {.second = now / SECOND, .changed = now},
-		                               .prompt_factor = 1};
+		*tenant = (struct tenant_rate){.own = {.second = now / SECOND, .changed = now}};
 		memcpy(tenant->id, id, TENANT_ID_SIZE);
 		HASH_ADD(hh, rates->tenants, id, TENANT_ID_SIZE, tenant);
 	}
@@ -114,6 +112,15 @@ static uint64_t difference_or_zero(uint64_t whole, uint64_t part)
 	return whole - MIN(part, whole);
 }
 
+/* The error of a few short prompts, as from a template or an image, says nothing of a long one. */
+static uint64_t correct_prompt(const struct tenant_rate *tenant, uint64_t estimate)
+{
+	double share = MIN((double)estimate / MAX(tenant->estimated_prompts, 1), 1);
+
+	return tokens_of((double)estimate +
+	                 (tenant->real_prompts - tenant->estimated_prompts) * share);
+}
+
 /*
  * A request gets in if what it is likely to use fits, and then reserves the most that it may use.
  * One that is larger than the limit needs a minute to itself.
@@ -123,7 +130,7 @@ struct rate_verdict token_rates_admit(struct token_rates *rates, const struct ra
 {
 	struct tenant_rate *tenant = tenant_of(rates, request->tenant_id, now);
 	const struct rate_total total = total_of(tenant, now);
-	uint64_t prompt = tokens_of((double)request->prompt * tenant->prompt_factor);
+	uint64_t prompt = correct_prompt(tenant, request->prompt);
 	uint64_t usual = tokens_of(tenant->usual_output);
 	uint64_t output = request->is_unbounded ? MAX(usual, RATE_DEFAULT_OUTPUT)
 	                                        : MIN(request->output, MAX_TOKENS);
@@ -195,10 +202,10 @@ void token_rates_learn(const struct rate_claim *claim, uint64_t prompt, uint64_t
 	if (!tenant)
 		return;
 	double weight = tenant->has_learned ? LEARNING_WEIGHT : 1;
-	double factor =
-		(double)(prompt + PROMPT_PADDING) / (double)(claim->prompt + PROMPT_PADDING);
 
-	tenant->prompt_factor += weight * (factor - tenant->prompt_factor);
+	tenant->estimated_prompts =
+		tenant->estimated_prompts * (1 - weight) + (double)claim->prompt;
+	tenant->real_prompts = tenant->real_prompts * (1 - weight) + (double)prompt;
 	tenant->usual_output += weight * ((double)output - tenant->usual_output);
 	tenant->has_learned = true;
 }

@@ -143,6 +143,13 @@ Test(token_rates, the_reservations_of_a_frontend_last_as_long_as_it_does)
 	cr_expect_eq(ask(1, 1, 1).result, RATE_ADMITTED);
 }
 
+Test(token_rates, one_short_prompt_with_an_image_does_not_inflate_a_long_one)
+{
+	ask(0, 30, 1);
+	end(0, LIMIT / 50, 1);
+	cr_expect_eq(ask(0, LIMIT / 2, 1).result, RATE_ADMITTED);
+}
+
 Test(token_rates, a_new_frontend_learns_the_last_minute_and_idle_tenants_are_forgotten)
 {
 	ask(0, LIMIT, 1);

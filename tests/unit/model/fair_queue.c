@@ -107,6 +107,21 @@ Test(fair_queue, a_quiet_tenant_goes_ahead_of_backlogs_every_time)
 	finish(&contest);
 }
 
+Test(fair_queue, refunds_leave_no_backlog_ahead_of_a_quiet_tenant)
+{
+	struct contest contest = {.costs[2] = 20};
+
+	flood(&contest, 0, 20, 1);
+	serve(&contest, 5, 4);
+	contest.costs[0] = 4000;
+	serve(&contest, 1, 1);
+	contest.costs[0] = 20;
+	serve(&contest, 1, 32);
+	add(&contest, 2, contest.tickets[2]);
+	cr_assert_eq(fair_queue_first(&contest.queue), contest.tickets[2]);
+	finish(&contest);
+}
+
 Test(fair_queue, one_ticket_at_a_time_gains_no_more_than_a_share)
 {
 	struct contest contest = {0};
