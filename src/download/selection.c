@@ -323,7 +323,7 @@ static bool refuse_format(struct error *error, const char *problem)
 		"%s, and the built-in engine reads only GGUF; choose a GGUF of the model, serve it "
 		"with --exec 'vllm serve {path} --port {port} --served-model-name {name} "
 		"--enable-prompt-tokens-details', or convert it with llama.cpp's "
-	        "convert_hf_to_gguf.py",
+		"convert_hf_to_gguf.py",
 		problem);
 }
 

@@ -61,7 +61,7 @@ MUTANTS = [
     Mutant(
         "a request is forgotten after a failed attempt",
         "requests",
-        "src/frontend/api/infer.c",
+        "src/frontend/api/attempt.c",
         "control_wait(control, &inference->waiter);\n\tcontrol_changed(control);",
         "control_unwait(control, &inference->waiter);",
     ),
@@ -131,7 +131,7 @@ MUTANTS = [
     Mutant(
         "a standby request that is cancelled keeps its place",
         "leftovers",
-        "src/frontend/api/infer.c",
+        "src/frontend/api/attempt.c",
         "if (inference->stream) {\n\t\tend_standby(inference);",
         "if (inference->stream) {",
     ),

@@ -1,6 +1,6 @@
 #include "frontend/api/api.h"
+#include "frontend/api/attempt.h"
 #include "frontend/api/body_parser.h"
-#include "frontend/api/infer.h"
 
 struct api *api_create(struct control *control)
 {
@@ -28,5 +28,5 @@ void api_reconcile(void *context)
 
 	admission_reconcile(&api->admission);
 	monitor_reconcile(api->monitor);
-	infer_reconcile(api);
+	attempts_reconcile(api);
 }

@@ -12,7 +12,7 @@ struct api {
 	struct words cors_origins;
 	bool leaving;
 
-	/* infer.c */
+	/* infer.c and attempt.c */
 	struct body_parser *parser;
 	struct inference *forwarded; /* those that a worker has, with no reply passed on yet */
 };
