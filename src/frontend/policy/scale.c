@@ -119,8 +119,12 @@ static bool should_load_over(const struct cluster *cluster, struct node *node,
 static bool is_left_to_update(const struct node *node, const Kvy__Replica *replica,
                               const Kvy__Model *model)
 {
-	return model->previous && (model_has_revision(model, replica->spec_digest) ||
-	                           !replica_is_live(replica) || node_ready_replica(node, model));
+	/* With no job, nobody may be left to send it its files. */
+	bool can_serve = model_has_revision(model, replica->spec_digest) &&
+	                 replica->phase != KVY__REPLICA__PHASE__STAGING;
+
+	return model->previous &&
+	       (can_serve || !replica_is_live(replica) || node_ready_replica(node, model));
 }
 
 /* Replaces or unloads a replica that has crashed, or whose model has changed, gone or moved. */

@@ -196,6 +196,14 @@ Test(update, a_replica_of_a_revision_that_it_has_dropped_is_unloaded)
 	cr_assert_str_eq(plan(), "unload m on w2, load m on w1");
 }
 
+Test(update, an_earlier_revision_that_is_staging_with_no_job_gets_one)
+{
+	begin(1, 6);
+	model("m")->halted = xstrdup("it broke");
+	HEAR("w2", {"m1", STAGING, .gib = 6});
+	cr_assert_str_eq(plan(), "load m on w2");
+}
+
 Test(update, a_halt_leaves_a_node_one_of_its_earlier_revisions)
 {
 	begin(2, 4);
