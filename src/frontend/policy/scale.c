@@ -143,6 +143,9 @@ static void review_replica(const struct cluster *cluster, struct node *node,
 	bool is_current = bytes_equal(replica->spec_digest, model->spec_digest);
 	if (is_current && !fit_is_selected(node, model)) {
 		actions_start_job(actions, node, replica->model, GOAL_UNLOAD, NULL);
+	} else if (is_current && !model->previous && job.state == JOB_NONE &&
+	           replica->phase == KVY__REPLICA__PHASE__STAGING) {
+		actions_start_job(actions, node, replica->model, GOAL_LOAD, NULL);
 	} else if (is_current || is_left_to_update(node, replica, model)) {
 		if (job.state == JOB_NONE && replica->phase == KVY__REPLICA__PHASE__FAILED &&
 		    (is_current ||
@@ -173,6 +176,7 @@ static void review_replica_set(const struct cluster *cluster, const struct repli
 			model = cluster_model(cluster, replica->model);
 		if (!model || !bytes_equal(replica->spec_digest, model->spec_digest) ||
 		    replica->phase == KVY__REPLICA__PHASE__FAILED ||
+		    replica->phase == KVY__REPLICA__PHASE__STAGING ||
 		    !fit_is_selected(endpoint->node, model))
 			review_replica(cluster, endpoint->node, replica, model, now, actions);
 	}

@@ -15,6 +15,13 @@ static const char *plan(void)
 	return carry_out(&actions);
 }
 
+Test(scale, a_replica_that_is_staging_with_no_job_gets_one)
+{
+	add_model("m1", 1, NULL);
+	HEAR("w1", {"m1", STAGING, .gib = 1});
+	cr_assert_str_eq(plan(), "load m on w1");
+}
+
 Test(scale, the_count_stays_between_the_limits)
 {
 	Kvy__Policy *policy = add_model("m1", 1, NULL)->policy;
