@@ -5,8 +5,8 @@
 
 #include <jansson.h>
 
-#define PREFIX_STEP 256 /* bytes; it doubles after 8 KiB, and again at each doubling of the text   \
-	                 */
+/* Bytes. It doubles after 8 KiB, and again at each doubling of the text. */
+#define PREFIX_STEP 256
 #define MAX_PREFIX_HASHES 224 /* reach the end of the largest body */
 
 struct prefix_hashes {
