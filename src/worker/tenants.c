@@ -28,7 +28,7 @@ static void drop(struct node_tenants *set, ProtobufCBinaryData id)
 	entry_free(entry);
 }
 
-static void put(struct node_tenants *set, const Kvy__Tenant *given)
+static void put(struct node_tenants *set, const Kvy__Tenant *given, uint64_t added)
 {
 	Kvy__Tenant *tenant = tenant_is_usable(given) ? message_clone(given) : NULL;
 
@@ -37,22 +37,56 @@ static void put(struct node_tenants *set, const Kvy__Tenant *given)
 		return;
 	struct node_tenant *entry = xcalloc(1, sizeof(*entry));
 	entry->tenant = tenant;
+	entry->added = added;
 	HASH_ADD_KEYPTR(hh, set->entries, tenant->id.data, TENANT_ID_SIZE, entry);
 	HASH_ADD_KEYPTR(by_name, set->by_name, tenant->name, strlen(tenant->name), entry);
 }
 
+/*
+ * A frontend reads only the latest state of a record, so it may never have seen a tenant that came
+ * and went. If another frontend sent that tenant here, these changes would leave it for good.
+ */
+static bool overlooks_a_tenant(struct node_tenants *set, const Kvy__TenantTable *table)
+{
+	struct node_tenant *entry;
+	bool overlooks = false;
+
+	if (!table->since || table->since == set->revision)
+		return false;
+	for (size_t i = 0; i < table->n_removed; i++)
+		if ((entry = find_entry(set, table->removed[i])))
+			entry->is_mentioned = true;
+	for (size_t i = 0; i < table->n_tenants; i++)
+		if ((entry = find_entry(set, table->tenants[i]->id)))
+			entry->is_mentioned = true;
+	for (entry = set->entries; entry; entry = entry->hh.next) {
+		overlooks |= entry->added > table->since && !entry->is_mentioned;
+		entry->is_mentioned = false;
+	}
+	return overlooks;
+}
+
 enum tenant_update node_tenants_apply(struct node_tenants *set, const Kvy__TenantTable *table)
 {
+	struct node_tenants replaced = {0};
+
 	if (set->received && table->revision <= set->revision)
 		return TENANTS_STALE;
-	if (table->since > set->revision)
+	if (table->since > set->revision || overlooks_a_tenant(set, table))
 		return TENANTS_GAP;
-	if (!table->since)
-		node_tenants_finish(set);
+	if (!table->since) {
+		replaced = *set;
+		set->entries = set->by_name = NULL;
+	}
 	for (size_t i = 0; i < table->n_removed; i++)
 		drop(set, table->removed[i]);
-	for (size_t i = 0; i < table->n_tenants; i++)
-		put(set, table->tenants[i]);
+	for (size_t i = 0; i < table->n_tenants; i++) {
+		const struct node_tenant *known =
+			find_entry(table->since ? set : &replaced, table->tenants[i]->id);
+
+		put(set, table->tenants[i], known ? known->added : table->revision);
+	}
+	node_tenants_finish(&replaced);
 	set->received = true;
 	set->revision = table->revision;
 	return TENANTS_APPLIED;

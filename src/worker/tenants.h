@@ -9,6 +9,8 @@
 
 struct node_tenant {
 	Kvy__Tenant *tenant;
+	uint64_t added;    /* the revision of the table that brought it */
+	bool is_mentioned; /* only while changes are checked */
 	UT_hash_handle hh, by_name;
 };
 
@@ -22,7 +24,7 @@ struct node_tenants {
 enum tenant_update {
 	TENANTS_APPLIED,
 	TENANTS_STALE, /* it has that revision, or a later one */
-	TENANTS_GAP,   /* changes to a revision that it has not reached */
+	TENANTS_GAP,   /* changes to a table that it does not have */
 };
 
 /* Takes a whole table, or changes. Entries that the block service cannot use are left out. */

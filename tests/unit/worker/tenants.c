@@ -126,3 +126,14 @@ Test(node_tenants, an_unusable_entry_revokes_the_old_one)
 	apply(6, 5, "ac", "c");
 	assert_holds("b");
 }
+
+Test(node_tenants, changes_that_overlook_a_short_lived_tenant_are_refused)
+{
+	apply(9, 0, "a", "");
+	apply(10, 0, "ab", "");
+	cr_assert_eq(apply(11, 9, "", ""), TENANTS_GAP);
+	cr_assert_eq(apply(12, 9, "c", ""), TENANTS_GAP);
+	assert_holds("ab");
+	cr_assert_eq(apply(12, 9, "c", "b"), TENANTS_APPLIED);
+	assert_holds("ac");
+}
