@@ -84,7 +84,7 @@ def test_a_client_that_leaves_leaves_nothing_in_its_slot(cluster):
         assert list(pool.map(leave, range(12))) == [0] * 12
 
 
-@pytest.mark.parametrize("path", ["/slots", "/slots/1", "/completion", "/props", "/v1/messages"])
+@pytest.mark.parametrize("path", ["/slots", "/slots/1", "/completion", "/props", "/tokenize"])
 def test_the_servers_other_routes_are_out_of_reach(cluster, path):
     assert refusal(cluster.post, path, {"model": "llama", "prompt": "x"})[0] == 404
 

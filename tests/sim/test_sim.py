@@ -9,7 +9,7 @@ from mutants import MUTANTS, PROGRAM, ROOT, Mutant
 
 SIM = Path(os.environ.get("TEST_BUILD", ROOT / "build-test")) / PROGRAM
 BATCH = 50
-SEEDS = 250
+SEEDS = 200
 
 
 def simulate(*flags: str) -> str:

@@ -210,7 +210,9 @@ bool cluster_needs_gguf(const struct cluster *cluster)
 
 		if (!node_is_admitted(node))
 			continue;
-		if (resources->has_builtin && !resources->needs_gguf)
+		/* A worker of 0.1.0 sets neither runs_llama_server nor needs_gguf. */
+		if (!resources->needs_gguf &&
+		    (resources->has_builtin || resources->runs_llama_server))
 			return false;
 		heard = true;
 	}
