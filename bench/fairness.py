@@ -37,33 +37,45 @@ class Tenant:
     reply_tokens: int = 150
     ended: list[tuple[float, int]] = field(default_factory=list)  # when, and tokens computed
 
-    async def ask(self) -> None:
-        body = {
+    def body(self) -> dict[str, Any]:
+        return {
             "model": "tiny",
             "prompt": f"{next(NUMBERS)} ".ljust(self.prompt_bytes, "x"),
             "max_tokens": self.reply_tokens,
             "ignore_eos": True,
         }
-        usage = (await post(self.url, self.key, body))["usage"]
+
+    async def ask(self) -> None:
+        async with post(self.url, self.key, self.body()) as reply:
+            usage = json.loads(await reply.read())["usage"]
         cached = usage["prompt_tokens_details"]["cached_tokens"]
         self.ended.append((time.monotonic(), usage["total_tokens"] - cached))
+
+    async def time_first_token(self) -> float:
+        start = time.monotonic()
+        async with post(self.url, self.key, self.body() | {"stream": True}) as reply:
+            await reply.readuntil(b"data: ")
+            taken = time.monotonic() - start
+            await reply.read()
+        return 1000 * taken
 
     def since(self, start: float) -> list[int]:
         return [tokens for when, tokens in self.ended if when > start]
 
 
-async def post(url: str, key: str, body: dict[str, Any]) -> Any:
+@asynccontextmanager
+async def post(url: str, key: str, body: dict[str, Any]) -> AsyncIterator[asyncio.StreamReader]:
+    """Yields the reply's body."""
     address, data = urlsplit(url), json.dumps(body).encode()
     reader, writer = await asyncio.open_connection(address.hostname, address.port)
     try:
         head = f"POST /v1/completions HTTP/1.0\r\nAuthorization: Bearer {key}\r\n"
         writer.write(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
-        status, _, reply = (await reader.read()).partition(b"\r\n\r\n")
+        if (await reader.readuntil(b"\r\n\r\n")).split()[1] != b"200":
+            raise RuntimeError((await reader.read()).decode())
+        yield reader
     finally:
         writer.close()
-    if status.split()[1] != b"200":
-        raise RuntimeError(reply.decode())
-    return json.loads(reply)
 
 
 @asynccontextmanager
@@ -86,9 +98,7 @@ async def saturating(*tenants: Tenant) -> AsyncIterator[float]:
 async def first_token_times(quiet: Tenant) -> list[float]:
     times = []
     for number in range(PROBES):
-        start = time.monotonic()
-        await quiet.ask()
-        times.append(1000 * (time.monotonic() - start))
+        times.append(await quiet.time_first_token())
         await asyncio.sleep(number % 10 / 100)  # so that they come at every point of a batch
     return times
 

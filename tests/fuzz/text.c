@@ -39,7 +39,8 @@ static void read_body(const uint8_t *data, size_t size, const char *type, const 
 	size_t length;
 
 	if (!request_body_read(&body, &error) && !body.type) {
-		const struct engine_form form = {"ours", "ours", body.chat != NULL};
+		const struct engine_form form = {"ours", "ours", body.chat != NULL,
+		                                 body.lacks_stream_options};
 		char *salted = request_body_write(&body, &form, &length);
 		json_t *json = json_parse_body(salted, length, &error);
 

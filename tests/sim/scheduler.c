@@ -64,6 +64,7 @@ static void settle(size_t slot, struct queued_event item)
 void sim_cancel(struct sim_event *event)
 {
 	if (event->prev) {
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is in that list */
 		DL_DELETE(event->host->parked, event);
 		event->prev = NULL;
 	} else if (event->slot) {

@@ -21,4 +21,4 @@ struct api *api_create(struct control *control);
 /* Once the HTTP server has gone. */
 void api_destroy(struct api *api);
 /* In each pass of the control loop. */
-void api_reconcile(void *api);
+void api_reconcile(void *context);

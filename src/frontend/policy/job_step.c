@@ -59,15 +59,15 @@ static void send_order(const struct job_turn *turn)
 static void step_unload(const struct job_turn *turn)
 {
 	Kvy__Job *job = &turn->step->job;
+	bool is_accepted = turn->progress->phase == JOB_ORDER_ACCEPTED;
 
-	if (turn->progress->phase != JOB_ORDER_ACCEPTED) {
-		send_order(turn);
-	} else if (!node_has_model(turn->node, job->model)) {
+	if (is_accepted && !node_has_model(turn->node, job->model)) {
 		job->goal = GOAL_LOAD;
 		turn->step->action = *job->error ? STEP_SAVE : STEP_REMOVE;
-	} else if (turn->node->heard >= turn->progress->next_order &&
-	           node_other_replica(turn->node, job->model, (ProtobufCBinaryData){0})) {
-		/* A second worker on the node's join file has obeyed in its place. */
+	} else if (!is_accepted ||
+	           (turn->node->heard >= turn->progress->next_order &&
+	            node_other_replica(turn->node, job->model, (ProtobufCBinaryData){0}))) {
+		/* A second worker on the node's join file may have obeyed in its place. */
 		send_order(turn);
 	}
 }

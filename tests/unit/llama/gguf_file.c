@@ -72,7 +72,7 @@ Test(gguf_file, says_what_a_file_is_by_its_content)
 	EXPECT_FILE("<\0\0\0\0\0\0\0{\"a\"", "m.gguf is safetensors");
 	expect_message("`kvyard model add NAME '.' --exec ");
 	expect_file(block, sizeof(block), "starts with zeros");
-	strcpy(block + 257, "ustar");
+	memcpy(block + 257, "ustar", sizeof("ustar"));
 	expect_file(block, sizeof(block), "tar archive");
 	EXPECT_FILE("weights", "");
 	cr_assert_str_eq(error.message, "m.gguf is not a GGUF file");
