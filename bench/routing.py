@@ -56,9 +56,11 @@ def measure_trace(trace: Path, directory: Path) -> None:
 
 def measure_decisions() -> None:
     run = output_of(PROGRAMS / "bench-routing-scale")
-    print(f"{FLEET:,} replicas, {run['blocks']:,} blocks, {run['entries']:,} entries with marks")
+    print(
+        f"{FLEET:,} replicas, {run['blocks']:,} blocks, {run['entries']:,} entries with prefix hashes"
+    )
     row("  bytes an entry", run["bytes"] / run["entries"], 128, "<= 1")
-    row("  bytes a block, its marks included", run["bytes"] / run["blocks"], 128, "<= 1")
+    row("  bytes a block, its prefix hashes included", run["bytes"] / run["blocks"], 128, "<= 1")
     calls = {"time": "route by time", "affinity": "route by affinity", "locate": "locate a chain"}
     for key, name in calls.items():
         for part in ("median", "p99"):
@@ -107,7 +109,7 @@ def watch_new_frontend(cluster: Cluster) -> dict[str, float]:
         pages = int(Path(f"/proc/{frontend.pid}/statm").read_text().split()[1])
         return {
             "s to rebuild its directory": rebuilt - start,
-            "% of a core for heartbeats and reviews": share * 100,
+            "% of a core for heartbeats and passes": share * 100,
             "resident MiB": pages * resource.getpagesize() / (1 << 20),
             "median ms a request": statistics.median(
                 request_ms(cluster, number) for number in range(REQUESTS)

@@ -125,6 +125,8 @@ static bool start(struct worker *worker, struct loop *loop, const char *path, st
 	worker->boot = random_u64();
 	worker->pulse = timer_new(loop, send_heartbeat, worker);
 	worker->bus = bus_connect(loop, &join->login, MEMBER_WORKER, join->name, &handlers, error);
+	if (worker->bus)
+		bus_set_boot(worker->bus, worker->boot);
 	return worker->bus != NULL;
 }
 
