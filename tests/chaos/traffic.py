@@ -104,7 +104,8 @@ class Traffic:
 
     @staticmethod
     def split_events(text):
-        events = [event.removeprefix("data: ") for event in text.split("\n") if event]
+        lines = [line for line in text.split("\n") if line not in ("", ": keep-alive")]
+        events = [line.removeprefix("data: ") for line in lines]
         parts = [json.loads(event) for event in events if event != "[DONE]"]
         assert events[-1] == "[DONE]" or "error" in parts[-1], "a stream ended in silence"
         return parts
