@@ -8,7 +8,7 @@
 #define MAX_TINY_BODY (2 * KIB) /* quicker to parse than to hand to a thread */
 #define MAX_SMALL_BODY MIB
 #define LANE_THREADS 2
-#define LARGE_NICENESS 10
+#define LARGE_NICENESS 4 /* more would starve them beside an engine on the same cores */
 
 /* A small body never waits for a large one, which can take a second. */
 struct parse_lane {
