@@ -56,9 +56,7 @@ def measure_trace(trace: Path, directory: Path) -> None:
 
 def measure_decisions() -> None:
     run = output_of(PROGRAMS / "bench-routing-scale")
-    print(
-        f"{FLEET:,} replicas, {run['blocks']:,} blocks, {run['entries']:,} entries with prefix hashes"
-    )
+    print(f"{FLEET:,} replicas, {run['blocks']:,} blocks, {run['entries']:,} entries in all")
     row("  bytes an entry", run["bytes"] / run["entries"], 128, "<= 1")
     row("  bytes a block, its prefix hashes included", run["bytes"] / run["blocks"], 128, "<= 1")
     calls = {"time": "route by time", "affinity": "route by affinity", "locate": "locate a chain"}

@@ -64,7 +64,9 @@ class Fleet:
             )
 
     def dead(self):
-        return [name for name, process in self.processes.items() if process.poll() is not None]
+        """With each one's exit status, or its signal as a negative number."""
+        statuses = {name: process.poll() for name, process in self.processes.items()}
+        return {name: status for name, status in statuses.items() if status is not None}
 
     def footprint(self, name):
         """Resident MiB and open descriptors."""
