@@ -7,11 +7,9 @@
 
 #define MANIFEST_VERSION 1
 
-static bool path_is_confined(const char *path)
+bool path_stays_inside(const char *path, int max_names)
 {
-	if (strlen(path) > CHECKPOINT_MAX_PATH)
-		return false;
-	for (int depth = 0; depth <= CHECKPOINT_MAX_DEPTH; depth++) {
+	for (int depth = 0; depth < max_names; depth++) {
 		size_t length = strcspn(path, "/");
 
 		if (length > NAME_MAX || (length <= 2 && strspn(path, ".") == length))
@@ -21,6 +19,12 @@ static bool path_is_confined(const char *path)
 		path += length + 1;
 	}
 	return false;
+}
+
+static bool path_is_confined(const char *path)
+{
+	return strlen(path) <= CHECKPOINT_MAX_PATH &&
+	       path_stays_inside(path, CHECKPOINT_MAX_DEPTH + 1);
 }
 
 static bool path_covers(const char *outer, const char *path)

@@ -50,3 +50,6 @@ struct digest chunk_digest(const void *data, size_t size);
 /* All zeros: it is never sent, and takes no room. */
 bool chunk_is_blank(const struct chunk *chunk);
 bool chunk_matches(const struct chunk *chunk, const void *data, size_t size);
+
+/* Whether it is relative, with at most so many names, none of them empty, ".", ".." or too long. */
+bool path_stays_inside(const char *path, int max_names);

@@ -4,7 +4,6 @@
 #include "checkpoint/manifest.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <string.h>
 
 #define SHARD_SUFFIX_LENGTH (sizeof("-00001-of-00002.gguf") - 1)
@@ -49,16 +48,7 @@ bool remote_path_is_plain(const char *path)
 	for (const unsigned char *at = (const unsigned char *)path; *at; at++)
 		if (*at < ' ' || *at == 0x7f || *at == '\\')
 			return false;
-	for (int depth = 1; depth < CHECKPOINT_MAX_DEPTH; depth++) {
-		size_t length = strcspn(path, "/");
-
-		if (length > NAME_MAX || (length <= 2 && strspn(path, ".") == length))
-			return false;
-		if (!path[length])
-			return true;
-		path += length + 1;
-	}
-	return false;
+	return path_stays_inside(path, CHECKPOINT_MAX_DEPTH - 1);
 }
 
 static int compare_texts(const void *left, const void *right)
