@@ -36,11 +36,15 @@ static bool parse_number(const struct flag *flag, const char *text, uint64_t *va
 			            format_size(flag->min).text, format_size(max).text);
 		return true;
 	}
+	if (flag->takes_all && strcasecmp(text, "all") == 0) {
+		*value = FLAG_ALL;
+		return true;
+	}
 	errno = 0;
 	*value = strtoull(text, &end, 10);
 	if (end == text || *end || *text == '-' || errno || *value < flag->min || *value > max)
-		return fail(error, "'%s' is not a whole number from %" PRIu64 " to %" PRIu64, text,
-		            flag->min, max);
+		return fail(error, "'%s' is not a whole number from %" PRIu64 " to %" PRIu64 "%s",
+		            text, flag->min, max, flag->takes_all ? ", or all" : "");
 	return true;
 }
 

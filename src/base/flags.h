@@ -8,6 +8,7 @@
 #define FLAGS_MAX 96     /* of one command */
 #define FLAG_LIST_MAX 64 /* unless the flag has a max of its own */
 #define FLAG_LIST_ROOM 1024
+#define FLAG_ALL (UINT64_MAX - 1)
 
 struct flag_list {
 	const char *items[FLAG_LIST_ROOM];
@@ -36,6 +37,7 @@ struct flag {
 	unsigned roles; /* which commands take it; 0 for all that use the table */
 	bool strict;    /* a duration in Go's syntax only */
 	bool once;      /* users may take it for a list, so a second value is an error */
+	bool takes_all; /* a count that may be the word "all", which gives FLAG_ALL */
 	char letter;    /* its short form, as in -f */
 };
 

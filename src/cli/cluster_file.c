@@ -165,7 +165,8 @@ static json_t *read_single(const struct flag *flag, const struct yaml_value *val
 		error_prefix(error, "line %zu: '%s'", value->line, flag->name);
 		json = NULL;
 	} else if (flag->kind == FLAG_COUNT) {
-		json = json_integer((json_int_t)parsed.number);
+		json = parsed.number == FLAG_ALL ? json_string("all")
+		                                 : json_integer((json_int_t)parsed.number);
 	} else {
 		json = flag->kind == FLAG_SWITCH ? json_boolean(parsed.is_on) : json_string(text);
 	}

@@ -16,7 +16,8 @@
 /* Each field is UNSET, NULL, false or empty unless its flag was given. */
 struct model_options {
 	uint64_t load_timeout, idle_timeout, min_replicas, max_replicas, max_unavailable;
-	const char *selector;
+	const char *selector, *prefill_selector;
+	bool prefill_only;
 	struct flag_list aliases;
 
 	struct flag_list adapters, companions;
@@ -62,9 +63,14 @@ static const struct model_options unset = {
 	 .help = "This model's load deadline, unless the frontend overrides it; 0 derives it"}, \
 	{"selector", FLAG_TEXT, AT(selector), .once = true, \
 	 .help = "Run only on nodes with these KEY=VALUE labels"}, \
+	{"prefill-selector", FLAG_TEXT, AT(prefill_selector), .once = true, \
+	 .help = "Nodes with these labels prefill long prompts for slower replicas; '' for none"}, \
+	{"prefill-only", FLAG_SWITCH, AT(prefill_only), \
+	 .help = "Those nodes answer no requests; --prefill-selector without it turns it off"}, \
 	{"alias", FLAG_LIST, AT(aliases), \
 	 .help = "A further name for requests, in place of its earlier ones; '' for none"}, \
-	COUNT("min-replicas", min_replicas, "Keep this many loaded"), \
+	{"min-replicas", FLAG_COUNT, AT(min_replicas), .max = UINT32_MAX, .takes_all = true, \
+	 .help = "Keep this many loaded, or with all one on every node of the selector"}, \
 	COUNT("max-replicas", max_replicas, "Add replicas under load, up to this many; 0 adds none"), \
 	COUNT("max-unavailable", max_unavailable, \
 	      "Nodes that an update may leave without the model at once (default 1)"), \
@@ -341,10 +347,15 @@ static bool put_policy(json_t *input, const struct model_options *options, struc
 {
 	put_duration(input, "load_timeout_ms", options->load_timeout);
 	put_duration(input, "idle_timeout_ms", options->idle_timeout);
-	put_count(input, "min_replicas", options->min_replicas);
+	if (options->min_replicas == FLAG_ALL)
+		json_object_set_new(input, "min_replicas", json_string("all"));
+	else
+		put_count(input, "min_replicas", options->min_replicas);
 	put_count(input, "max_replicas", options->max_replicas);
 	put_count(input, "max_unavailable", options->max_unavailable);
+	put_switch(input, "prefill_only", options->prefill_only);
 	return put_text(input, "selector", options->selector, error) &&
+	       put_text(input, "prefill_selector", options->prefill_selector, error) &&
 	       (options->aliases.count == 0 ||
 	        put_list(input, "aliases", "--alias", &options->aliases, error));
 }

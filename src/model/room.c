@@ -1,6 +1,7 @@
 #include "model/room.h"
 #include "base/units.h"
 #include "base/words.h"
+#include "model/role.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -155,13 +156,17 @@ const char *missing_label(const Kvy__Resources *resources, char *const *selector
 
 bool resources_suit(const Kvy__Resources *resources, const Kvy__Model *model, struct error *error)
 {
-	const char *missing =
-		missing_label(resources, model->policy->selector, model->policy->n_selector);
+	const Kvy__Policy *policy = model->policy;
 	const Kvy__Server *server = model->spec->server;
 	const char *option = spec_llama_server_option(model->spec);
 
-	if (missing)
-		return fail(error, "lacks the label %s", missing);
+	if (resources_role(resources, policy) == REPLICA_UNSELECTED)
+		return resources_match_prefill(resources, policy)
+		               ? fail(error, "runs a kvyard that is too old for "
+		                             "--prefill-selector; upgrade it")
+		               : fail(error, "lacks the label %s",
+		                      missing_label(resources, policy->selector,
+		                                    policy->n_selector));
 	if (!server && !resources->has_builtin)
 		return fail(error, "has no kvyard-engine-llama or no llama-server (run `kvyard "
 		                   "doctor` there)");

@@ -105,7 +105,8 @@ def use_every_flag(cluster, files):
         env_on=f"Zone=1:EDGE={SECRETS['EDGE']}", install="sh -c 'true && true'", stop="true",
         install_timeout="1m", ready="/v1/models", allow_path="/v1/videos", tenant="NO")  # fmt: skip
     add("model", "far", "--stateless", url=f"http://{FAR}/v1", url_key=SECRETS["KEY"])
-    add("model", "hub", "org/name", "--honours-cache-salt", exec=COMMAND)
+    add("model", "hub", "org/name", "--honours-cache-salt", "--prefill-only", exec=COMMAND,
+        prefill_selector="Site=DC", selector="site=edge", min_replicas="ALL")  # fmt: skip
     add("model", "login", url=f"http://{SECRETS['USER']}@{FAR}")
 
 

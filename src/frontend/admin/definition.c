@@ -7,7 +7,7 @@
 #include "frontend/admin/input.h"
 #include "frontend/api/connector.h"
 #include "frontend/control/sources.h"
-#include "frontend/state/nodes.h"
+#include "frontend/state/roles.h"
 #include "llama/memory_plan.h"
 #include "model/room.h"
 
@@ -43,12 +43,13 @@ static bool read_command(const json_t *input, const char *field, char ***items, 
 	return valid;
 }
 
-static bool read_selector(const json_t *input, char ***items, size_t *count, struct error *error)
+static bool read_selector(const json_t *input, const char *field, char ***items, size_t *count,
+                          struct error *error)
 {
 	struct words words = {0};
 	const char *text = NULL;
-	bool valid = input_text(input, "selector", &text, error) &&
-	             words_add_labels(&words, text, error);
+	bool valid =
+		input_text(input, field, &text, error) && words_add_labels(&words, text, error);
 
 	if (text) {
 		words_finish(&(struct words){*items, *count});
@@ -135,7 +136,8 @@ static bool read_variants(const json_t *input, const char *field,
 		Kvy__Variant *variant = (*variants)[(*count)++] = xmalloc(sizeof(*variant));
 
 		kvy__variant__init(variant);
-		if (!read_selector(item, &variant->selector, &variant->n_selector, error) ||
+		if (!read_selector(item, "selector", &variant->selector, &variant->n_selector,
+		                   error) ||
 		    !read(item, variant, error))
 			return false;
 	}
@@ -313,6 +315,61 @@ static bool read_aliases(const json_t *input, Kvy__Policy *policy, struct error 
 	                     MAX_NAME_BYTES);
 }
 
+static bool read_min_replicas(const json_t *input, Kvy__Policy *policy, struct error *error)
+{
+	const json_t *given = json_object_get(input, "min_replicas");
+
+	if (!given)
+		return true;
+	char *word = text_trimmed_copy(json_is_string(given) ? json_string_value(given) : "");
+	policy->min_replicas_all = strcasecmp(word, "all") == 0;
+	free(word);
+	policy->min_replicas = MAX_NODES;
+	return policy->min_replicas_all ||
+	       input_u32(input, "min_replicas", MAX_NODES, &policy->min_replicas, NULL) ||
+	       fail(error, "'min_replicas' must be a whole number from 0 to %d, or all", MAX_NODES);
+}
+
+static bool check_replica_counts(const Kvy__Policy *policy, struct error *error)
+{
+	if (policy->max_replicas && policy_wants_all(policy))
+		return fail(error,
+		            "--min-replicas all cannot keep to a --max-replicas of %u; "
+		            "give --max-replicas 0",
+		            policy->max_replicas);
+	return !policy->max_replicas || policy->min_replicas <= policy->max_replicas ||
+	       fail(error, "--min-replicas (%u) is above --max-replicas (%u)", policy->min_replicas,
+	            policy->max_replicas);
+}
+
+/* A switch cannot be given as false, so each new selector starts without it. */
+static bool read_prefill(const json_t *input, Kvy__Policy *policy, struct error *error)
+{
+	const json_t *only = json_object_get(input, "prefill_only");
+
+	if (only && !json_is_boolean(only))
+		return fail(error, "'prefill_only' must be true or false");
+	if (only || json_object_get(input, "prefill_selector"))
+		policy->prefill_only = json_is_true(only);
+	return read_selector(input, "prefill_selector", &policy->prefill_selector,
+	                     &policy->n_prefill_selector, error) ||
+	       fail_within(error, "--prefill-selector");
+}
+
+static bool check_roles(const Kvy__Policy *policy, struct error *error)
+{
+	bool leaves_a_node = !policy->prefill_only;
+
+	for (size_t i = 0; i < policy->n_prefill_selector; i++)
+		leaves_a_node |= !words_contain(policy->selector, policy->n_selector,
+		                                policy->prefill_selector[i]);
+	if (policy->prefill_only && !policy->n_prefill_selector)
+		return fail(error, "--prefill-only needs a --prefill-selector");
+	return leaves_a_node ||
+	       fail(error, "--prefill-only would leave no node to answer requests, since every "
+	                   "node of the selector has the prefill selector's labels");
+}
+
 Kvy__Policy *definition_read_policy(const json_t *input, const Kvy__Policy *old,
                                     struct error *error)
 {
@@ -323,14 +380,13 @@ Kvy__Policy *definition_read_policy(const json_t *input, const Kvy__Policy *old,
 	policy->max_unavailable_set |= json_is_integer(json_object_get(input, "max_unavailable"));
 	if (input_count(input, "load_timeout_ms", MAX_MS, &policy->load_timeout_ms, error) &&
 	    input_count(input, "idle_timeout_ms", MAX_MS, &policy->idle_ms, error) &&
-	    input_u32(input, "min_replicas", MAX_NODES, &policy->min_replicas, error) &&
+	    read_min_replicas(input, policy, error) &&
 	    input_u32(input, "max_replicas", MAX_NODES, &policy->max_replicas, error) &&
 	    input_u32(input, "max_unavailable", MAX_NODES, &policy->max_unavailable, error) &&
 	    read_aliases(input, policy, error) &&
-	    read_selector(input, &policy->selector, &policy->n_selector, error) &&
-	    (!policy->max_replicas || policy->min_replicas <= policy->max_replicas ||
-	     fail(error, "--min-replicas (%u) is above --max-replicas (%u)", policy->min_replicas,
-	          policy->max_replicas)))
+	    read_selector(input, "selector", &policy->selector, &policy->n_selector, error) &&
+	    read_prefill(input, policy, error) && check_replica_counts(policy, error) &&
+	    check_roles(policy, error))
 		return policy;
 	message_free(policy);
 	return NULL;

@@ -4,7 +4,7 @@
 #include "frontend/admin/definition.h"
 #include "frontend/admin/model_report.h"
 #include "frontend/api/connector.h"
-#include "frontend/state/cluster.h"
+#include "frontend/state/roles.h"
 #include "http/json.h"
 
 #include <string.h>
@@ -171,11 +171,17 @@ static void set_policy(json_t *json, const Kvy__Policy *policy)
 {
 	set_count(json, "load_timeout_ms", policy->load_timeout_ms);
 	set_count(json, "idle_timeout_ms", policy->idle_ms);
-	set_count(json, "min_replicas", policy->min_replicas);
+	if (policy_wants_all(policy))
+		set_text(json, "min_replicas", "all");
+	else
+		set_count(json, "min_replicas", policy->min_replicas);
 	set_count(json, "max_replicas", policy->max_replicas);
 	if (policy->max_unavailable_set)
 		json_object_set_new(json, "max_unavailable", json_integer(policy->max_unavailable));
 	set_joined(json, "selector", policy->selector, policy->n_selector, ",");
+	set_joined(json, "prefill_selector", policy->prefill_selector, policy->n_prefill_selector,
+	           ",");
+	set_switch(json, "prefill_only", policy->prefill_only);
 	set_list(json, "aliases", words_json(policy->aliases, policy->n_aliases));
 }
 

@@ -277,7 +277,9 @@ void admin_add_model(struct operation *operation)
 	if (!operation_read_name(operation, "model"))
 		return;
 	/* Read now too, so that a mistake in it does not wait for the hashing. */
-	Kvy__Policy *policy = definition_read_policy(operation->input, NULL, &error);
+	const Kvy__Model *known = cluster_model(operation->cluster, operation->name);
+	Kvy__Policy *policy =
+		definition_read_policy(operation->input, known ? known->policy : NULL, &error);
 	Kvy__ModelSpec *spec = policy && restore_secrets(operation, &error)
 	                               ? definition_read_spec(operation->input, &error)
 	                               : NULL;
@@ -288,7 +290,6 @@ void admin_add_model(struct operation *operation)
 		message_free(spec);
 		return;
 	}
-	const Kvy__Model *known = cluster_model(operation->cluster, operation->name);
 	spec->name = xstrdup(known ? known->spec->name : operation->name);
 	if (remote_name_has_scheme(spec->path) && !(spec->server && *spec->server->url))
 		model_download_start(operation, spec);

@@ -2,6 +2,7 @@
 #include "base/message.h"
 #include "frontend/state/jobs.h"
 #include "frontend/state/replica_set.h"
+#include "frontend/state/roles.h"
 #include "model/fair_queue.h"
 
 #include <sys/param.h>
@@ -32,8 +33,7 @@ static bool runs_any(const struct node *node, const struct model_revisions *revi
 
 bool fit_is_selected(const struct node *node, const Kvy__Model *model)
 {
-	return !missing_label(node->heartbeat->resources, model->policy->selector,
-	                      model->policy->n_selector);
+	return node_role(node, model) != REPLICA_UNSELECTED;
 }
 
 bool fit_hosts(const struct cluster *cluster, const struct node *node, const Kvy__Model *model)

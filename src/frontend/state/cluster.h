@@ -55,6 +55,7 @@ struct cluster {
 	kvy_time listening_since; /* with no break in what NATS delivers */
 	kvy_time echoed;          /* its own beacon */
 	kvy_time ticked;
+	kvy_time old_frontend_heard; /* one of 0.1.0; or 0 */
 
 	struct node_event *events; /* whoever acts on them sets the count to 0 */
 	size_t event_count;

@@ -20,6 +20,7 @@ struct node {
 	kvy_time heard;
 	Kvy__Heartbeat *heartbeat; /* the latest */
 	struct replica_endpoint *endpoints;
+	kvy_time freed; /* when a replica was last seen to stop there; or 0 */
 
 	/* Another worker that has been heard under this name. */
 	uint64_t rival_boot;
