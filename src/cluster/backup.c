@@ -29,6 +29,7 @@ static const struct backup_section {
 	{"nodes", RECORD_NODE, &kvy__node__descriptor, false},
 	{"admin_keys", RECORD_ADMIN, &kvy__admin_key__descriptor, false},
 	{"revocation_floors", RECORD_FLOOR, &kvy__revocation_floor__descriptor, true},
+	{"warm_prefixes", RECORD_WARM, &kvy__warm_prefix__descriptor, true},
 };
 #define SECTIONS_EACH(each)                                                                        \
 	for (const struct backup_section *(each) = sections;                                       \
@@ -82,7 +83,8 @@ static void session_close(struct backup_session *session)
 		loop_destroy(session->loop);
 }
 
-static const char *name_of(enum record_kind kind, const void *value)
+/* The result may lie in room. */
+static const char *name_of(enum record_kind kind, const void *value, struct warm_name *room)
 {
 	const Kvy__Model *model = value;
 
@@ -95,6 +97,9 @@ static const char *name_of(enum record_kind kind, const void *value)
 		return ((const Kvy__Node *)value)->name;
 	case RECORD_FLOOR:
 		return FLOOR_RECORD;
+	case RECORD_WARM:
+		*room = warm_name_of(((const Kvy__WarmPrefix *)value)->id);
+		return room->text;
 	default:
 		return ADMIN_RECORD;
 	}
@@ -134,7 +139,7 @@ static void *decode(const struct backup_section *section, const json_t *entry)
 	void *value = data ? message_unpack(section->type, data, (size_t)size) : NULL;
 	OPENSSL_free(data);
 	free(found);
-	if (value && *name_of(section->kind, value))
+	if (value && *name_of(section->kind, value, &(struct warm_name){0}))
 		return value;
 	message_free(value);
 	return NULL;
@@ -222,7 +227,8 @@ static bool check_section_vacant(const struct records *records, const json_t *en
 		         fail(error,
 		              "JetStream is not empty: '%s' among its %s is not as in the backup, "
 		              "and a restore overwrites nothing",
-		              name_of(section->kind, record->value), section->name);
+		              name_of(section->kind, record->value, &(struct warm_name){0}),
+		              section->name);
 		json_decref(stored);
 		if (!vacant)
 			break;
@@ -276,7 +282,8 @@ static bool put_all(struct backup_session *session, const json_t *backup, struct
 		for (size_t i = 0; written && i < json_array_size(entries); i++) {
 			void *value = decode(section, json_array_get(entries, i));
 
-			written = put(session, section->kind, name_of(section->kind, value), value,
+			written = put(session, section->kind,
+			              name_of(section->kind, value, &(struct warm_name){0}), value,
 			              error);
 			message_free(value);
 		}

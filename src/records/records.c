@@ -2,6 +2,8 @@
 #include "base/message.h"
 
 #include <assert.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 /* A value's first byte. Alone, it marks a removed record: a KV delete cannot compare and set. */
@@ -19,6 +21,7 @@ static const struct {
 	[RECORD_ORIGIN] = {"origin.", &kvy__origin__descriptor},
 	[RECORD_FLOOR] = {"floor.", &kvy__revocation_floor__descriptor},
 	[RECORD_DOWNLOAD] = {"download.", &kvy__download__descriptor},
+	[RECORD_WARM] = {"warm.", &kvy__warm_prefix__descriptor},
 };
 
 /* Written out, since routing and placement look up several records for each node. */
@@ -91,7 +94,8 @@ uint64_t records_revision(const struct records *records, enum record_kind kind)
 
 bool record_kind_is_configuration(enum record_kind kind)
 {
-	return kind != RECORD_JOB && kind != RECORD_DOWNLOAD && kind != RECORD_ORIGIN;
+	return kind != RECORD_JOB && kind != RECORD_DOWNLOAD && kind != RECORD_WARM &&
+	       kind != RECORD_ORIGIN;
 }
 
 uint64_t records_high_water(const struct records *records)
@@ -102,6 +106,14 @@ uint64_t records_high_water(const struct records *records)
 		if (record_kind_is_configuration(kind) && records->revisions[kind] > highest)
 			highest = records->revisions[kind];
 	return highest;
+}
+
+struct warm_name warm_name_of(uint64_t id)
+{
+	struct warm_name name;
+
+	snprintf(name.text, sizeof(name.text), "%016" PRIx64, id);
+	return name;
 }
 
 const struct record *records_next(const struct records *records, enum record_kind kind,

@@ -16,6 +16,7 @@ enum record_kind {
 	RECORD_ORIGIN,   /* Kvy__Origin */
 	RECORD_FLOOR,    /* Kvy__RevocationFloor */
 	RECORD_DOWNLOAD, /* Kvy__Download */
+	RECORD_WARM,     /* Kvy__WarmPrefix */
 	RECORD_KINDS,
 };
 
@@ -60,8 +61,14 @@ void *records_value(const struct records *records, enum record_kind kind, const 
                     const char *node);
 size_t records_count(const struct records *records, enum record_kind kind);
 uint64_t records_revision(const struct records *records, enum record_kind kind);
-/* The highest revision of what a backup holds: all but jobs, downloads and the origin. */
+/* The highest revision of all but jobs, downloads, warm prefixes and the origin. */
 uint64_t records_high_water(const struct records *records);
+
+/* The name of a warm prefix's record, which is also how the admin knows it. */
+struct warm_name {
+	char text[17];
+};
+struct warm_name warm_name_of(uint64_t id);
 
 /* The first record with a value after this one, or from the start for NULL. */
 const struct record *records_next(const struct records *records, enum record_kind kind,

@@ -257,11 +257,23 @@ void entry_set_on_disk(struct store *store, struct store_entry *entry, bool on_d
 	entry_update(store, entry);
 }
 
+void entry_set_kept(struct store *store, struct store_entry *entry, bool kept)
+{
+	uint64_t bytes = arena_footprint(entry->size);
+
+	if (entry->kept != kept)
+		store->kept_bytes += kept ? bytes : -bytes;
+	entry->kept = kept;
+}
+
 void entry_drop(struct store *store, struct store_entry *entry)
 {
 	struct ram_copy *copy = entry->copy;
 	size_t size = entry->size;
 
+	if (entry->kept)
+		store->kept_losses++;
+	entry_set_kept(store, entry, false);
 	count_file(store, entry, false);
 	entry->tenant->bytes -= arena_footprint(size);
 	entry->tenant->blocks--;

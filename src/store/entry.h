@@ -66,6 +66,7 @@ struct store_entry {
 	bool stand_in : 1;       /* for a parent that could not be linked; not in the index */
 	bool loading : 1;        /* so further readers are parked */
 	bool foreseen : 1;       /* read-ahead has counted the use that is coming */
+	bool kept : 1;           /* by a store_keep() */
 	uint8_t announced : 2;   /* enum store_tier */
 
 	struct store_entry *parent; /* fixed while committed or being written */

@@ -19,6 +19,7 @@
 #include <semaphore.h>
 
 #define LOADER_THREADS 8
+#define KEPT_FRACTION 2 /* of the larger tier */
 
 /* The live tenants in the order of their ids. Immutable. */
 struct tenant_set {
@@ -100,6 +101,11 @@ struct store {
 	pthread_mutex_t relink_lock; /* before a shard's; see chain.c */
 	struct store_entry *_Atomic quarantine[STORE_MAX_QUARANTINED];
 	atomic_size_t quarantine_next;
+
+	pthread_mutex_t keep_lock; /* before a shard's */
+	struct kept_block *kept_blocks;
+	_Atomic uint64_t kept_bytes;
+	_Atomic uint64_t kept_losses; /* kept blocks that were dropped all the same */
 
 	pthread_mutex_t table_lock;    /* before a shard's */
 	struct tenant_set *tenant_set; /* NULL before the first table */
@@ -269,6 +275,8 @@ void entry_commit(struct store *store, struct store_entry *entry, const struct b
 /* Changes the RAM copy of a committed entry; one that loses it must be in another tier. */
 void entry_set_copy(struct store *store, struct store_entry *entry, struct ram_copy *copy);
 void entry_set_on_disk(struct store *store, struct store_entry *entry, bool on_disk);
+/* For a committed entry. */
+void entry_set_kept(struct store *store, struct store_entry *entry, bool kept);
 /* Gives up a committed entry's file, and drops the entry if no other tier has it. */
 void entry_leave_disk(struct store *store, struct store_entry *entry);
 /* Stops serving a committed entry, in every tier. */

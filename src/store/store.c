@@ -96,6 +96,7 @@ static void release(struct store *store)
 	pthread_mutex_destroy(&store->loads_lock);
 	pthread_mutex_destroy(&store->table_lock);
 	pthread_mutex_destroy(&store->relink_lock);
+	pthread_mutex_destroy(&store->keep_lock);
 	free(store);
 }
 
@@ -123,6 +124,7 @@ struct store *store_create(const struct store_config *config, struct error *erro
 		shard_init(&store->shards[i]);
 	pthread_mutex_init(&store->slab.lock, NULL);
 	pthread_mutex_init(&store->relink_lock, NULL);
+	pthread_mutex_init(&store->keep_lock, NULL);
 	pthread_mutex_init(&store->table_lock, NULL);
 	pthread_mutex_init(&store->loads_lock, NULL);
 	sem_init(&store->disk_writer_wake, 0, 0);

@@ -39,6 +39,16 @@ static bool is_being_read(const struct victim_search *search, const struct store
 	return entry->references > own_references;
 }
 
+/* One that a full or failed disk has refused goes last, if such could take over RAM. */
+static enum victim_class class_of_unsaved_kept(const struct store *store,
+                                               const struct store_entry *entry)
+{
+	bool may_crowd = store->kept_bytes > store->budget[LEVEL_RAM] / KEPT_FRACTION;
+
+	return may_crowd && entry->passed_over && !entry->children_in_ram ? WOULD_STRAND
+	                                                                  : IMPOSSIBLE;
+}
+
 static enum victim_class class_of(const struct victim_search *search,
                                   const struct store_entry *entry, enum level level)
 {
@@ -48,6 +58,10 @@ static enum victim_class class_of(const struct victim_search *search,
 		return IMPOSSIBLE;
 	if (level == LEVEL_DISK && !filter->whole && !entry->on_disk)
 		return IMPOSSIBLE;
+	if (entry->kept && (filter->whole || level == LEVEL_DISK))
+		return IMPOSSIBLE;
+	if (entry->kept && !entry->on_disk)
+		return class_of_unsaved_kept(search->store, entry);
 	if (level == LEVEL_RAM && !filter->whole) {
 		bool mirrored = entry_has_mirrors(entry);
 

@@ -33,7 +33,7 @@ static bool is_worth_the_wear(struct store *store, const struct store_entry *ent
 	double full = full_wear_budget(store);
 	double cost = (double)record_footprint(entry->size);
 
-	if (entry_mark(entry).rank > 0 || entry->children > entry->children_in_ram)
+	if (entry->kept || entry_mark(entry).rank > 0 || entry->children > entry->children_in_ram)
 		return true;
 
 	double earned = full * (double)(now - writeback->wear_budget_at) / WEAR_PERIOD;
