@@ -139,6 +139,8 @@ static void take_reply_event(struct run *run, const json_t *event)
 	if (run->predicted == 0)
 		note_first_token(run, timings);
 	run->predicted = json_count(timings, "predicted_n");
+	run->generation->decoded = run->predicted;
+	run->generation->decode_seconds = json_number_value(field(timings, "predicted_ms")) / 1000;
 	if (!run->rewound && !outgrew_budget(run) && run->predicted > run->generation->replay.count)
 		pass_on(run);
 	delta_destroy(run->delta);

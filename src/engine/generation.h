@@ -63,6 +63,8 @@ struct generation {
 	struct prefill_timing timing;
 	size_t prefilled; /* in batches that show the speed of prefill */
 	double prefill_seconds;
+	size_t decoded; /* in this run */
+	double decode_seconds;
 };
 
 /* Blocks. Leaves the slot empty or marked as dirty, and never runs in a dirty one. */

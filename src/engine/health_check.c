@@ -39,6 +39,9 @@ static void report_health(const struct exchanges *exchanges, struct http_request
 
 	if (model->gguf->task == GGUF_GENERATE)
 		json_object_update_new(health, speed_json(model, &load));
+	if (load.decode_tokens_per_second > 0)
+		json_object_set_new(health, "decode_tokens_per_second",
+		                    json_real(load.decode_tokens_per_second));
 	http_reply_json(http, 200, health);
 }
 

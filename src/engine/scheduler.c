@@ -8,6 +8,7 @@
 
 #define EWMA_DECAY 0.9 /* what each new sample leaves of the earlier ones' weight */
 #define USUAL_TOKENS_PER_BYTE 0.25
+#define MIN_DECODED 8 /* the first token comes with the prefill, so a short reply seems fast */
 
 /* A ratio of two sums that fade. */
 struct ewma {
@@ -20,7 +21,7 @@ struct scheduler {
 	struct pool *pool;
 	struct timer *soon;
 	struct generation *waiting, *running; /* oldest first */
-	struct ewma token_seconds, request_time, tokens_per_byte;
+	struct ewma token_seconds, decode_rate, request_time, tokens_per_byte;
 };
 
 static void ewma_add(struct ewma *ewma, double above, double below)
@@ -54,6 +55,9 @@ static void on_ran(void *context)
 	if (generation->prefilled > 0)
 		ewma_add(&scheduler->token_seconds, generation->prefill_seconds,
 		         (double)generation->prefilled);
+	if (generation->decoded >= MIN_DECODED)
+		ewma_add(&scheduler->decode_rate, (double)generation->decoded,
+		         generation->decode_seconds);
 	if (generation->finish_reason || generation->refusal.code || generation->cancelled) {
 		end(generation);
 	} else {
@@ -146,6 +150,7 @@ struct load scheduler_load(const struct scheduler *scheduler)
 		.generated = scheduler->generator.generated,
 		.backlog = backlog_of(scheduler->running) + backlog_of(scheduler->waiting),
 		.tokens_per_second = 1 / ewma_read(&scheduler->token_seconds, 1 / warm_up),
+		.decode_tokens_per_second = ewma_read(&scheduler->decode_rate, 0),
 		.tokens_per_byte = ewma_read(&scheduler->tokens_per_byte, USUAL_TOKENS_PER_BYTE),
 		.request_time = (kvy_duration)ewma_read(&scheduler->request_time, 0),
 	};

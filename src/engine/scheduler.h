@@ -8,6 +8,7 @@ struct load {
 	uint64_t generated;       /* tokens since the start */
 	size_t backlog;           /* tokens of prompts that have yet to be prefilled or imported */
 	double tokens_per_second; /* of prefill */
+	double decode_tokens_per_second; /* of one request; 0 before a reply has shown it */
 	double tokens_per_byte;
 	kvy_duration request_time; /* in a slot; 0 before the first has ended */
 };

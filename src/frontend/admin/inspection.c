@@ -107,6 +107,7 @@ bool inspection_complete_spec(Kvy__ModelSpec *spec, const char *roots, bool need
 	} else if (model) {
 		valid = check_options(spec, model, roots, error) || !needs_gguf;
 		spec->trained_context = model->trained_context;
+		spec->pools = model->task != GGUF_GENERATE;
 		find_projector(spec, model, roots);
 		if (!spec->memory_declared)
 			plan_memory(spec, model, roots);

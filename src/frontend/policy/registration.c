@@ -11,6 +11,7 @@ struct digest registration_digest(const Kvy__ModelSpec *spec)
 	size_t size;
 
 	copy.trained_context = 0;
+	copy.pools = false;
 	copy.memory_source = KVY__MODEL_SPEC__MEMORY_SOURCE__UNRECORDED;
 	uint8_t *encoded = message_pack(&copy, &size);
 	struct digest digest = digest_of(encoded, size);

@@ -30,7 +30,7 @@ struct engine_report {
 	bool snapshots;
 	char no_reuse[MAX_NO_REUSE + 1];
 	/* From 0 to INT32_MAX. */
-	double tokens_per_second, tokens_per_byte;
+	double tokens_per_second, decode_tokens_per_second, tokens_per_byte;
 	double block_tokens, block_bytes;
 	double backlog_tokens, request_ms;
 };

@@ -37,6 +37,7 @@ bool engine_stats_update(struct engine_stats *stats, const struct engine_report 
 		return changed;
 	changed |= load->tokens_per_second == 0;
 	load->tokens_per_second = (float)rate;
+	load->decode_tokens_per_second = (float)report->decode_tokens_per_second;
 	load->tokens_per_byte = (float)report->tokens_per_byte;
 	load->token_bytes = (uint32_t)(report->block_bytes / report->block_tokens);
 	load->request_ms = (uint32_t)report->request_ms;

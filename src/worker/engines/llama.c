@@ -168,6 +168,7 @@ static bool read_report(const char *body, size_t size, struct engine_report *rep
 		.context_tokens = (uint32_t)number(health, "context_tokens"),
 		.snapshots = json_is_true(json_object_get(health, "snapshots")),
 		.tokens_per_second = number(health, "prefill_tokens_per_second"),
+		.decode_tokens_per_second = number(health, "decode_tokens_per_second"),
 		.tokens_per_byte = number(health, "tokens_per_byte"),
 		.block_tokens = number(health, "block_tokens"),
 		.block_bytes = number(health, "block_bytes"),
