@@ -17,7 +17,7 @@ static void on_time(void *context)
 {
 	struct block_connection *connection = context;
 
-	if (!connection->op.pull) {
+	if (!connection->op.awaits_pull) {
 		connection_close(connection);
 		return;
 	}
@@ -156,7 +156,7 @@ static kvy_duration time_allowed(const struct block_connection *connection, enum
                                  bool sending)
 {
 	const struct block_op *op = &connection->op;
-	kvy_duration left = (op->pull ? op->pull_by : connection->cutoff) - clock_now();
+	kvy_duration left = (op->awaits_pull ? op->pull_by : connection->cutoff) - clock_now();
 	bool bytes_due = sending || flow == FLOW_WANT_WRITE ||
 	                 (flow == FLOW_WANT_READ && op->type == FRAME_PUT);
 

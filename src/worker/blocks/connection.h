@@ -29,6 +29,13 @@ struct block_op {
 	struct block_pull *pull;
 	kvy_time pull_by; /* 0 once there may be no pull */
 	kvy_status pull_status;
+	bool awaits_pull; /* it rests; a get is otherwise sending while its pull goes on */
+	struct arrival_watch *watch; /* for the next block of a get */
+	size_t pulled_from;          /* the block at which the last pull began */
+	/* From a pull that has ended: a get that misses below this block does not fit the store. */
+	size_t overflows_below;
+	size_t overflow_length;          /* of each run; 0 while the chain fits */
+	struct block_overflow *overflow; /* starts at pulled_from */
 
 	/* For stats.c. */
 	bool counted, has_pulled;
@@ -100,7 +107,10 @@ enum flow op_report_and_end(struct block_connection *connection);
 
 /* reads.c */
 step serve_lookup, serve_acquire, serve_invalidate, serve_suspect;
-/* Starts a pull that has its keys and deadline. The step runs again after it, or at pull_by. */
+/*
+ * Starts a pull that has its keys and deadline. A step that then rests runs again after the pull,
+ * or at pull_by.
+ */
 void op_start_pull(struct block_connection *connection, struct block_pull *pull);
 /* Lets the operation go on without the pull that it waits for. */
 void op_abandon_pull(struct block_op *op);

@@ -165,7 +165,7 @@ static bool holds_ram(const struct block_connection *connection)
 {
 	const struct block_op *op = &connection->op;
 
-	return op->write || op->pin || op->pins ||
+	return op->write || op->pin || op->pins || op->overflow ||
 	       (connection->protocol && connection->protocol->has_pin(connection));
 }
 

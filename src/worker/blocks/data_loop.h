@@ -3,6 +3,7 @@
 
 #include "link/link.h"
 #include "loop/mailbox.h"
+#include "worker/blocks/arrivals.h"
 #include "worker/blocks/service.h"
 
 #include <pthread.h>
@@ -21,6 +22,7 @@ struct data_plane {
 	struct store *store;
 	struct keyring *keyring;
 	struct puller *puller;
+	struct block_arrivals arrivals;
 	struct pool *checker;
 	struct pool *gpu_threads; /* NULL without a VRAM tier */
 	struct tls *tls;          /* of the data port; NULL for plaintext */

@@ -125,6 +125,7 @@ struct block_pull *pull_create(struct puller *puller, const struct store_owner *
 
 void pull_destroy(struct block_pull *pull)
 {
+	overflow_destroy(pull->order.overflow);
 	free(pull->order.keys);
 	free(pull->hints);
 	free(pull);
@@ -132,6 +133,8 @@ void pull_destroy(struct block_pull *pull)
 
 static void finish(struct locate *locate)
 {
+	locate->pull.brought = locate->have;
+	locate->pull.store_failed = locate->transfer.store_failed;
 	message_free(locate->holders);
 	pthread_mutex_lock(&locate->puller->pulls_lock);
 	fair_slots_give_back(&locate->puller->pulls, locate->pull.order.owner.tenant_id);

@@ -17,6 +17,8 @@ struct block_pull {
 	void *asker;       /* only the mailbox's thread touches it */
 	bool other_layout; /* a peer holds the first block that is still lacking in another layout
 	                    */
+	size_t brought;    /* leading blocks that have been here, though some may have gone again */
+	bool store_failed; /* so the next one could not be kept */
 };
 
 struct puller *puller_create(struct loop *control, struct store *store,

@@ -1,5 +1,6 @@
 /* Greets and admits a connection, and starts and ends its operations. */
 #include "worker/blocks/connection.h"
+#include "worker/blocks/overflow.h"
 
 #include <string.h>
 
@@ -228,6 +229,7 @@ enum flow op_end(struct block_connection *connection)
 
 	op_add_to_stats(connection);
 	op_abandon_pull(op);
+	overflow_destroy(op->overflow);
 	if (op->write)
 		store_abort(connection->store, op->write);
 	if (op->pin)

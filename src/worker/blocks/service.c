@@ -104,6 +104,14 @@ static void on_overdrawn(void *context)
 	mailbox_post(service->from_store, end_overdrafts, service);
 }
 
+static void on_store_changed(void *context, const struct store_event *event)
+{
+	struct block_service *service = context;
+
+	arrivals_note(&service->plane.arrivals, event);
+	event_queue_add(service->event_queue, event);
+}
+
 static bool open_store(struct block_service *service, const struct settings *settings,
                        struct error *error)
 {
@@ -116,8 +124,8 @@ static bool open_store(struct block_service *service, const struct settings *set
 	                                    .disk_budget = settings->disk_budget,
 	                                    .vram_budget = vram_budget,
 	                                    .directory = directory,
-	                                    .changed = event_queue_add,
-	                                    .context = service->event_queue,
+	                                    .changed = on_store_changed,
+	                                    .context = service,
 	                                    .overdrawn = on_overdrawn,
 	                                    .overdrawn_context = service};
 
@@ -150,6 +158,7 @@ struct block_service *block_service_create(struct loop *control, const struct se
 
 	service->plane.keyring = keyring_create();
 	service->plane.hooks = *hooks;
+	arrivals_init(&service->plane.arrivals);
 	service->plane.control = mailbox_create(control);
 	service->from_store = mailbox_create(control);
 	service->event_queue = event_queue_create(control, hooks);
@@ -188,6 +197,7 @@ void block_service_destroy(struct block_service *service)
 	store_destroy(service->plane.store);
 	mailbox_destroy(service->from_store);
 	event_queue_destroy(service->event_queue);
+	arrivals_finish(&service->plane.arrivals);
 	keyring_destroy(service->plane.keyring);
 	free(service->local_url);
 	free(service->data_url);

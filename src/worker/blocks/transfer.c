@@ -49,16 +49,37 @@ static kvy_status store_refused(struct block_transfer *transfer, kvy_status stat
 	return status;
 }
 
+/* A block of an overflow has none, so that its room may come from the end of its own chain. */
+static const struct digest *parent_of(const struct pull_order *order, size_t index)
+{
+	if (order->overflow)
+		return NULL;
+	if (index)
+		return &order->keys[index - 1];
+	return order->has_parent ? &order->parent : NULL;
+}
+
+static kvy_status keep(struct block_transfer *transfer, struct store_write *write,
+                       const struct block_head *head)
+{
+	struct block_overflow *overflow = transfer->order->overflow;
+	uint64_t generation;
+	bool later;
+
+	if (!overflow)
+		return store_commit(transfer->store, write, head->checksum, false, NULL,
+		                    &generation, &later);
+	overflow->blocks[transfer->next] = (struct overflow_block){write, *head};
+	return KVY_OK;
+}
+
 static kvy_status copy_next(struct block_transfer *transfer, const struct link_timeout *timeout)
 {
 	const struct pull_order *order = transfer->order;
 	const struct digest *key = &order->keys[transfer->next];
-	const struct digest *first_parent = order->has_parent ? &order->parent : NULL;
 	const struct block_name name = {*key, order->layout};
 	struct store_write *write;
 	struct block_head head;
-	uint64_t generation;
-	bool later;
 
 	kvy_status status =
 		channel_receive_head(&transfer->link, KVY_MAX_BLOCK_BYTES, &head, timeout);
@@ -67,7 +88,7 @@ static kvy_status copy_next(struct block_transfer *transfer, const struct link_t
 	if (!transfer->bytes)
 		transfer->answered = clock_now();
 	status = store_reserve(transfer->store, &order->owner, &name,
-	                       transfer->next ? key - 1 : first_parent, head.hit.size, &write);
+	                       parent_of(order, transfer->next), head.hit.size, &write);
 	if (status != KVY_OK)
 		return store_refused(transfer, status);
 	status = channel_receive_block(&transfer->link, &name, &head,
@@ -81,8 +102,7 @@ static kvy_status copy_next(struct block_transfer *transfer, const struct link_t
 			                        &damaged, timeout);
 		return status;
 	}
-	status = store_commit(transfer->store, write, head.checksum, false, NULL, &generation,
-	                      &later);
+	status = keep(transfer, write, &head);
 	if (status != KVY_OK)
 		return store_refused(transfer, status);
 	transfer->next++;

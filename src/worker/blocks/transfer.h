@@ -3,6 +3,7 @@
 
 #include "link/channel.h"
 #include "store/store.h"
+#include "worker/blocks/overflow.h"
 
 /* A chain that this worker lacks. */
 struct pull_order {
@@ -14,6 +15,7 @@ struct pull_order {
 	struct digest parent;
 	struct digest *keys;
 	size_t count;
+	struct block_overflow *overflow; /* optional: takes the blocks in place of the store */
 };
 
 struct block_transfer {

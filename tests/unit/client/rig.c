@@ -68,8 +68,7 @@ static void on_locate(void *context, struct locate *locate, UNUSED const Kvy__Lo
 {
 	struct rig_worker *worker = context;
 
-	worker->locates++;
-	if (rig.frontend_silent)
+	if (++worker->locates == worker->unanswered_locate || rig.frontend_silent)
 		unanswered[unanswered_count++] = locate;
 	else
 		answer_locate(worker, locate);

@@ -53,6 +53,7 @@ struct rig_worker {
 	char *local_url, *data_url, *peer_url;
 	kvy_client *alice; /* on local_url */
 	atomic_int locates;
+	atomic_int unanswered_locate; /* the frontend is silent for this one, counted from 1 */
 	struct rig_holder holders[3];
 };
 
