@@ -60,6 +60,8 @@ struct settings {
 	uint64_t ram_budget;
 	const char *vram_budget;
 	uint64_t disk_budget;
+	uint64_t second_copy_percent;
+	bool no_handover;
 	uint64_t checkpoint_budget;
 	const char *staging_over;
 	const char *shared_roots;

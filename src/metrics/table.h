@@ -48,6 +48,10 @@
 	X(block_read_bytes_total, WORKER, COUNTER, ("tenant"), "Payload sent to engines and clients") \
 	X(block_written_bytes_total, WORKER, COUNTER, ("tenant"), "Payload of successful puts") \
 	X(block_lent_bytes_total, WORKER, COUNTER, ("tenant"), "Payload that peers pulled") \
+	X(copied_bytes_total, WORKER, COUNTER, ("reason"), \
+	  "Payload taken from peers for a handover, a second_copy or to warm") \
+	X(copy_failures_total, WORKER, COUNTER, ("reason"), "Such copies that ended early") \
+	X(second_copy_bytes, WORKER, GAUGE, (NULL), "What counts against --second-copy-percent") \
 	X(vram_hits_total, WORKER, COUNTER, (NULL), "Blocks that went to a GPU from the VRAM tier") \
 	X(evictions_total, WORKER, COUNTER, ("tier", "cause"), \
 	  "Blocks evicted from ram or disk, for space or for their tenant's quota") \

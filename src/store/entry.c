@@ -194,6 +194,7 @@ static void set_block(struct store *store, struct store_entry *entry,
 	entry->size = record->size;
 	entry->checksum = record->checksum;
 	entry->copy = copy;
+	entry->hits = 0;
 	entry->passed_over = entry->foreseen = false;
 }
 

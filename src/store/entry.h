@@ -52,6 +52,7 @@ struct store_entry {
 	uint32_t used_at;
 	uint8_t rank : 2;
 	uint8_t state : 3;
+	uint8_t hits : 3;     /* up to STORE_MAX_HITS */
 	atomic_uchar mirrors; /* enum mirror_flag */
 
 	bool in_vram : 1; /* it has a kept mirror */

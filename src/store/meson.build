@@ -1,6 +1,6 @@
 store_needs = [gpu_dep]
 store_sources = files(
-  'arena.c', 'chain.c', 'copy.c', 'entry.c', 'evict.c', 'index.c', 'keep.c', 'loader.c', 'read.c', 'reuse.c',
+  'arena.c', 'chain.c', 'copy.c', 'entry.c', 'evict.c', 'index.c', 'keep.c', 'listing.c', 'loader.c', 'read.c', 'reuse.c',
   'slab.c', 'store.c', 'tenants.c', 'victim.c', 'write.c',
   'disk/blockdir.c', 'disk/disk_writer.c', 'disk/reclaim.c', 'disk/record.c',
   'disk/writeback.c',

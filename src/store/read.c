@@ -1,5 +1,6 @@
 /* Finding blocks and pinning them. */
 #include "store/internal.h"
+#include "store/listing.h"
 
 #include <sys/param.h>
 
@@ -82,6 +83,8 @@ static void count_use(struct store *store, struct store_entry *entry)
 	uint32_t now = store->now;
 	struct reuse_mark mark = entry_mark(entry);
 
+	if (entry->hits < STORE_MAX_HITS)
+		entry->hits++;
 	if (mark.time != now)
 		entry_set_mark(entry, reuse_again(&entry->tenant->reuse, mark, now));
 }

@@ -3,7 +3,9 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "base/units.h"
+#include "store/listing.h"
 #include "worker/checkpoints/downloader.h"
+#include "worker/copies/copy_order.h"
 #include "worker/directory/tunnel.h"
 #include "worker/engines/replicas.h"
 #include "worker/metrics.h"
@@ -34,6 +36,8 @@ struct worker {
 	struct block_service *blocks;
 	struct resp_service *resp; /* optional */
 	struct worker_directory directory;
+	struct copy_host copy_host;
+	struct copy_orders *copy_orders;
 	struct downloader *downloader;
 	struct replicas *replicas;
 	struct worker_metrics metrics;
@@ -102,6 +106,7 @@ static void report_blocks(struct worker *worker, Kvy__Heartbeat *heartbeat)
 	heartbeat->ram_bytes = usage.ram_bytes;
 	heartbeat->disk_bytes = usage.disk_bytes;
 	heartbeat->pins = usage.pins;
+	heartbeat->store_bytes = store_capacity(store);
 	resp_service_report(worker->resp, heartbeat);
 	block_service_report(worker->blocks, heartbeat);
 	worker_metrics_report(&worker->metrics, heartbeat);
@@ -272,6 +277,9 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 	case KVY__METHOD__METHOD_DUMP:
 		block_events_dump(worker->directory.events, stream);
 		break;
+	case KVY__METHOD__METHOD_COPY:
+		copy_orders_serve(worker->copy_orders, stream, data, size);
+		break;
 	case KVY__METHOD__METHOD_RELAY:
 		tunnel_accept(worker->loop, stream, worker->blocks, data, size);
 		break;
@@ -306,6 +314,20 @@ static bool start_replicas(struct worker *worker, const struct settings *setting
 	return worker->replicas != NULL;
 }
 
+static void start_copies(struct worker *worker, const struct settings *settings)
+{
+	worker->copy_host = (struct copy_host){
+		.loop = worker->loop,
+		.bus = worker->bus,
+		.settings = settings,
+		.store = block_service_store(worker->blocks),
+		.directory = &worker->directory,
+		.tenants = &worker->tenants,
+		.samples = &worker->metrics.samples,
+	};
+	worker->copy_orders = copy_orders_create(&worker->copy_host);
+}
+
 static bool start(struct worker *worker, const struct settings *settings, const struct join *join,
                   struct error *error)
 {
@@ -333,6 +355,7 @@ static bool start(struct worker *worker, const struct settings *settings, const 
 	                                          worker->blocks,   worker->downloader,
 	                                          worker->replicas, .tenants = &worker->tenants};
 	worker_metrics_start(&worker->metrics);
+	start_copies(worker, settings);
 	return true;
 }
 
@@ -375,6 +398,7 @@ void worker_drain(struct worker *worker)
 {
 	worker->draining = true;
 	send_heartbeat(worker);
+	copy_orders_close(worker->copy_orders);
 }
 
 void worker_leave(struct worker *worker)
@@ -399,6 +423,7 @@ void worker_destroy(struct worker *worker)
 		bus_stop(worker->bus);
 	replicas_destroy(worker->replicas);
 	downloader_destroy(worker->downloader);
+	copy_orders_destroy(worker->copy_orders);
 	worker_directory_stop(&worker->directory);
 	block_service_destroy(worker->blocks);
 	worker_metrics_finish(&worker->metrics);

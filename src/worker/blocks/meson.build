@@ -1,7 +1,7 @@
 blocks_needs = [link_dep, loop_dep, model_dep, store_dep]
 blocks_dep = declare_dependency(dependencies: blocks_needs,
   link_with: static_library('blocks',
-    'arrivals.c', 'overflow.c',
+    'arrivals.c', 'copier.c', 'overflow.c',
     'bandwidth.c', 'budgets.c', 'connection.c', 'data_loop.c', 'event_queue.c', 'keyring.c',
     'listener.c', 'lookups.c', 'peers.c', 'pull.c', 'reads.c', 'requests.c', 'service.c', 'stats.c',
     'transfer.c', 'window.c', 'writes.c',

@@ -106,6 +106,11 @@ void puller_report(const struct puller *puller, Kvy__Heartbeat *heartbeat)
 	heartbeat->relay_rate = (float)bandwidth_rate(&puller->peers.relayed, clock_now());
 }
 
+bool puller_is_busy(const struct puller *puller)
+{
+	return puller->transferring != NULL;
+}
+
 struct block_pull *pull_create(struct puller *puller, const struct store_owner *owner, size_t count)
 {
 	pthread_mutex_lock(&puller->pulls_lock);

@@ -27,6 +27,8 @@ struct puller *puller_create(struct loop *control, struct store *store,
 void puller_destroy(struct puller *puller);
 
 void puller_report(const struct puller *puller, Kvy__Heartbeat *heartbeat);
+/* Whether a transfer is under way, or waits for a thread. */
+bool puller_is_busy(const struct puller *puller);
 
 /* With room for count keys and hints; NULL when the owner has its share under way. From any thread.
  */

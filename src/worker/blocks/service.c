@@ -237,6 +237,11 @@ void block_service_report(const struct block_service *service, Kvy__Heartbeat *h
 	puller_report(service->plane.puller, heartbeat);
 }
 
+bool block_service_is_pulling(const struct block_service *service)
+{
+	return puller_is_busy(service->plane.puller);
+}
+
 void block_service_drain_stats(struct block_service *service, block_stats_visitor *visit,
                                void *context)
 {

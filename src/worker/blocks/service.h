@@ -75,6 +75,8 @@ bool block_service_release_vram(struct block_service *service, uint64_t devices)
 void block_service_adopt(struct block_service *service, int fd);
 /* Fills in the rates of its pulls. */
 void block_service_report(const struct block_service *service, Kvy__Heartbeat *heartbeat);
+/* Whether blocks that a request waits for are on their way from a peer. */
+bool block_service_is_pulling(const struct block_service *service);
 /* Visits what has been served since the last call. */
 void block_service_drain_stats(struct block_service *service, block_stats_visitor *visit,
                                void *context);

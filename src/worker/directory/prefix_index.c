@@ -210,6 +210,27 @@ void prefix_index_remember(struct prefix_index *index, const struct prompt_hashe
 	trim(index);
 }
 
+void prefix_index_adopt(struct prefix_index *index, uint64_t hash, const struct store_event *block,
+                        size_t position)
+{
+	const struct prefix_entry *entry = find_entry(index, hash);
+
+	if (entry ? !entry->block->event.tier : prefix_index_count(index) < PREFIX_INDEX_MAX)
+		attach(index, hash, block_at(index, block, position));
+}
+
+size_t prefix_index_hashes_of(const struct prefix_index *index, uint64_t hint, uint64_t *hashes,
+                              size_t capacity)
+{
+	const struct prefix_block *block = find_block(index, hint);
+	size_t count = 0;
+
+	for (const struct prefix_entry *entry = block ? block->entries : NULL;
+	     entry && count < capacity; entry = entry->next)
+		hashes[count++] = entry->hash;
+	return count;
+}
+
 void prefix_index_follow(struct prefix_index *index, const struct store_event *event)
 {
 	struct prefix_block *block = find_block(index, event->hint);

@@ -38,6 +38,12 @@ void prefix_index_bind_snapshot(struct prefix_index *index, const struct prompt_
                                 size_t shared, size_t length, const struct store_event *snapshot);
 /* For an engine with a cache of its own, which is taken to hold what it was asked last. */
 void prefix_index_remember(struct prefix_index *index, const struct prompt_hashes *prompt);
+/* Ties a hash to a held block as a peer had it, unless it has a held block here already. */
+void prefix_index_adopt(struct prefix_index *index, uint64_t hash, const struct store_event *block,
+                        size_t position);
+/* Writes the hashes that are tied to a block, and returns how many fitted. */
+size_t prefix_index_hashes_of(const struct prefix_index *index, uint64_t hint, uint64_t *hashes,
+                              size_t capacity);
 /* Every change in the store, in order. */
 void prefix_index_follow(struct prefix_index *index, const struct store_event *event);
 /* For when a change was missed. It announces nothing. */

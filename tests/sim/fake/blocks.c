@@ -3,6 +3,9 @@
 #include "block/identity.h"
 #include "chance.h"
 #include "fake/loop.h"
+#include "model/chains.h"
+#include "store/listing.h"
+#include "worker/blocks/copier.h"
 #include "worker/blocks/keyring.h"
 #include "worker/blocks/service.h"
 
@@ -16,9 +19,11 @@
 #define CAPACITY 12
 #define CHAIN_BLOCKS 2
 #define MAX_QUEUED_EVENTS 64
+#define BLOCK_BYTES 4096
+#define MAX_COPY_MS 50
 
 struct held_block {
-	struct store_owner owner;
+	struct block_listing listing;
 	struct store_event event;
 };
 
@@ -149,15 +154,22 @@ static bool is_served(const struct store *store, const struct store_owner *owner
 }
 
 static void put(struct block_service *service, const struct store_owner *owner,
-                struct store_event event)
+                const struct block_name *name, const struct digest *parent)
 {
+	const struct store_event event = {block_hint(owner->tenant_id, &name->key),
+	                                  block_layout_tag(&name->layout), TIER_NONE};
 	struct held_block *block = find(&service->store, event.hint);
 
 	if (!block) {
 		block = &service->store.blocks[chance_below(CAPACITY)];
 		move(service, block, TIER_NONE);
-		*block = (struct held_block){*owner, event};
+		*block = (struct held_block){{*owner, *name, .size = BLOCK_BYTES}, event};
+		block->listing.has_parent = parent != NULL;
+		if (parent)
+			block->listing.parent = *parent;
 		remember(&event);
+	} else if (block->listing.hits < STORE_MAX_HITS) {
+		block->listing.hits++;
 	}
 	move(service, block, TIER_RAM);
 }
@@ -219,7 +231,8 @@ void blocks_use(const struct sim_host *host, const char *grant_text,
 	if (!find(&service->store, hints[0]))
 		ask_directory(service, &lookup->owner, hints, layout);
 	for (size_t i = 0; i < CHAIN_BLOCKS; i++)
-		put(service, &lookup->owner, (struct store_event){hints[i], layout, TIER_NONE});
+		put(service, &lookup->owner, &lookup->names[i],
+		    i ? &lookup->names[i - 1].key : NULL);
 	free(lookup);
 }
 
@@ -278,7 +291,7 @@ void block_service_set_tenants(struct block_service *service, const Kvy__TenantT
 	message_free(store->tenants);
 	store->tenants = message_clone(table);
 	for (struct held_block *block = store->blocks; block < store->blocks + CAPACITY; block++)
-		if (!is_served(store, &block->owner))
+		if (!is_served(store, &block->listing.owner))
 			move(service, block, TIER_NONE);
 }
 
@@ -353,4 +366,106 @@ size_t store_dump(struct store *store, uint64_t *cursor, struct store_event *eve
 		if (store->blocks[*cursor].event.tier)
 			events[count++] = store->blocks[*cursor].event;
 	return count;
+}
+
+bool store_describe(struct store *store, const struct store_owner *owner,
+                    const struct block_name *name, struct block_listing *listing)
+{
+	const struct held_block *block = find(store, block_hint(owner->tenant_id, &name->key));
+
+	if (!block || block->listing.owner.epoch != owner->epoch)
+		return false;
+	*listing = block->listing;
+	return true;
+}
+
+uint64_t store_capacity(UNUSED const struct store *store)
+{
+	return (uint64_t)CAPACITY * BLOCK_BYTES;
+}
+
+struct copy_run {
+	struct copier *copier;
+	struct block_copy *copy;
+	struct timer *arrival;
+	struct copy_run *prev, *next;
+};
+
+struct copier {
+	struct loop *loop;
+	struct block_service *service;
+	struct copy_run *runs;
+};
+
+static struct block_service *service_named(const char *name)
+{
+	for (size_t i = 0; i < HOSTS; i++)
+		if (services[i] && strcmp(services[i]->host->name, name) == 0)
+			return services[i];
+	return NULL;
+}
+
+static void take_blocks(struct block_service *target, struct block_service *source,
+                        struct block_copy *copy)
+{
+	const Kvy__ChainSet *chains = copy->chains;
+	struct store_owner owner = {.epoch = chains->epoch};
+	struct block_listing block;
+
+	memcpy(owner.tenant_id, chains->tenant_id.data, TENANT_ID_SIZE);
+	for (size_t i = 0; i < chains_count(chains) && is_served(&target->store, &owner); i++) {
+		const struct block_name name = {*chains_key(chains, i), *chains_layout(chains)};
+
+		if (store_peek(&target->store, &owner, &name) ||
+		    !store_describe(&source->store, &owner, &name, &block))
+			continue;
+		put(target, &owner, &name, block.has_parent ? &block.parent : NULL);
+		copy->bytes += BLOCK_BYTES;
+	}
+}
+
+static void end_copy(void *context)
+{
+	struct copy_run *run = context;
+	struct block_copy *copy = run->copy;
+	struct block_service *source = service_named(copy->source->node);
+
+	copy->interrupted = copy->cancelled || !source || clock_now() >= copy->deadline;
+	if (copy->interrupted)
+		error_format(&copy->error, "the copy was cut short");
+	else
+		take_blocks(run->copier->service, source, copy);
+	DL_DELETE(run->copier->runs, run);
+	timer_free(run->arrival);
+	free(run);
+	copy->done(copy->context);
+}
+
+void copier_start(struct copier *copier, struct block_copy *copy)
+{
+	struct copy_run *run = xmalloc(sizeof(*run));
+
+	*run = (struct copy_run){copier, copy, .arrival = timer_new(copier->loop, end_copy, run)};
+	DL_APPEND(copier->runs, run);
+	timer_once(run->arrival, (kvy_duration)chance_below(MAX_COPY_MS) * MILLISECOND);
+}
+
+struct copier *copier_create(struct loop *control, struct block_service *service,
+                             UNUSED const struct settings *settings,
+                             UNUSED const struct block_hooks *hooks)
+{
+	struct copier *copier = xmalloc(sizeof(*copier));
+
+	*copier = (struct copier){control, .service = service};
+	return copier;
+}
+
+void copier_destroy(struct copier *copier)
+{
+	for (struct copy_run *run = copier ? copier->runs : NULL, *next; run; run = next) {
+		next = run->next;
+		run->copy->cancelled = true;
+		end_copy(run);
+	}
+	free(copier);
 }

@@ -1,0 +1,30 @@
+/* The rules of a ChainSet, which frontends and workers share. */
+#pragma once
+
+#include "base/digest.h"
+
+#include "control.pb-c.h"
+
+#define CHAINS_MAX_BLOCKS 32768
+#define CHAINS_MAX_MARKS 131072
+
+/* The other functions need a set for which this holds. Safe on NULL. */
+bool chains_are_valid(const Kvy__ChainSet *chains);
+
+static inline size_t chains_count(const Kvy__ChainSet *chains)
+{
+	return chains->n_parents;
+}
+
+static inline const struct digest *chains_key(const Kvy__ChainSet *chains, size_t index)
+{
+	return (const struct digest *)chains->keys.data + index;
+}
+
+static inline const struct digest *chains_layout(const Kvy__ChainSet *chains)
+{
+	return (const struct digest *)chains->layout.data;
+}
+
+/* The blocks whose flag is set, which must include their parents. For message_free(). */
+Kvy__ChainSet *chains_select(const Kvy__ChainSet *chains, const bool *chosen);

@@ -1,0 +1,324 @@
+#include "worker/blocks/copier.h"
+#include "loop/pool.h"
+#include "model/chains.h"
+#include "store/listing.h"
+#include "worker/blocks/peers.h"
+
+#include <string.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#define THREADS 2
+#define MAX_QUEUED 1024
+/* A piece grows while it takes less than the first, and shrinks once it takes the second. */
+#define QUICK_PIECE (250 * MILLISECOND)
+#define SLOW_PIECE SECOND
+#define FIRST_PIECE_BYTES (64 * KIB)
+#define MAX_PIECE_BYTES (64 * MIB)
+#define MAX_PIECE_BLOCKS 1024
+#define YIELD_STEP (10 * MILLISECOND)
+#define MAX_YIELD SECOND /* for each piece, so that a worker that always pulls still copies */
+/* Blocks that came faster than the disk takes them would push each other out of RAM. */
+#define UNWRITTEN_FRACTION 4
+
+struct copy_run {
+	struct copier *copier;
+	struct block_copy *copy;
+	struct pull_order order; /* of the current piece, whose first block is `next` */
+	size_t next;
+	bool *lacking; /* for each block: the source did not give it, or one before it */
+	uint64_t piece_bytes;
+	struct timer *pause;
+	kvy_time yield_until;
+
+	struct block_peer *peer; /* entered; NULL between two ways */
+	bool relayed;
+	struct address dialer;
+	struct event *dialed;
+	struct block_transfer transfer;
+	struct copy_run *prev, *next_run;
+};
+
+struct copier {
+	struct loop *loop;
+	struct block_service *service;
+	struct store *store;
+	struct block_hooks hooks;
+	struct pool *pool;
+	kvy_cancel *cancel;
+	bool closing;
+	struct block_peers peers; /* apart from the live pulls', whose speeds these would distort */
+	struct copy_run *runs;
+};
+
+static void on_dialed(int fd, UNUSED short what, void *context)
+{
+	const struct copy_run *run = context;
+	const struct block_hooks *hooks = &run->copier->hooks;
+	Kvy__Relay request = KVY__RELAY__INIT;
+	int connection;
+
+	request.node = run->copy->source->node;
+	request.tenant_id = run->copy->chains->tenant_id;
+	if (dialer_receive(fd, &connection) == FLOW_DONE && connection >= 0)
+		hooks->relay(hooks->context, &request, connection);
+}
+
+static bool open_dialer(struct copy_run *run)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
+		return false;
+	run->dialer =
+		(struct address){.kind = ADDRESS_DIALER, .dialer = pair[0], .tunnelled = true};
+	run->dialed = event_new(loop_base(run->copier->loop), pair[1], EV_READ | EV_PERSIST,
+	                        on_dialed, run);
+	event_add(run->dialed, NULL);
+	return true;
+}
+
+/* The direct link, unless that has failed of late; or else the relay. */
+static bool enter_peer(struct copy_run *run)
+{
+	struct block_peers *peers = &run->copier->peers;
+	const Kvy__Holder *source = run->copy->source;
+	kvy_time now = clock_now();
+	struct block_peer *peer = peers_find(peers, source->data_url, false, now);
+
+	run->relayed |= now < peer->retry_at;
+	if (run->relayed && !open_dialer(run))
+		return false;
+	run->peer = run->relayed ? peers_find(peers, source->node, true, now) : peer;
+	run->transfer = (struct block_transfer){0};
+	peer_enter(run->peer, &run->transfer);
+	return true;
+}
+
+static void leave_peer(struct copy_run *run)
+{
+	if (!run->peer)
+		return;
+	link_finish(&run->transfer.link);
+	peer_leave(&run->copier->peers, run->peer, &run->transfer);
+	run->peer = NULL;
+	if (!run->dialed)
+		return;
+	int fd = event_get_fd(run->dialed);
+	event_free(run->dialed);
+	run->dialed = NULL;
+	close(fd);
+	close(run->dialer.dialer);
+}
+
+static void finish(struct copy_run *run)
+{
+	struct block_copy *copy = run->copy;
+
+	leave_peer(run);
+	DL_DELETE2(run->copier->runs, run, prev, next_run);
+	timer_free(run->pause);
+	free(run->lacking);
+	free(run);
+	copy->done(copy->context);
+}
+
+static void interrupt(struct copy_run *run, const char *why, const char *detail)
+{
+	run->copy->interrupted = true;
+	error_format(&run->copy->error, "%s%s", why, detail);
+	finish(run);
+}
+
+static bool is_held(const struct copy_run *run, size_t index)
+{
+	const struct block_name name = {*chains_key(run->copy->chains, index), run->order.layout};
+
+	return store_peek(run->copier->store, &run->order.owner, &name) != TIER_NONE;
+}
+
+static void skip_to_next_wanted(struct copy_run *run)
+{
+	const Kvy__ChainSet *chains = run->copy->chains;
+
+	for (; run->next < chains_count(chains); run->next++) {
+		uint32_t parent = chains->parents[run->next];
+
+		run->lacking[run->next] |= parent && run->lacking[parent - 1];
+		if (!run->lacking[run->next] && !is_held(run, run->next))
+			return;
+	}
+}
+
+/* A run of blocks from `next` on, each the child of the one before. */
+static void choose_piece(struct copy_run *run)
+{
+	const Kvy__ChainSet *chains = run->copy->chains;
+	uint32_t parent = chains->parents[run->next];
+	uint64_t bytes = chains->sizes[run->next];
+	size_t end = run->next + 1;
+
+	while (end < MIN(chains_count(chains), run->next + MAX_PIECE_BLOCKS) &&
+	       chains->parents[end] == end && (bytes += chains->sizes[end]) <= run->piece_bytes &&
+	       !is_held(run, end))
+		end++;
+	run->order.keys = (struct digest *)chains_key(chains, run->next);
+	run->order.count = end - run->next;
+	run->order.has_parent = parent != 0;
+	if (parent)
+		run->order.parent = *chains_key(chains, parent - 1);
+	run->transfer = (struct block_transfer){
+		.store = run->copier->store,
+		.order = &run->order,
+		.peer = run->relayed ? &run->dialer : &run->peer->address,
+		.cancel = run->copier->cancel,
+		.link = run->transfer.link,
+		.end = run->order.count,
+	};
+}
+
+static uint64_t max_unwritten(const struct copier *copier)
+{
+	return copier->peers.settings.ram_budget / UNWRITTEN_FRACTION;
+}
+
+static bool must_wait(const struct copy_run *run)
+{
+	const struct copier *copier = run->copier;
+
+	return store_unwritten_bytes(copier->store) > max_unwritten(copier) ||
+	       (block_service_is_pulling(copier->service) && clock_now() < run->yield_until);
+}
+
+static void transfer_piece(void *context)
+{
+	struct copy_run *run = context;
+
+	transfer_run(&run->transfer);
+}
+
+static void on_transferred(void *context);
+
+static void advance(void *context)
+{
+	struct copy_run *run = context;
+
+	skip_to_next_wanted(run);
+	if (run->next == chains_count(run->copy->chains)) {
+		finish(run);
+	} else if (run->copy->cancelled || run->copier->closing) {
+		interrupt(run, "the copy was cancelled", "");
+	} else if (clock_now() >= run->copy->deadline) {
+		interrupt(run, "the time ran out", "");
+	} else if (must_wait(run)) {
+		timer_once(run->pause, YIELD_STEP);
+	} else if (!run->peer && !enter_peer(run)) {
+		interrupt(run, "it has no descriptor left", "");
+	} else {
+		choose_piece(run);
+		if (!pool_submit(run->copier->pool, transfer_piece, on_transferred, run))
+			interrupt(run, "it has too many copies under way", "");
+	}
+}
+
+static void resize_pieces(struct copy_run *run)
+{
+	kvy_duration took = clock_now() - run->transfer.started;
+	uint64_t most = MIN(MAX_PIECE_BYTES, max_unwritten(run->copier));
+
+	if (took < QUICK_PIECE)
+		run->piece_bytes = MIN(MAX(run->piece_bytes, 2 * run->transfer.bytes), most);
+	else if (took > SLOW_PIECE)
+		run->piece_bytes /= 2;
+}
+
+static void on_transferred(void *context)
+{
+	struct copy_run *run = context;
+	const struct block_transfer *transfer = &run->transfer;
+	kvy_status status = transfer->status;
+
+	run->next += transfer->next;
+	run->copy->bytes += transfer->bytes;
+	run->yield_until = clock_now() + MAX_YIELD;
+	resize_pieces(run);
+	if (transfer->store_failed) {
+		interrupt(run, "its store refused a block: ", kvy_status_name(status));
+		return;
+	}
+	if (status == KVY_UNAUTHORIZED || status == KVY_STALE_HANDLE) {
+		interrupt(run, "the source does not serve the tenant's blocks", "");
+		return;
+	}
+	if (transfer->peer_failed && !transfer->next) {
+		if (run->relayed) {
+			interrupt(run, "it cannot reach the source: ", transfer->error.message);
+			return;
+		}
+		leave_peer(run);
+		run->relayed = true;
+	} else if (status != KVY_OK && status != KVY_MISS_TIMEOUT && status != KVY_CANCELLED &&
+	           !transfer->peer_failed) {
+		run->lacking[run->next] = true;
+		error_format(&run->copy->error, "the source could not give a block: %s",
+		             kvy_status_name(status));
+	}
+	advance(run);
+}
+
+void copier_start(struct copier *copier, struct block_copy *copy)
+{
+	struct copy_run *run = xmalloc(sizeof(*run));
+
+	*run = (struct copy_run){
+		.copier = copier,
+		.copy = copy,
+		.order = {.owner.epoch = copy->chains->epoch,
+	                  .peer_key = copy->peer_key,
+	                  .layout = *chains_layout(copy->chains),
+	                  .deadline = copy->deadline},
+		.lacking = xcalloc(chains_count(copy->chains), sizeof(*run->lacking)),
+		.piece_bytes = FIRST_PIECE_BYTES,
+		.pause = timer_new(copier->loop, advance, run),
+		.yield_until = clock_now() + MAX_YIELD,
+	};
+	memcpy(run->order.owner.tenant_id, copy->chains->tenant_id.data, TENANT_ID_SIZE);
+	peers_expire(&copier->peers, clock_now());
+	DL_APPEND2(copier->runs, run, prev, next_run);
+	timer_once(run->pause, 0);
+}
+
+struct copier *copier_create(struct loop *control, struct block_service *service,
+                             const struct settings *settings, const struct block_hooks *hooks)
+{
+	struct copier *copier = xmalloc(sizeof(*copier));
+
+	*copier = (struct copier){
+		.loop = control,
+		.service = service,
+		.store = block_service_store(service),
+		.hooks = *hooks,
+		.pool = pool_create(control, THREADS, MAX_QUEUED),
+		.cancel = kvy_cancel_create(),
+		.peers.settings = *settings,
+	};
+	return copier;
+}
+
+void copier_destroy(struct copier *copier)
+{
+	if (!copier)
+		return;
+	copier->closing = true;
+	kvy_cancel_trigger(copier->cancel);
+	pool_destroy(copier->pool);
+	for (struct copy_run *run = copier->runs, *next; run; run = next) {
+		next = run->next_run;
+		advance(run);
+	}
+	peers_finish(&copier->peers);
+	kvy_cancel_destroy(copier->cancel);
+	free(copier);
+}
