@@ -77,6 +77,7 @@ struct engine_api *api_create(struct loop *loop, int listener, const struct mode
 	api->exchanges = (struct exchanges){
 		.loop = loop,
 		.model = model,
+		.cache = api->cache,
 		.scheduler = scheduler_create(loop, model, api->cache),
 		.readers =
 			pool_create(loop, generates ? READER_THREADS : pooling_concurrency(model),

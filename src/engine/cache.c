@@ -57,6 +57,18 @@ static void identify(struct cache *cache, const struct model *model, const char 
 	};
 }
 
+/* A worker's variables can change `config`, so the tag covers more than the layout's fields. */
+static uint32_t tag_identity(kvy_identity identity)
+{
+	struct block_scope scope;
+
+	identity.tenant = "any";
+	if (!block_scope_of(&identity, &scope))
+		return 0;
+	const struct digest both = digest_of(&scope, sizeof(scope));
+	return block_layout_tag(&both) | 1;
+}
+
 struct cache *cache_create(const struct model *model, kvy_client *client, struct error *error)
 {
 	char *adapter = identify_adapters(model->options, error);
@@ -77,6 +89,7 @@ struct cache *cache_create(const struct model *model, kvy_client *client, struct
 			(model->hook->snapshot_bytes + block_size) / SNAPSHOT_PART_BYTES + 1,
 	};
 	identify(cache, model, adapter);
+	cache->layout_tag = tag_identity(cache->identity);
 	return cache;
 }
 

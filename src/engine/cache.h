@@ -23,6 +23,7 @@ struct cache {
 	kvy_client *client;
 	kvy_cancel *closing;
 	kvy_identity identity; /* without an owner */
+	uint32_t layout_tag;   /* equal on replicas that can use each other's blocks */
 	size_t block_size;     /* with its header */
 	size_t blocks_per_buffer;
 	size_t snapshot_parts; /* blocks that each snapshot is cut into */

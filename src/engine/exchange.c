@@ -12,6 +12,7 @@
 struct exchange {
 	struct exchanges *exchanges;
 	char *grant, *domain;
+	enum split_role role;
 	struct answer answer;
 	atomic_bool gone;
 	uint64_t call;              /* its HEADER_CALL, or 0 */
@@ -174,8 +175,8 @@ static void submit(struct exchange *exchange)
 
 		generation->request = request;
 		generation->prompt = &exchange->prompts[i / request->n];
-		generation->owner =
-			(struct transfer_owner){stores ? exchange->grant : NULL, exchange->domain};
+		generation->owner = (struct transfer_owner){stores ? exchange->grant : NULL,
+		                                            exchange->domain, exchange->role};
 		generation->index = i;
 		generation->watcher = &watcher;
 		generation->context = exchange;
@@ -191,6 +192,10 @@ static bool read_prompts(struct exchange *exchange, json_t *body)
 
 	if (!request_parse(request, body, model, &exchange->refusal))
 		return false;
+	if (exchange->role == SPLIT_PREFILLER) {
+		request->n = request->max_tokens = 1;
+		request->stream = request->include_usage = false;
+	}
 	exchange->prompt_count = request->chat ? 1 : json_array_size(request->prompts);
 	exchange->prompts = xcalloc(exchange->prompt_count, sizeof(*exchange->prompts));
 	for (size_t i = 0; i < exchange->prompt_count; i++)
@@ -262,6 +267,7 @@ void exchange_start(struct exchanges *exchanges, struct http_request *http, bool
 	exchange->exchanges = exchanges;
 	exchange->grant = copy_header(http, HEADER_GRANT);
 	exchange->domain = copy_header(http, HEADER_DOMAIN);
+	exchange->role = split_role_of(http_header(http, HEADER_SPLIT));
 	exchange->answer.http = http;
 	exchange->request.chat = chat;
 	exchange->body = http_take_body(http, &exchange->body_size);

@@ -15,6 +15,7 @@ struct call_count {
 struct exchanges {
 	struct loop *loop;
 	const struct model *model;
+	const struct cache *cache; /* NULL for none */
 	struct scheduler *scheduler;
 	struct pool *readers; /* parse and tokenize; or serve a request of a pooling model whole */
 	size_t count, unread_bytes;

@@ -5,6 +5,7 @@
 #include "engine/server_slot.h"
 #include "engine/snapshots.h"
 #include "loop/mailbox.h"
+#include "model/prefill_cost.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -249,10 +250,38 @@ static bool prefill(struct run *run, size_t count)
 	return false;
 }
 
+static bool only_prefills(const struct run *run)
+{
+	return run->generation->owner.role == SPLIT_PREFILLER;
+}
+
+/* A decoder is waiting for these blocks, so each chunk is saved before the next is computed. */
+static bool prefill_in_chunks(struct run *run, size_t count)
+{
+	const struct cache *cache = run->transfer->cache;
+	size_t chunk = prefill_chunk_tokens(run->model->prefill_rate);
+	size_t interval =
+		needs_snapshots(run)
+			? split_snapshot_interval(count - MIN(run->placed, count),
+	                                          cache->block_size, cache->hook->snapshot_bytes)
+			: SIZE_MAX;
+
+	for (size_t snapshot = run->placed; run->placed + chunk < count;) {
+		if (!prefill(run, (run->placed + chunk) / BLOCK_TOKENS * BLOCK_TOKENS))
+			return false;
+		if (run->placed - snapshot >= interval && count - run->placed >= interval / 2)
+			snapshots_save(run->transfer, snapshot = run->placed, false);
+		while (transfer_save_some(run->transfer, run->placed))
+			continue;
+	}
+	return prefill(run, count);
+}
+
 static void prefill_to_snapshot(struct run *run, size_t position, bool is_fork)
 {
 	position = position / BLOCK_TOKENS * BLOCK_TOKENS;
-	if (prefill(run, position) && run->transfer)
+	if ((only_prefills(run) ? prefill_in_chunks(run, position) : prefill(run, position)) &&
+	    run->transfer)
 		snapshots_save(run->transfer, position, is_fork);
 }
 
@@ -430,6 +459,31 @@ static void conclude(struct run *run, bool answered)
 		transfer_save_rest(run->transfer, &held);
 }
 
+/* Leaves in the store what a decoder will look up. */
+static void prefill_for_decoder(struct run *run)
+{
+	struct generation *generation = run->generation;
+	struct tokens held = generation->prompt->tokens;
+
+	restore(run);
+	generation->backlog = held.count - run->placed;
+	if (run->transfer && needs_snapshots(run))
+		prefill_to_snapshots(run);
+	if (run->transfer && held.count > BLOCK_TOKENS)
+		prefill_in_chunks(run, needs_snapshots(run)
+		                               ? (held.count - 1) / BLOCK_TOKENS * BLOCK_TOKENS
+		                               : held.count);
+	generation->backlog = 0;
+	generation->usage = (struct usage){held.count, run->restored, 0};
+	run->finish_reason = "length";
+	run->delta = delta_create();
+	pass_on(run);
+	finish(run, !generation->cancelled);
+	held.count = run->placed;
+	if (run->transfer && run->placed > 0 && await_idle(run))
+		transfer_save_rest(run->transfer, &held);
+}
+
 void generation_run(struct generation *generation)
 {
 	struct generator *generator = generation->generator;
@@ -447,8 +501,12 @@ void generation_run(struct generation *generation)
 		run.transfer =
 			transfer_create(generator->cache, generation->owner, generation->slot,
 		                        &generation->prompt->tokens, &generation->cancelled);
-	prepare_slot(&run);
-	conclude(&run, answer(&run));
+	if (only_prefills(&run)) {
+		prefill_for_decoder(&run);
+	} else {
+		prepare_slot(&run);
+		conclude(&run, answer(&run));
+	}
 	transfer_destroy(run.transfer);
 	delta_destroy(run.delta);
 	*dirty = !erase(&run);

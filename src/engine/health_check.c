@@ -27,6 +27,14 @@ static json_t *speed_json(const struct model *model, const struct load *load)
 			    : json_lossy_string(reason, MIN(strlen(reason), MAX_REASON_BYTES)));
 }
 
+static json_t *layout_json(const struct cache *cache)
+{
+	size_t snapshot = hook_needs_snapshots(cache->hook) ? cache->hook->snapshot_bytes : 0;
+
+	return json_pack("{sI sI}", "layout", (json_int_t)cache->layout_tag, "snapshot_bytes",
+	                 (json_int_t)snapshot);
+}
+
 static void report_health(const struct exchanges *exchanges, struct http_request *http)
 {
 	const struct model *model = exchanges->model;
@@ -42,6 +50,8 @@ static void report_health(const struct exchanges *exchanges, struct http_request
 	if (load.decode_tokens_per_second > 0)
 		json_object_set_new(health, "decode_tokens_per_second",
 		                    json_real(load.decode_tokens_per_second));
+	if (exchanges->cache)
+		json_object_update_new(health, layout_json(exchanges->cache));
 	http_reply_json(http, 200, health);
 }
 

@@ -46,14 +46,24 @@ static kvy_block *look_up(const struct transfer *transfer, size_t position)
 	const struct cache *cache = transfer->cache;
 	size_t before = position / BLOCK_TOKENS, count = before + cache->snapshot_parts, found = 0;
 	kvy_block *chain = xcalloc(count, sizeof(*chain));
-	kvy_call call = call_for_snapshot(transfer);
 
 	memcpy(chain, transfer->chain, before * sizeof(*chain));
 	name_parts(transfer, position, chain + before);
-	if (kvy_lookup(cache->client, &call, &transfer->identity, chain, count, &found) == KVY_OK)
+	if (transfer_look_up(transfer, chain, count, cache->hook->snapshot_bytes, &found) == KVY_OK)
 		return memmove(chain, chain + before, cache->snapshot_parts * sizeof(*chain));
 	free(chain);
 	return NULL;
+}
+
+size_t snapshots_pull_latest(const struct transfer *transfer, struct snapshot_list *listed,
+                             size_t after, size_t last)
+{
+	snapshot_list_cut(listed, last);
+	size_t position = listed->count ? listed->items[listed->count - 1].position : 0;
+
+	if (position > after)
+		free(look_up(transfer, position));
+	return MAX(position, after);
 }
 
 static void remove_snapshot(const struct transfer *transfer, size_t position)

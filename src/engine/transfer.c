@@ -71,8 +71,8 @@ struct transfer *transfer_create(const struct cache *cache, struct transfer_owne
 {
 	struct transfer *transfer = xmalloc(sizeof(*transfer));
 
-	*transfer = (struct transfer){cache,           slot,      owner.grant,
-	                              cache->identity, cancelled, .stored = 0};
+	*transfer = (struct transfer){cache,           slot,       owner.grant,
+	                              cache->identity, owner.role, .cancelled = cancelled};
 	transfer->identity.domain = owner.domain;
 	adopt_tokens(transfer, prompt);
 	return transfer;
@@ -87,13 +87,36 @@ void transfer_destroy(struct transfer *transfer)
 	free(transfer);
 }
 
+/* The worker bounds a decoder's wait, and ends it with the request. */
+static kvy_status look_up_once(const struct transfer *transfer, kvy_block *chain, size_t count,
+                               size_t bytes, size_t *found)
+{
+	kvy_call call = transfer_call(transfer, bytes);
+
+	if (transfer->role == SPLIT_DECODER)
+		call.timeout_ms = KVY_MAX_WAIT_MS;
+	return kvy_lookup(transfer->cache->client, &call, &transfer->identity, chain, count, found);
+}
+
+kvy_status transfer_look_up(const struct transfer *transfer, kvy_block *chain, size_t count,
+                            size_t bytes, size_t *found)
+{
+	kvy_status status;
+	size_t before;
+
+	*found = 0;
+	do {
+		before = *found;
+		status = look_up_once(transfer, chain, count, bytes, found);
+	} while (transfer->role == SPLIT_DECODER && status != KVY_OK && *found > before);
+	return status;
+}
+
 static size_t look_up(struct transfer *transfer, kvy_block *chain, size_t count)
 {
-	const struct cache *cache = transfer->cache;
-	kvy_call call = transfer_call(transfer, count * cache->block_size);
 	size_t found = 0;
 	kvy_status status =
-		kvy_lookup(cache->client, &call, &transfer->identity, chain, count, &found);
+		look_up_once(transfer, chain, count, count * transfer->cache->block_size, &found);
 
 	transfer_note_status(status, "import");
 	transfer->miss = found ? "unreadable" : kvy_status_name(status);
@@ -189,6 +212,27 @@ static size_t restore_attention(struct transfer *transfer, const struct block_he
 	return MIN(imported, at + shared);
 }
 
+/*
+ * A decoder's worker answers after each stage of a prefill with snapshots. The latest one is then
+ * pulled, since the blocks that have come are of no use without it if the prefiller dies.
+ */
+static size_t look_up_prompt(struct transfer *transfer, size_t count)
+{
+	bool in_stages =
+		transfer->role == SPLIT_DECODER && hook_needs_snapshots(transfer->cache->hook);
+	size_t found = look_up(transfer, transfer->chain, count), before = 0, pulled = 0;
+	struct block_header header;
+
+	while (in_stages && found > before && found < count && !*transfer->cancelled) {
+		if (read_header(transfer, found - 1, &header))
+			pulled = snapshots_pull_latest(transfer, &header.snapshots, pulled,
+			                               found * BLOCK_TOKENS);
+		before = found;
+		found = look_up(transfer, transfer->chain, count);
+	}
+	return found;
+}
+
 size_t transfer_restore(struct transfer *transfer)
 {
 	struct hook *hook = transfer->cache->hook;
@@ -199,8 +243,7 @@ size_t transfer_restore(struct transfer *transfer)
 	transfer->miss = "short";
 	if (count <= BLOCK_TOKENS)
 		return 0;
-	transfer->stored =
-		look_up(transfer, transfer->chain, MIN((count - 1) / BLOCK_TOKENS, KVY_MAX_CHAIN));
+	transfer->stored = look_up_prompt(transfer, MIN((count - 1) / BLOCK_TOKENS, KVY_MAX_CHAIN));
 	if (transfer->stored == 0)
 		return 0;
 	if (!read_header(transfer, transfer->stored - 1, &header))

@@ -6,14 +6,16 @@
 
 #include "engine/cache.h"
 #include "engine/prompt.h"
+#include "engine/split.h"
 
-#define TRANSFER_MAX_SNAPSHOTS 4 /* that one request saves */
+#define TRANSFER_MAX_SNAPSHOTS 7 /* that one request saves, three of them only in a split */
 
 struct transfer {
 	const struct cache *cache;
 	unsigned slot;
 	const char *grant;
 	kvy_identity identity;
+	enum split_role role;
 	const atomic_bool *cancelled; /* ends a restore */
 
 	struct tokens tokens; /* the prompt, and at the end the reply too */
@@ -29,6 +31,7 @@ struct transfer {
 
 struct transfer_owner {
 	const char *grant, *domain;
+	enum split_role role;
 };
 
 /* The owner and the flag outlive it. */
@@ -46,6 +49,9 @@ void transfer_save_rest(struct transfer *transfer, const struct tokens *held);
 
 /* For snapshots.c. */
 kvy_call transfer_call(const struct transfer *transfer, size_t bytes);
+/* On a decoder it goes on for as long as the prefiller's blocks keep coming. */
+kvy_status transfer_look_up(const struct transfer *transfer, kvy_block *chain, size_t count,
+                            size_t bytes, size_t *found);
 void transfer_note_status(kvy_status status, const char *purpose);
 /* Of the block that ends at this boundary; NULL at the start. */
 const kvy_prefix *transfer_prefix_at(const struct transfer *transfer, size_t position);

@@ -11,6 +11,10 @@
 #define HEADER_GRANT "X-Kvyard-Grant"   /* the API key to give libkvyard */
 #define HEADER_DOMAIN "X-Kvyard-Domain" /* the identity's domain; absent for none */
 #define HEADER_CALL "X-Kvyard-Call"     /* a number for the request, for ENGINE_COUNT_PATH */
+/* In a split prefill: SPLIT_PREFILL on the prefiller, and SPLIT_DECODE on the decoder. */
+#define HEADER_SPLIT "X-Kvyard-Split"
+#define SPLIT_PREFILL "prefill"
+#define SPLIT_DECODE "decode"
 /*
  * What it tells back, in one line: the prompt's tokens and the cached ones; nanoseconds since the
  * first token, and before it in the queue, the restore and the prefill; the blocks that it

@@ -1,5 +1,6 @@
 #include "worker/blocks/bandwidth.h"
 #include "base/memory.h"
+#include "model/prefill_cost.h"
 
 #include <sys/param.h>
 
@@ -49,11 +50,15 @@ size_t bandwidth_allow(const struct bandwidth *bandwidth, kvy_time now, struct r
 	if (!recompute.block_time || !recompute.block_bytes)
 		return count;
 	struct bandwidth_estimate link = estimate_of(bandwidth, now);
-	double bytes = (double)count * (double)recompute.block_bytes;
-	double computing = (double)count * (double)recompute.block_time;
+	const struct prefill_costs costs = {
+		.local = (double)count * (double)recompute.block_time / SECOND,
+		.fixed = link.rate > 0 ? (double)link.latency / SECOND : 0,
+		.bytes = (double)count * (double)recompute.block_bytes,
+		.link_rate = link.rate,
+	};
 	uint64_t most = MAX(FIRST_PULL_BYTES, GROWTH * link.bytes);
 
-	if (link.rate > 0 && (double)link.latency + bytes / link.rate * SECOND >= computing)
+	if (!prefill_choose(costs).fetches)
 		return 0;
 	return MIN(count, MAX(most / recompute.block_bytes, 1));
 }

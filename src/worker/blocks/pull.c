@@ -15,6 +15,10 @@
 #define MAX_PULLS 512
 #define TRANSFER_THREADS 16
 #define SWEEP_PERIOD MINUTE
+#define POLL_PERIOD (10 * MILLISECOND) /* of a prefiller that has no new block */
+#define POLL_BLOCKS 32
+/* A lookup that waits for a prefiller has a long timeout, which no other peer may use up. */
+#define AFTER_SPLIT_TIMEOUT (30 * SECOND)
 
 /* A pull as the control loop knows it. */
 struct locate {
@@ -32,6 +36,9 @@ struct locate {
 	struct block_transfer transfer;
 	struct fair_ticket ticket; /* for a thread */
 	struct locate *followers;  /* they want what the transfer brings */
+	/* Of a transfer from a prefiller. */
+	bool polls, is_last_poll;
+	struct link relayed; /* kept from the last poll, or closed */
 	struct locate *prev, *next;
 };
 
@@ -49,7 +56,11 @@ struct puller {
 	struct locate *transferring;
 	struct block_peers peers;
 	struct timer *sweep;
+	struct locate *polling; /* they wait for poll_timer */
+	struct timer *poll_timer;
 };
+
+static void poll_prefillers(void *context);
 
 static void sweep(void *context)
 {
@@ -74,6 +85,7 @@ struct puller *puller_create(struct loop *control, struct store *store,
 	puller->cancel = kvy_cancel_create();
 	puller->sweep = timer_new(control, sweep, puller);
 	timer_once(puller->sweep, SWEEP_PERIOD);
+	puller->poll_timer = timer_new(control, poll_prefillers, puller);
 	return puller;
 }
 
@@ -92,7 +104,9 @@ void puller_destroy(struct puller *puller)
 		transfer_run(&locate->transfer); /* which is cancelled */
 		on_transferred(locate);
 	}
+	poll_prefillers(puller);
 	mailbox_destroy(puller->control);
+	timer_free(puller->poll_timer);
 	pthread_mutex_destroy(&puller->pulls_lock);
 	timer_free(puller->sweep);
 	peers_finish(&puller->peers);
@@ -121,6 +135,7 @@ struct block_pull *pull_create(struct puller *puller, const struct store_owner *
 	struct locate *locate = xcalloc(1, sizeof(*locate));
 	locate->puller = puller;
 	locate->ticket.context = locate;
+	link_init(&locate->relayed, -1);
 	locate->pull.order.owner = *owner;
 	locate->pull.order.count = count;
 	locate->pull.order.keys = xreallocarray(NULL, count, sizeof(struct digest));
@@ -141,6 +156,7 @@ static void finish(struct locate *locate)
 	locate->pull.brought = locate->have;
 	locate->pull.store_failed = locate->transfer.store_failed;
 	message_free(locate->holders);
+	link_finish(&locate->relayed);
 	pthread_mutex_lock(&locate->puller->pulls_lock);
 	fair_slots_give_back(&locate->puller->pulls, locate->pull.order.owner.tenant_id);
 	pthread_mutex_unlock(&locate->puller->pulls_lock);
@@ -158,9 +174,8 @@ static ProtobufCBinaryData tenant_id_of(struct locate *locate)
 	return (ProtobufCBinaryData){TENANT_ID_SIZE, locate->pull.order.owner.tenant_id};
 }
 
-static void ask_who_holds(void *context)
+static void ask_who_holds(struct locate *locate)
 {
-	struct locate *locate = context;
 	const struct block_hooks *hooks = &locate->puller->hooks;
 	Kvy__Locate question = KVY__LOCATE__INIT;
 
@@ -174,16 +189,42 @@ static void ask_who_holds(void *context)
 	question.n_hints = locate->pull.order.count - locate->have;
 	question.layout = block_layout_tag(&locate->pull.order.layout);
 	question.tenant_id = tenant_id_of(locate);
-	if (hooks->recompute)
-		locate->recompute = hooks->recompute(hooks->context, &locate->pull.grant);
 	hooks->locate(hooks->context, locate, &question);
+}
+
+static struct split_wait *split_of(const struct locate *locate)
+{
+	const struct block_hooks *hooks = &locate->puller->hooks;
+
+	return hooks->split && !locate->puller->closing
+	               ? hooks->split(hooks->context, &locate->pull.grant)
+	               : NULL;
+}
+
+static void poll_prefiller(struct locate *locate);
+
+static void begin(void *context)
+{
+	struct locate *locate = context;
+	const struct block_hooks *hooks = &locate->puller->hooks;
+	struct split_wait *split = split_of(locate);
+
+	if (hooks->recompute && !locate->puller->closing)
+		locate->recompute = hooks->recompute(hooks->context, &locate->pull.grant);
+	if (!split) {
+		ask_who_holds(locate);
+		return;
+	}
+	split_wait_begin(split, locate->pull.order.count, locate->recompute.block_time,
+	                 clock_now());
+	poll_prefiller(locate);
 }
 
 void pull_start(struct block_pull *pull)
 {
 	struct locate *locate = (struct locate *)pull;
 
-	mailbox_post(locate->puller->control, ask_who_holds, locate);
+	mailbox_post(locate->puller->control, begin, locate);
 }
 
 static bool brings(const struct locate *leader, const struct locate *locate)
@@ -224,6 +265,7 @@ static void skip_what_is_here(struct locate *locate)
 }
 
 static void advance(struct locate *locate);
+static void on_polled(struct locate *locate, size_t received);
 
 static void run_transfer(void *context)
 {
@@ -272,6 +314,11 @@ static bool open_dialer(struct locate *locate)
 
 static void leave_peer(struct locate *locate)
 {
+	/* Opening a relay for each poll would cost the frontend two streams. */
+	if (locate->polls && locate->peer->relayed) {
+		locate->relayed = locate->transfer.link;
+		link_init(&locate->transfer.link, -1);
+	}
 	peer_leave(&locate->puller->peers, locate->peer, &locate->transfer);
 	if (!locate->dialed)
 		return;
@@ -287,20 +334,23 @@ static void on_transferred(void *context)
 	struct locate *locate = context;
 	struct locate *followers = locate->followers;
 	struct locate *follower, *next;
+	size_t received = locate->transfer.next - locate->have;
 
 	DL_DELETE(locate->puller->transferring, locate);
 	leave_peer(locate);
 	fair_queue_remove(&locate->puller->threads, &locate->ticket,
 	                  (double)(clock_now() - locate->transfer.started) / MILLISECOND);
 	start_waiting_transfers(locate->puller);
-	if (locate->sampling && locate->transfer.status == KVY_OK)
+	if (locate->sampling && !locate->polls && locate->transfer.status == KVY_OK)
 		locate->tried--;
 	locate->followers = NULL;
-	if (locate->transfer.next > locate->have)
+	if (received)
 		locate->pull.other_layout = false;
 	locate->pull.other_layout |= locate->transfer.status == KVY_MISS_INCOMPATIBLE;
 	locate->have = locate->transfer.next;
-	if (locate->transfer.store_failed)
+	if (locate->polls)
+		on_polled(locate, received);
+	else if (locate->transfer.store_failed)
 		finish(locate);
 	else
 		advance(locate);
@@ -325,32 +375,33 @@ static struct block_peer *way_to(struct puller *puller, const Kvy__Holder *holde
 	return is_reachable(peer) ? peer : NULL;
 }
 
-static bool start_transfer(struct locate *locate, size_t way)
+/* Of the blocks up to `end`. False when recomputing them is quicker, or no socket is left. */
+static bool start_transfer(struct locate *locate, struct block_peer *peer, size_t end,
+                           struct split_deadline split)
 {
 	struct puller *puller = locate->puller;
-	size_t holders = locate->holders->n_holders;
-	const Kvy__Holder *holder = locate->holders->holders[way % holders];
-	/* A holder of only another layout may be listed with no blocks: it is asked for one. */
-	size_t end = MIN(locate->located + MAX(holder->count, 1), locate->pull.order.count);
-	struct block_peer *peer =
-		end > locate->have ? way_to(puller, holder, way >= holders) : NULL;
-	size_t count = peer ? bandwidth_allow(&peer->bandwidth, clock_now(), locate->recompute,
-	                                      end - locate->have)
-	                    : 0;
+	size_t count = bandwidth_allow(&peer->bandwidth, clock_now(), locate->recompute,
+	                               end - locate->have);
 
-	if (count == 0 && peer && puller->hooks.pull_declined)
+	if (count == 0 && puller->hooks.pull_declined)
 		puller->hooks.pull_declined(puller->hooks.context, &locate->pull.grant);
 	if (count == 0)
 		return false;
 	locate->peer = peer;
+	locate->polls = split.at != 0;
 	locate->sampling = locate->have + count < end;
 	locate->transfer = (struct block_transfer){.store = puller->store,
 	                                           .order = &locate->pull.order,
 	                                           .peer = &peer->address,
 	                                           .cancel = puller->cancel,
 	                                           .next = locate->have,
-	                                           .end = locate->have + count};
+	                                           .end = locate->have + count,
+	                                           .split = split};
 	peer_enter(peer, &locate->transfer);
+	if (locate->polls && peer->relayed) {
+		locate->transfer.link = locate->relayed;
+		link_init(&locate->relayed, -1);
+	}
 	if (peer->relayed && !open_dialer(locate)) {
 		leave_peer(locate);
 		return false;
@@ -361,11 +412,23 @@ static bool start_transfer(struct locate *locate, size_t way)
 	return true;
 }
 
+static bool try_way(struct locate *locate, size_t way)
+{
+	size_t holders = locate->holders->n_holders;
+	const Kvy__Holder *holder = locate->holders->holders[way % holders];
+	/* A holder of only another layout may be listed with no blocks: it is asked for one. */
+	size_t end = MIN(locate->located + MAX(holder->count, 1), locate->pull.order.count);
+	struct block_peer *peer =
+		end > locate->have ? way_to(locate->puller, holder, way >= holders) : NULL;
+
+	return peer && start_transfer(locate, peer, end, (struct split_deadline){0});
+}
+
 static void advance(struct locate *locate)
 {
 	skip_what_is_here(locate);
 	while (!is_over(locate) && locate->tried < 2 * locate->holders->n_holders)
-		if (follow_another(locate) || start_transfer(locate, locate->tried++))
+		if (follow_another(locate) || try_way(locate, locate->tried++))
 			return;
 	if (locate->have > locate->located)
 		ask_who_holds(locate);
@@ -383,4 +446,86 @@ void block_service_located(struct locate *locate, const Kvy__Holders *holders)
 	locate->holders = message_clone(holders);
 	locate->tried = 0;
 	advance(locate);
+}
+
+/* Why no transfer from the prefiller could start, or NULL. */
+static const char *start_poll(struct locate *locate, const struct split_wait *split)
+{
+	const Kvy__Holder *prefiller = split->order->prefiller;
+	struct block_peer *peer = way_to(locate->puller, prefiller, false);
+	size_t end = MIN(locate->have + POLL_BLOCKS, locate->pull.order.count);
+
+	if (clock_now() >= split->deadline.at)
+		return "late";
+	if (!peer && !(peer = way_to(locate->puller, prefiller, true)))
+		return "unreachable";
+	locate->is_last_poll = split->prefiller_ended;
+	return start_transfer(locate, peer, end, split->deadline) ? NULL : "slow_link";
+}
+
+/* Once the wait has been given up, the rest of the chain is an ordinary pull. */
+static void poll_prefiller(struct locate *locate)
+{
+	struct pull_order *order = &locate->pull.order;
+	struct split_wait *split = split_of(locate);
+	size_t had = locate->have;
+
+	skip_what_is_here(locate);
+	if (!split || is_over(locate)) {
+		finish(locate);
+		return;
+	}
+	split_deadline_extend(&split->deadline, locate->have - had, clock_now());
+	const char *failure = split->failure ? split->failure : start_poll(locate, split);
+	if (!failure)
+		return;
+	split_wait_give_up(split, failure);
+	order->deadline = MIN(order->deadline, clock_now() + AFTER_SPLIT_TIMEOUT);
+	ask_who_holds(locate);
+}
+
+static void poll_prefillers(void *context)
+{
+	struct puller *puller = context;
+	struct locate *polling = puller->polling, *locate, *next;
+
+	puller->polling = NULL;
+	DL_FOREACH_SAFE (polling, locate, next)
+		poll_prefiller(locate);
+}
+
+static void poll_later(struct locate *locate)
+{
+	struct puller *puller = locate->puller;
+
+	if (!puller->polling)
+		timer_once(puller->poll_timer, POLL_PERIOD);
+	DL_APPEND(puller->polling, locate);
+}
+
+static void on_polled(struct locate *locate, size_t received)
+{
+	struct split_wait *split = split_of(locate);
+
+	if (!split) {
+		finish(locate);
+		return;
+	}
+	const struct block_transfer *transfer = &locate->transfer;
+	const struct split_poll poll = {
+		.status = transfer->status,
+		.store_failed = transfer->store_failed,
+		.is_last = locate->is_last_poll,
+		.received = received,
+		.deadline = transfer->split.at,
+		.looked_up = locate->have,
+	};
+	enum split_step step = split_wait_step(split, &poll);
+
+	if (step == SPLIT_POLL_NOW)
+		poll_prefiller(locate);
+	else if (step == SPLIT_POLL_LATER)
+		poll_later(locate);
+	else
+		finish(locate);
 }

@@ -18,6 +18,7 @@ struct block_service;
 struct link;
 struct locate;
 struct protocol;
+struct split_wait;
 
 /* A chain that the built-in engine has asked for. */
 struct engine_lookup {
@@ -39,6 +40,8 @@ struct block_hooks {
 	struct recompute (*recompute)(void *context, const struct digest *grant);
 	/* A peer has blocks for that grant's request, but recomputing them is quicker. */
 	void (*pull_declined)(void *context, const struct digest *grant);
+	/* NULL unless that grant's request has a prefiller. Valid in this turn of the loop. */
+	struct split_wait *(*split)(void *context, const struct digest *grant);
 	/* Takes over fd, and carries its bytes to that node's block service. */
 	void (*relay)(void *context, const Kvy__Relay *request, int fd);
 };

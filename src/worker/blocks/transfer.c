@@ -1,6 +1,8 @@
 #include "worker/blocks/transfer.h"
+#include "block/checksum.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #define PEER_STALL SECOND
 
@@ -27,7 +29,8 @@ static kvy_status ask(struct block_transfer *transfer, const struct link_timeout
 		link, FRAME_GET, KVY_OK, sizeof(*request) + count * sizeof(struct wanted));
 	if (!request)
 		return channel_break(link);
-	*request = (struct link_request){.timeout_ms = timeout_left_ms(timeout)};
+	*request = (struct link_request){
+		.timeout_ms = timeout_left_ms(&(struct link_timeout){.deadline = order->deadline})};
 	for (size_t i = 0; i < count; i++)
 		request->blocks[i] = wanted_for(&order->keys[transfer->next + i], 0);
 	link_seal(link, request);
@@ -73,6 +76,34 @@ static kvy_status keep(struct block_transfer *transfer, struct store_write *writ
 	return KVY_OK;
 }
 
+static bool is_past_split_deadline(const struct block_transfer *transfer)
+{
+	return transfer->split.at && clock_now() >= transfer->split.at;
+}
+
+static kvy_time deadline_of(const struct block_transfer *transfer)
+{
+	kvy_time deadline = transfer->order->deadline;
+
+	return transfer->split.at ? MIN(deadline, transfer->split.at) : deadline;
+}
+
+static kvy_status receive_block(struct block_transfer *transfer, const struct block_name *name,
+                                const struct block_head *head, const struct iovec *runs,
+                                const struct link_timeout *timeout)
+{
+	struct payload payload = {runs, 0, head->hit.size, checksum_begin(name)};
+	kvy_status status = channel_receive_payload(&transfer->link, &payload, timeout);
+
+	/* On a very slow link, a part of one block is all that there is to measure. */
+	if (status == KVY_MISS_TIMEOUT && is_past_split_deadline(transfer)) {
+		transfer->bytes += head->hit.size - payload.left;
+		transfer->advanced = clock_now();
+	}
+	return status == KVY_OK && payload.checksum != head->checksum ? KVY_CHECKSUM_MISMATCH
+	                                                              : status;
+}
+
 static kvy_status copy_next(struct block_transfer *transfer, const struct link_timeout *timeout)
 {
 	const struct pull_order *order = transfer->order;
@@ -91,8 +122,7 @@ static kvy_status copy_next(struct block_transfer *transfer, const struct link_t
 	                       parent_of(order, transfer->next), head.hit.size, &write);
 	if (status != KVY_OK)
 		return store_refused(transfer, status);
-	status = channel_receive_block(&transfer->link, &name, &head,
-	                               store_write_payload(write).runs, timeout);
+	status = receive_block(transfer, &name, &head, store_write_payload(write).runs, timeout);
 	if (status != KVY_OK) {
 		struct wanted damaged = wanted_for(key, head.hit.generation);
 
@@ -111,19 +141,21 @@ static kvy_status copy_next(struct block_transfer *transfer, const struct link_t
 	return KVY_OK;
 }
 
-static kvy_status copy_all(struct block_transfer *transfer, const struct link_timeout *timeout)
+static kvy_status copy_all(struct block_transfer *transfer, struct link_timeout *timeout)
 {
 	kvy_status status = ask(transfer, timeout);
 
-	while (status == KVY_OK && transfer->next < transfer->end)
+	while (status == KVY_OK && transfer->next < transfer->end) {
 		status = copy_next(transfer, timeout);
+		split_deadline_extend(&transfer->split, status == KVY_OK, clock_now());
+		timeout->deadline = deadline_of(transfer);
+	}
 	return status;
 }
 
 void transfer_run(struct block_transfer *transfer)
 {
-	const struct link_timeout timeout = {transfer->order->deadline, PEER_STALL,
-	                                     transfer->cancel};
+	struct link_timeout timeout = {deadline_of(transfer), PEER_STALL, transfer->cancel};
 	kvy_status status = timeout_check(&timeout);
 	bool reached = true;
 

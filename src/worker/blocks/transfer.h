@@ -4,6 +4,7 @@
 #include "link/channel.h"
 #include "store/store.h"
 #include "worker/blocks/overflow.h"
+#include "worker/blocks/split_wait.h"
 
 /* A chain that this worker lacks. */
 struct pull_order {
@@ -26,9 +27,10 @@ struct block_transfer {
 	struct link link; /* one left by an earlier transfer, or a closed one */
 	size_t next;      /* the first key to copy, and afterwards the first that was not */
 	size_t end;
-	kvy_time advanced; /* when it started, or last finished a block */
+	struct split_deadline split; /* optional; it moves on with each block */
+	kvy_time advanced;           /* when it started, or last finished a block */
 	kvy_time started, answered;
-	uint64_t bytes; /* of the blocks that it finished */
+	uint64_t bytes; /* of the blocks that it finished, and of one that `split` cut short */
 	kvy_status status;
 	struct error error; /* the same in words */
 	bool peer_failed;   /* it was dead, stalled, or too slow to finish a block */

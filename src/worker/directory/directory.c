@@ -36,6 +36,13 @@ static struct recompute on_recompute(void *directory, const struct digest *grant
 	return prompt ? *prompt->recompute : (struct recompute){0};
 }
 
+static struct split_wait *on_split(void *directory, const struct digest *grant)
+{
+	const struct active_prompt *prompt = prompt_of(directory, grant);
+
+	return prompt ? prompt->split : NULL;
+}
+
 static uint64_t hint_of(const struct engine_lookup *lookup, size_t index)
 {
 	return block_hint(lookup->owner.tenant_id, &lookup->names[index].key);
@@ -162,6 +169,7 @@ struct block_hooks worker_directory_hooks(struct worker_directory *directory)
 	                            .looked_up = on_looked_up,
 	                            .recompute = on_recompute,
 	                            .pull_declined = on_pull_declined,
+	                            .split = on_split,
 	                            .relay = on_relay};
 }
 

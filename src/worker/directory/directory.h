@@ -13,8 +13,9 @@ struct active_prompt {
 	struct digest grant;
 	struct prompt_hashes hashes;
 	const struct recompute *recompute;
-	const Kvy__Load *load; /* of its replica */
-	uint64_t *chain;       /* the hints of its blocks, from the engine's first lookup */
+	const Kvy__Load *load;    /* of its replica */
+	struct split_wait *split; /* or NULL */
+	uint64_t *chain;          /* the hints of its blocks, from the engine's first lookup */
 	size_t length;
 
 	/* Of its first lookup: the leading blocks that were in memory, and here at all. */

@@ -28,6 +28,8 @@ struct engine_report {
 	uint64_t memory;
 	uint32_t context_tokens;
 	bool snapshots;
+	uint32_t layout; /* as in Load */
+	uint64_t snapshot_bytes;
 	char no_reuse[MAX_NO_REUSE + 1];
 	/* From 0 to INT32_MAX. */
 	double tokens_per_second, decode_tokens_per_second, tokens_per_byte;

@@ -40,6 +40,9 @@ bool engine_stats_update(struct engine_stats *stats, const struct engine_report 
 	load->decode_tokens_per_second = (float)report->decode_tokens_per_second;
 	load->tokens_per_byte = (float)report->tokens_per_byte;
 	load->token_bytes = (uint32_t)(report->block_bytes / report->block_tokens);
+	load->block_tokens = (uint32_t)report->block_tokens;
+	load->layout = report->layout;
+	load->snapshot_bytes = report->snapshot_bytes;
 	load->request_ms = (uint32_t)report->request_ms;
 	stats->recompute = (struct recompute){(uint64_t)report->block_bytes,
 	                                      time_for(report->block_tokens, rate)};

@@ -118,6 +118,10 @@ static void prepare_request(UNUSED const struct launch *launch, struct engine_re
 	const Kvy__InferRequest *message = request->message;
 
 	words_add(&request->headers, xformat(HEADER_CALL ": %" PRIu64, request->call));
+	if (message->prefill_only || message->split)
+		words_add(&request->headers,
+		          xformat(HEADER_SPLIT ": %s",
+		                  message->prefill_only ? SPLIT_PREFILL : SPLIT_DECODE));
 	if (!block_service_grant(request->blocks, message->tenant_id.data, message->domain,
 	                         request->grant))
 		return;
@@ -167,6 +171,8 @@ static bool read_report(const char *body, size_t size, struct engine_report *rep
 		.memory = (uint64_t)MIN(MAX(memory, 0), MAX_MEMORY),
 		.context_tokens = (uint32_t)number(health, "context_tokens"),
 		.snapshots = json_is_true(json_object_get(health, "snapshots")),
+		.layout = (uint32_t)json_integer_value(json_object_get(health, "layout")),
+		.snapshot_bytes = (uint64_t)number(health, "snapshot_bytes"),
 		.tokens_per_second = number(health, "prefill_tokens_per_second"),
 		.decode_tokens_per_second = number(health, "decode_tokens_per_second"),
 		.tokens_per_byte = number(health, "tokens_per_byte"),

@@ -4,6 +4,7 @@
 #include "base/message.h"
 #include "http/reply.h"
 #include "http/token_meter.h"
+#include "worker/blocks/split_wait.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -37,6 +38,9 @@ struct proxy_request {
 	struct timer *confirm_timer;
 	char grant[GRANT_SIZE];
 	struct active_prompt prompt;
+	struct split_wait split; /* its order is NULL without a prefiller */
+	bool has_told_split;
+	Kvy__InferHead *held_head; /* until the split's result can go before it */
 	struct proxy_request *prev, *next;
 };
 
@@ -94,6 +98,7 @@ static void destroy(struct proxy_request *proxy, const char *failure)
 	}
 	engine_stats_note_tenant(&proxies->stats, proxy->request->tenant_id.data, clock_now());
 	engine_stats_count(&proxies->stats, proxies->count, 0, clock_now());
+	message_free(proxy->held_head);
 	message_free(proxy->request);
 	free(proxy->body);
 	free(proxy);
@@ -118,8 +123,39 @@ static bool ends_at_close(const struct proxy_request *proxy)
 static const char *describe_cache(const struct proxy_request *proxy,
                                   const struct engine_restore *restore)
 {
+	if (!*restore->miss && proxy->split.received)
+		return "split";
 	return *restore->miss ? active_prompt_miss(&proxy->prompt, restore->miss)
 	                      : active_prompt_tier(&proxy->prompt, restore->blocks);
+}
+
+static void tell_split(void *context)
+{
+	struct proxy_request *proxy = context;
+	uint32_t block_tokens = proxy->proxies->stats.load.block_tokens;
+	Kvy__SplitResult result = KVY__SPLIT_RESULT__INIT;
+	Kvy__InferHead notice = KVY__INFER_HEAD__INIT;
+
+	if (proxy->has_told_split)
+		return;
+	proxy->has_told_split = true;
+	result.held_tokens = (uint32_t)proxy->prompt.held * block_tokens;
+	result.received_tokens = (uint32_t)proxy->split.received * block_tokens;
+	if (proxy->split.failure)
+		result.failure = (char *)proxy->split.failure;
+	notice.split = &result;
+	stream_send_message(proxy->stream, &notice);
+}
+
+/* vLLM sends a stream's head before it prefills, and no notice can follow a head. */
+static void release_head(struct proxy_request *proxy)
+{
+	if (!proxy->held_head)
+		return;
+	tell_split(proxy);
+	stream_send_message(proxy->stream, proxy->held_head);
+	message_free(proxy->held_head);
+	proxy->held_head = NULL;
 }
 
 static void on_head(void *context, unsigned status, const char *type)
@@ -145,7 +181,10 @@ static void on_head(void *context, unsigned status, const char *type)
 	const char *retry_after = http_call_header(proxy->call, "Retry-After");
 	if (retry_after)
 		head.retry_after = (char *)retry_after;
-	stream_send_message(proxy->stream, &head);
+	if (proxy->split.order)
+		proxy->held_head = message_clone(&head);
+	else
+		stream_send_message(proxy->stream, &head);
 }
 
 static void keep_tail(struct proxy_request *proxy, const char *data, size_t size)
@@ -163,6 +202,7 @@ static void on_data(void *context, const char *data, size_t size)
 
 	/* A client may ask again on reading this: let the directory know the new blocks first. */
 	block_events_flush(host->directory->events);
+	release_head(proxy);
 	proxy->proxies->traffic.pieces++;
 	keep_tail(proxy, data, size);
 	token_meter_add(&proxy->meter, data, size);
@@ -215,6 +255,7 @@ static void on_end(void *context, UNUSED unsigned status, const char *failure)
 	struct proxy_request *proxy = context;
 
 	proxy->call = NULL;
+	release_head(proxy);
 	if (!failure && proxy->ends_at_close && memcmp(proxy->tail, LAST_EVENT, TAIL_SIZE) != 0)
 		confirm_end(proxy);
 	else
@@ -235,6 +276,7 @@ static void announce_prompt(struct proxy_request *proxy)
 		prompt->grant = digest_of(proxy->grant, strlen(proxy->grant));
 		prompt->recompute = &proxy->proxies->stats.recompute;
 		prompt->load = &proxy->proxies->stats.load;
+		prompt->split = proxy->split.order ? &proxy->split : NULL;
 		worker_directory_begin_prompt(directory, prompt);
 	}
 }
@@ -315,6 +357,7 @@ static void on_body(void *context, void *body, size_t size)
 	const Kvy__Tenant *tenant = node_tenants_find(proxies->host->tenants, request->tenant_id);
 
 	if (proxy->has_body) {
+		proxy->split.prefiller_ended = true;
 		free(body);
 		return;
 	}
@@ -382,6 +425,9 @@ void proxy_start(struct proxies *proxies, const struct supervisor *supervisor,
 	                                .request = request,
 	                                .started = clock_now(),
 	                                .stream = stream};
+	if (request->split && request->split->prefiller)
+		proxy->split = (struct split_wait){request->split, proxies->stats.load.snapshots,
+		                                   tell_split, .context = proxy};
 	snprintf(proxy->frontend, sizeof(proxy->frontend), "%s", stream_peer(stream));
 	DL_APPEND(proxies->list, proxy);
 	proxies->count++;
