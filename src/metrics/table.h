@@ -20,6 +20,8 @@
 	  "Those among them that wait on this frontend, for room on a replica or for a load") \
 	X(request_retries_total, FRONTEND, COUNTER, (NULL), \
 	  "Times that a worker did not finish a request, which was then sent again or failed") \
+	X(split_prefills_total, FRONTEND, COUNTER, ("model", "result"), \
+	  "Requests with a prefiller: done, or why the decoder stopped waiting for it") \
 	X(request_duration_seconds, FRONTEND, HISTOGRAM(SECONDS), ("model"), \
 	  "From the start of a successful request to the end of its reply") \
 	X(time_to_first_token_seconds, FRONTEND, HISTOGRAM(SECONDS), ("model"), \

@@ -3,6 +3,7 @@
 #include "frontend/api/connector.h"
 #include "frontend/api/salt.h"
 
+#include <sys/param.h>
 #include <utlist.h>
 
 #define MAX_ATTEMPTS 4
@@ -45,6 +46,7 @@ static void release_replica(struct inference *inference)
 		inference->dispatch.node->requests--;
 		candidate_end_request(&inference->dispatch.endpoint->candidate);
 	}
+	prefill_call_finish(inference);
 	unlist(inference);
 	inference->stream = NULL;
 }
@@ -55,16 +57,21 @@ void attempt_cancel(struct inference *inference, const char *why)
 	release_replica(inference);
 }
 
-static void retry(struct inference *inference)
+static void return_to_queue(struct inference *inference)
 {
 	struct control *control = inference->api->control;
 
 	client_reply_drop_attempt(&inference->reply);
-	dispatch_back_off(&inference->dispatch, clock_now());
 	inference->deadline = clock_after(clock_now(), control->settings->load_wait);
 	request_queue_return(&inference->queued);
 	control_wait(control, &inference->waiter);
-	control_changed(control);
+}
+
+static void retry(struct inference *inference)
+{
+	dispatch_back_off(&inference->dispatch, clock_now());
+	return_to_queue(inference);
+	control_changed(inference->api->control);
 }
 
 /* Leaves an attempt that is under way for another node. inference->error says why. */
@@ -97,14 +104,11 @@ static bool may_refuse_usage_option(struct inference *inference, unsigned status
 static void retry_without_usage_option(struct inference *inference)
 {
 	inference->omits_usage_option = true;
-	inference->deadline =
-		clock_after(clock_now(), inference->api->control->settings->load_wait);
 	request_log_fail_attempt(inference->log,
 	                         "the engine refused a stream; trying it without stream_options",
 	                         false);
 	attempt_cancel(inference, "the request is sent again without stream_options");
-	request_queue_return(&inference->queued);
-	control_wait(inference->api->control, &inference->waiter);
+	return_to_queue(inference);
 }
 
 static void take_head(struct inference *inference, const void *data, size_t size)
@@ -119,6 +123,8 @@ static void take_head(struct inference *inference, const void *data, size_t size
 		inference_wait_in(inference, NULL);
 		request_log_admit(inference->log);
 		request_queue_wake(&inference->queued);
+	} else if (head && head->split) {
+		prefill_call_take_result(inference, head->split);
 	} else if (!head || head->status < 200 || head->status > 599) {
 		error_format(&inference->error, "node %s sent a malformed reply", node->name);
 		inference_refuse(inference, 502, "bad_gateway", NULL);
@@ -131,6 +137,9 @@ static void take_head(struct inference *inference, const void *data, size_t size
 	} else {
 		inference->dispatch.endpoint->refuses_usage_option |=
 			inference->omits_usage_option && head->status == 200;
+		if (head->prefill)
+			head->prefill->cached_tokens = MIN(head->prefill->cached_tokens,
+			                                   inference->log->usage.most_cached);
 		request_log_take_head(inference->log, head);
 		client_reply_begin_attempt(&inference->reply, node->name, head,
 		                           inference->is_translated ? &inference->body.translation
@@ -161,6 +170,17 @@ static void take_piece(struct inference *inference, const void *data, size_t siz
 		set_off_slot(inference, true);
 }
 
+static void take_split_piece(struct inference *inference, const void *data, size_t size)
+{
+	struct evbuffer *piece = evbuffer_new();
+
+	cached_limit_pass(&inference->prefill.limit, inference->log->usage.most_cached, data, size,
+	                  piece);
+	if (evbuffer_get_length(piece) > 0)
+		take_piece(inference, evbuffer_pullup(piece, -1), evbuffer_get_length(piece));
+	evbuffer_free(piece);
+}
+
 static void on_body_sent(void *inference)
 {
 	set_off_slot(inference, false);
@@ -170,10 +190,12 @@ static void on_message(void *context, void *data, size_t size)
 {
 	struct inference *inference = context;
 
-	if (inference->reply.head)
-		take_piece(inference, data, size);
-	else
+	if (!inference->reply.head)
 		take_head(inference, data, size);
+	else if (inference->reply.prefill_node)
+		take_split_piece(inference, data, size);
+	else
+		take_piece(inference, data, size);
 	free(data);
 }
 
@@ -212,7 +234,7 @@ static bool is_stateless(const Kvy__ModelSpec *spec)
 static void begin_attempt(struct inference *inference)
 {
 	const struct dispatch *dispatch = &inference->dispatch;
-	const Kvy__Replica *replica = node_replica(dispatch->node, dispatch->revision.spec_digest);
+	const Kvy__Replica *replica = dispatch->endpoint->replica;
 	const struct usage_attempt attempt = {
 		.prompt = inference->body.tokens.prompt,
 		.is_free = only_counts(inference),
@@ -244,22 +266,31 @@ static void take_replica(struct inference *inference)
 	}
 }
 
-void attempt_start(struct inference *inference)
+static struct split_plan plan_split(struct inference *inference)
 {
-	static const struct stream_handlers handlers = {on_message, on_body_sent, on_ended};
+	const struct cluster *cluster = &inference->api->control->cluster;
+	bool generates = (inference->body.is_completion || inference->is_translated) &&
+	                 !only_counts(inference);
+	const Kvy__Model *model = generates ? cluster_model(cluster, inference->model) : NULL;
+
+	return model ? split_choose(cluster, &inference->dispatch, model, clock_now())
+	             : (struct split_plan){0};
+}
+
+/* Its connector_domain is the caller's to free. */
+static Kvy__InferRequest describe_request(struct inference *inference)
+{
 	const struct request_body *body = &inference->body;
-	Kvy__InferRequest request = KVY__INFER_REQUEST__INIT;
 	const struct dispatch *dispatch = &inference->dispatch;
 	const Kvy__ModelSpec *spec = dispatch->revision.spec;
-	struct control *control = inference->api->control;
-	size_t size;
+	Kvy__InferRequest request = KVY__INFER_REQUEST__INIT;
 
 	request.spec_digest = dispatch->revision.spec_digest;
-	inference->is_translated = inference_needs_translation(inference, spec);
 	request.path = inference->is_translated ? CHAT_PATH : (char *)dispatch->path;
 	request.tenant_id = tenant_id_of(inference);
 	request.request_id = inference->log->id;
 	request.domain = body->domain;
+	request.connector_domain = connector_domain(spec, &body->salt_key, body);
 	request.content_type = body->type;
 	request.marks = inference->body.prefixes.hashes;
 	request.mark_ends = inference->body.prefixes.ends;
@@ -270,25 +301,67 @@ void attempt_start(struct inference *inference)
 	request.standby = dispatch->is_standby;
 	request.wants_notice = true;
 	request.flex = body->is_flex;
-	take_replica(inference);
 	if (inference->log->usage.expects_count)
 		request.count_ticket = inference->log->usage.ticket;
-	inference->stream = control_call(control, dispatch->node, KVY__METHOD__METHOD_INFER,
-	                                 &handlers, inference);
-	request.connector_domain = connector_domain(spec, &body->salt_key, body);
-	stream_share(inference->stream, request.tenant_id.data, request.tenant_id.len);
-	stream_send_message(inference->stream, &request);
-	free(request.connector_domain);
+	return request;
+}
+
+static char *write_body(struct inference *inference, size_t *size)
+{
+	const struct request_body *body = &inference->body;
+	const Kvy__ModelSpec *spec = inference->dispatch.revision.spec;
 	char *salt = spec_is_salted(spec) ? salt_for(&body->salt_key, body) : NULL;
+
 	inference->has_usage_option = body->lacks_stream_options &&
 	                              !inference->omits_usage_option &&
-	                              !dispatch->endpoint->refuses_usage_option;
+	                              !inference->dispatch.endpoint->refuses_usage_option;
 	const struct engine_form form = {spec->name, salt, inference->is_translated,
 	                                 inference->has_usage_option};
-	char *text = request_body_write(body, &form, &size);
+	char *text = request_body_write(body, &form, size);
+	free(salt);
+	return text;
+}
+
+static void send_request(struct inference *inference, Kvy__InferRequest request,
+                         const struct split_plan *plan)
+{
+	Kvy__Holder prefiller = KVY__HOLDER__INIT;
+	Kvy__Split split = KVY__SPLIT__INIT;
+
+	if (plan->prefiller) {
+		prefiller.node = plan->prefiller->node->name;
+		prefiller.data_url = plan->prefiller->node->heartbeat->data_url;
+		split.prefiller = &prefiller;
+		split.start_ms = (uint32_t)(plan->start / MILLISECOND);
+		split.patience_ms = (uint32_t)(plan->patience / MILLISECOND);
+		request.split = &split;
+	}
+	stream_share(inference->stream, request.tenant_id.data, request.tenant_id.len);
+	stream_send_message(inference->stream, &request);
+}
+
+void attempt_start(struct inference *inference)
+{
+	static const struct stream_handlers handlers = {on_message, on_body_sent, on_ended};
+	struct dispatch *dispatch = &inference->dispatch;
+	size_t size;
+
+	inference->is_translated = inference_needs_translation(inference, dispatch->revision.spec);
+	const struct split_plan plan = plan_split(inference);
+	if (plan.prefiller)
+		dispatch->prefill = plan.decoder_work;
+	take_replica(inference);
+	const Kvy__InferRequest request = describe_request(inference);
+	char *text = write_body(inference, &size);
+
+	inference->stream = control_call(inference->api->control, dispatch->node,
+	                                 KVY__METHOD__METHOD_INFER, &handlers, inference);
+	send_request(inference, request, &plan);
+	if (plan.prefiller)
+		prefill_call_start(inference, &plan, request, text, size);
 	stream_give(inference->stream, text, size);
 	set_off_slot(inference, stream_backlog(inference->stream) > 0);
-	free(salt);
+	free(request.connector_domain);
 }
 
 static void move_if_stranded(struct inference *inference)
@@ -318,6 +391,7 @@ static void recall_if_room_elsewhere(struct inference *inference)
 	                               now - inference->wait_counted, now))
 		return;
 	attempt_cancel(inference, "the request has gone to a replica with room");
+	client_reply_drop_attempt(&inference->reply);
 	request_queue_return(&inference->queued);
 	inference->dispatch = next;
 	if (inference_check_translation(inference, next.revision.spec))

@@ -22,6 +22,7 @@ void client_reply_drop_attempt(struct client_reply *reply)
 	message_free(reply->head);
 	reply_translator_destroy(reply->translator);
 	reply->head = NULL;
+	reply->prefill_node = NULL;
 	reply->translator = NULL;
 	evbuffer_drain(reply->held, SIZE_MAX);
 }
@@ -35,6 +36,8 @@ void client_reply_finish(struct client_reply *reply)
 
 static void send_head(struct client_reply *reply, unsigned status, const char *type)
 {
+	if (reply->prefill_node)
+		http_set_header(reply->request, HEADER_PREFILL_NODE, reply->prefill_node);
 	http_stream_begin(reply->request, status, type);
 	reply->has_head = true;
 	reply->is_events = http_is_events(type);

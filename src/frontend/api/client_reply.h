@@ -6,6 +6,7 @@
 #include "control.pb-c.h"
 
 #define HEADER_NODE "X-Kvyard-Node"
+#define HEADER_PREFILL_NODE "X-Kvyard-Prefill-Node"
 
 struct client_reply {
 	struct http_request *request;
@@ -21,6 +22,7 @@ struct client_reply {
 
 	/* Of the attempt under way. */
 	const char *node;
+	const char *prefill_node; /* or NULL; its owner sets it */
 	Kvy__InferHead *head;
 	bool is_translated;
 	struct reply_translator *translator; /* for a translated success */

@@ -4,6 +4,7 @@
 #include "frontend/api/api.h"
 #include "frontend/api/body_parser.h"
 #include "frontend/api/client_reply.h"
+#include "frontend/api/prefill_call.h"
 #include "frontend/api/request_body.h"
 #include "frontend/control/request_queue.h"
 #include "frontend/observe/request_log.h"
@@ -36,6 +37,7 @@ struct inference {
 	/* Of this attempt. */
 	bool is_translated, is_standby, is_off_slot, has_usage_option;
 	bool waits_on_worker; /* as a standby, or for a slot that another frontend took first */
+	struct prefill_call prefill;
 	struct client_reply reply;
 	struct inference *prev, *next; /* in api->forwarded */
 };

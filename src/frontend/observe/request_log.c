@@ -56,6 +56,7 @@ void request_log_begin_attempt(struct request_log *log, const struct node *node,
                                const struct usage_attempt *attempt)
 {
 	log->node = node;
+	log->prefill_node = NULL;
 	log->sent = clock_now();
 	request_usage_begin(log, attempt);
 }
@@ -69,6 +70,35 @@ void request_log_admit(struct request_log *log)
 {
 	log->sent = clock_now();
 	log->usage.stage = USAGE_STARTED;
+}
+
+/* A worker's words must not make series without bound. */
+static const char *split_outcome(const char *failure)
+{
+	static const char *const known[] = {"late", "slow_link", "unreachable", "incomplete",
+	                                    "no_space"};
+
+	for (size_t i = 0; i < COUNT_OF(known); i++)
+		if (strcmp(failure, known[i]) == 0)
+			return known[i];
+	return *failure ? "refused" : "done";
+}
+
+void request_log_take_split(struct request_log *log, const char *prefiller,
+                            const Kvy__SplitResult *result)
+{
+	const char *outcome = split_outcome(result->failure);
+	const struct log_field fields[] = {{"request_id", .text = log->id},
+	                                   {"prefill_node", .text = prefiller},
+	                                   {"received_tokens", .number = result->received_tokens},
+	                                   {"cause", .text = outcome},
+	                                   {0}};
+
+	log->prefill_node = result->received_tokens ? prefiller : NULL;
+	samples_add(&log->monitor->samples, METRIC_split_prefills_total,
+	            LABELS(log->model, outcome), 1);
+	if (*result->failure)
+		log_line(true, fields, "the decoder goes on without its prefiller");
 }
 
 /* No time that a worker reports can be longer than the request. */
@@ -217,6 +247,7 @@ static void report(const struct request_log *log, unsigned status, kvy_time now)
 		{"pull_ms", .number = milliseconds(phases.times[PHASE_PULL])},
 		{"prefill_ms", .number = milliseconds(phases.times[PHASE_PREFILL])},
 		{"cache", .text = phases.cache},
+		{"prefill_node", .text = log->prefill_node ? log->prefill_node : ""},
 		{"key_name", .text = log->key_name},
 		{0},
 	};

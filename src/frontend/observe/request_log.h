@@ -28,6 +28,7 @@ struct request_log {
 	/* Of the attempt under way. */
 	kvy_time sent;            /* to the worker; of a standby request, when the worker took it */
 	kvy_duration first_token; /* negative when not known */
+	const char *prefill_node; /* that sent blocks; or NULL */
 	struct phases remote;     /* on the worker */
 };
 
@@ -45,6 +46,8 @@ void request_log_begin_attempt(struct request_log *log, const struct node *node,
 /* It waits in the worker's queue, and has left it. */
 void request_log_stand_by(struct request_log *log);
 void request_log_admit(struct request_log *log);
+void request_log_take_split(struct request_log *log, const char *prefiller,
+                            const Kvy__SplitResult *result);
 void request_log_take_head(struct request_log *log, const Kvy__InferHead *head);
 void request_log_take_piece(struct request_log *log, const char *data, size_t size);
 /* The worker has passed on all of the reply. */

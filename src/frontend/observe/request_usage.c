@@ -5,6 +5,8 @@
 #include "frontend/control/usage_store.h"
 #include "frontend/observe/request_log.h"
 
+#include <sys/param.h>
+
 #define LATE_COUNT_WAIT (30 * SECOND) /* longer than a worker waits for its engine */
 
 static void unlist(struct request_log *log)
@@ -24,6 +26,7 @@ void request_usage_begin(struct request_log *log, const struct usage_attempt *at
 		.booked = usage->booked,
 		.stage = USAGE_STARTED,
 		.meter.usage.prompt = attempt->prompt,
+		.most_cached = UINT64_MAX,
 		.is_free = attempt->is_free,
 		.expects_count = attempt->expects_count && !attempt->is_free,
 		.ticket = ++log->monitor->last_ticket,
@@ -140,8 +143,9 @@ static void adopt_count(struct request_log *log, const Kvy__LateCount *count)
 	double charged = (double)token_usage_computed(token_meter_read(&usage->meter));
 
 	usage->stage = count->prompt_tokens ? USAGE_ANSWERED : USAGE_NONE;
-	usage->meter = (struct token_meter){
-		.usage = {count->prompt_tokens, count->cached_tokens, count->completion_tokens}};
+	usage->meter = (struct token_meter){.usage = {count->prompt_tokens,
+	                                              MIN(count->cached_tokens, usage->most_cached),
+	                                              count->completion_tokens}};
 	if (count->prompt_tokens)
 		request_queues_charge(
 			log->monitor->control->request_queues, log->model, log->tenant_id,

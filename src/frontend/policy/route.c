@@ -1,5 +1,6 @@
 #include "frontend/policy/route.h"
 #include "base/resume_hash.h"
+#include "model/prefill_cost.h"
 
 #include <math.h>
 #include <sys/param.h>
@@ -34,7 +35,10 @@ struct cached_text {
 };
 
 struct estimate {
-	double work, cost; /* seconds; cost is until the first token, with slack and penalty */
+	/* Seconds. */
+	double work;
+	double wait, shared_work; /* beside the requests that the replica has */
+	double cost;              /* until the first token, with slack and penalty */
 };
 
 /* From 0 to 1, by rendezvous hashing. */
@@ -142,8 +146,11 @@ static struct estimate estimate(const struct route_decision *decision,
 	double link = decision->closed ? candidate->relay_rate : candidate->pull_rate;
 	double computing = candidate->byte_time;
 	double importing = MIN(candidate->kv_bytes / MEMORY_RATE, computing);
-	double fetching =
-		link > 0 ? MIN(candidate->kv_bytes / link + importing, computing) : computing;
+	const struct prefill_costs byte = {.local = computing,
+	                                   .fixed = importing,
+	                                   .bytes = candidate->kv_bytes,
+	                                   .link_rate = link};
+	double fetching = prefill_choose(byte).seconds;
 	double anywhere = bytes_before(decision, decision->longest);
 	double copying = (anywhere - holding.all) * fetching;
 	double work = holding.all * importing + holding.on_disk * candidate->kv_bytes / DISK_RATE +
@@ -157,9 +164,10 @@ static struct estimate estimate(const struct route_decision *decision,
 	/* Running requests share every batch. */
 	double sharing = 1 + MIN(requests / slots, 1);
 	double slack = 1 + SLACK * lot_of(decision->affinity, candidate);
-	double first_token = MAX(backlog, no_slot) + work * sharing;
+	double wait = MAX(backlog, no_slot);
 
-	return (struct estimate){work, (first_token + copying * COPY_PENALTY) * slack};
+	return (struct estimate){work, wait, work * sharing,
+	                         (wait + work * sharing + copying * COPY_PENALTY) * slack};
 }
 
 static bool would_beat(const struct route_decision *decision, const struct candidate *candidate,
@@ -189,7 +197,7 @@ static size_t prefixes_needed(const struct route_decision *decision,
 	return low;
 }
 
-static kvy_duration duration_of(double seconds)
+kvy_duration route_duration(double seconds)
 {
 	return (kvy_duration)(seconds * SECOND < (double)HOUR ? seconds * SECOND : (double)HOUR);
 }
@@ -201,7 +209,7 @@ static kvy_duration duration_of(double seconds)
 struct route_result route_by_time(const struct routing *routing)
 {
 	const struct route_decision decision = survey(routing);
-	struct estimate best = {0, INFINITY};
+	struct estimate best = {.cost = INFINITY};
 	size_t chosen = 0, vain_walks = 0;
 
 	for (size_t turn = 0; turn < routing->serving; turn++) {
@@ -225,7 +233,7 @@ struct route_result route_by_time(const struct routing *routing)
 			vain_walks++;
 		}
 	}
-	return (struct route_result){chosen, duration_of(best.work),
+	return (struct route_result){chosen, route_duration(best.work),
 	                             bytes_after(&decision, decision.longest)};
 }
 
@@ -256,4 +264,17 @@ struct route_result route_by_affinity(const struct routing *routing)
 		}
 	}
 	return (struct route_result){chosen, 0, bytes_after(&decision, longest)};
+}
+
+struct route_estimate route_estimate(const struct routing *routing,
+                                     const struct candidate *candidate)
+{
+	const struct route_decision decision = survey(routing);
+	const struct cached_text holding = holding_of(&decision, candidate);
+	const struct estimate found = estimate(&decision, candidate, holding);
+	size_t stored = directory_run(routing->directory, candidate->node, &decision.chain);
+
+	return (struct route_estimate){found.wait, found.shared_work, (size_t)holding.all,
+	                               (size_t)bytes_before(&decision, stored),
+	                               bytes_after(&decision, decision.longest)};
 }

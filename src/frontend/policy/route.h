@@ -24,3 +24,15 @@ struct route_result {
 struct route_result route_by_time(const struct routing *routing);
 /* For other engines: the longest prefix, among replicas not much busier than the least busy. */
 struct route_result route_by_affinity(const struct routing *routing);
+
+/* What the prompt would cost on one replica. */
+struct route_estimate {
+	double wait, work; /* seconds */
+	/* Bytes of its text: that the replica can resume from; has blocks of; that nobody holds. */
+	size_t held, stored, uncached;
+};
+
+struct route_estimate route_estimate(const struct routing *routing,
+                                     const struct candidate *candidate);
+/* At most an hour. */
+kvy_duration route_duration(double seconds);

@@ -26,6 +26,9 @@ void candidate_hear(struct candidate *candidate, const Kvy__Load *load, kvy_time
 	candidate->byte_time = tokens * candidate->token_time;
 	candidate->kv_bytes = tokens * (float)load->token_bytes;
 	candidate->snapshots = load->snapshots;
+	candidate->layout = load->layout;
+	candidate->block_tokens = (float)load->block_tokens;
+	candidate->snapshot_bytes = (float)load->snapshot_bytes;
 }
 
 void candidate_begin_request(struct candidate *candidate, kvy_duration prefill, kvy_time now)
