@@ -191,7 +191,8 @@ struct store_share store_share(struct store *store, const struct store_owner *ow
 	shard_lock(store->shards);
 	const struct store_tenant *tenant = tenant_set_find(store->shards->tenant_set, owner);
 	if (tenant)
-		share = (struct store_share){tenant->bytes, tenant->blocks};
+		share = (struct store_share){tenant->bytes, tenant->blocks,
+		                             tenant->max_bytes < INT64_MAX ? tenant->max_bytes : 0};
 	shard_unlock(store->shards);
 	return share;
 }

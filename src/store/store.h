@@ -95,6 +95,7 @@ struct store_usage {
 struct store_share {
 	uint64_t bytes; /* against its quota */
 	uint64_t blocks;
+	uint64_t quota; /* 0 for none */
 };
 
 struct store;

@@ -111,6 +111,35 @@ def test_values_of_any_size_come_back_exactly(either_tenant, protocol):
     assert client.exists(*values) == 0
 
 
+def test_info_has_what_clients_read_and_tells_only_of_the_tenant(cluster, tenant):
+    limited = Tenant(cluster, "--max-bytes", "3MiB")
+    client = limited.client()
+    client.set("k", noise(MIB))
+    with limited.dial():
+        info = client.info()
+    assert (info["arch_bits"], info["cluster_enabled"], info["loading"]) == (64, 0, 0)
+    assert (info["connected_clients"], info["maxmemory"]) == (2, 3 * MIB)
+    assert MIB < info["used_memory"] < 2 * MIB
+    wait_for(lambda: client.info()["connected_clients"] == 1, "the connection to end")
+    assert client.info("CLIENTS") == {"connected_clients": 1}
+    assert client.info("clients", "cluster") == {"connected_clients": 1, "cluster_enabled": 0}
+    assert client.info("everything").keys() == info.keys() and client.info("nonsense") == {}
+    other = tenant.client().info()
+    assert (other["connected_clients"], other["used_memory"], other["maxmemory"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_config_get_takes_several_names_and_patterns(cluster, protocol):
+    client = Tenant(cluster, "--max-bytes", "3MiB").client(protocol=protocol)
+    assert client.config_get("MaxMemory", "save") == {"maxmemory": str(3 * MIB), "save": ""}
+    assert client.config_get("max*", "maxmemory").keys() == {"maxmemory", "maxmemory-policy"}
+    assert client.config_get()["appendonly"] == "no"
+    assert client.config_get("nonsense", "save\0", "*" * 60_000) == {}
+    for words in ("CONFIG", "GET"), ("CONFIG", "SET", "save", ""), ("CONFIG", "GET", *"x" * 257):
+        with pytest.raises(redis.ResponseError, match="CONFIG"):
+            client.execute_command(*words)
+
+
 def test_nothing_works_before_auth(tenant):
     tenant.client().set("k", "v")
     connection = tenant.dial(log_in=False)

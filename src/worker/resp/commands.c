@@ -102,7 +102,7 @@ static const struct resp_verb verbs[] = {
 	{"SELECT", serve_select, 1, 1, 0},
 	{"CLIENT", serve_client, 1, SIZE_MAX, 0},
 	{"CONFIG", serve_config, 1, SIZE_MAX, 0},
-	{"INFO", serve_info, 0, SIZE_MAX, 0},
+	{"INFO", serve_info, 0, 64, 0},
 };
 
 static const struct resp_verb *verb_of(const struct resp_command *command)

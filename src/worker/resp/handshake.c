@@ -2,16 +2,7 @@
 #include "base/text.h"
 #include "worker/resp/session.h"
 
-#include <inttypes.h>
 #include <string.h>
-
-/* Clients choose their commands by it; HELLO came with this one. */
-#define REDIS_VERSION "6.0.0"
-
-static void reply_text(struct resp_session *session, const char *text)
-{
-	reply_string(session, text, strlen(text));
-}
 
 void reply_refusal(struct resp_session *session, kvy_status status)
 {
@@ -126,36 +117,4 @@ enum flow serve_client(struct resp_session *session)
 		return answer_error(session,
 		                    "ERR unknown subcommand; CLIENT has SETINFO and SETNAME");
 	return answer_status(session, "OK");
-}
-
-/* redis-benchmark asks for these two, and complains without them. */
-enum flow serve_config(struct resp_session *session)
-{
-	const struct resp_command *command = session->task.command;
-	bool is_save = command_has(command, 2, "save");
-	bool known = is_save || command_has(command, 2, "appendonly");
-
-	if (!command_has(command, 1, "GET") || command->count != 3)
-		return answer_error(session, "ERR unknown subcommand; CONFIG has GET of one name");
-	reply_map(session, known);
-	if (known) {
-		reply_text(session, is_save ? "save" : "appendonly");
-		reply_text(session, is_save ? "" : "no");
-	}
-	return session_done(session);
-}
-
-enum flow serve_info(struct resp_session *session)
-{
-	const struct resp_tenant *tenant = session->tenant;
-	char *text = xformat("# Server\r\nredis_version:" REDIS_VERSION "\r\n"
-	                     "kvyard_version:" KVYARD_VERSION "\r\nredis_mode:standalone\r\n"
-	                     "\r\n# Replication\r\nrole:master\r\n"
-	                     "\r\n# Stats\r\nkeyspace_hits:%" PRIu64 "\r\n"
-	                     "keyspace_misses:%" PRIu64 "\r\ndropped_sets:%" PRIu64 "\r\n",
-	                     tenant->hits, tenant->misses, tenant->dropped_sets);
-
-	reply_text(session, text);
-	free(text);
-	return session_done(session);
 }

@@ -16,6 +16,7 @@ struct resp_tenant {
 	uint8_t tenant_id[TENANT_ID_SIZE];
 	struct write_time_list write_times;
 	_Atomic uint64_t hits, misses, dropped_sets;
+	atomic_size_t connections;
 	atomic_size_t buffered; /* bytes, by its connections */
 	UT_hash_handle hh;
 };

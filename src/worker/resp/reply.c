@@ -33,6 +33,11 @@ void reply_string(struct resp_session *session, const char *bytes, size_t size)
 	reply_bytes(session, "\r\n", 2);
 }
 
+void reply_text(struct resp_session *session, const char *text)
+{
+	reply_string(session, text, strlen(text));
+}
+
 void reply_map(struct resp_session *session, size_t pairs)
 {
 	reply_header(session, session->resp3 ? '%' : '*', session->resp3 ? pairs : 2 * pairs);

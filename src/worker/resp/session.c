@@ -48,6 +48,10 @@ static bool charge(struct resp_session *session)
 void session_set_tenant(struct resp_session *session, struct resp_tenant *tenant)
 {
 	set_charge(session, 0);
+	if (session->tenant)
+		session->tenant->connections--;
+	if (tenant)
+		tenant->connections++;
 	session->tenant = tenant;
 }
 
@@ -294,7 +298,7 @@ void session_close(struct block_connection *connection)
 	struct resp_session *session = connection->session;
 
 	end_task(session);
-	set_charge(session, 0);
+	session_set_tenant(session, NULL);
 	transaction_discard(&session->transaction);
 	command_finish(&session->parser.command);
 	event_free(session->read_ahead);

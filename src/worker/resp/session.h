@@ -8,6 +8,8 @@
 #include "worker/resp/keyspace.h"
 #include "worker/resp/parser.h"
 
+/* Clients choose their commands by it; HELLO came with this one. */
+#define REDIS_VERSION "6.0.0"
 /* For a command to arrive, or one value to leave. */
 #define COMMAND_TIME MINUTE
 
@@ -95,6 +97,7 @@ enum flow session_receive(struct resp_session *session, struct payload *payload)
 void reply_bytes(struct resp_session *session, const void *bytes, size_t size);
 void reply_header(struct resp_session *session, char type, uint64_t number);
 void reply_string(struct resp_session *session, const char *bytes, size_t size);
+void reply_text(struct resp_session *session, const char *text);
 void reply_map(struct resp_session *session, size_t pairs);
 void reply_nil(struct resp_session *session);
 void reply_error(struct resp_session *session, const char *format, ...) PRINTF(2, 3);
@@ -109,9 +112,12 @@ void transaction_drop_first(struct resp_transaction *transaction);
 void transaction_discard(struct resp_transaction *transaction);
 
 /* handshake.c */
-stage serve_auth, serve_hello, serve_ping, serve_select, serve_client, serve_config, serve_info;
+stage serve_auth, serve_hello, serve_ping, serve_select, serve_client;
 /* For a key that the keyring does not take. */
 void reply_refusal(struct resp_session *session, kvy_status status);
+
+/* info.c */
+stage serve_config, serve_info;
 
 /* reads.c */
 stage serve_get, serve_mget, serve_exists;
