@@ -3,6 +3,7 @@
  * The entrants take turns, and each round prints a line with a figure for each.
  *
  *   get, put   GB/s of all the blocks, DEPTH a call
+ *   pull       the same for gets of what only the next entrant holds, another worker's client
  *   keep, read the same in two runs: a durable put, and a get of what that left
  *   lookup     median microseconds for a chain of 512 small blocks
  *   busy       their 99th percentile; every second entrant gets the blocks, as load for the first
@@ -27,6 +28,7 @@
 #define LOOKUPS 500
 #define BUSY_TIME (2 * SECOND)
 #define PAUSE_US 500
+#define DIRECTORY_US 100000 /* for it to hear of a put or a removal */
 
 typedef void operation(void *connection, kvy_block *blocks, size_t count);
 
@@ -211,12 +213,22 @@ static double time_lookups(const struct entrant *entrant, const struct entrant *
 	return (double)times[streamer ? count * 99 / 100 : count / 2] / 1000;
 }
 
+static double time_pull(const struct entrant *entrant, long round)
+{
+	usleep(DIRECTORY_US);
+	double rate = round ? pass(entrant, entrant->contender->get) : checked_get(entrant);
+	pass(entrant, entrant->contender->drop);
+	return rate;
+}
+
 static double take_turn(const struct entrant *entrant, long round)
 {
 	const struct contender *contender = entrant->contender;
 
 	if (measures("lookup") || measures("busy"))
 		return time_lookups(entrant, measures("busy") ? entrant + 1 : NULL);
+	if (measures("pull"))
+		return time_pull(entrant, round);
 	if (measures("get") || measures("read"))
 		return round ? pass(entrant, contender->get) : checked_get(entrant);
 	double rate = pass(entrant, contender->put);
@@ -267,8 +279,8 @@ int main(int argc, char **argv)
 	for (uint64_t i = 0; i < bench.count * bench.size / sizeof(i); i++)
 		((uint64_t *)bench.sent)[i] = (i + 1) * 0x9e3779b97f4a7c15;
 
-	size_t stride = measures("busy") ? 2 : 1;
-	bool fills = measures("get") || measures("busy");
+	size_t stride = measures("busy") || measures("pull") ? 2 : 1;
+	bool fills = measures("get") || stride == 2;
 	for (size_t i = 0; i < count; i++) {
 		enter(&entrants[i], argv + 6 + i * ENTRANT_WORDS);
 		if (fills && i % stride == stride - 1)

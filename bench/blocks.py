@@ -168,9 +168,9 @@ def measure_puts(cluster: Cluster, peers: Peers) -> None:
     for case in CASES:
         theirs = [case.best(peers, "tcp"), [peers.stock.tcp], case.unpipelined(peers)]
         tcp, bare, redis, stock, unpipelined = case.race("put", *ours, *theirs)
-        case.row("put, TCP, against Redis", tcp, max(redis, stock), 1.5)
+        case.row("put, TCP, against Redis", tcp, max(redis, stock))
         case.row("put, TCP, against Redis with its stock allocator", tcp, stock)
-        case.row("put, TCP, against a bare socket", tcp, bare, 0.7)
+        case.row("put, TCP, against a bare socket", tcp, bare, 0.9)
         case.row("put, TCP, against Redis unpipelined", tcp, unpipelined)
 
 

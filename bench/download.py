@@ -134,9 +134,9 @@ def main() -> None:
             *((time_curl(site), *time_kvyard(site)) for _ in rounds), strict=True
         )
         mine, theirs = (size / 1e6 / statistics.median(seconds) for seconds in (ours, curl))
-        row("`model add`, against one curl (MB/s)", mine, theirs, ">=", 3)
-        row("the frontend's peak memory (MiB)", max(peaks), None, "<=", MEMORY_LIMIT)
-        row("fetched again after a kill at 90% (%)", 100 * kill_and_resume(site), None, "<=", 2)
+        row("`model add`, against one curl (MB/s)", mine, theirs, ">= 3")
+        row("the frontend's peak memory (MiB)", max(peaks), None, f"<= {MEMORY_LIMIT}")
+        row("fetched again after a kill at 90% (%)", 100 * kill_and_resume(site), None, "<= 2")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ AREAS = [
     "pull",
     "blocks",
     "resp",
+    "mooncake",
     "store",
     "staging",
     "download",

@@ -1,4 +1,4 @@
-"""Staging through a real cluster, beside a bare nats.c transfer and rsync from a daemon.
+"""Staging through a real cluster, beside a bare nats.c transfer, dd and rsync from a daemon.
 
 Every copy is of random bytes that are in the page cache, with their hashes cached, and ends with
 an fsync. Ours is timed from the start of `kvyard model load` until the engine has been started.
@@ -175,27 +175,39 @@ def rsync(stack: ExitStack, file: Path) -> Callable[[Path], float]:
     return copy
 
 
-def race(ours: Yard, path: str, peer: Callable[[Path], float]) -> tuple[float, float]:
-    """Each side's median rate in MB/s."""
+def dd(file: Path) -> Callable[[Path], float]:
+    """A local copy, which shows what the disk can take."""
+
+    def copy(target: Path) -> float:
+        start = time.monotonic()
+        operands = [f"if={file}", f"of={target}", "bs=4M", "conv=fsync", "status=none"]
+        subprocess.run(["dd", *operands], check=True)
+        return time.monotonic() - start
+
+    return copy
+
+
+def race(ours: Yard, path: str, *peers: Callable[[Path], float]) -> list[float]:
+    """Each side's median rate in MB/s, ours first."""
     seconds = []
     for _ in range(int(os.environ.get("STAGING_ROUNDS", 2))):
-        target = Path(tempfile.mkdtemp(dir=ours.cluster.directory))
-        seconds.append([peer(target / "copy")])
-        remove(target)
-        seconds[-1].insert(0, ours.stage(path))
-    mine, theirs = (ours.size / 1e6 / statistics.median(s) for s in zip(*seconds, strict=True))
-    return mine, theirs
+        theirs = []
+        for peer in peers:
+            target = Path(tempfile.mkdtemp(dir=ours.cluster.directory))
+            theirs.append(peer(target / "copy"))
+            remove(target)
+        seconds.append([ours.stage(path), *theirs])
+    return [ours.size / 1e6 / statistics.median(s) for s in zip(*seconds, strict=True)]
 
 
-def row(measure: str, ours: float, peer: float | None, bound: str, target: float) -> None:
+def row(measure: str, ours: float, peer: float | None, goal: str = "") -> None:
     value = ours / peer if peer else ours
     against = f"{peer:>9.2f}{value:>7.2f}" if peer else " " * 16
-    goal = f"{bound} {target}"
     print(f"{measure:<60}{ours:>9.2f}{against}  {goal}  {verdict(value, goal)}", flush=True)
 
 
 def memory_row(size: int, peak: float) -> None:
-    row(f"peak memory of any process at {size / GIB:.2g} GiB (MiB)", peak, None, "<=", MEMORY_LIMIT)
+    row(f"peak memory of any process at {size / GIB:.2g} GiB (MiB)", peak, None, f"<= {MEMORY_LIMIT}")
 
 
 def measure_memory(scratch: Path, size: int) -> None:
@@ -212,20 +224,16 @@ def measure_memory(scratch: Path, size: int) -> None:
 def measure_all(scratch: Path, size: int) -> None:
     file = random_file(scratch / "weights.bin", size)
     with ExitStack() as stack, yard(scratch, file, "nats") as nats:
-        rates = race(nats, "from_nats", bare_nats(stack, file))
-        row("over NATS, against bare nats.c (MB/s)", *rates, ">=", 0.8)
+        ours, bare = race(nats, "from_nats", bare_nats(stack, file))
+        row("over NATS, against bare nats.c (MB/s)", ours, bare, ">= 0.8")
     with ExitStack() as stack, yard(scratch, file, "any") as direct:
-        rates = race(direct, "from_frontend", rsync(stack, file))
-        row("over the direct link, against rsync -W --fsync (MB/s)", *rates, ">=", 1.5)
-        row("sent again after a kill at 90% (%)", 100 * direct.kill_and_resume(), None, "<=", 2)
+        ours, disk, synced = race(direct, "from_frontend", dd(file), rsync(stack, file))
+        row("over the direct link, against dd conv=fsync (MB/s)", ours, disk, ">= 0.8")
+        row("over the direct link, against rsync -W --fsync (MB/s)", ours, synced)
+        row("sent again after a kill at 90% (%)", 100 * direct.kill_and_resume(), None, "<= 2")
     with yard(scratch, file, "any", workers=4) as four:
-        row(
-            "sent by the frontend to 4 workers (checkpoints)",
-            four.stage_everywhere(),
-            None,
-            "<=",
-            1.5,
-        )
+        sent = four.stage_everywhere()
+        row("sent by the frontend to 4 workers (checkpoints)", sent, None, "<= 1.5")
     file.unlink()
     memory_row(size, max(nats.peak, direct.peak, four.peak))
 

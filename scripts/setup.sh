@@ -7,6 +7,7 @@ cd "$(dirname "$0")/.."
 LLAMA_PINNED=9222
 LLAMA_PACKAGE="llama.cpp=$LLAMA_PINNED=cpu*"
 LLAMA_BUILD=${LLAMA_BUILD:-$LLAMA_PINNED} # what the parts cpu and cuda build
+MOONCAKE_PACKAGE=mooncake-transfer-engine-non-cuda==0.3.13.post1
 NATS_C_TAG=v3.8.2
 RELEASE_COMMIT=c1e62a7 # 0.1.0
 LIBRARIES=(libc6-dev libprotobuf-c-dev libssl-dev libevent-dev libmicrohttpd-dev libgnutls28-dev
@@ -333,6 +334,15 @@ setup_fuzz() {
 setup_bench() {
 	debian rsync redis-server fio openssl wrk curl
 	unpack_service nginx usr/sbin/nginx
+}
+
+setup_mooncake() {
+	debian python3-venv iproute2
+	[[ $(cat .deps/mooncake/installed.txt 2>/dev/null) == "$MOONCAKE_PACKAGE" ]] && return
+	echo "Installing $MOONCAKE_PACKAGE into .deps/mooncake"
+	python3 -m venv .deps/mooncake
+	.deps/mooncake/bin/python -m pip install -q "$MOONCAKE_PACKAGE"
+	echo "$MOONCAKE_PACKAGE" >.deps/mooncake/installed.txt
 }
 
 for part in "$@"; do
