@@ -1,5 +1,10 @@
 #include "gpu/runtime.h"
 
+void gpu_number_by_bus(void)
+{
+	setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 0);
+}
+
 size_t gpu_discover(struct gpu_device devices[GPU_MAX_DEVICES], struct error *error)
 {
 	int count = 0;

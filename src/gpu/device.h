@@ -26,6 +26,12 @@ struct gpu_device {
 	bool exclusive;  /* its compute mode allows one process, or none */
 };
 
+/*
+ * Makes CUDA number the GPUs as nvidia-smi and NVML do, here and in child processes, unless
+ * CUDA_DEVICE_ORDER is set. CUDA's own order is fastest first, but vLLM looks an ordinal up in
+ * NVML. For a program's main(), before any thread or CUDA call.
+ */
+void gpu_number_by_bus(void);
 /* Returns how many were found. With none, error says why. It creates no CUDA context. */
 size_t gpu_discover(struct gpu_device devices[GPU_MAX_DEVICES], struct error *error);
 /* The calling thread's device. False where there is no GPU to use. */

@@ -23,7 +23,7 @@ struct gpu_pool {
 	kvy_time retry_at;
 	pthread_mutex_t lock;
 	size_t free_pages;
-	_Atomic uint64_t size;
+	_Atomic uint64_t size, limit;
 	size_t slab_count;
 	struct gpu_slab slabs[];
 };
@@ -67,6 +67,13 @@ uint64_t gpu_budget_on(const struct gpu_budget *budget, const struct gpu_device 
 	return MIN(budget->bytes + share, device->memory) / GPU_PAGE * GPU_PAGE;
 }
 
+uint64_t gpu_unclaimed(uint64_t memory, uint64_t claimed)
+{
+	uint64_t left = memory - MIN(memory, claimed);
+
+	return claimed ? left - MIN(left, 2 * GPU_HEADROOM) : left;
+}
+
 struct gpu_pool *gpu_pool_create(int ordinal, uint64_t budget)
 {
 	size_t count = (budget + GPU_SLAB - 1) / GPU_SLAB;
@@ -75,7 +82,7 @@ struct gpu_pool *gpu_pool_create(int ordinal, uint64_t budget)
 	if (!pool)
 		return NULL;
 	pool->ordinal = ordinal;
-	pool->budget = budget;
+	pool->limit = pool->budget = budget;
 	pool->slab_count = count;
 	pthread_mutex_init(&pool->resizing, NULL);
 	pthread_mutex_init(&pool->lock, NULL);
@@ -182,6 +189,11 @@ static bool fill_slab(struct gpu_pool *pool, struct gpu_slab *slab)
 	return true;
 }
 
+void gpu_pool_limit(struct gpu_pool *pool, uint64_t limit)
+{
+	pool->limit = limit;
+}
+
 bool gpu_pool_grow(struct gpu_pool *pool)
 {
 	struct gpu_slab *slab = pool->slabs;
@@ -190,7 +202,8 @@ bool gpu_pool_grow(struct gpu_pool *pool)
 	bool possible = pool->size < pool->budget && clock_now() >= pool->retry_at;
 	while (possible && slab->base)
 		slab++;
-	bool grown = possible && fill_slab(pool, slab);
+	bool grown = possible && pool->size + pages_of(pool, slab) * GPU_PAGE <= pool->limit &&
+	             fill_slab(pool, slab);
 	pthread_mutex_unlock(&pool->resizing);
 	return grown;
 }

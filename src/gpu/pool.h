@@ -36,6 +36,12 @@ static inline size_t gpu_footprint(size_t size)
 	return (size + GPU_PAGE - 1) / GPU_PAGE * GPU_PAGE;
 }
 
+/*
+ * The most that a pool may have of a GPU's memory, when engines have claimed some. It leaves the
+ * headroom twice, since the worker's own CUDA context is not counted anywhere else.
+ */
+uint64_t gpu_unclaimed(uint64_t memory, uint64_t claimed);
+
 /* It starts with no memory. */
 struct gpu_pool *gpu_pool_create(int ordinal, uint64_t budget);
 /* Every block must have been given back. Safe on NULL. */
@@ -45,7 +51,12 @@ void gpu_pool_destroy(struct gpu_pool *pool);
 struct gpu_block *gpu_pool_take(struct gpu_pool *pool, size_t size);
 void gpu_pool_give(struct gpu_pool *pool, struct gpu_block *block);
 
-/* Adds a slab. False at the budget, and for a while after the GPU has had no room for one. */
+/* Bounds its growth from now on, whatever the driver reports as free. It calls no CUDA. */
+void gpu_pool_limit(struct gpu_pool *pool, uint64_t limit);
+/*
+ * Adds a slab. False at the budget or the limit, and for a while after the GPU has had no room for
+ * one.
+ */
 bool gpu_pool_grow(struct gpu_pool *pool);
 /* Returns the slabs that hold no block to the driver. */
 void gpu_pool_trim(struct gpu_pool *pool);

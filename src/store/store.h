@@ -14,6 +14,7 @@
 
 #define STORE_PAGE ((size_t)4096) /* budgets and quotas count whole pages */
 #define STORE_NO_GPU (-1)
+#define STORE_WHOLE_GPU UINT64_MAX
 #define STORE_DEFAULT_MAX_PINS 65536
 #define STORE_DEFAULT_MAX_WRITERS 16384
 #define STORE_MAX_WRITERS 60000
@@ -238,12 +239,26 @@ int store_find_gpu(const struct store *store, const struct gpu_id *id);
 const char *store_copy_to_gpu(struct store *store, const struct gpu_window *window,
                               struct store_pin *const *pins, const struct iovec *targets,
                               size_t count);
-/* Fills a write, and gives the checksum of what it now holds. */
+struct store_gpu_put {
+	struct store_write *write;
+	struct iovec source;
+	uint32_t checksum; /* of what the write holds afterwards */
+};
+/* Fills the writes, with one kernel launch and one wait for them all. */
 const char *store_copy_from_gpu(struct store *store, const struct gpu_window *window,
-                                struct store_write *write, const struct iovec *source,
-                                uint32_t *checksum);
-/* While a GPU is released, no block enters it. devices has a bit for each ordinal. */
-void store_release_vram(struct store *store, uint64_t devices);
+                                struct store_gpu_put *puts, size_t count);
+/*
+ * Whether to reserve a block of this size while write is still open. That must leave plenty to
+ * the tenant's other puts, which could otherwise fail for want of room.
+ */
+bool store_may_reserve_ahead(const struct store *store, const struct store_write *write,
+                             size_t size);
+/*
+ * Keeps the tier out of the bytes that engines have claimed on each GPU, allocated or not. A GPU
+ * whose tier is too large for that is released: no block enters it until a later call. True when
+ * that has just happened to one, which needs store_vacate_vram().
+ */
+bool store_claim_vram(struct store *store, const uint64_t claims[GPU_MAX_DEVICES]);
 /* Demotes the blocks of released GPUs, and returns their memory to the driver. Waits for that. */
 void store_vacate_vram(struct store *store);
 /* Whether the driver has it all, which may also take the end of the copies under way. */

@@ -1,6 +1,8 @@
 /* A put, from its reservation to its commit. */
 #include "store/internal.h"
 
+#include <sys/param.h>
+
 /* Under the name's shard. Counts a writer against the tenant, and references the entry. */
 static kvy_status open_write(struct store *store, const struct store_owner *owner,
                              const struct block_name *name, struct store_write **write)
@@ -88,6 +90,17 @@ kvy_status store_reserve(struct store *store, const struct store_owner *owner,
 	if (status == KVY_OK)
 		*write = opened;
 	return status;
+}
+
+bool store_may_reserve_ahead(const struct store *store, const struct store_write *write,
+                             size_t size)
+{
+	const struct store_tenant *tenant = write->entry->tenant;
+	uint64_t room = MIN(tenant->max_claimed, store->budget[LEVEL_RAM]);
+
+	room = MIN(room, tenant->max_bytes);
+	return tenant->claimed + arena_footprint(size) <= room / 4 &&
+	       tenant->writers < tenant->max_writers / 4;
 }
 
 struct store_span store_write_payload(struct store_write *write)

@@ -28,6 +28,8 @@ def test_gpus_are_reserved_whole_and_shown_to_the_engine(rig, monkeypatch):
     rig.add("any")
     shown = [rig.ask(m)["environment"]["CUDA_VISIBLE_DEVICES"] for m in ("small", "large", "any")]
     assert shown == ["5", "4,6", "7"]
+    # Otherwise CUDA and NVML would take those numbers for different cards.
+    assert rig.ask("small")["environment"]["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
 
 
 def test_when_no_node_fits_each_says_why_before_anything_is_staged(rig):

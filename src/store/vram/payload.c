@@ -1,4 +1,7 @@
-/* Payloads between a client's window, the VRAM tier and RAM. */
+/*
+ * Payloads between a client's window, the VRAM tier and RAM. Without MPS, each launch of the kernel
+ * may wait for the engine's time slice to end, so a batch's copies are queued to share one launch.
+ */
 #include "block/checksum.h"
 #include "store/internal.h"
 
@@ -67,22 +70,27 @@ void vram_refresh_block(struct store *store, uint64_t generation)
 	shard_unlock(shard);
 }
 
-static void queue_delivery(struct store *store, const struct gpu_window *window,
-                           struct store_pin *pin, const struct iovec *target, uint32_t *checksum)
+/* Queues what the copy engines do for a block: the upload of its mirror, or else its delivery. */
+static void queue_upload(struct store *store, const struct gpu_window *window,
+                         struct store_pin *pin, const struct iovec *target)
 {
 	const struct vram_use *use = &pin->use;
 
 	if (pin->copy)
 		pin->use =
 			vram_begin(store->vram, window->ordinal, key_of(pin), pin->size, VRAM_GET);
-	if (!use->mirror) {
-		gpu_copy(window->stream, target, store_pin_payload(pin).runs, pin->size);
+	if (!use->mirror || use->empty)
+		gpu_copy(window->stream, use->mirror ? use->runs : target,
+		         store_pin_payload(pin).runs, pin->size);
+}
+
+static void queue_delivery(const struct gpu_window *window, const struct store_pin *pin,
+                           const struct iovec *target, uint32_t *checksum)
+{
+	if (!pin->use.mirror)
 		return;
-	}
-	if (use->empty)
-		gpu_copy(window->stream, use->runs, store_pin_payload(pin).runs, pin->size);
 	*checksum = checksum_begin(&pin->entry->name);
-	gpu_copy_checksummed(window->stream, target, use->runs, pin->size, checksum);
+	gpu_copy_checksummed(window->stream, target, pin->use.runs, pin->size, checksum);
 }
 
 /* The block may have gone before its mirror was made, or have counted on one that proved bad. */
@@ -110,7 +118,9 @@ const char *store_copy_to_gpu(struct store *store, const struct gpu_window *wind
 	bool repeated = false;
 
 	for (size_t i = 0; i < count; i++)
-		queue_delivery(store, window, pins[i], &targets[i], &checksums[i]);
+		queue_upload(store, window, pins[i], &targets[i]);
+	for (size_t i = 0; i < count; i++)
+		queue_delivery(window, pins[i], &targets[i], &checksums[i]);
 	const char *failure = gpu_wait(window->stream);
 	for (size_t i = 0; i < count; i++) {
 		struct store_pin *pin = pins[i];
@@ -139,22 +149,33 @@ const char *store_copy_to_gpu(struct store *store, const struct gpu_window *wind
  * on to RAM at once, which makes most demotions free and lets it be written behind.
  */
 const char *store_copy_from_gpu(struct store *store, const struct gpu_window *window,
-                                struct store_write *write, const struct iovec *source,
-                                uint32_t *checksum)
+                                struct store_gpu_put *puts, size_t count)
 {
-	const struct block_name *name = &write->entry->name;
-	const struct mirror_key key = {write->entry, write->generation};
-	struct store_span ram = store_write_payload(write);
-	struct vram_use use = vram_begin(store->vram, window->ordinal, key, ram.size, VRAM_PUT);
+	struct vram_use *uses = xcalloc(count, sizeof(*uses));
 
-	if (use.mirror) {
-		*checksum = checksum_begin(name);
-		gpu_copy_checksummed(window->stream, use.runs, source, ram.size, checksum);
+	for (size_t i = 0; i < count; i++) {
+		const struct store_write *write = puts[i].write;
+		const struct mirror_key key = {write->entry, write->generation};
+
+		uses[i] = vram_begin(store->vram, window->ordinal, key, write->size, VRAM_PUT);
+		puts[i].checksum = checksum_begin(&write->entry->name);
+		if (uses[i].mirror)
+			gpu_copy_checksummed(window->stream, uses[i].runs, &puts[i].source,
+			                     write->size, &puts[i].checksum);
 	}
-	gpu_copy(window->stream, ram.runs, use.mirror ? use.runs : source, ram.size);
+	for (size_t i = 0; i < count; i++) {
+		struct store_span ram = store_write_payload(puts[i].write);
+
+		gpu_copy(window->stream, ram.runs, uses[i].mirror ? uses[i].runs : &puts[i].source,
+		         ram.size);
+	}
 	const char *failure = gpu_wait(window->stream);
-	if (!failure && !use.mirror)
-		*checksum = span_checksum(name, ram);
-	vram_end(store->vram, &use, failure ? VRAM_UNTRIED : VRAM_GOOD);
+	for (size_t i = 0; i < count; i++) {
+		if (!failure && !uses[i].mirror)
+			puts[i].checksum = span_checksum(&puts[i].write->entry->name,
+			                                 store_write_payload(puts[i].write));
+		vram_end(store->vram, &uses[i], failure ? VRAM_UNTRIED : VRAM_GOOD);
+	}
+	free(uses);
 	return failure;
 }

@@ -155,7 +155,7 @@ static struct gpu_block *find_room(struct vram *vram, struct vram_device *device
 {
 	bool may_grow = true;
 
-	while (!device->released && size && size <= device->budget) {
+	while (!device->released && size && size <= device->limit) {
 		struct gpu_block *block = gpu_pool_take(device->pool, size);
 
 		if (block)

@@ -4,6 +4,8 @@
 #include "base/units.h"
 #include "store/vram/vram.h"
 
+#include <sys/param.h>
+
 /* A model waits this long at most for blocks to be demoted. Those that are left are lost. */
 #define DEMOTION_TIMEOUT (2 * SECOND)
 
@@ -17,7 +19,8 @@ static void add_device(struct vram *vram, const struct gpu_device *gpu, uint64_t
 		return;
 	}
 	struct vram_device *device = &vram->devices[vram->device_count++];
-	*device = (struct vram_device){gpu->id, gpu->ordinal, budget, .pool = pool};
+	*device = (struct vram_device){gpu->id, gpu->ordinal, gpu->memory,
+	                               budget,  budget,       .pool = pool};
 	pthread_mutex_init(&device->downloading, NULL);
 	log_info("VRAM tier of %s on GPU %d (%s)", format_size(budget).text, gpu->ordinal,
 	         gpu->name);
@@ -104,12 +107,33 @@ int store_find_gpu(const struct store *store, const struct gpu_id *id)
 	return STORE_NO_GPU;
 }
 
-void store_release_vram(struct store *store, uint64_t devices)
+static void set_limit(struct vram_device *device, uint64_t claimed)
 {
+	uint64_t limit = MIN(device->budget, gpu_unclaimed(device->memory, claimed));
+
+	if (limit != device->limit && claimed != STORE_WHOLE_GPU)
+		log_info("the VRAM tier may use %s of GPU %d, where engines have claimed %s",
+		         format_size(limit).text, device->ordinal, format_size(claimed).text);
+	device->limit = limit;
+	gpu_pool_limit(device->pool, limit);
+}
+
+bool store_claim_vram(struct store *store, const uint64_t claims[GPU_MAX_DEVICES])
+{
+	bool must_vacate = false;
+
 	pthread_mutex_lock(&store->vram->lock);
 	DEVICES_EACH(device, store->vram)
-	device->released = device->ordinal < GPU_MAX_DEVICES && devices >> device->ordinal & 1;
+	{
+		set_limit(device, device->ordinal < GPU_MAX_DEVICES ? claims[device->ordinal] : 0);
+		/* Blocks lie across slabs, so a pool shrinks only by starting again. */
+		bool released = !device->limit || gpu_pool_size(device->pool) > device->limit;
+
+		must_vacate |= released && !device->released;
+		device->released = released;
+	}
 	pthread_mutex_unlock(&store->vram->lock);
+	return must_vacate;
 }
 
 static int hottest_first(const void *a, const void *b)

@@ -24,7 +24,8 @@ struct vram_mirror {
 struct vram_device {
 	struct gpu_id id;
 	int ordinal;
-	uint64_t budget;
+	uint64_t memory, budget;
+	uint64_t limit; /* the budget, or less beside engines */
 	struct gpu_pool *pool;
 	atomic_bool released;
 	pthread_mutex_t downloading;

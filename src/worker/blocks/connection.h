@@ -49,8 +49,10 @@ struct block_op {
 	uint64_t generation;
 
 	size_t window_offset; /* of the next block's slot */
-	struct iovec slot;    /* of the block being put */
-	int ordinal;          /* of the window being attached */
+	/* The blocks of a put from batch_first on that leave the window together. */
+	struct store_gpu_put *batch;
+	size_t batch_first, batch_count;
+	int ordinal; /* of the window being attached */
 	struct gpu_handle handle;
 };
 
@@ -121,6 +123,9 @@ void op_tell_lookup(struct block_connection *connection);
 
 /* writes.c */
 step serve_put, await_data;
+/* Reserves a later block of a put. False if it is held, or has no room now. */
+bool op_reserve_absent(struct block_connection *connection, size_t index,
+                       struct store_write **write);
 
 /* window.c */
 enum flow window_attach(struct block_connection *connection, const struct attachment *attachment);
@@ -132,3 +137,7 @@ bool op_in_window(const struct block_op *op);
 step window_deliver;
 /* Takes the next block of a put from the window, and goes on to its commit. */
 step window_receive;
+/* Whether that block has left the window already, with one before it. */
+bool window_has_copied(const struct block_op *op);
+/* Aborts the writes of a batch that have not come to their commit. */
+void window_end_batch(struct block_connection *connection);

@@ -232,6 +232,7 @@ enum flow op_end(struct block_connection *connection)
 	overflow_destroy(op->overflow);
 	if (op->write)
 		store_abort(connection->store, op->write);
+	window_end_batch(connection);
 	if (op->pin)
 		store_release(connection->store, op->pin);
 	for (size_t i = 0; op->pins && i < op->done; i++)

@@ -31,7 +31,6 @@ struct block_service {
 	char *local_url, *data_url;
 	struct data_loop loops[MAX_DATA_LOOPS];
 	size_t loop_count, next_loop;
-	uint64_t released_devices;
 };
 
 static struct data_loop *next_loop(struct block_service *service)
@@ -282,16 +281,14 @@ static void vacate_vram(void *store)
 	store_vacate_vram(store);
 }
 
-bool block_service_release_vram(struct block_service *service, uint64_t devices)
+bool block_service_claim_vram(struct block_service *service, const uint64_t claims[GPU_MAX_DEVICES])
 {
 	struct data_plane *plane = &service->plane;
-	bool more = devices & ~service->released_devices;
 
 	if (!plane->gpu_threads)
 		return true;
-	service->released_devices = devices;
-	store_release_vram(plane->store, devices);
-	if (more && !pool_submit(plane->gpu_threads, vacate_vram, NULL, plane->store))
+	if (store_claim_vram(plane->store, claims) &&
+	    !pool_submit(plane->gpu_threads, vacate_vram, NULL, plane->store))
 		vacate_vram(plane->store);
 	return store_vram_is_vacant(plane->store);
 }

@@ -69,10 +69,11 @@ void block_service_set_tenants(struct block_service *service, const Kvy__TenantT
 void block_service_trust_until(struct block_service *service, kvy_time end);
 
 /*
- * Empties the VRAM tier of the GPUs in the mask, and keeps it so until a call without them. True
- * once their memory is free, and where there is no tier.
+ * Keeps the VRAM tier out of the bytes claimed on each GPU, or STORE_WHOLE_GPU, until the next
+ * call. True once it holds none of them, and where there is no tier.
  */
-bool block_service_release_vram(struct block_service *service, uint64_t devices);
+bool block_service_claim_vram(struct block_service *service,
+                              const uint64_t claims[GPU_MAX_DEVICES]);
 
 /* Takes over a connection that a frontend relays from a peer. */
 void block_service_adopt(struct block_service *service, int fd);

@@ -4,6 +4,9 @@
 #include "worker/blocks/connection.h"
 
 #include <string.h>
+#include <sys/param.h>
+
+#define MAX_BATCH_BLOCKS 256
 
 bool op_in_window(const struct block_op *op)
 {
@@ -140,26 +143,72 @@ enum flow window_deliver(struct block_connection *connection)
 	return await_gpu(connection, copy_out, on_copied_out);
 }
 
+bool window_has_copied(const struct block_op *op)
+{
+	return op->received < op->batch_first + op->batch_count;
+}
+
+void window_end_batch(struct block_connection *connection)
+{
+	struct block_op *op = &connection->op;
+
+	for (size_t i = 0; i < op->batch_count; i++)
+		if (op->batch[i].write)
+			store_abort(connection->store, op->batch[i].write);
+	free(op->batch);
+	op->batch = NULL;
+	op->batch_first = op->batch_count = 0;
+}
+
+/* The block that is reserved, and as many of those after it as can be. */
+static void begin_batch(struct block_connection *connection)
+{
+	struct block_op *op = &connection->op;
+	size_t most = MIN(op->count - op->received, MAX_BATCH_BLOCKS);
+	struct store_write *write = op->write;
+
+	window_end_batch(connection);
+	op->write = NULL;
+	op->batch = xcalloc(most, sizeof(*op->batch));
+	op->batch_first = op->received;
+	for (size_t next = op->received;;) {
+		op->batch[op->batch_count++] =
+			(struct store_gpu_put){write, .source = take_slot(connection, next++)};
+		if (op->batch_count == most ||
+		    !store_may_reserve_ahead(connection->store, write,
+		                             op->request->blocks[next].size) ||
+		    !op_reserve_absent(connection, next, &write))
+			return;
+	}
+}
+
 static void copy_in(void *context)
 {
 	struct block_connection *connection = context;
 	struct block_op *op = &connection->op;
 
 	gpu_window_enter(connection->window);
-	answer(connection, store_copy_from_gpu(connection->store, connection->window, op->write,
-	                                       &op->slot, &op->payload.checksum));
+	answer(connection, store_copy_from_gpu(connection->store, connection->window, op->batch,
+	                                       op->batch_count));
+}
+
+static enum flow take_from_batch(struct block_connection *connection)
+{
+	struct block_op *op = &connection->op;
+	struct store_gpu_put *put = &op->batch[op->received - op->batch_first];
+
+	if (op->status == KVY_OK) {
+		op->write = put->write;
+		op->payload.checksum = put->checksum;
+		put->write = NULL;
+	}
+	return connection_go(connection, await_data);
 }
 
 static enum flow on_copied_in(struct block_connection *connection)
 {
-	struct block_op *op = &connection->op;
-
-	if (connection->store_status != KVY_OK) {
-		store_abort(connection->store, op->write);
-		op->write = NULL;
-		op->status = connection->store_status;
-	}
-	return connection_go(connection, await_data);
+	connection->op.status = connection->store_status;
+	return take_from_batch(connection);
 }
 
 enum flow window_receive(struct block_connection *connection)
@@ -167,7 +216,12 @@ enum flow window_receive(struct block_connection *connection)
 	struct block_op *op = &connection->op;
 
 	op->unannounced = 0;
-	op->slot = take_slot(connection, op->received);
-	return op->write ? await_gpu(connection, copy_in, on_copied_in)
-	                 : connection_go(connection, await_data);
+	if (window_has_copied(op))
+		return take_from_batch(connection);
+	if (op->write) {
+		begin_batch(connection);
+		return await_gpu(connection, copy_in, on_copied_in);
+	}
+	take_slot(connection, op->received);
+	return connection_go(connection, await_data);
 }

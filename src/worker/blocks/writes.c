@@ -17,20 +17,34 @@ static void record(struct block_op *op, kvy_status status, uint64_t generation, 
 		op->hits[op->done++] = (struct hit){generation, (uint32_t)size};
 }
 
+static kvy_status reserve_named(struct block_connection *connection, size_t index,
+                                const struct block_name *name, struct store_write **write)
+{
+	struct block_op *op = &connection->op;
+	struct digest parent;
+	bool has_parent = op_parent(connection, index, &parent);
+
+	return store_reserve(connection->store, &op->owner, name, has_parent ? &parent : NULL,
+	                     op->request->blocks[index].size, write);
+}
+
 static void reserve(struct block_connection *connection)
 {
 	struct block_op *op = &connection->op;
 	struct block_name name = op_name(connection, op->received);
-	struct store_write *write;
-	struct digest parent;
 
-	bool has_parent = op_parent(connection, op->received, &parent);
-	op->status = store_reserve(connection->store, &op->owner, &name,
-	                           has_parent ? &parent : NULL, op->unannounced, &write);
-	if (op->status != KVY_OK)
-		return;
-	op->write = write;
+	op->status = reserve_named(connection, op->received, &name, &op->write);
 	op->payload.checksum = checksum_begin(&name);
+}
+
+bool op_reserve_absent(struct block_connection *connection, size_t index,
+                       struct store_write **write)
+{
+	struct block_name name = op_name(connection, index);
+	struct store_hit held;
+
+	return store_lookup(connection->store, &connection->op.owner, &name, &held) != KVY_OK &&
+	       reserve_named(connection, index, &name, write) == KVY_OK;
 }
 
 static enum flow await_payload(struct block_connection *connection)
@@ -74,6 +88,8 @@ enum flow serve_put(struct block_connection *connection)
 		return op_report_and_end(connection);
 	op->payload = (struct payload){0};
 	op->unannounced = op->request->blocks[op->received].size;
+	if (window_has_copied(op))
+		return await_payload(connection);
 	if (op->status == KVY_OK && op->type == FRAME_PUT) {
 		struct block_name name = op_name(connection, op->received);
 		struct store_hit held;

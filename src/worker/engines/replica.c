@@ -3,6 +3,7 @@
 #include "base/message.h"
 #include "base/units.h"
 #include "model/budget.h"
+#include "worker/engines/gpu_claim.h"
 
 #include <math.h>
 #include <string.h>
@@ -287,23 +288,23 @@ static bool awaits_freed_room(const struct replica *replica)
 	return false;
 }
 
-bool replicas_borrow_vram(struct replicas *replicas)
+bool replicas_claim_vram(struct replicas *replicas)
 {
 	const struct replica *replica;
-	uint64_t devices = 0;
+	uint64_t claims[MAX_GPUS] = {0};
 
 	DL_FOREACH (replicas->list, replica)
-		if (replica->staged && replica_is_starting(&replica->status))
-			devices |= replica->status.devices | replica->status.shared_devices;
-	return block_service_release_vram(replicas->host.blocks, devices);
+		if (replica->staged && (replica->supervisor || replica_is_live(&replica->status)))
+			gpu_claim_add(claims, &replicas->resources, spec_of(replica),
+			              &replica->status);
+	return block_service_claim_vram(replicas->host.blocks, claims);
 }
 
-/* An engine sizes itself by the memory that is free when it starts. */
 static bool awaits_vram(struct replica *replica)
 {
 	if (!replica->vram_due)
 		replica->vram_due = clock_now() + VRAM_TIMEOUT;
-	if (!replicas_borrow_vram(replica->replicas) && clock_now() < replica->vram_due)
+	if (!replicas_claim_vram(replica->replicas) && clock_now() < replica->vram_due)
 		return true;
 	replica->vram_due = 0;
 	return false;

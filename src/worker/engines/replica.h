@@ -63,5 +63,5 @@ void replica_destroy(struct replica *replica);
 /* Valid until the next turn of the loop. */
 Kvy__Replica *replica_status(struct replica *replica);
 
-/* Has the VRAM tier leave the GPUs of the replicas that load or are about to. True once it has. */
-bool replicas_borrow_vram(struct replicas *replicas);
+/* Has the VRAM tier leave what the engines have claimed of the GPUs. True once it has. */
+bool replicas_claim_vram(struct replicas *replicas);

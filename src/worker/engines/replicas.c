@@ -247,7 +247,7 @@ bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
 	for (size_t i = 0; i < list->count; i++)
 		starting |= replica_is_starting(list->items[i]);
 	/* Every change of phase is reported at once, so this gives it back in time. */
-	replicas_borrow_vram(replicas);
+	replicas_claim_vram(replicas);
 	return starting;
 }
 

@@ -64,7 +64,7 @@ void block_service_drain_stats(struct block_service *service, block_stats_visito
 {
 }
 
-bool block_service_release_vram(struct block_service *service, uint64_t devices)
+bool block_service_claim_vram(struct block_service *service, const uint64_t claims[GPU_MAX_DEVICES])
 {
 	return true;
 }

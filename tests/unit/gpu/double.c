@@ -319,6 +319,7 @@ static int copy(void *stream, void *to, const void *from, size_t size)
 static int launch(void *stream, const struct crc_tables *tables, const struct gpu_piece *pieces,
                   uint32_t *shares, size_t count)
 {
+	gpu_double->launches++;
 	return enqueue(stream, (struct queued_operation){.tables = tables,
 	                                                 .pieces = pieces,
 	                                                 .shares = shares,
@@ -354,6 +355,8 @@ static int run_kernel(const struct queued_operation *kernel, int device)
 		piece.from = reach(piece.from, piece.size, device);
 		if (!tables || !piece.to || !piece.from)
 			return ILLEGAL_ADDRESS;
+		if (use_up(&gpu_double->kernel_flips))
+			*(uint8_t *)piece.from ^= 4;
 		for (int lane = 0; lane < PIECE_LANES; lane++)
 			share ^= copy_lane(tables, &tables->steps, &piece, lane);
 		kernel->shares[i] = crc_shift(tables, share, piece.after);
@@ -366,6 +369,7 @@ static int wait_for(void *handle)
 	struct double_stream *stream = handle;
 	int code = enter();
 
+	gpu_double->waits++;
 	while (stream->operations) {
 		struct queued_operation *operation = stream->operations;
 

@@ -21,11 +21,13 @@ struct gpu_double {
 	_Atomic uint64_t foreign_bytes; /* device memory that other programs hold */
 	/* After `successes` more calls, `failures` calls fail. Releases are never among them. */
 	atomic_int successes, failures;
-	atomic_int flips; /* writes to device memory that will have a wrong bit */
+	atomic_int flips;        /* writes to device memory that will have a wrong bit */
+	atomic_int kernel_flips; /* pieces whose source will, before the kernel reads it */
 
 	_Atomic uint64_t device_bytes;   /* allocated here */
 	_Atomic uint64_t uploaded_bytes; /* by the copy engines, from the host */
-	atomic_int resources;            /* memory, imports, streams and events */
+	atomic_int launches, waits;
+	atomic_int resources; /* memory, imports, streams and events */
 };
 
 #define DOUBLE_MEMORY ((uint64_t)4 << 30)

@@ -1,5 +1,6 @@
 /* What only the double can do to a client and its worker. */
 #include "double.h"
+#include "neighbour.h"
 #include "sample.h"
 
 #include <limits.h>
@@ -218,7 +219,85 @@ static void a_put_waits_for_the_callers_stream_until_its_deadline(void)
 	free(sample.bytes);
 }
 
+/* The driver reports all of the GPU as free throughout, as it does before vLLM's peak. */
+static void the_tier_leaves_what_an_engine_has_claimed_and_not_yet_allocated(void)
+{
+	const uint64_t all = DOUBLE_MEMORY - 2 * GPU_HEADROOM;
+	struct gpu_sample sample = sample_new(1, 2, BLOCK);
+
+	worker_start(with_vram);
+	worker_claim_gpus(1, all - MIB + 1);
+	sample_put(&sample, MEMORY_PAGED, 0);
+	sample_expect(&sample, MEMORY_PAGED);
+	check(worker_usage().vram_reserved == 0);
+	worker_claim_gpus(1, all - MIB);
+	sample_expect(&sample, MEMORY_PAGED);
+	check(worker_usage().vram_reserved == MIB);
+	worker_claim_gpus(1, all - MIB + 1);
+	check(worker_usage().vram_reserved == 0);
+	sample_expect(&sample, MEMORY_PAGED);
+	worker_stop();
+	free(sample.bytes);
+}
+
+static void a_chain_costs_the_worker_one_launch_and_one_wait(void)
+{
+	struct gpu_sample first = sample_new(1, 1, BLOCK), put = sample_new(2, 40, BLOCK);
+	struct gpu_sample in_ram = sample_new(3, 40, BLOCK);
+
+	worker_start(with_vram);
+	sample_put(&first, MEMORY_PAGED, 0);
+	sample_put(&in_ram, MEMORY_HOST, 0);
+	worker_double->launches = worker_double->waits = 0;
+	sample_put(&put, MEMORY_PAGED, 0);
+	check(worker_double->launches == 1 && worker_double->waits == 1);
+	sample_expect(&in_ram, MEMORY_PAGED);
+	check(worker_double->launches == 2 && worker_double->waits == 2);
+	sample_expect(&put, MEMORY_HOST);
+	worker_stop();
+	free(first.bytes);
+	free(put.bytes);
+	free(in_ram.bytes);
+}
+
+static void a_damaged_block_ends_a_put_and_frees_the_rest_of_its_batch(void)
+{
+	struct gpu_sample first = sample_new(1, 1, BLOCK), sample = sample_new(2, 6, BLOCK);
+	struct kv *kv = kv_filled(MEMORY_DEVICE, &sample);
+
+	worker_start(with_vram);
+	sample_put(&first, MEMORY_DEVICE, 0);
+	worker_double->kernel_flips = 1;
+	check(kv_put(kv, alice, &patient, 0) == KVY_CHECKSUM_MISMATCH && kv->done == 0);
+	eventually(worker_usage().pins == 0);
+	check(worker_usage().blocks == 1 && worker_usage().ram_bytes == BLOCK);
+	check(worker_usage().vram_bytes == gpu_footprint(BLOCK));
+	sample_put(&sample, MEMORY_DEVICE, 0);
+	sample_expect(&sample, MEMORY_HOST);
+	worker_stop();
+	kv_free(kv);
+	free(first.bytes);
+	free(sample.bytes);
+}
+
+static void calls_are_right_beside_a_busy_process(void)
+{
+	struct gpu_sample sample = sample_new(1, 2, BLOCK);
+
+	worker_start(with_vram);
+	neighbour_start(GPU_PAGE);
+	sample_put(&sample, MEMORY_PAGED, 0);
+	sample_expect(&sample, MEMORY_PAGED);
+	check(neighbour_stop() > 0);
+	worker_stop();
+	free(sample.bytes);
+}
+
 const struct test_case fault_cases[] = {
+	CASE(the_tier_leaves_what_an_engine_has_claimed_and_not_yet_allocated),
+	CASE(a_chain_costs_the_worker_one_launch_and_one_wait),
+	CASE(a_damaged_block_ends_a_put_and_frees_the_rest_of_its_batch),
+	CASE(calls_are_right_beside_a_busy_process),
 	CASE(a_bit_flipped_in_vram_is_healed_from_ram),
 	CASE(a_bit_flipped_in_the_window_is_caught_and_condemns_no_block),
 	CASE(a_damaged_block_that_only_vram_holds_is_quarantined),

@@ -1,4 +1,5 @@
-gpu_cases = files('conformance.c', 'copies.c', 'harness.c', 'sample.c', 'tier.c', 'worker.c')
+gpu_cases = files('conformance.c', 'copies.c', 'harness.c', 'neighbour.c', 'sample.c',
+                  'tier.c', 'worker.c')
 gpu_case_needs = [blocks_dep, client_dep]
 
 if get_option('tests')

@@ -2,6 +2,7 @@
 #include "double.h"
 #include "gpu/pool.h"
 #include "gpu/window.h"
+#include "neighbour.h"
 #include "sample.h"
 
 #include <sys/mman.h>
@@ -141,6 +142,7 @@ int main(void)
 	worker_double = mmap(NULL, sizeof(*worker_double), PROT_READ | PROT_WRITE,
 	                     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	check(worker_double != MAP_FAILED);
+	neighbour_fork();
 	worker_fork();
 	worker_run(use_shared_double);
 	run_cases("double", copy_cases);
@@ -157,5 +159,6 @@ int main(void)
 	run_cases("double", fault_cases);
 	check(gpu_double->resources == 0);
 	worker_join();
+	neighbour_join();
 	return 0;
 }

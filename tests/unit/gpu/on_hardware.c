@@ -1,4 +1,5 @@
 /* kvyard-gpu-check: the cases and the benchmarks on this host's first GPU. */
+#include "neighbour.h"
 #include "sample.h"
 #include "speed.h"
 
@@ -25,11 +26,14 @@ int main(int argc, char **argv)
 		fprintf(stderr, "usage: %s [tests|speed]\n", argv[0]);
 		return 2;
 	}
+	gpu_number_by_bus();
+	neighbour_fork();
 	worker_fork();
 	size_t count = gpu_discover(devices, &error);
 	if (!count) {
 		printf("NOT_RUN_HARDWARE: %s\n", error.message);
 		worker_join();
+		neighbour_join();
 		return NOT_RUN;
 	}
 	check(gpu_current(&ordinal));
@@ -43,5 +47,6 @@ int main(int argc, char **argv)
 		measure_calls(!devices->integrated);
 	}
 	worker_join();
+	neighbour_join();
 	return 0;
 }

@@ -2,6 +2,8 @@
 #include "worker/engines/resources.h"
 #include "base/file.h"
 #include "double.h"
+#include "store/store.h"
+#include "worker/engines/gpu_claim.h"
 
 static const struct ram ram = {.total = 8 * GIB, .available = 6 * GIB};
 static struct resources found;
@@ -68,6 +70,54 @@ static void settings_win_but_do_not_hide_integrated_memory(void)
 	check(found.message.integrated && found.message.memory == 0);
 }
 
+static uint64_t claim_of(const char *command, bool declared, Kvy__Replica__Phase phase)
+{
+	Kvy__Variant variant = KVY__VARIANT__INIT;
+	Kvy__Server server = KVY__SERVER__INIT;
+	Kvy__ModelSpec spec = KVY__MODEL_SPEC__INIT;
+	Kvy__Replica replica = KVY__REPLICA__INIT;
+	uint64_t claims[MAX_GPUS] = {0};
+	struct words words = {0};
+
+	check(words_add_command(&words, command ? command : "none", &(struct error){""}));
+	variant.words = words.items;
+	variant.n_words = words.count;
+	variant.runs_vllm = command && strstr(command, "vllm");
+	server.commands = (Kvy__Variant *[]){&variant};
+	server.n_commands = 1;
+	spec.server = command ? &server : NULL;
+	spec.memory_declared = declared;
+	replica.phase = phase;
+	replica.memory = GIB;
+	replica.devices = 2;
+	gpu_claim_add(claims, &found, &spec, &replica);
+	words_finish(&words);
+	check(claims[0] == 0);
+	return claims[1];
+}
+
+static void an_engine_claims_all_that_it_may_come_to_use(void)
+{
+	const Kvy__Replica__Phase ready = KVY__REPLICA__PHASE__READY;
+	const char *const halves[] = {"vllm serve m --gpu-memory-utilization 0.5",
+	                              "vllm serve m --gpu_memory_utilization=.5 --port 1",
+	                              "sh -c 'exec vllm serve m --gpu-memory-utilization \"0.5\"'"};
+	const char *const unknown[] = {"vllm serve m --config c.yaml", "start-vllm.sh",
+	                               "vllm serve m --gpu-memory-utilization $SHARE",
+	                               "vllm serve m --kv-cache-memory-bytes 1G"};
+
+	find_on(PROFILE_DISCRETE, (struct settings){.gpu_memory = "2GiB,2GiB"});
+	check(claim_of(NULL, false, KVY__REPLICA__PHASE__LOADING) == STORE_WHOLE_GPU);
+	check(claim_of(NULL, false, ready) == GIB);
+	check(claim_of("server", true, ready) == GIB);
+	check(claim_of("server", false, ready) == DOUBLE_MEMORY);
+	check(claim_of("vllm serve m", true, ready) == DOUBLE_MEMORY * 92 / 100);
+	for (size_t i = 0; i < COUNT_OF(halves); i++)
+		check(claim_of(halves[i], false, ready) == DOUBLE_MEMORY / 2);
+	for (size_t i = 0; i < COUNT_OF(unknown); i++)
+		check(claim_of(unknown[i], true, ready) == DOUBLE_MEMORY);
+}
+
 static void write_under(const char *root, const char *directory, const char *name, const char *text)
 {
 	char *path = xformat("%s/%s/%s", root, directory, name);
@@ -101,6 +151,7 @@ const struct test_case resource_cases[] = {
 	CASE(discrete_gpus_add_their_memory_to_the_hosts),
 	CASE(on_a_jetson_models_and_blocks_share_one_budget),
 	CASE(settings_win_but_do_not_hide_integrated_memory),
+	CASE(an_engine_claims_all_that_it_may_come_to_use),
 	CASE(ram_is_bounded_by_the_tightest_control_group),
 	{0},
 };

@@ -1,8 +1,10 @@
 /* Whole calls of libkvyard, to a worker in another process. */
+#include "neighbour.h"
 #include "sample.h"
 #include "speed.h"
 
 #define WORKING_SET (512 * MIB)
+#define NEIGHBOUR_KERNEL_BYTES (128 * MIB) /* the most that one launch takes */
 
 static struct {
 	struct gpu_sample sample;
@@ -69,7 +71,7 @@ static void plain_download(size_t turn, size_t size)
 	plain_copy(bench.pinned, bench.source, turn, size);
 }
 
-static void measure_blocks_of(size_t size, bool has_vram)
+static void measure_blocks_of(size_t size, bool has_vram, double target)
 {
 	bench.sample = sample_new(1, WORKING_SET / size, size);
 	bench.kv = kv_blank(MEMORY_PAGED, &bench.sample);
@@ -78,7 +80,7 @@ static void measure_blocks_of(size_t size, bool has_vram)
 	worker_start((struct budgets){2 * WORKING_SET, 0, has_vram ? "640MiB" : NULL});
 	sample_put(&bench.sample, MEMORY_PAGED, 0);
 	if (has_vram) {
-		race("get from VRAM; device to device", 32 * MIB, get, plain_device_copy, 0.4);
+		race("get from VRAM; device to device", 32 * MIB, get, plain_device_copy, target);
 		race("get from VRAM; device to device", 256 * MIB, get, plain_device_copy, 0);
 		worker_release_vram(true);
 	}
@@ -102,8 +104,12 @@ void measure_calls(bool has_vram)
 	memcpy(bench.pinned, bytes, WORKING_SET);
 	device_copy(bench.source, bytes, WORKING_SET);
 	free(bytes);
-	measure_blocks_of(MIB, has_vram);
-	measure_blocks_of(32 * MIB, has_vram);
+	measure_blocks_of(MIB, has_vram, 0.4);
+	measure_blocks_of(32 * MIB, has_vram, 0.4);
+	printf("Beside a process that keeps the GPU busy, which slows the peer too:\n");
+	neighbour_start(NEIGHBOUR_KERNEL_BYTES);
+	measure_blocks_of(MIB, has_vram, 0);
+	printf("The busy process ran %llu kernels.\n", (unsigned long long)neighbour_stop());
 	gpu_runtime.destroy_stream(bench.stream);
 	gpu_runtime.release_host(bench.pinned);
 	device_free(bench.source);

@@ -70,6 +70,24 @@ static void a_chain_of_several_batches_arrives_whole(void)
 	free(sample.bytes);
 }
 
+static void a_chain_with_gaps_is_put_around_the_blocks_that_are_held(void)
+{
+	struct gpu_sample sample = sample_new(1, 7, BLOCK);
+	struct kv *kv = kv_filled(MEMORY_PAGED, &sample);
+
+	worker_start(small_pool);
+	check(kv_put(kv, alice, &patient, 0) == KVY_OK);
+	uint64_t held = kv->chain[3].generation, replaced = kv->chain[4].generation;
+	check(kvy_invalidate(alice, &patient, &test_id, kv->chain + 1, 2) == KVY_OK);
+	check(kvy_invalidate(alice, &patient, &test_id, kv->chain + 4, 3) == KVY_OK);
+	check(kv_put(kv, alice, &patient, 0) == KVY_OK);
+	check(kv->chain[3].generation == held && kv->chain[4].generation != replaced);
+	sample_expect(&sample, MEMORY_HOST);
+	worker_stop();
+	kv_free(kv);
+	free(sample.bytes);
+}
+
 static void a_chain_on_disk_that_outgrows_ram_arrives_whole(void)
 {
 	struct gpu_sample sample = sample_new(1, 10, BLOCK);
@@ -138,7 +156,7 @@ static void a_model_has_the_hottest_blocks_demoted_and_the_rest_miss(void)
 	sample_put(&cold, MEMORY_DEVICE, 0);
 	sample_expect(&hot, MEMORY_DEVICE);
 	empty_ram(MIB);
-	worker_lend_gpus(2); /* another GPU */
+	worker_claim_gpus(2, STORE_WHOLE_GPU); /* another GPU */
 	check(worker_usage().vram_bytes == (cold.count + hot.count) * BLOCK);
 	worker_release_vram(true);
 	check(worker_usage().vram_reserved == 0 && worker_usage().blocks == hot.count);
@@ -411,6 +429,7 @@ const struct test_case tier_cases[] = {
 	CASE(hot_blocks_outlast_a_flood_of_puts_but_not_hotter_blocks),
 	CASE(a_block_past_the_pool_and_the_window_is_served_from_ram),
 	CASE(a_chain_of_several_batches_arrives_whole),
+	CASE(a_chain_with_gaps_is_put_around_the_blocks_that_are_held),
 	CASE(a_chain_on_disk_that_outgrows_ram_arrives_whole),
 	CASE(lent_memory_goes_back_to_the_driver_and_no_block_is_lost),
 	CASE(vram_and_ram_together_hold_more_than_either),

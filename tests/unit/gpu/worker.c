@@ -21,7 +21,7 @@ static struct {
 	char local_url[PATH_MAX], data_url[64];
 	uint64_t epoch;
 	struct store_usage usage;
-	uint64_t lent, max_bytes;
+	uint64_t claims[GPU_MAX_DEVICES], max_bytes;
 	bool vacant;
 	kvy_prefix prefix;
 } * shared;
@@ -206,20 +206,21 @@ void worker_purge(void)
 	worker_run(push_tenants);
 }
 
-static void release_vram(void)
+static void claim_vram(void)
 {
-	shared->vacant = block_service_release_vram(service, shared->lent);
+	shared->vacant = block_service_claim_vram(service, shared->claims);
 }
 
-void worker_lend_gpus(uint64_t devices)
+void worker_claim_gpus(uint64_t devices, uint64_t bytes)
 {
-	shared->lent = devices;
-	eventually((worker_run(release_vram), shared->vacant));
+	for (size_t gpu = 0; gpu < GPU_MAX_DEVICES; gpu++)
+		shared->claims[gpu] = devices >> gpu & 1 ? bytes : 0;
+	eventually((worker_run(claim_vram), shared->vacant));
 }
 
 void worker_release_vram(bool lent)
 {
-	worker_lend_gpus(lent ? UINT64_MAX : 0);
+	worker_claim_gpus(UINT64_MAX, lent ? STORE_WHOLE_GPU : 0);
 }
 
 void worker_set_quota(uint64_t max_bytes)

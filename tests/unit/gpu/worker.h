@@ -40,7 +40,7 @@ const char *worker_data_url(void);
 struct store_usage worker_usage(void);
 void worker_purge(void);
 /* Both wait until the driver has the memory. */
-void worker_lend_gpus(uint64_t devices);
+void worker_claim_gpus(uint64_t devices, uint64_t bytes);
 void worker_release_vram(bool lent);
 void worker_set_quota(uint64_t max_bytes);
 /* Flips a bit of one of Alice's blocks. */
