@@ -3,7 +3,7 @@ PYTHON := .deps/venv/bin/python
 SIM := tests/sim/kvyard-sim
 
 .PHONY: all install deb build-test python demo test test-engines test-packages lint docs format \
-	sim build-sim sim-mutants chaos freeze fuzz bench gpu-check check-aarch64 clean
+	sim build-sim sim-mutants chaos freeze fuzz bench gpu-check check-aarch64 check-oldest clean
 
 all:
 	@scripts/build.sh build
@@ -100,6 +100,11 @@ check-aarch64: all python
 	@ENGINE=no scripts/build.sh build-aarch64 --cross-file .deps/aarch64/cross.ini -Dcuda=disabled
 	ninja -C build-aarch64 tests/aarch64/derive
 	$(PYTHON) -m pytest -q tests/aarch64
+
+# Compiles against the headers of the oldest supported libraries, which are JetPack 6's.
+check-oldest:
+	@scripts/setup.sh build oldest
+	scripts/check_oldest.sh
 
 clean:
 	rm -rf build build-*

@@ -11,8 +11,9 @@ add_project_arguments(
 includes = include_directories('include', 'src')
 threads = dependency('threads')
 libm = cc.find_library('m')
+# The minimums are JetPack 6's (Ubuntu 22.04) or less; scripts/check_oldest.sh compiles against them.
 crypto = dependency('openssl', version: '>=3.0')
-isal = dependency('libisal')
+isal = dependency('libisal', version: '>=2.30')
 
 # pip builds libkvyard alone, which needs none of the libraries below.
 if get_option('python')
@@ -23,10 +24,14 @@ if get_option('python')
   subdir('python')
   subdir_done()
 endif
-protobuf = dependency('libprotobuf-c')
-libevent = [dependency('libevent_core'), dependency('libevent_pthreads')]
-jansson = dependency('jansson')
-yaml = dependency('yaml-0.1')
+protobuf = dependency('libprotobuf-c', version: '>=1.3.3')
+libevent = [dependency('libevent_core', version: '>=2.1.12'), dependency('libevent_pthreads')]
+jansson = dependency('jansson', version: '>=2.13')
+yaml = dependency('yaml-0.1', version: '>=0.2.2')
+curl = dependency('libcurl', version: '>=7.81')
+microhttpd = dependency('libmicrohttpd', version: '>=0.9.75')
+gnutls = dependency('gnutls', version: '>=3.7.1')
+nats = dependency('libnats', version: '>=3.4')
 
 # A directory may include only those above it; scripts/check_includes.py reads this order.
 subdir('proto')

@@ -172,13 +172,13 @@ on_debian() {
 	grep -qsx 'ID="\?debian"\?' /etc/os-release
 }
 
-# Usage: fetch_testing DIRECTORY PACKAGE...   unpack_debian, from Debian testing.
-fetch_testing() {
+# Usage: fetch_suite SUITE DIRECTORY PACKAGE...   unpack_debian, from another Debian release.
+fetch_suite() {
 	local codename mirror keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 	codename=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
 	for mirror in $(debian_mirrors "${codename:-sid}"); do
-		unpack_debian "$1" "$(dpkg --print-architecture)" \
-			"deb [signed-by=$keyring] $mirror testing main" "${@:2}" && return
+		unpack_debian "$2" "$(dpkg --print-architecture)" \
+			"deb [signed-by=$keyring] $mirror $1 main" "${@:3}" && return
 	done
 	return 1
 }
@@ -193,7 +193,7 @@ setup_llama() (
 	mkdir -p .deps
 	work=$(mktemp -d "$PWD/$tree.XXXXXX")
 	trap 'rm -rf "$work"' EXIT
-	fetch_testing "$work" llama.cpp-tools ||
+	fetch_suite testing "$work" llama.cpp-tools ||
 		no_llama "no Debian mirror in apt's sources gave it llama.cpp-tools of Debian testing"
 	scripts/pack_llama.sh "$work"/{apt/archives,root,tree} ||
 		no_llama "that of Debian testing could not be made to run here"
@@ -211,7 +211,7 @@ nats_can_sync() {
 # Usage: fetch_nats DIRECTORY   Into DIRECTORY/tree. Of the host, the program needs only libc.
 fetch_nats() {
 	# Without the second, apt would choose all of systemd.
-	fetch_testing "$1" nats-server systemd-standalone-sysusers &&
+	fetch_suite testing "$1" nats-server systemd-standalone-sysusers &&
 		install -d -m 755 "$1/tree" &&
 		install "$1/root/usr/sbin/nats-server" "$1/tree" &&
 		install -m 644 "$1/root/usr/share/doc/nats-server/copyright" "$1/tree/licence.txt" &&
@@ -239,13 +239,14 @@ setup_nats_server() (
 	fi
 )
 
-# The programs of 0.1.0, which tests compare with and upgrade. They need b9222 and the git history.
+# The programs, library and Python package of 0.1.0, which tests compare with and upgrade. They need
+# b9222 and the git history.
 setup_release() (
 	home=.deps/release-0.1.0
 	[[ -e .deps/llama/complete ]] || return 0
 	git cat-file -e "$RELEASE_COMMIT^{commit}" 2>/dev/null || return 0
 	# The engine stops starting when the checkout moves, since it names libllama's directory.
-	"$home/kvyard-engine-llama" --help &>/dev/null && "$home/kvyard" --help &>/dev/null && return
+	"$home/kvyard-engine-llama" --help &>/dev/null && [[ -e $home/prefill ]] && return
 	echo "Building release 0.1.0 into $home"
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
@@ -257,6 +258,14 @@ setup_release() (
 		install -D "$work/build/$program" "$home/$program.new"
 		mv "$home/$program.new" "$home/$program"
 	done
+	ninja -C "$work/build" src/client/libkvyard.so.0.1.0 >"$work/log" || die "$(cat "$work/log")"
+	install "$work/build/src/client/libkvyard.so.0.1.0" "$home/libkvyard.so.0"
+	# The package as its wheel lays it out.
+	mkdir -p "$home/python"
+	cp -r "$work/python/kvyard" "$home/python"
+	cp "$home/libkvyard.so.0" "$home/python/kvyard/libkvyard.so"
+	echo '{"cuda": false}' >"$home/python/kvyard/build.json"
+	cc -I "$work/include" "$work/examples/prefill.c" "$home/libkvyard.so.0" -o "$home/prefill"
 )
 
 setup_python() {
@@ -314,6 +323,21 @@ setup_test() {
 	unpack_service prometheus usr/bin/promtool
 	unpack_service nginx usr/sbin/nginx
 }
+
+# For scripts/check_oldest.sh: the headers of Ubuntu 22.04's versions, or the nearest before them.
+setup_oldest() (
+	home=.deps/oldest
+	[[ -e $home/complete || $(uname -m) != x86_64 ]] && return
+	conda_forge $home/conda --no-deps libcurl=7.81.0 openssl=3.0.2 libmicrohttpd=0.9.75 \
+		sysroot_linux-64=2.34 kernel-headers_linux-64=5.14.0 cuda-{cudart,crt,driver}-dev_linux-64=12.6
+	[[ -e $home/conda/complete ]] || return 0
+	echo "Unpacking Debian 11's libraries into $home"
+	fetch_suite bullseye "$PWD/$home" protobuf-c-compiler uthash-dev \
+		lib{event,gnutls28,isal,jansson,protobuf-c,yaml}-dev || return 0
+	rm -r $home/apt
+	debian gcc-11
+	touch $home/complete
+)
 
 setup_deb() {
 	debian debhelper dpkg-dev make

@@ -72,7 +72,10 @@ services:
       KVYARD_RAM_BUDGET: 4GiB
       KVYARD_SHARED_ROOTS: /srv/models
     volumes: ["worker:/var/lib/kvyard", "/srv/models:/srv/models:ro"]
-    # With no GPU, remove this key. On a Jetson, replace it with `runtime: nvidia`.
+    # With no GPU, remove this key. On a Jetson, replace it with these two, since the GPU belongs to
+    # the host's group `render`, whose number `getent group render` prints:
+    #   runtime: nvidia
+    #   group_add: ["104"]
     deploy:
       resources:
         reservations:

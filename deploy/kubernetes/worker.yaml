@@ -32,6 +32,8 @@ spec:
         runAsGroup: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
+        # On Jetsons, the numbers of the nodes' groups `video` and `render`, which own the GPU:
+        # supplementalGroups: [44, 104]
         seccompProfile: {type: RuntimeDefault}
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

@@ -54,7 +54,9 @@ static void check_gpus(struct doctor *doctor, const struct resources *resources)
 		doctor_note(
 			doctor, FINDING_WARNING, "gpu",
 			"nothing on a CPU host; otherwise see that nvidia-smi works for this user, "
-			"and check CUDA_VISIBLE_DEVICES",
+			"and check CUDA_VISIBLE_DEVICES; on a Jetson, the user needs the host's "
+			"groups "
+			"video and render",
 			"%s", resources->why_no_gpu.message);
 	for (size_t i = 0; i < resources->device_count; i++) {
 		const struct gpu_device *device = &resources->devices[i];

@@ -1,4 +1,4 @@
-download_needs = [checkpoint_dep, jansson, dependency('libcurl')]
+download_needs = [checkpoint_dep, jansson, curl]
 download_dep = declare_dependency(dependencies: download_needs,
   link_with: static_library('download',
     'cache.c', 'collection.c', 'fetch.c', 'hub.c', 'name.c', 'pieces.c', 'remote.c', 'request.c',

@@ -1,6 +1,6 @@
 engine_enabled = get_option('engine').allowed()
 
-engine_needs = [http_server_dep, client_dep, llama_dep, model_dep, dependency('libcurl')]
+engine_needs = [http_server_dep, client_dep, llama_dep, model_dep, curl]
 engine_dep = declare_dependency(dependencies: engine_needs,
   link_with: static_library('engine',
     'answer.c', 'api.c', 'cache.c', 'crash_report.c', 'delta.c', 'devices.c', 'escape.c',

@@ -1,9 +1,13 @@
 #include "http/client.h"
+#include "base/text.h"
+#include "base/words.h"
 
 #include <curl/curl.h>
+#include <string.h>
 
 #define CONNECT_SECONDS 10L
 #define KEPT_CONNECTIONS 64L
+#define MAX_HEAD_BYTES (256 * KIB)
 
 struct http_client {
 	struct loop *loop;
@@ -16,6 +20,8 @@ struct http_call {
 	struct http_call_spec spec;
 	CURL *easy;
 	struct curl_slist *headers;
+	struct words reply_headers; /* "Name: value" */
+	size_t head_bytes;
 	bool announced;
 	bool paused;
 	char failure[CURL_ERROR_SIZE];
@@ -41,6 +47,22 @@ static void announce(struct http_call *call)
 	                type ? type : "application/octet-stream");
 }
 
+/* curl_easy_header() would do, but needs libcurl 7.83, and JetPack 6 has 7.81. */
+static size_t on_header(char *line, UNUSED size_t one, size_t size, void *context)
+{
+	struct http_call *call = context;
+
+	call->head_bytes += size;
+	if (call->head_bytes > MAX_HEAD_BYTES)
+		return 0;
+	/* An interim reply's headers do not count. */
+	if (size > strlen("HTTP/") && memcmp(line, "HTTP/", strlen("HTTP/")) == 0)
+		words_finish(&call->reply_headers);
+	else if (call->spec.head && !call->announced && memchr(line, ':', size))
+		words_add(&call->reply_headers, xformat("%.*s", (int)size, line));
+	return size;
+}
+
 static size_t on_data(char *data, UNUSED size_t one, size_t size, void *context)
 {
 	struct http_call *call = context;
@@ -60,6 +82,9 @@ static void finish(struct http_call *call, CURLcode code)
 	struct error error;
 
 	error_format(&error, "%s", *call->failure ? call->failure : curl_easy_strerror(code));
+	if (call->head_bytes > MAX_HEAD_BYTES)
+		error_format(&error, "the reply's headers are over %d KiB",
+		             (int)(MAX_HEAD_BYTES / KIB));
 	if (code == CURLE_OK)
 		announce(call);
 	http_call_cancel(call);
@@ -180,6 +205,8 @@ struct http_call *http_call_start(struct http_client *client, const struct http_
 	curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, CONNECT_SECONDS);
 	curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, spec->silence ? 1L : 0L);
 	curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, (long)(spec->silence / SECOND));
+	curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
+	curl_easy_setopt(easy, CURLOPT_HEADERDATA, call);
 	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data);
 	curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);
 	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->failure);
@@ -190,10 +217,15 @@ struct http_call *http_call_start(struct http_client *client, const struct http_
 
 const char *http_call_header(struct http_call *call, const char *name)
 {
-	struct curl_header *header;
-	CURLHcode code = curl_easy_header(call->easy, name, 0, CURLH_HEADER, -1, &header);
+	size_t length = strlen(name);
 
-	return code == CURLHE_OK ? header->value : NULL;
+	for (size_t i = 0; i < call->reply_headers.count; i++) {
+		char *line = call->reply_headers.items[i];
+
+		if (strncasecmp(line, name, length) == 0 && line[length] == ':')
+			return text_trim(line + length + 1);
+	}
+	return NULL;
 }
 
 void http_call_pause(struct http_call *call, bool paused)
@@ -212,5 +244,6 @@ void http_call_cancel(struct http_call *call)
 	curl_multi_remove_handle(call->client->multi, call->easy);
 	curl_easy_cleanup(call->easy);
 	curl_slist_free_all(call->headers);
+	words_finish(&call->reply_headers);
 	free(call);
 }

@@ -148,6 +148,18 @@ def test_nats_server_is_fetched_only_over_an_old_one_and_a_failure_is_no_error(
     assert ("Going on without nats-server 2.10" in done.stderr) != is_enough
 
 
+@pytest.mark.parametrize(("lib", "used"), [("lib", True), ("elsewhere", False)])
+def test_a_cuda_toolkit_without_lib64_is_used_or_passed_over(tmp_path, lib, used):
+    for directory in ("bin", lib):
+        (tmp_path / directory).mkdir()
+    (tmp_path / lib / "libcudart_static.a").write_text("!<arch>\n")
+    (tmp_path / "bin/nvcc").write_text("#!/bin/sh\necho 'release 13.0, V13.0.88'\n")
+    (tmp_path / "bin/nvcc").chmod(0o755)
+    path = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    subprocess.run(["meson", "setup", tmp_path / "out", ROOT], env=os.environ | path, check=True)
+    assert ("gpu/cuda.c" in (tmp_path / "out/compile_commands.json").read_text()) == used
+
+
 def test_a_worker_has_a_ready_file_from_admission_until_it_stops(rig):
     cluster = rig.start()
     ready = cluster.directory / "w1/ready"

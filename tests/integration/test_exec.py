@@ -74,6 +74,15 @@ def test_a_large_binary_reply_follows_a_silence_longer_than_any_timeout_on_the_w
         assert reply.read() == b""
 
 
+def test_an_engines_headers_are_read_in_any_case_after_an_interim_reply_and_are_bounded(video):
+    interim = "HTTP/1.1 103 Early Hints\r\nRetry-After: 1\r\n\r\n"
+    head = "HTTP/1.1 400 No\r\nRetry-After-Ms: 2\r\nretry-AFTER:  9 \r\nContent-Length: 12\r\n"
+    status, _, headers = refusal(video.ask, raw=interim + head + '\r\n{"error": 1}')
+    assert (status, headers["Retry-After"]) == (400, "9")
+    status, error, _ = refusal(video.ask, raw=head + f"X: {'x' * 1000}\r\n" * 270)
+    assert status == 503 and "headers are over 256 KiB" in error["message"]
+
+
 def test_a_binary_reply_that_breaks_off_does_not_look_whole(video):
     with video.cluster.post("/v1/videos", {"model": "m", "binary": 4000}) as reply:
         video.kill("w1")

@@ -82,6 +82,8 @@ class Handler(BaseHTTPRequestHandler):
         elif (GATES / "reply").exists():
             (GATES / "request").write_text(json.dumps({"path": self.path, "body": body}))
             self.replay((GATES / "reply").read_bytes())
+        elif "raw" in body:
+            self.wfile.write(body["raw"].encode())
         elif body.get("stream"):
             self.stream(body.get("events", 1 << 30), body.get("padding", 0))
             wait_at("open-ended")
