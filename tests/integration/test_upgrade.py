@@ -1,7 +1,9 @@
 """A cluster of release 0.1.0 under load, upgraded one process at a time as docs/upgrade.md says."""
 
 import json
+import os
 import subprocess
+import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -14,16 +16,32 @@ from typing import Any
 from urllib.request import Request
 
 import pytest
+import redis
 from cluster import DIRECT, ROOT, wait_for
-from rig import Rig, free_ports
+from rig import Rig, free_ports, refusal
 from tiny_model import write_model
 
 RELEASE = ROOT / ".deps/release-0.1.0"
-pytestmark = pytest.mark.skipif(not (RELEASE / "kvyard").exists(), reason="0.1.0 is not built")
+pytestmark = pytest.mark.skipif(not (RELEASE / "prefill").exists(), reason="0.1.0 is not built")
 
 NODES = ("a", "b")
 CLIENTS = 3
 TOKENS = 24
+# Gets a chain of three blocks, puts it if that missed, and prints how many it got.
+PYTHON_CLIENT = """
+import sys
+import kvyard
+
+url, key, model, package = sys.argv[1:]
+assert kvyard.__file__.startswith(package)
+identity, names = kvyard.Identity(model=model), kvyard.prefixes(range(48), 16)
+blocks, got = [bytes([n]) * 5000 for n in range(3)], [bytearray(5000) for _ in range(3)]
+with kvyard.Client(url, key, timeout=60) as client:
+    count = client.get(identity, names, got).count
+    assert got[:count] == blocks[:count]
+    assert count == 3 or client.put(identity, names, blocks, durable=True)
+print(count)
+"""
 
 
 class Load:
@@ -150,17 +168,81 @@ def check_pulls(rig: Rig, key: str, step: int) -> None:
         )
 
 
-def records(rig: Rig) -> dict[str, Any]:
-    """What was set, under the names that 0.1.0 gives it."""
-    fields = {
-        "tenant": ("name", "max_bytes", "models"),
-        "model": ("name", "revision", "bytes", "min_replicas"),
-        "node": ("name",),
+def old_python(url: str, key: str, model: str) -> int:
+    package = str(RELEASE / "python")
+    command = [sys.executable, "-B", "-c", PYTHON_CLIENT, url, key, model, package]
+    return int(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": package}))
+
+
+def old_library(url: str, key: str) -> str:
+    variables = {"LD_LIBRARY_PATH": str(RELEASE), "KVYARD_API_KEY": key}
+    return subprocess.check_output([RELEASE / "prefill", url], env=variables, text=True)
+
+
+def resp(rig: Rig, key: str) -> redis.Redis:
+    return redis.Redis.from_url(rig.cluster.node("a")["resp_url"], password=key)
+
+
+def records(rig: Rig) -> dict[str, dict[str, Any]]:
+    """By name, without what changes by itself."""
+    passing = {"model": {"replicas"}, "tenant": set()}
+    listed = {
+        kind: {
+            item["name"]: {field: item[field] for field in item.keys() - fields}
+            for item in rig.cluster.report(kind, "ls")
+        }
+        for kind, fields in passing.items()
     }
-    return {
-        kind: sorted([item[name] for name in names] for item in rig.cluster.report(kind, "ls"))
-        for kind, names in fields.items()
-    }
+    nodes = rig.cluster.report("node", "ls")
+    return listed | {"node": {node["name"]: {"labels": sorted(node["labels"])} for node in nodes}}
+
+
+def check_old_workers_get_no_model_that_needs_more(rig: Rig, model: Path) -> None:
+    rig.cluster.run("model", "add", "newer", model, "--cache-type=q8_0", "--min-replicas=1")
+    why = "too old for --cache-type"
+    wait_for(lambda: why in rig.cluster.run("model", "ls").stdout, "model ls to say why")
+    status, error, _ = refusal(rig.ask, "newer", prompt="a")
+    assert status == 503 and why in error["message"]
+    assert rig.replicas("newer") == []
+    rig.cluster.run("model", "rm", "newer")
+
+
+def check_old_clients(rig: Rig, model: Path) -> None:
+    """Every command of 0.1.0 that talks to a cluster, its library and its Python package."""
+    cluster = rig.cluster
+    cluster.program = RELEASE / "kvyard"
+    key = cluster.report("tenant", "add", "old")["api_key"]
+    cluster.run("tenant", "set", "old", "--max-pins=99")
+    assert records(rig)["tenant"]["old"]["max_pins"] == 99
+    for link, reused in [("local_url", 0), ("data_url", 4)]:
+        url = cluster.node("a")[link]
+        assert old_library(url, key).startswith(f"reused {reused} of 4")
+        assert [old_python(url, key, link) for _ in range(2)] == [0, 3]
+    check_pulls(rig, key, 9)
+    sizes = ["--size=4KiB", "--working-set=1MiB"]
+    assert cluster.report("bench", "blocks", "--url", url, *sizes, key=key)["get_gbps"] > 0
+    cluster.run("tenant", "purge", "old")
+    assert block(rig, "lookup", "a", "9,0,3", key)["status"] == "MISS_ABSENT"
+    key = cluster.report("tenant", "rotate", "old")["api_key"]
+
+    cluster.run("model", "add", "second", model, "--threads=1", "--context=256")
+    cluster.run("model", "set", "second", "--max-replicas=1")
+    cluster.run("model", "load", "second", "--node=b")
+    assert rig.ask("second", key, prompt="a", max_tokens=1)["node"] == "b"
+    assert cluster.run("model", "logs", "second").stdout
+    cluster.run("model", "unload", "second")
+    cluster.run("model", "rm", "second")
+    cluster.run("tenant", "rm", "old")
+
+    cluster.run("node", "add", "c", "--output", rig.directory / "c.join")
+    cluster.run("node", "rm", "c")
+    cluster.run("model", "set", "tiny", "--min-replicas=1")
+    for verb, state in [("drain", "draining"), ("resume", "ready")]:
+        cluster.run("node", verb, "a")
+        assert cluster.node("a")["state"] == state
+    assert "tiny" in cluster.run("status").stdout
+    cluster.exports["KVYARD_ADMIN_KEY"] = cluster.report("admin", "rotate")["admin_key"]
+    assert rig.names() == list(NODES)
 
 
 def test_a_rolling_upgrade_fails_no_request_and_loses_nothing(
@@ -171,18 +253,26 @@ def test_a_rolling_upgrade_fails_no_request_and_loses_nothing(
     cluster = rig.init("--nats", nats, "--frontend", addresses[0])
     del cluster.settings["KVYARD_ENGINE"]
     frontends = {addresses[0]: rig.extra[-1], addresses[1]: start_frontend(rig, addresses[1])}
-    workers = [rig.enlist(node) for node in NODES]
+    cluster.settings["KVYARD_RESP_LISTEN"] = "127.0.0.1:0"
+    workers = [rig.enlist(node, "--label=site=lab") for node in NODES]
 
     model = write_model(tmp_path / "tiny.gguf")
     cluster.run("model", "add", "tiny", model, "--threads=1", "--context=512", "--min-replicas=2")
-    acme = cluster.report("tenant", "add", "acme", "--max-bytes=64MiB")["api_key"]
+    limits = ["--max-bytes=64MiB", "--max-pins=500", "--max-requests=77", "--model=tiny"]
+    acme = cluster.report("tenant", "add", "acme", *limits)["api_key"]
     await_replicas(rig, addresses)
     stored = {
         (node, tokens): block(rig, "put", node, tokens, acme, *flags)["generation"]
         for number, node in enumerate(NODES)
         for tokens, flags in [(f"{number},1", ["--durable"]), (f"{number},2", [])]
     }
-    wait_for(lambda: len(list(tmp_path.glob("*/blocks/*/*.cached"))) == len(NODES), "writeback")
+    assert old_python(cluster.node("a")["local_url"], acme, "kept") == 0
+    assert old_library(cluster.node("a")["local_url"], acme).startswith("reused 0 of 4")
+    with resp(rig, acme) as client:
+        client.set("kept", "value")
+    # One block of the command on each node, the library's four, and the Redis value.
+    cached = len(NODES) + 4 + 1
+    wait_for(lambda: len(list(tmp_path.glob("*/blocks/*/*.cached"))) == cached, "writeback")
     before = records(rig)
 
     load = Load([f"http://{address}" for address in addresses], [cluster.api_key, acme])
@@ -202,6 +292,7 @@ def test_a_rolling_upgrade_fails_no_request_and_loses_nothing(
         load.keys.append(named := cluster.report("tenant", "key", "add", "acme", "k")["api_key"])
         load.check()
         assert block(rig, "lookup", "a", "0,1", named)["status"] == "UNAUTHORIZED"
+        check_old_workers_get_no_model_that_needs_more(rig, model)
         for number, (join, worker) in enumerate(workers):
             stop(worker)
             rig.join(join)
@@ -210,8 +301,15 @@ def test_a_rolling_upgrade_fails_no_request_and_loses_nothing(
             check_pulls(rig, late, number)
 
     after = records(rig)
-    after["tenant"] = [tenant for tenant in after["tenant"] if tenant[0] != "late"]
-    assert after == before
+    del after["tenant"]["late"]
+    for kind, items in before.items():
+        assert after[kind].keys() == items.keys()
+        for name, fields in items.items():
+            assert {field: after[kind][name][field] for field in fields} == fields
+    assert old_python(cluster.node("a")["local_url"], acme, "kept") == 3
+    assert old_library(cluster.node("a")["local_url"], acme).startswith("reused 4 of 4")
+    with resp(rig, acme) as client:
+        assert client.get("kept") == b"value"
     for (node, tokens), generation in stored.items():
         # With a generation, no peer's copy will do.
         assert (
@@ -220,3 +318,4 @@ def test_a_rolling_upgrade_fails_no_request_and_loses_nothing(
     for node in NODES:
         staging = cluster.node(node)["staging"]
         assert staging["from_nats"] + staging["from_frontend"] + staging["from_peers"] == 0
+    check_old_clients(rig, model)
