@@ -1,36 +1,15 @@
 #include "engine/generation.h"
 #include "base/digest.h"
 #include "engine/fields.h"
+#include "engine/run.h"
 #include "engine/server_call.h"
 #include "engine/server_slot.h"
-#include "engine/snapshots.h"
 #include "loop/mailbox.h"
-#include "model/prefill_cost.h"
 
 #include <string.h>
 #include <sys/param.h>
 
 #define CANCEL_CHECK (50 * MILLISECOND)
-/* A chat with this much to prefill gets a call of its own for it, to be saved while it answers. */
-#define LONG_PREFILL ENGINE_BATCH_TOKENS
-
-/* One run in a slot. */
-struct run {
-	struct generation *generation;
-	const struct model *model;
-	struct transfer *transfer; /* NULL without a cache */
-	size_t restored;           /* tokens that came from the store */
-	size_t placed;             /* tokens that we put in the slot, by a restore or a prefill */
-	size_t certain;            /* tokens of the prompt that the slot is known to hold */
-	bool rewound;              /* the server went back into state that cannot be rewound */
-	bool saving;               /* blocks of the prompt may be left to save */
-	bool cut_short;            /* the server may still be at work on the last call */
-
-	struct delta *delta; /* of the events since the last that had a count of tokens */
-	size_t predicted;
-	const char *finish_reason;
-	struct refusal refusal;
-};
 
 struct delta_letter {
 	struct generation *generation;
@@ -60,16 +39,6 @@ static void deliver_finished(void *context)
 	generation->watcher->finished(generation);
 }
 
-static bool needs_snapshots(const struct run *run)
-{
-	return run->model->hook && hook_needs_snapshots(run->model->hook);
-}
-
-static bool sends_tokens(const struct generation *generation)
-{
-	return !generation->request->chat || generation->as_completion;
-}
-
 static bool outgrew_budget(const struct run *run)
 {
 	return run->predicted > run->generation->budget;
@@ -82,7 +51,7 @@ static const char *known_finish_reason(const json_t *reason)
 	                                       : "stop";
 }
 
-static void note_prefill(struct generation *generation, const json_t *timings)
+void generation_note_prefill(struct generation *generation, const json_t *timings)
 {
 	if (json_count(timings, "prompt_n") < BLOCK_TOKENS)
 		return;
@@ -103,7 +72,7 @@ static void note_first_token(struct run *run, const json_t *timings)
 	run->saving = run->transfer &&
 	              (!run->model->hook->shared->layout.window || generation->request->n > 1);
 	generation->backlog = 0;
-	note_prefill(generation, timings);
+	generation_note_prefill(generation, timings);
 	if (!generation->has_spoken)
 		generation->usage = (struct usage){.prompt = kept + json_count(timings, "prompt_n"),
 		                                   .cached = MIN(kept, run->restored)};
@@ -148,12 +117,6 @@ static void take_reply_event(struct run *run, const json_t *event)
 	run->delta = NULL;
 }
 
-static void take_prefill_event(struct run *run, const json_t *event)
-{
-	if (json_is_true(field(event, "stop")))
-		note_prefill(run->generation, field(event, "timings"));
-}
-
 static void save_some(struct run *run)
 {
 	run->saving = transfer_save_some(run->transfer, run->certain);
@@ -174,12 +137,8 @@ static void ask_for_padding(const struct run *run, bool wanted)
 			!generation->prompt->has_media && !model_speculates(model);
 }
 
-/*
- * Takes over the body. False when the call failed or was given up. It hangs up only after the first
- * event, so that whatever is next asked of the slot comes after this request.
- */
-static bool follow(struct run *run, const char *path, json_t *body,
-                   void (*take)(struct run *, const json_t *))
+bool run_follow(struct run *run, const char *path, json_t *body,
+                void (*take)(struct run *, const json_t *))
 {
 	struct generation *generation = run->generation;
 	size_t count = generation->prompt->tokens.count;
@@ -224,113 +183,11 @@ static bool erase(struct run *run)
 	return await_idle(run) && slot_erase(run->model->socket, run->generation->slot);
 }
 
-/* If the erase fails, the next call still reuses nothing, since nothing is placed. */
-static void start_over(struct run *run)
+void run_start_over(struct run *run)
 {
 	erase(run);
 	delta_destroy(run->delta);
 	*run = (struct run){run->generation, run->model, run->transfer, .restored = 0};
-}
-
-static bool prefill(struct run *run, size_t count)
-{
-	struct generation *generation = run->generation;
-
-	if (count <= run->placed || generation->cancelled)
-		return false;
-	if (follow(run, "/completion",
-	           prefill_body(run->model, generation->slot, generation->prompt->tokens.ids, count,
-	                        run->placed > 0),
-	           take_prefill_event)) {
-		run->placed = count;
-		return true;
-	}
-	if (!generation->cancelled)
-		start_over(run);
-	return false;
-}
-
-static bool only_prefills(const struct run *run)
-{
-	return run->generation->owner.role == SPLIT_PREFILLER;
-}
-
-/* A decoder is waiting for these blocks, so each chunk is saved before the next is computed. */
-static bool prefill_in_chunks(struct run *run, size_t count)
-{
-	const struct cache *cache = run->transfer->cache;
-	size_t chunk = prefill_chunk_tokens(run->model->prefill_rate);
-	size_t interval =
-		needs_snapshots(run)
-			? split_snapshot_interval(count - MIN(run->placed, count),
-	                                          cache->block_size, cache->hook->snapshot_bytes)
-			: SIZE_MAX;
-
-	for (size_t snapshot = run->placed; run->placed + chunk < count;) {
-		if (!prefill(run, (run->placed + chunk) / BLOCK_TOKENS * BLOCK_TOKENS))
-			return false;
-		if (run->placed - snapshot >= interval && count - run->placed >= interval / 2)
-			snapshots_save(run->transfer, snapshot = run->placed, false);
-		while (transfer_save_some(run->transfer, run->placed))
-			continue;
-	}
-	return prefill(run, count);
-}
-
-static void prefill_to_snapshot(struct run *run, size_t position, bool is_fork)
-{
-	position = position / BLOCK_TOKENS * BLOCK_TOKENS;
-	if ((only_prefills(run) ? prefill_in_chunks(run, position) : prefill(run, position)) &&
-	    run->transfer)
-		snapshots_save(run->transfer, position, is_fork);
-}
-
-/* The last cut is made without a cache too, so that a warm request rounds as a cold one does. */
-static void prefill_to_snapshots(struct run *run)
-{
-	const struct prompt *prompt = run->generation->prompt;
-	bool ends_turn = run->generation->request->chat && !prompt->has_media;
-	size_t tail = MAX(ends_turn ? run->model->volatile_tail : 0, 1);
-	size_t last = prompt->tokens.count - MIN(tail, prompt->tokens.count);
-	size_t fork = run->transfer ? MIN(run->transfer->stored * BLOCK_TOKENS, last) : 0;
-
-	prefill_to_snapshot(run, fork, true);
-	if (run->transfer)
-		prefill_to_snapshot(run, MIN(prompt->preamble, last), true);
-	prefill_to_snapshot(run, last, false);
-}
-
-static void restore(struct run *run)
-{
-	struct generation *generation = run->generation;
-	kvy_time start = clock_now();
-
-	if (run->transfer)
-		run->placed = run->restored = transfer_restore(run->transfer);
-	if (generation->replay.count > 0)
-		return;
-	generation->timing = (struct prefill_timing){
-		.queue = start - generation->submitted,
-		.restore = clock_now() - start,
-		.miss = run->transfer                       ? run->transfer->miss
-	                : generation->request->cache_prompt ? "no_reuse"
-	                                                    : "bypassed",
-	};
-}
-
-static void prepare_slot(struct run *run)
-{
-	struct generation *generation = run->generation;
-	size_t count = generation->prompt->tokens.count;
-
-	restore(run);
-	generation->backlog = count - run->placed;
-	if (needs_snapshots(run))
-		prefill_to_snapshots(run);
-	else if (run->transfer && !sends_tokens(generation) &&
-	         (count - run->placed >= LONG_PREFILL + BLOCK_TOKENS ||
-	          (generation->request->n > 1 && count > BLOCK_TOKENS)))
-		prefill(run, count - BLOCK_TOKENS);
 }
 
 static uint32_t choose_seed(const struct run *run)
@@ -360,12 +217,12 @@ static bool ask_with_seed(struct run *run, uint32_t seed)
 	                        "stream_options", "include_usage", true));
 	if (!sends_tokens(generation)) {
 		json_object_update(body, generation->request->chat_fields);
-		return follow(run, "/v1/chat/completions", body, take_reply_event);
+		return run_follow(run, "/v1/chat/completions", body, take_reply_event);
 	}
 	json_object_set_new(body, "prompt", tokens_json(tokens->ids, tokens->count));
 	if (generation->as_completion)
 		json_object_set_new(body, "preserved_tokens", reasoning_tokens());
-	return follow(run, "/v1/completions", body, take_reply_event);
+	return run_follow(run, "/v1/completions", body, take_reply_event);
 }
 
 static bool ask(struct run *run)
@@ -405,7 +262,7 @@ static bool answer(struct run *run)
 		return answered;
 	generation->as_completion |= !run->rewound;
 	generation->usage.completion = generation->replay.count;
-	start_over(run);
+	run_start_over(run);
 	return ask(run);
 }
 
@@ -460,19 +317,12 @@ static void conclude(struct run *run, bool answered)
 }
 
 /* Leaves in the store what a decoder will look up. */
-static void prefill_for_decoder(struct run *run)
+static void run_for_decoder(struct run *run)
 {
 	struct generation *generation = run->generation;
 	struct tokens held = generation->prompt->tokens;
 
-	restore(run);
-	generation->backlog = held.count - run->placed;
-	if (run->transfer && needs_snapshots(run))
-		prefill_to_snapshots(run);
-	if (run->transfer && held.count > BLOCK_TOKENS)
-		prefill_in_chunks(run, needs_snapshots(run)
-		                               ? (held.count - 1) / BLOCK_TOKENS * BLOCK_TOKENS
-		                               : held.count);
+	prefill_for_decoder(run);
 	generation->backlog = 0;
 	generation->usage = (struct usage){held.count, run->restored, 0};
 	run->finish_reason = "length";
@@ -502,9 +352,9 @@ void generation_run(struct generation *generation)
 			transfer_create(generator->cache, generation->owner, generation->slot,
 		                        &generation->prompt->tokens, &generation->cancelled);
 	if (only_prefills(&run)) {
-		prefill_for_decoder(&run);
+		run_for_decoder(&run);
 	} else {
-		prepare_slot(&run);
+		prefill_for_reply(&run);
 		conclude(&run, answer(&run));
 	}
 	transfer_destroy(run.transfer);

@@ -1,8 +1,6 @@
 #include "worker/blocks/pull.h"
 #include "base/message.h"
-#include "loop/pool.h"
-#include "model/fair_slots.h"
-#include "worker/blocks/peers.h"
+#include "worker/blocks/locate.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -15,52 +13,6 @@
 #define MAX_PULLS 512
 #define TRANSFER_THREADS 16
 #define SWEEP_PERIOD MINUTE
-#define POLL_PERIOD (10 * MILLISECOND) /* of a prefiller that has no new block */
-#define POLL_BLOCKS 32
-/* A lookup that waits for a prefiller has a long timeout, which no other peer may use up. */
-#define AFTER_SPLIT_TIMEOUT (30 * SECOND)
-
-/* A pull as the control loop knows it. */
-struct locate {
-	struct block_pull pull;
-	struct puller *puller;
-	size_t have;    /* leading blocks that are here by now */
-	size_t located; /* what `have` was when the holders were asked for */
-	Kvy__Holders *holders;
-	size_t tried; /* ways to them: each one's direct link, then each one's relay */
-	struct recompute recompute;
-	struct block_peer *peer;
-	bool sampling;         /* the transfer takes only a part of what its holder has */
-	struct address dialer; /* of a relayed transfer */
-	struct event *dialed;
-	struct block_transfer transfer;
-	struct fair_ticket ticket; /* for a thread */
-	struct locate *followers;  /* they want what the transfer brings */
-	/* Of a transfer from a prefiller. */
-	bool polls, is_last_poll;
-	struct link relayed; /* kept from the last poll, or closed */
-	struct locate *prev, *next;
-};
-
-struct puller {
-	struct loop *loop;
-	struct store *store;
-	struct block_hooks hooks;
-	struct mailbox *control;
-	struct pool *pool;
-	kvy_cancel *cancel;
-	bool closing;
-	pthread_mutex_t pulls_lock;
-	struct fair_slots pulls;
-	struct fair_queue threads; /* a transfer costs its milliseconds */
-	struct locate *transferring;
-	struct block_peers peers;
-	struct timer *sweep;
-	struct locate *polling; /* they wait for poll_timer */
-	struct timer *poll_timer;
-};
-
-static void poll_prefillers(void *context);
 
 static void sweep(void *context)
 {
@@ -85,7 +37,7 @@ struct puller *puller_create(struct loop *control, struct store *store,
 	puller->cancel = kvy_cancel_create();
 	puller->sweep = timer_new(control, sweep, puller);
 	timer_once(puller->sweep, SWEEP_PERIOD);
-	puller->poll_timer = timer_new(control, poll_prefillers, puller);
+	puller->poll_timer = timer_new(control, split_pull_poll_all, puller);
 	return puller;
 }
 
@@ -104,7 +56,7 @@ void puller_destroy(struct puller *puller)
 		transfer_run(&locate->transfer); /* which is cancelled */
 		on_transferred(locate);
 	}
-	poll_prefillers(puller);
+	split_pull_poll_all(puller);
 	mailbox_destroy(puller->control);
 	timer_free(puller->poll_timer);
 	pthread_mutex_destroy(&puller->pulls_lock);
@@ -151,7 +103,7 @@ void pull_destroy(struct block_pull *pull)
 	free(pull);
 }
 
-static void finish(struct locate *locate)
+void locate_finish(struct locate *locate)
 {
 	locate->pull.brought = locate->have;
 	locate->pull.store_failed = locate->transfer.store_failed;
@@ -163,7 +115,7 @@ static void finish(struct locate *locate)
 	mailbox_post(locate->pull.reply_to, locate->pull.done, &locate->pull);
 }
 
-static bool is_over(const struct locate *locate)
+bool locate_is_over(const struct locate *locate)
 {
 	return locate->puller->closing || locate->have == locate->pull.order.count ||
 	       clock_now() >= locate->pull.order.deadline;
@@ -174,13 +126,13 @@ static ProtobufCBinaryData tenant_id_of(struct locate *locate)
 	return (ProtobufCBinaryData){TENANT_ID_SIZE, locate->pull.order.owner.tenant_id};
 }
 
-static void ask_who_holds(struct locate *locate)
+void locate_ask_who_holds(struct locate *locate)
 {
 	const struct block_hooks *hooks = &locate->puller->hooks;
 	Kvy__Locate question = KVY__LOCATE__INIT;
 
-	if (is_over(locate)) {
-		finish(locate);
+	if (locate_is_over(locate)) {
+		locate_finish(locate);
 		return;
 	}
 	locate->located = locate->have;
@@ -192,32 +144,15 @@ static void ask_who_holds(struct locate *locate)
 	hooks->locate(hooks->context, locate, &question);
 }
 
-static struct split_wait *split_of(const struct locate *locate)
-{
-	const struct block_hooks *hooks = &locate->puller->hooks;
-
-	return hooks->split && !locate->puller->closing
-	               ? hooks->split(hooks->context, &locate->pull.grant)
-	               : NULL;
-}
-
-static void poll_prefiller(struct locate *locate);
-
 static void begin(void *context)
 {
 	struct locate *locate = context;
 	const struct block_hooks *hooks = &locate->puller->hooks;
-	struct split_wait *split = split_of(locate);
 
 	if (hooks->recompute && !locate->puller->closing)
 		locate->recompute = hooks->recompute(hooks->context, &locate->pull.grant);
-	if (!split) {
-		ask_who_holds(locate);
-		return;
-	}
-	split_wait_begin(split, locate->pull.order.count, locate->recompute.block_time,
-	                 clock_now());
-	poll_prefiller(locate);
+	if (!split_pull_begin(locate))
+		locate_ask_who_holds(locate);
 }
 
 void pull_start(struct block_pull *pull)
@@ -252,7 +187,7 @@ static bool follow_another(struct locate *locate)
 	return false;
 }
 
-static void skip_what_is_here(struct locate *locate)
+void locate_skip_what_is_here(struct locate *locate)
 {
 	const struct pull_order *order = &locate->pull.order;
 	struct store_hit hit;
@@ -265,7 +200,6 @@ static void skip_what_is_here(struct locate *locate)
 }
 
 static void advance(struct locate *locate);
-static void on_polled(struct locate *locate, size_t received);
 
 static void run_transfer(void *context)
 {
@@ -349,9 +283,9 @@ static void on_transferred(void *context)
 	locate->pull.other_layout |= locate->transfer.status == KVY_MISS_INCOMPATIBLE;
 	locate->have = locate->transfer.next;
 	if (locate->polls)
-		on_polled(locate, received);
+		split_pull_take_transfer(locate, received);
 	else if (locate->transfer.store_failed)
-		finish(locate);
+		locate_finish(locate);
 	else
 		advance(locate);
 	DL_FOREACH_SAFE (followers, follower, next)
@@ -363,8 +297,7 @@ static bool is_reachable(const struct block_peer *peer)
 	return clock_now() >= peer->retry_at;
 }
 
-/* NULL when that way is closed. A relay is only for a holder whose direct link is. */
-static struct block_peer *way_to(struct puller *puller, const Kvy__Holder *holder, bool relayed)
+struct block_peer *puller_way_to(struct puller *puller, const Kvy__Holder *holder, bool relayed)
 {
 	struct block_peer *peer = peers_find(&puller->peers, holder->data_url, false, clock_now());
 
@@ -375,8 +308,7 @@ static struct block_peer *way_to(struct puller *puller, const Kvy__Holder *holde
 	return is_reachable(peer) ? peer : NULL;
 }
 
-/* Of the blocks up to `end`. False when recomputing them is quicker, or no socket is left. */
-static bool start_transfer(struct locate *locate, struct block_peer *peer, size_t end,
+bool locate_start_transfer(struct locate *locate, struct block_peer *peer, size_t end,
                            struct split_deadline split)
 {
 	struct puller *puller = locate->puller;
@@ -419,113 +351,31 @@ static bool try_way(struct locate *locate, size_t way)
 	/* A holder of only another layout may be listed with no blocks: it is asked for one. */
 	size_t end = MIN(locate->located + MAX(holder->count, 1), locate->pull.order.count);
 	struct block_peer *peer =
-		end > locate->have ? way_to(locate->puller, holder, way >= holders) : NULL;
+		end > locate->have ? puller_way_to(locate->puller, holder, way >= holders) : NULL;
 
-	return peer && start_transfer(locate, peer, end, (struct split_deadline){0});
+	return peer && locate_start_transfer(locate, peer, end, (struct split_deadline){0});
 }
 
 static void advance(struct locate *locate)
 {
-	skip_what_is_here(locate);
-	while (!is_over(locate) && locate->tried < 2 * locate->holders->n_holders)
+	locate_skip_what_is_here(locate);
+	while (!locate_is_over(locate) && locate->tried < 2 * locate->holders->n_holders)
 		if (follow_another(locate) || try_way(locate, locate->tried++))
 			return;
 	if (locate->have > locate->located)
-		ask_who_holds(locate);
+		locate_ask_who_holds(locate);
 	else
-		finish(locate);
+		locate_finish(locate);
 }
 
 void block_service_located(struct locate *locate, const Kvy__Holders *holders)
 {
 	if (!holders || !holders->n_holders) {
-		finish(locate);
+		locate_finish(locate);
 		return;
 	}
 	message_free(locate->holders);
 	locate->holders = message_clone(holders);
 	locate->tried = 0;
 	advance(locate);
-}
-
-/* Why no transfer from the prefiller could start, or NULL. */
-static const char *start_poll(struct locate *locate, const struct split_wait *split)
-{
-	const Kvy__Holder *prefiller = split->order->prefiller;
-	struct block_peer *peer = way_to(locate->puller, prefiller, false);
-	size_t end = MIN(locate->have + POLL_BLOCKS, locate->pull.order.count);
-
-	if (clock_now() >= split->deadline.at)
-		return "late";
-	if (!peer && !(peer = way_to(locate->puller, prefiller, true)))
-		return "unreachable";
-	locate->is_last_poll = split->prefiller_ended;
-	return start_transfer(locate, peer, end, split->deadline) ? NULL : "slow_link";
-}
-
-/* Once the wait has been given up, the rest of the chain is an ordinary pull. */
-static void poll_prefiller(struct locate *locate)
-{
-	struct pull_order *order = &locate->pull.order;
-	struct split_wait *split = split_of(locate);
-	size_t had = locate->have;
-
-	skip_what_is_here(locate);
-	if (!split || is_over(locate)) {
-		finish(locate);
-		return;
-	}
-	split_deadline_extend(&split->deadline, locate->have - had, clock_now());
-	const char *failure = split->failure ? split->failure : start_poll(locate, split);
-	if (!failure)
-		return;
-	split_wait_give_up(split, failure);
-	order->deadline = MIN(order->deadline, clock_now() + AFTER_SPLIT_TIMEOUT);
-	ask_who_holds(locate);
-}
-
-static void poll_prefillers(void *context)
-{
-	struct puller *puller = context;
-	struct locate *polling = puller->polling, *locate, *next;
-
-	puller->polling = NULL;
-	DL_FOREACH_SAFE (polling, locate, next)
-		poll_prefiller(locate);
-}
-
-static void poll_later(struct locate *locate)
-{
-	struct puller *puller = locate->puller;
-
-	if (!puller->polling)
-		timer_once(puller->poll_timer, POLL_PERIOD);
-	DL_APPEND(puller->polling, locate);
-}
-
-static void on_polled(struct locate *locate, size_t received)
-{
-	struct split_wait *split = split_of(locate);
-
-	if (!split) {
-		finish(locate);
-		return;
-	}
-	const struct block_transfer *transfer = &locate->transfer;
-	const struct split_poll poll = {
-		.status = transfer->status,
-		.store_failed = transfer->store_failed,
-		.is_last = locate->is_last_poll,
-		.received = received,
-		.deadline = transfer->split.at,
-		.looked_up = locate->have,
-	};
-	enum split_step step = split_wait_step(split, &poll);
-
-	if (step == SPLIT_POLL_NOW)
-		poll_prefiller(locate);
-	else if (step == SPLIT_POLL_LATER)
-		poll_later(locate);
-	else
-		finish(locate);
 }
