@@ -1,4 +1,4 @@
-"""Shows KV blocks reused across workers but not tenants, and a reply that follows a JSON schema."""
+"""Shows KV blocks reused across workers but not tenants, a JSON schema, and a split prefill."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from cluster import ROOT, Cluster
 from demo_model import demo_model
+from throttle import throttled
 
 PROMPT_TOKENS = 2000
 SHIPS = ["Heron", "Marigold", "North Star", "Petrel", "Juniper", "Alba", "Two Sisters"]
@@ -37,6 +38,7 @@ class Answer(NamedTuple):
     prompt_tokens: int
     cached_tokens: int
     first_token_seconds: float
+    prefill_node: str | None
 
 
 def logbook(days: int) -> str:
@@ -76,7 +78,8 @@ def ask(cluster: Cluster, node: str, text: str, key: str | None = None, **fields
     reply = "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)
     usage = last["usage"]
     cached = usage["prompt_tokens_details"]["cached_tokens"]
-    return Answer(reply.strip(), usage["prompt_tokens"], cached, seconds)
+    prefill_node = response.headers["X-Kvyard-Prefill-Node"]
+    return Answer(reply.strip(), usage["prompt_tokens"], cached, seconds, prefill_node)
 
 
 def sized_logbook(cluster: Cluster) -> str:
@@ -132,6 +135,20 @@ def show_schema_request(cluster: Cluster, title: str, node: str, book: str) -> N
     print(f"  parsed and checked:  {fields}")
 
 
+def show_split(cluster: Cluster, book: str, question: str) -> None:
+    show_command(cluster, "model", "set", "demo", "--prefill-selector", "node=w1")
+    replicas = cluster.report("model", "ls")[0]["replicas"]
+    engine = next(replica["pid"] for replica in replicas if replica["node"] == "w2")
+    half = book[len(book) // 2 :]
+    with throttled(engine, 1 / 5):
+        title = "5. Worker 2, slowed to a fifth, reads half of the logbook alone."
+        show_request(cluster, title, "w2", half, question, cache_prompt=False)
+        time.sleep(2)  # for the frontend to hear of its speed
+        title = "   With a split, worker 1 prefills the same text for it."
+        answer = show_request(cluster, title, "w2", half, question)
+    print(f"  prefilled on:        {answer.prefill_node or 'w2, since that was as quick'}")
+
+
 def demonstrate(cluster: Cluster, model: Path) -> None:
     print(f"Started nats-server, a frontend at {cluster.url}, and workers w1 and w2.")
     template = os.environ.get("CHAT_TEMPLATE")
@@ -146,6 +163,7 @@ def demonstrate(cluster: Cluster, model: Path) -> None:
     show_request(cluster, "2. Worker 2 pulls the logbook's blocks from it.", "w2", book, colour)
     show_request(cluster, "3. Another tenant shares none of them.", "w2", book, colour, other)
     show_schema_request(cluster, "4. A reply follows a JSON schema.", "w1", book)
+    show_split(cluster, book, who)
 
 
 def main() -> None:

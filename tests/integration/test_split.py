@@ -158,7 +158,7 @@ def test_a_streamed_chat_is_split_and_shows_nothing_as_cached(site, path):
 
 
 def test_a_tenants_selector_binds_the_prefiller_and_a_bypass_is_not_split(site):
-    site.cluster.run("node", "set", "w2", "--labels", "zone=edge")
+    site.cluster.run("node", "set", "w2", "--label", "zone=edge")
     key = site.cluster.report("tenant", "add", "bound", "--selector", "zone=edge")["api_key"]
     blocks = site.cluster.node("w1")["blocks"]
     site.pace("w2", 3 * SLOW)  # so that it stays slow

@@ -48,45 +48,94 @@ static double link_rate(const struct candidate *decoder, const struct candidate 
 	                                                    : decoder->pull_rate;
 }
 
-static struct split_plan plan(const struct routing *routing, const struct candidate *decoder,
-                              struct candidate *prefiller)
+/* The two ends of a split, and what the prompt would cost on each. */
+struct split_pair {
+	const struct candidate *decoder, *prefiller;
+	struct route_estimate alone, remote;
+	double text_bytes;
+};
+
+static double uncached_tokens(const struct split_pair *pair)
 {
-	const struct route_estimate alone = route_estimate(routing, decoder);
-	const struct route_estimate remote = route_estimate(routing, prefiller);
-	double size = (double)routing->prefixes->size, rate = link_rate(decoder, prefiller);
-	double tokens = (double)remote.uncached * prefiller->byte_tokens;
-	double chunk = MIN((double)prefill_chunk_tokens(1 / prefiller->token_time), tokens) *
-	               prefiller->token_time;
-	double tail = decoder->block_tokens * decoder->token_time;
+	return (double)pair->remote.uncached * pair->prefiller->byte_tokens;
+}
+
+static double chunk_tokens(const struct split_pair *pair)
+{
+	return MIN((double)prefill_chunk_tokens(1 / pair->prefiller->token_time),
+	           uncached_tokens(pair));
+}
+
+static double kv_bytes_of(const struct candidate *candidate, double tokens)
+{
+	return tokens * candidate->kv_bytes / candidate->byte_tokens;
+}
+
+static double tail_seconds(const struct candidate *decoder)
+{
+	return decoder->block_tokens * decoder->token_time;
+}
+
+static bool is_sooner(const struct split_pair *pair)
+{
+	const struct candidate *decoder = pair->decoder;
+	double rate = link_rate(decoder, pair->prefiller), chunk = chunk_tokens(pair);
+	/* The first chunk's prefill and the last one's transfer overlap nothing. */
+	double unshared = rate > 0 ? MIN(chunk * pair->prefiller->token_time,
+	                                 kv_bytes_of(decoder, chunk) / rate)
+	                           : 0;
 	const struct prefill_costs costs = {
-		.local = alone.work * MARGIN,
-		.remote = remote.wait + remote.work,
-		.fixed = CALL_SECONDS + chunk + tail,
-		.bytes = (size - (double)alone.held) * decoder->kv_bytes + decoder->snapshot_bytes,
+		.local = pair->alone.work * MARGIN,
+		.remote = pair->remote.wait + pair->remote.work,
+		.fixed = CALL_SECONDS + unshared + tail_seconds(decoder),
+		.bytes = (pair->text_bytes - (double)pair->alone.held) * decoder->kv_bytes +
+	                 decoder->snapshot_bytes,
 		.link_rate = rate,
 	};
 
-	if (tokens < 2 * decoder->block_tokens || !prefill_choose(costs).fetches)
-		return (struct split_plan){0};
-	/* A block that the prefiller has but must compute again, for want of a snapshot, shows
-	 * nothing. */
-	double visible = MIN(size - (double)remote.stored, (double)remote.uncached);
-	double start = MAX(costs.remote - visible * prefiller->byte_time, 0);
-	double crossing = (decoder->block_tokens * decoder->kv_bytes / decoder->byte_tokens +
-	                   decoder->snapshot_bytes) /
-	                  (rate > 0 ? rate : UNMEASURED_LINK_RATE);
-	double patience = MAX(MIN_PATIENCE_SECONDS + TOLERANCE * (chunk + crossing),
-	                      PATIENCE_SHARE * alone.work);
+	return uncached_tokens(pair) >= 2 * decoder->block_tokens && prefill_choose(costs).fetches;
+}
 
+/* Blocks that the prefiller has but must compute again, for want of a snapshot, show no progress.
+ */
+static double start_seconds(const struct split_pair *pair)
+{
+	const struct route_estimate *remote = &pair->remote;
+	double visible = MIN(pair->text_bytes - (double)remote->stored, (double)remote->uncached);
+
+	return TOLERANCE *
+	       MAX(remote->wait + remote->work - visible * pair->prefiller->byte_time, 0);
+}
+
+static double patience_seconds(const struct split_pair *pair)
+{
+	const struct candidate *decoder = pair->decoder;
+	double rate = link_rate(decoder, pair->prefiller);
+	double largest = kv_bytes_of(decoder, decoder->block_tokens) + decoder->snapshot_bytes;
+	double gap = chunk_tokens(pair) * pair->prefiller->token_time +
+	             largest / (rate > 0 ? rate : UNMEASURED_LINK_RATE);
+
+	return MAX(MIN_PATIENCE_SECONDS + TOLERANCE * gap, PATIENCE_SHARE * pair->alone.work);
+}
+
+static struct split_plan plan(const struct routing *routing, const struct candidate *decoder,
+                              struct candidate *prefiller)
+{
+	const struct split_pair pair = {decoder, prefiller, route_estimate(routing, decoder),
+	                                route_estimate(routing, prefiller),
+	                                (double)routing->prefixes->size};
+	double cached = pair.text_bytes - (double)pair.remote.uncached;
+
+	if (!is_sooner(&pair))
+		return (struct split_plan){0};
 	return (struct split_plan){
 		.prefiller = (struct replica_endpoint *)prefiller,
-		.prefiller_work = route_duration(remote.work),
-		.decoder_work = route_duration(tail),
-		.start = route_duration(TOLERANCE * start),
-		.patience = route_duration(patience),
-		.cached_tokens =
-			(size_t)((size - (double)remote.uncached) * prefiller->byte_tokens),
-		.uncached_tokens = (size_t)tokens,
+		.prefiller_work = route_duration(pair.remote.work),
+		.decoder_work = route_duration(tail_seconds(decoder)),
+		.start = route_duration(start_seconds(&pair)),
+		.patience = route_duration(patience_seconds(&pair)),
+		.cached_tokens = (size_t)(cached * prefiller->byte_tokens),
+		.uncached_tokens = (size_t)uncached_tokens(&pair),
 	};
 }
 
@@ -96,9 +145,8 @@ struct split_plan split_choose(const struct cluster *cluster, const struct dispa
 	struct candidate *list[MAX_NODES];
 	struct routing routing = {cluster->directory, dispatch->prefixes, list, .now = now};
 
-	if (!model->policy || !model->policy->n_prefill_selector ||
-	    !dispatch->endpoint->candidate.layout || !dispatch->prefixes ||
-	    !dispatch->prefixes->count)
+	if (!model->policy->n_prefill_selector || !dispatch->endpoint->candidate.layout ||
+	    !dispatch->prefixes || !dispatch->prefixes->count)
 		return (struct split_plan){0};
 	list_replicas(cluster, dispatch, model, &routing, list);
 	if (!routing.serving)
