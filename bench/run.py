@@ -5,6 +5,7 @@ import sys
 
 AREAS = [
     "serving",
+    "split",
     "routing",
     "fairness",
     "frontend",

@@ -34,7 +34,9 @@ class Site:
         self.rig, self.directory = rig, rig.directory
         library = self.directory / "slow.so"
         source = ROOT / "tests/support/slow_libllama.c"
-        subprocess.run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, source], check=True)
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, source], check=True
+        )
         command = f"""export LD_PRELOAD="$LD_PRELOAD {library}" PACE={self.directory}/w2.pace
             case $PWD in */w1/*) PACE={self.directory}/w1.pace;; esac"""
         wrapper = wrap_server(self.directory / "llama-server", server, command)
@@ -45,20 +47,25 @@ class Site:
         draft.write_text(f"{delay} {stop}")
         draft.rename(self.directory / f"{node}.pace")
 
-    def load(self, models, nodes=("w1", "w2")):
+    def load(self, models):
         self.pace("w1", QUICK)
         self.pace("w2", SLOW)
-        commands = [("model", "load", m, "--node", node) for m in models for node in nodes]
+        commands = [("model", "load", m, "--node", node) for m in models for node in ("w1", "w2")]
         with ThreadPoolExecutor(len(commands)) as pool:
             list(pool.map(lambda command: self.cluster.run(*command), commands))
-        for model in models:
-            wait_for(lambda m=model: self.have_speeds(m), "both speeds")
         self.pace("w1")
         self.pace("w2")
+        for model in models:
+            wait_for(lambda m=model: self.is_quicker(m), "w1 to be known as the quicker", 90)
 
-    def have_speeds(self, model):
-        replicas = self.rig.replicas(model)
-        return sum(bool(each.get("prefill_tokens_per_second")) for each in replicas) == 2
+    def reload(self, model):
+        self.cluster.run("model", "unload", model)
+        self.load([model])
+
+    def is_quicker(self, model):
+        self.unsplit(model, noise(512, "speed"))
+        rates = {r["node"]: r.get("prefill_tokens_per_second") for r in self.rig.replicas(model)}
+        return all(rates.values()) and rates["w1"] > 2 * rates["w2"]
 
     def ask(self, model, prompt, node="w2", key=None, **fields):
         body = {"model": model, "max_tokens": 2, "logit_bias": {"97": 100}} | fields
@@ -85,8 +92,7 @@ class Site:
             result = attempt(seed)
             if not any("late" in cause for cause in self.causes()[before:]):
                 return result
-            self.cluster.run("model", "unload", model)
-            self.load([model])
+            self.reload(model)
         raise AssertionError(self.causes())
 
     def is_idle(self):
@@ -178,7 +184,11 @@ def test_the_decoder_goes_on_from_what_a_stalled_prefiller_sent(site):
         site.pace("w1")
     received = int(re.search(r"received_tokens\W+(\d+)", site.causes()[-1])[1])
     assert "late" in site.causes()[-1]
-    assert received in (0, 448, 960)  # all but the last block of each chunk, unless it was late before
+    assert received in (
+        0,
+        448,
+        960,
+    )  # all but the last block of each chunk, unless it was late before
     assert (reply.prefiller, reply.cached) == ("w1" if received else None, 0)
     wait_for(site.is_idle, "both nodes to be idle")
     assert reply.logprobs == site.unsplit("llama", text)
@@ -206,12 +216,12 @@ def test_a_hybrid_goes_on_from_a_snapshot_when_its_prefiller_dies(site):
 def test_a_prefiller_with_no_inbound_port_is_reached_over_nats(site):
     if site.cluster.node("w1")["data_url"]:
         site.rig.reconfigure("w1", "--data-listen", "none")
-    site.load(["gemma3"], ["w1"])
+    site.reload("llama")
 
     def attempt(seed):
         text = noise(SIZE, f"relayed {seed}")
-        return text, site.ask("gemma3", text)
+        return text, site.ask("llama", text)
 
-    text, reply = site.undisturbed("gemma3", attempt)
+    text, reply = site.undisturbed("llama", attempt)
     assert (reply.prefiller, reply.cache) == ("w1", "split")
-    assert reply.logprobs == site.unsplit("gemma3", text)
+    assert reply.logprobs == site.unsplit("llama", text)

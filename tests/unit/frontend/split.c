@@ -9,7 +9,8 @@
 #define RAM 2
 
 struct speed {
-	float tokens_per_second, pull_rate, relay_rate;
+	float rate; /* of prefill */
+	float pull_rate, relay_rate;
 	uint32_t backlog_ms, requests, layout;
 	bool closed, snapshots;
 	Kvy__Replica__Health health;
@@ -34,7 +35,7 @@ static void hear_speed(const char *node, struct speed speed)
 {
 	const struct fake_replica replicas[] = {
 		{"m1", READY, .requests = speed.requests, .capacity = 2, .health = speed.health},
-		{0}};
+		{.rate = 0}};
 	Kvy__Heartbeat *heartbeat = make_heartbeat(node, replicas);
 	Kvy__Load *load = heartbeat->replicas[0]->load;
 
@@ -43,7 +44,7 @@ static void hear_speed(const char *node, struct speed speed)
 	replace_text(&heartbeat->data_url, speed.closed ? "" : "tcp://host:1");
 	heartbeat->pull_rate = speed.pull_rate;
 	heartbeat->relay_rate = speed.relay_rate;
-	load->tokens_per_second = speed.tokens_per_second;
+	load->tokens_per_second = speed.rate;
 	load->backlog_ms = speed.backlog_ms;
 	load->layout = speed.layout + 1;
 	load->snapshots = speed.snapshots;
@@ -66,8 +67,8 @@ static void start(void)
 	prefix_hash_text(&prefixes, &(struct digest){0}, text, TEXT);
 	prefix_hash_set_model(&prefixes, made->spec_digest.data);
 	message_free(made);
-	hear_speed("edge", (struct speed){100});
-	hear_speed("dc1", (struct speed){500});
+	hear_speed("edge", (struct speed){.rate = 100});
+	hear_speed("dc1", (struct speed){.rate = 500});
 }
 
 TestSuite(split, .init = start, .fini = fleet_finish);
@@ -101,21 +102,21 @@ static void hold(const char *node, size_t bytes)
 Test(split, takes_the_prefiller_that_would_finish_first)
 {
 	cr_assert_str_eq(prefiller(), "dc1");
-	hear_speed("edge2", (struct speed){90000});
-	hear_speed("dc2", (struct speed){2000});
+	hear_speed("edge2", (struct speed){.rate = 90000});
+	hear_speed("dc2", (struct speed){.rate = 2000});
 	cr_assert_str_eq(prefiller(), "dc2", "only nodes of the prefill selector prefill");
-	hear_speed("dc2", (struct speed){2000, .backlog_ms = 20000, .requests = 1});
+	hear_speed("dc2", (struct speed){.rate = 2000, .backlog_ms = 20000, .requests = 1});
 	cr_assert_str_eq(prefiller(), "dc1");
 }
 
 Test(split, needs_a_healthy_prefiller_with_room_and_the_same_layout)
 {
 	const struct speed unfit[] = {
-		{105},
-		{500, .backlog_ms = 40000, .requests = 1},
-		{500, .requests = 2},
-		{500, .layout = 1},
-		{500, .health = KVY__REPLICA__HEALTH__SILENT},
+		{.rate = 105},
+		{.rate = 500, .backlog_ms = 40000, .requests = 1},
+		{.rate = 500, .requests = 2},
+		{.rate = 500, .layout = 1},
+		{.rate = 500, .health = KVY__REPLICA__HEALTH__SILENT},
 	};
 
 	for (size_t i = 0; i < COUNT_OF(unfit); i++) {
@@ -126,9 +127,10 @@ Test(split, needs_a_healthy_prefiller_with_room_and_the_same_layout)
 
 Test(split, needs_a_link_that_is_quicker_than_the_decoder)
 {
-	hear_speed("edge", (struct speed){100, .pull_rate = 100 * MBIT, .relay_rate = MBIT});
+	hear_speed("edge",
+	           (struct speed){.rate = 100, .pull_rate = 100 * MBIT, .relay_rate = MBIT});
 	cr_assert_str_eq(prefiller(), "dc1");
-	hear_speed("dc1", (struct speed){500, .closed = true});
+	hear_speed("dc1", (struct speed){.rate = 500, .closed = true});
 	cr_assert_str_eq(prefiller(), "none");
 }
 
@@ -148,8 +150,8 @@ Test(split, a_stall_costs_under_a_tenth_of_the_time_alone)
 
 Test(split, allows_for_blocks_that_must_be_computed_again_for_want_of_a_snapshot)
 {
-	hear_speed("edge", (struct speed){100, .snapshots = true});
-	hear_speed("dc1", (struct speed){500, .snapshots = true});
+	hear_speed("edge", (struct speed){.rate = 100, .snapshots = true});
+	hear_speed("dc1", (struct speed){.rate = 500, .snapshots = true});
 	hold("dc1", TEXT / 2);
 	cr_assert_gt(plan().start, 4 * SECOND);
 }

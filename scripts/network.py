@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 from cluster import wait_for
 
@@ -19,24 +20,24 @@ link set hub up
 """
 
 
-def feed(command, text):
+def feed(command: list[str], text: str) -> None:
     subprocess.run(command, input=text, text=True, check=True, capture_output=True)
 
 
-def why_not():
+def why_not() -> str | None:
     """What this host lacks for the namespaces, or None."""
     needs = "ip link add hub type bridge && ip link add type veth && nft add table ip t"
     tried = subprocess.run([*UNSHARE, "sh", "-c", needs], capture_output=True, text=True)
     return tried.stderr.strip() if tried.returncode else None
 
 
-def make_bridge():
+def make_bridge() -> None:
     assert os.getpid() == 1, "this must run in namespaces of its own"
     feed(["ip", "-batch", "-"], BRIDGE)
 
 
 class Host:
-    def __init__(self, name, number, takes_connections=True):
+    def __init__(self, name: str, number: int, takes_connections: bool = True) -> None:
         self.name, self.address = name, f"{SUBNET}.{number}"
         self.takes_connections = takes_connections
         holder = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
@@ -54,7 +55,7 @@ class Host:
         )
         self.cut_from([])
 
-    def cut_from(self, addresses):
+    def cut_from(self, addresses: list[str]) -> None:
         """Drops every packet to and from these, in silence. Replaces the earlier cut."""
         inward = [f"iif eth0 ip saddr {address} drop" for address in addresses]
         outward = [f"oif eth0 ip daddr {address} drop" for address in addresses]
@@ -65,3 +66,15 @@ class Host:
             rules.append(f"add chain ip cut {hook}s {{ type filter hook {hook} priority 0; }}")
             rules += [f"add rule ip cut {hook}s {line}" for line in lines]
         feed([*self.enter, "nft", "-f", "-"], "\n".join(rules) + "\n")
+
+    def limit_rate(self, bits_per_second: float) -> None:
+        """In each direction. The queue holds 50 ms, as a modest router's does."""
+        burst = max(int(bits_per_second / 8 / 250), 4096)
+        shape = f"root tbf rate {bits_per_second:.0f}bit burst {burst} latency 50ms\n"
+        feed(["tc", "-batch", "-"], f"qdisc replace dev {self.name} {shape}")
+        feed([*self.enter, "tc", "-batch", "-"], f"qdisc replace dev eth0 {shape}")
+
+    def received_bytes(self) -> int:
+        """What the bridge has sent it, with the packets' headers."""
+        rows = (line.split() for line in Path("/proc/net/dev").read_text().splitlines())
+        return next(int(row[9]) for row in rows if row[0] == f"{self.name}:")
