@@ -2,20 +2,20 @@
 
 import json
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pytest
-from cluster import ROOT, wait_for
+from cluster import wait_for
 from engine_rig import add, noise, wrap_server
 from models import write_architecture
 from rig import Rig
+from throttle import build_slow_library
 
 MODELS = ["llama", "qwen35", "gemma3", "mamba"]
 SIZE = 2100
-# Microseconds for each batch. A replica's speed is that of its warm-up until it prefills again.
-QUICK, SLOW = 70_000, 450_000
+# Microseconds for each token. A replica's speed is that of its warm-up until it prefills again.
+QUICK, SLOW = 300, 5000
 
 
 class Reply(NamedTuple):
@@ -32,11 +32,7 @@ class Reply(NamedTuple):
 class Site:
     def __init__(self, rig, server):
         self.rig, self.directory = rig, rig.directory
-        library = self.directory / "slow.so"
-        source = ROOT / "tests/support/slow_libllama.c"
-        subprocess.run(
-            ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, source], check=True
-        )
+        library = build_slow_library(self.directory)
         command = f"""export LD_PRELOAD="$LD_PRELOAD {library}" PACE={self.directory}/w2.pace
             case $PWD in */w1/*) PACE={self.directory}/w1.pace;; esac"""
         wrapper = wrap_server(self.directory / "llama-server", server, command)
@@ -167,9 +163,9 @@ def test_a_tenants_selector_binds_the_prefiller_and_a_bypass_is_not_split(site):
     site.cluster.run("node", "set", "w2", "--label", "zone=edge")
     key = site.cluster.report("tenant", "add", "bound", "--selector", "zone=edge")["api_key"]
     blocks = site.cluster.node("w1")["blocks"]
-    site.pace("w2", 3 * SLOW)  # so that it stays slow
-    bound = site.ask("llama", noise(400, "bound"), key=key, max_tokens=1)
-    bypassed = site.ask("llama", noise(400, "bypassed"), cache_prompt=False, max_tokens=1)
+    site.pace("w2", SLOW)  # so that it stays slow
+    bound = site.ask("llama", noise(300, "bound"), key=key, max_tokens=1)
+    bypassed = site.ask("llama", noise(300, "bypassed"), cache_prompt=False, max_tokens=1)
     site.pace("w2")
     assert (bound.prefiller, bypassed.prefiller) == (None, None)
     assert site.cluster.node("w1")["blocks"] == blocks

@@ -1,7 +1,7 @@
 /*
  * Preloaded behind the hook, it makes llama-server a slow one, or stops it at a chosen point. PACE
- * names a file with two numbers: the microseconds that each batch takes longer, and the position in
- * slot 1 at which batches wait until the file changes (0 for none).
+ * names a file with two numbers: the microseconds that each token in slot 1 takes longer, and the
+ * position there at which batches wait until the file changes (0 for none).
  */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -27,37 +27,53 @@ static long position_of(void *context)
 	return last(get_memory(context), 1) + 1;
 }
 
-static void keep_pace(void *context)
-{
-	for (;;) {
-		char line[64] = "", *rest;
-		FILE *file = fopen(getenv("PACE"), "re");
+struct pace {
+	long delay, stop;
+};
 
-		if (!file)
-			return;
-		fgets(line, sizeof(line), file);
-		fclose(file);
-		long delay = strtol(line, &rest, 10), stop = strtol(rest, NULL, 10);
-		if (!stop || position_of(context) < stop) {
-			usleep((useconds_t)delay);
-			return;
-		}
+static struct pace read_pace(void)
+{
+	char line[64] = "", *rest;
+	FILE *file = fopen(getenv("PACE"), "re");
+
+	if (!file || !fgets(line, sizeof(line), file))
+		abort();
+	fclose(file);
+	long delay = strtol(line, &rest, 10);
+	return (struct pace){delay, strtol(rest, NULL, 10)};
+}
+
+/* Returns the position before the batch. */
+static long begin_batch(void *context)
+{
+	long position = position_of(context);
+
+	for (long stop; (stop = read_pace().stop) && position >= stop;)
 		usleep(POLL_MICROSECONDS);
-	}
+	return position;
+}
+
+static int32_t end_batch(void *context, long before, int32_t result)
+{
+	long tokens = position_of(context) - before;
+
+	if (tokens > 0)
+		usleep((useconds_t)(tokens * read_pace().delay));
+	return result;
 }
 
 int32_t llama_decode(void *context, struct batch batch)
 {
 	int32_t (*real)(void *, struct batch) = dlsym(RTLD_NEXT, "llama_decode");
+	long before = begin_batch(context);
 
-	keep_pace(context);
-	return real(context, batch);
+	return end_batch(context, before, real(context, batch));
 }
 
 int32_t llama_process(void *context, int type, void *batch)
 {
 	int32_t (*real)(void *, int, void *) = dlsym(RTLD_NEXT, "llama_process");
+	long before = begin_batch(context);
 
-	keep_pace(context);
-	return real(context, type, batch);
+	return end_batch(context, before, real(context, type, batch));
 }
