@@ -1,12 +1,14 @@
 /* The commands that change who is in the cluster, and who runs it. */
 #include "base/file.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "base/words.h"
 #include "cli/admin.h"
 #include "trust/document.h"
 #include "trust/join.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <unistd.h>
 
 struct add_options {
@@ -135,10 +137,34 @@ static bool add(struct invocation *call, struct error *error)
 	return added;
 }
 
+static void print_handover(const json_t *handover)
+{
+	json_t *nodes = list_cell(handover, "nodes", "");
+	char *shortfall = xstrdup(text_of(handover, "shortfall"));
+	uint64_t blocks = count_of(handover, "blocks");
+
+	text_make_printable(shortfall);
+	if (blocks)
+		printf("Other nodes hold %" PRIu64 " of its %" PRIu64 " blocks (%s of %s).\n",
+		       count_of(handover, "handed_blocks"), blocks,
+		       format_size(count_of(handover, "handed_bytes")).text,
+		       format_size(count_of(handover, "bytes")).text);
+	if (json_string_length(nodes))
+		printf("It handed %s to %s.\n",
+		       format_size(count_of(handover, "copied_bytes")).text,
+		       json_string_value(nodes));
+	if (*shortfall)
+		printf("%s not handed over: %s.\n", blocks ? "The rest were" : "Its blocks were",
+		       shortfall);
+	free(shortfall);
+	json_decref(nodes);
+}
+
 static void print_drained(json_t *result)
 {
 	printf("Node %s has no requests, and gets none until `kvyard node resume`.\n",
 	       text_of(result, "name"));
+	print_handover(json_object_get(result, "handover"));
 	json_t *unreplaced = list_cell(result, "unreplaced", "");
 	if (json_string_length(unreplaced))
 		printf("No other node can take these of its models: %s\n",
@@ -196,7 +222,7 @@ const struct command command_node_add = {
 const struct command command_node_drain = {
 	.name = "node drain",
 	ADMIN_WITH_NAME,
-	.summary = "Move a worker's models elsewhere, and wait for its requests to finish",
+	.summary = "Move a worker's models and blocks elsewhere, and wait for its requests",
 	.example = "kvyard node drain orin-1",
 	.run = drain,
 };

@@ -50,6 +50,8 @@ static const char *counter_of(const char *phase)
 		return "downloaded_bytes";
 	if (strcmp(phase, "hashing") == 0)
 		return "hashed_bytes";
+	if (strcmp(phase, "handing over") == 0)
+		return "handed_bytes";
 	return strcmp(phase, "staging") == 0 ? "staged_bytes" : NULL;
 }
 

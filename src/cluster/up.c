@@ -18,6 +18,7 @@
 #define STOP_TIMEOUT (20 * SECOND)
 #define POLL_PERIOD (20 * MILLISECOND)
 #define DRAIN_TIMEOUT (2 * SECOND)
+#define WRITING_TIMEOUT (15 * SECOND)
 
 struct up_member {
 	struct up *up;
@@ -235,10 +236,17 @@ static void signal_members(struct up *up, size_t first, size_t end, int signal,
 			loop_run_for(up->loop, POLL_PERIOD);
 }
 
-/* The second signal cuts short a member that is finishing its requests. */
+/*
+ * The second signal cuts a member short. The first member gets it early: that is the frontend,
+ * whose end also ends the workers' requests, and leaves them only their blocks to write.
+ */
 static void stop_members(struct up *up, size_t first, size_t end)
 {
 	signal_members(up, first, end, SIGTERM, DRAIN_TIMEOUT);
+	if (first + 1 < end) {
+		signal_members(up, first, first + 1, SIGTERM, 0);
+		signal_members(up, first, end, SIGCONT, WRITING_TIMEOUT);
+	}
 	signal_members(up, first, end, SIGTERM, STOP_TIMEOUT);
 	for (size_t i = first; i < end; i++) {
 		if (up->members[i].child)

@@ -2,7 +2,7 @@ page_source = custom_target('page', output: 'page.c',
   input: ['observe/page/page.html', 'observe/page/page.css', 'observe/page/parts.js', 'observe/page/page.js'],
   command: [find_program('observe/page/embed.py'), '@INPUT@', '@OUTPUT@'])
 
-frontend_needs = [metrics_dep, model_dep, bus_dep, trust_dep, download_dep, http_server_dep, llama_dep]
+frontend_needs = [block_dep, metrics_dep, model_dep, bus_dep, trust_dep, download_dep, http_server_dep, llama_dep]
 frontend_dep = declare_dependency(dependencies: frontend_needs,
   link_with: static_library('frontend',
     'state/candidate.c', 'state/cluster.c', 'state/directory.c', 'state/downloads.c',
@@ -15,7 +15,7 @@ frontend_dep = declare_dependency(dependencies: frontend_needs,
     'policy/scale.c', 'policy/token_estimate.c', 'policy/update.c', 'policy/update_begin.c',
     'control/certifier.c', 'control/chunk_tracker.c', 'control/config_push.c', 'control/control.c',
     'control/directory_sync.c', 'control/job_run.c', 'control/reconcile.c', 'control/relay.c',
-    'control/copy_call.c',
+    'control/copy_call.c', 'control/handover_call.c', 'control/offers.c', 'policy/copy_target.c',
     'control/download_files.c', 'control/download_run.c',
     'control/request_queue.c', 'control/revocations.c', 'control/sources.c', 'control/worker_scrape.c',
     'control/rate_sync.c', 'control/usage_store.c',

@@ -11,6 +11,14 @@
 /* The other functions need a set for which this holds. Safe on NULL. */
 bool chains_are_valid(const Kvy__ChainSet *chains);
 
+/* The room that a block takes: whole pages, and at least one. */
+static inline uint64_t chains_cost(uint32_t size)
+{
+	const uint64_t page = 4096;
+
+	return size ? (size + page - 1) / page * page : page;
+}
+
 static inline size_t chains_count(const Kvy__ChainSet *chains)
 {
 	return chains->n_parents;

@@ -195,7 +195,7 @@ static void set_block(struct store *store, struct store_entry *entry,
 	entry->checksum = record->checksum;
 	entry->copy = copy;
 	entry->hits = 0;
-	entry->passed_over = entry->foreseen = false;
+	entry->passed_over = entry->foreseen = entry->was_hit = false;
 }
 
 /* Whoever takes an entry out of its slot gives up the slot's reference. */

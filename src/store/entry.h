@@ -52,7 +52,7 @@ struct store_entry {
 	uint32_t used_at;
 	uint8_t rank : 2;
 	uint8_t state : 3;
-	uint8_t hits : 3;     /* up to STORE_MAX_HITS */
+	uint8_t hits : 3;     /* up to STORE_MAX_HITS; see store_list() */
 	atomic_uchar mirrors; /* enum mirror_flag */
 
 	bool in_vram : 1; /* it has a kept mirror */
@@ -68,7 +68,8 @@ struct store_entry {
 	bool loading : 1;        /* so further readers are parked */
 	bool foreseen : 1;       /* read-ahead has counted the use that is coming */
 	bool kept : 1;           /* by a store_keep() */
-	uint8_t announced : 2;   /* enum store_tier */
+	bool was_hit : 1;
+	uint8_t announced : 2; /* enum store_tier */
 
 	struct store_entry *parent; /* fixed while committed or being written */
 	uint32_t children;

@@ -90,6 +90,7 @@ struct store {
 		struct store_entry *_Atomic arrivals; /* newest first */
 		atomic_size_t count;
 		_Atomic uint64_t bytes;
+		atomic_bool hurried;
 		/* The rest is the disk writer's. */
 		struct store_entry *queue;
 		kvy_time due_at;

@@ -11,7 +11,7 @@ static struct block_listing listing_of(const struct store *store, const struct s
 		.name = entry->name,
 		.has_parent = entry->parent && !entry->parent->stand_in,
 		.has_children = entry->children > 0,
-		.hits = entry->hits,
+		.was_hit = entry->was_hit,
 		.size = entry->size,
 		.age = store->now - entry->used_at,
 		.worth = reuse_worth(&entry->tenant->reuse, entry_mark(entry), store->now),
@@ -56,8 +56,8 @@ static void update_worths(struct store *store)
 	shard_unlock(store->shards);
 }
 
-size_t store_list(struct store *store, uint64_t *cursor, struct block_listing *blocks,
-                  size_t capacity)
+size_t store_list(struct store *store, unsigned min_hits, uint64_t *cursor,
+                  struct block_listing *blocks, size_t capacity)
 {
 	size_t count = 0;
 
@@ -67,25 +67,15 @@ size_t store_list(struct store *store, uint64_t *cursor, struct block_listing *b
 		struct store_shard *shard = &store->shards[shard_of_generation(*cursor)];
 
 		shard_lock(shard);
-		const struct store_entry *entry = shard_advance(shard, cursor);
-		if (entry && entry->tenant->live)
+		struct store_entry *entry = shard_advance(shard, cursor);
+		if (entry && entry->tenant->live && entry->hits >= min_hits) {
 			blocks[count++] = listing_of(store, entry);
+			if (min_hits)
+				entry->hits = 0;
+		}
 		shard_unlock(shard);
 	}
 	return count;
-}
-
-void store_fade_hits(struct store *store)
-{
-	for (uint64_t cursor = 0; cursor != CURSOR_END;) {
-		struct store_shard *shard = &store->shards[shard_of_generation(cursor)];
-
-		shard_lock(shard);
-		struct store_entry *entry = shard_advance(shard, &cursor);
-		if (entry)
-			entry->hits /= 2;
-		shard_unlock(shard);
-	}
 }
 
 uint64_t store_capacity(const struct store *store)
@@ -96,4 +86,10 @@ uint64_t store_capacity(const struct store *store)
 uint64_t store_unwritten_bytes(const struct store *store)
 {
 	return store->writeback.bytes;
+}
+
+void store_hurry_writes(struct store *store)
+{
+	store->writeback.hurried = true;
+	sem_post(&store->disk_writer_wake);
 }

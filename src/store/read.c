@@ -83,8 +83,10 @@ static void count_use(struct store *store, struct store_entry *entry)
 	uint32_t now = store->now;
 	struct reuse_mark mark = entry_mark(entry);
 
-	if (entry->hits < STORE_MAX_HITS)
+	if (entry->hits < STORE_MAX_HITS) {
 		entry->hits++;
+		entry->was_hit = true;
+	}
 	if (mark.time != now)
 		entry_set_mark(entry, reuse_again(&entry->tenant->reuse, mark, now));
 }

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "model/room.h"
 #include "worker/checkpoints/downloader.h"
+#include "worker/copies/copy_order.h"
 #include "worker/engines/replicas.h"
 
 static const char *const protocols[STATS_PROTOCOLS] = {"link", "resp"};
@@ -107,6 +108,8 @@ static void read_store(struct worker_metrics *metrics)
 	set(metrics, METRIC_store_budget_bytes, LABELS("vram"), usage.vram_budget);
 	set(metrics, METRIC_store_budget_bytes, LABELS("ram"), metrics->settings->ram_budget);
 	set(metrics, METRIC_store_budget_bytes, LABELS("disk"), metrics->settings->disk_budget);
+	set(metrics, METRIC_second_copy_bytes, NULL,
+	    copy_orders_second_copy_bytes(metrics->copy_orders));
 	set(metrics, METRIC_vram_hits_total, NULL, usage.vram_hits);
 	set(metrics, METRIC_quarantines_total, NULL, usage.quarantines);
 	set(metrics, METRIC_evictions_total, LABELS("ram", "space"), usage.ram_evictions.for_space);

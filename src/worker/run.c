@@ -1,16 +1,19 @@
 #include "worker/run.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/units.h"
 #include "loop/drain.h"
 #include "trust/certificate.h"
 #include "worker/exporter.h"
 #include "worker/worker.h"
 
 #include <fcntl.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define ENGINE_EXIT_TIMEOUT (15 * SECOND)
+#define MIN_WRITING_TIME (15 * SECOND) /* however much of the drain timeout has gone */
 
 struct worker_process {
 	struct loop *loop;
@@ -80,9 +83,34 @@ static bool start(struct worker_process *process, struct settings *settings,
 	return process->exporter != NULL;
 }
 
-static size_t count_requests(void *worker)
+static size_t count_undrained(void *worker)
 {
-	return worker_count_requests(worker);
+	return !worker_is_drained(worker);
+}
+
+/* False when another signal cuts it short. */
+static bool drain(struct worker_process *process, kvy_duration timeout)
+{
+	log_info("finishing %zu requests and saving its blocks, for %s at most; another signal "
+	         "stops at once",
+	         worker_count_requests(process->worker), format_duration(timeout).text);
+	worker_drain(process->worker, clock_after(clock_now(), timeout));
+	return loop_run_until_none(process->loop, count_undrained, process->worker, timeout);
+}
+
+static size_t count_unwritten(void *worker)
+{
+	return worker_unwritten_bytes(worker) > 0;
+}
+
+static void finish_writing(struct worker_process *process, kvy_duration patience)
+{
+	worker_close_store(process->worker);
+	loop_run_until_none(process->loop, count_unwritten, process->worker, patience);
+
+	uint64_t left = worker_unwritten_bytes(process->worker);
+	if (left > 0)
+		log_warn("stopping with %s of blocks not yet on disk", format_size(left).text);
 }
 
 static void leave(struct worker_process *process)
@@ -102,12 +130,12 @@ static bool serve(struct worker_process *process, kvy_duration drain_timeout, st
 	loop_run(process->loop);
 	process->stopping = true;
 	unlink(process->ready_path);
-	if (loop_was_signalled(process->loop)) {
-		worker_drain(process->worker);
-		loop_drain(process->loop, count_requests, process->worker, drain_timeout);
-	}
+	kvy_time deadline = clock_after(clock_now(), drain_timeout);
+	bool is_clean = loop_was_signalled(process->loop) && drain(process, drain_timeout);
 	bool succeeded = worker_check(process->worker, error);
 	leave(process);
+	if (is_clean)
+		finish_writing(process, MAX(deadline - clock_now(), MIN_WRITING_TIME));
 	return succeeded;
 }
 

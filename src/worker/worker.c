@@ -6,6 +6,8 @@
 #include "store/listing.h"
 #include "worker/checkpoints/downloader.h"
 #include "worker/copies/copy_order.h"
+#include "worker/copies/handover.h"
+#include "worker/copies/second_copy.h"
 #include "worker/directory/tunnel.h"
 #include "worker/engines/replicas.h"
 #include "worker/metrics.h"
@@ -38,6 +40,8 @@ struct worker {
 	struct worker_directory directory;
 	struct copy_host copy_host;
 	struct copy_orders *copy_orders;
+	struct handover *handover;
+	struct second_copy *second_copy; /* optional */
 	struct downloader *downloader;
 	struct replicas *replicas;
 	struct worker_metrics metrics;
@@ -106,7 +110,7 @@ static void report_blocks(struct worker *worker, Kvy__Heartbeat *heartbeat)
 	heartbeat->ram_bytes = usage.ram_bytes;
 	heartbeat->disk_bytes = usage.disk_bytes;
 	heartbeat->pins = usage.pins;
-	heartbeat->store_bytes = store_capacity(store);
+	copy_orders_report(worker->copy_orders, heartbeat);
 	resp_service_report(worker->resp, heartbeat);
 	block_service_report(worker->blocks, heartbeat);
 	worker_metrics_report(&worker->metrics, heartbeat);
@@ -194,7 +198,10 @@ static void on_heard(void *context, UNUSED enum topic topic, const char *sender,
 	check_duplicate(worker, beacon->duplicate);
 	check_tenants(worker, beacon->tenants_revision);
 	warn_of_faults(worker, beacon);
-	directory_client_hear(worker->directory.client, sender);
+	if (beacon->leaving)
+		directory_client_forget(worker->directory.client, sender);
+	else
+		directory_client_hear(worker->directory.client, sender);
 	if (beacon->starting)
 		send_heartbeat(worker);
 	message_free(beacon);
@@ -280,6 +287,9 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 	case KVY__METHOD__METHOD_COPY:
 		copy_orders_serve(worker->copy_orders, stream, data, size);
 		break;
+	case KVY__METHOD__METHOD_HANDOVER:
+		handover_serve(worker->handover, stream, data, size);
+		break;
 	case KVY__METHOD__METHOD_RELAY:
 		tunnel_accept(worker->loop, stream, worker->blocks, data, size);
 		break;
@@ -326,6 +336,9 @@ static void start_copies(struct worker *worker, const struct settings *settings)
 		.samples = &worker->metrics.samples,
 	};
 	worker->copy_orders = copy_orders_create(&worker->copy_host);
+	worker->metrics.copy_orders = worker->copy_orders;
+	worker->handover = handover_create(&worker->copy_host);
+	worker->second_copy = second_copy_create(&worker->copy_host);
 }
 
 static bool start(struct worker *worker, const struct settings *settings, const struct join *join,
@@ -394,11 +407,29 @@ struct worker_metrics *worker_metrics(struct worker *worker)
 	return &worker->metrics;
 }
 
-void worker_drain(struct worker *worker)
+void worker_drain(struct worker *worker, kvy_time deadline)
 {
 	worker->draining = true;
 	send_heartbeat(worker);
 	copy_orders_close(worker->copy_orders);
+	second_copy_destroy(worker->second_copy);
+	worker->second_copy = NULL;
+	store_hurry_writes(worker->copy_host.store);
+	if (!worker->copy_host.settings->no_handover)
+		handover_begin(worker->handover, deadline);
+}
+
+bool worker_is_drained(const struct worker *worker)
+{
+	return worker_count_requests(worker) == 0 && !handover_is_under_way(worker->handover);
+}
+
+static void stop_offers(struct worker *worker)
+{
+	second_copy_destroy(worker->second_copy);
+	handover_destroy(worker->handover);
+	worker->second_copy = NULL;
+	worker->handover = NULL;
 }
 
 void worker_leave(struct worker *worker)
@@ -407,7 +438,18 @@ void worker_leave(struct worker *worker)
 	send_heartbeat(worker);
 	timer_stop(worker->heartbeat_timer);
 	bus_stop(worker->bus);
+	stop_offers(worker);
 	replicas_stop(worker->replicas);
+}
+
+void worker_close_store(struct worker *worker)
+{
+	block_service_close(worker->blocks);
+}
+
+uint64_t worker_unwritten_bytes(const struct worker *worker)
+{
+	return store_unwritten_bytes(worker->copy_host.store);
 }
 
 size_t worker_count_replicas(const struct worker *worker)
@@ -423,6 +465,7 @@ void worker_destroy(struct worker *worker)
 		bus_stop(worker->bus);
 	replicas_destroy(worker->replicas);
 	downloader_destroy(worker->downloader);
+	stop_offers(worker);
 	copy_orders_destroy(worker->copy_orders);
 	worker_directory_stop(&worker->directory);
 	block_service_destroy(worker->blocks);

@@ -29,11 +29,16 @@ struct worker *worker_create(struct loop *loop, const struct settings *settings,
 bool worker_check(struct worker *worker, struct error *error);
 struct worker_metrics *worker_metrics(struct worker *worker);
 
-/* Frontends send it nothing new, and peers can pull its blocks to the end. */
-void worker_drain(struct worker *worker);
+/* Frontends send it nothing new, and it hands its blocks to its peers until the deadline. */
+void worker_drain(struct worker *worker, kvy_time deadline);
 size_t worker_count_requests(const struct worker *worker);
+/* Whether its requests and its handover have ended. */
+bool worker_is_drained(const struct worker *worker);
 /* Tells the frontends that it is gone, fails the requests that are left, and stops its engines. */
 void worker_leave(struct worker *worker);
 size_t worker_count_replicas(const struct worker *worker);
+/* After it has left: its store takes no more blocks, and goes on writing them to its disk. */
+void worker_close_store(struct worker *worker);
+uint64_t worker_unwritten_bytes(const struct worker *worker);
 /* Kills the engines that are left, and tells nobody. It does not run the loop. Safe on NULL. */
 void worker_destroy(struct worker *worker);

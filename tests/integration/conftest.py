@@ -71,6 +71,8 @@ def clusters_under(root):
     started = []
 
     def start(workers=2, program=BUILD / "kvyard", **settings):
+        # Copies that appear by themselves would race with tests of where blocks come from.
+        settings = {"second_copy_percent": 0} | settings
         variables = {f"KVYARD_{name.upper()}": str(value) for name, value in settings.items()}
         started.append(Cluster(program, root / f"cluster{len(started)}", workers, variables))
         return started[-1].start()

@@ -45,9 +45,9 @@ def test_a_draining_node_gives_blocks_through_the_relay_and_a_removed_one_none(r
     rig.reconfigure("w1", "--data-listen", "none")
     path, closed = tmp_path / "block", cluster.node("w1")["local_url"]
     path.write_text("payload")
+    cluster.run("node", "drain", "w1")  # first, or it would hand the blocks over
     for node, tokens in ("w1", "1"), ("w1", "2"), ("w2", "3"):
         assert block(cluster, "put", node, path, tokens) == "OK"
-    cluster.run("node", "drain", "w1")
     assert block(cluster, "get", "w2", path, "1") == "HIT"
     cluster.run("node", "rm", "w1")
     assert block(cluster, "get", "w2", path, "2") == "MISS_ABSENT"

@@ -57,6 +57,7 @@ static void configure(struct sim_process *process)
 	settings->load_wait = LOAD_WAIT;
 	settings->drain_timeout = DRAIN_TIMEOUT;
 	settings->staging_over = "nats";
+	settings->second_copy_percent = 50; /* of a store that has only a few blocks */
 }
 
 static bool start_frontend(struct sim_process *process, struct error *error)
@@ -166,7 +167,7 @@ static size_t count_work(const struct sim_process *process)
 {
 	if (process->frontend)
 		return frontend_count_requests(process->frontend);
-	return process->state == PROCESS_DRAINING ? worker_count_requests(process->worker)
+	return process->state == PROCESS_DRAINING ? !worker_is_drained(process->worker)
 	                                          : worker_count_replicas(process->worker);
 }
 
@@ -180,7 +181,7 @@ static void poll_exit(void *context)
 		if (process->frontend)
 			frontend_drain(process->frontend);
 		else
-			worker_drain(process->worker);
+			worker_drain(process->worker, clock_now() + DRAIN_TIMEOUT);
 	}
 	if (count_work(process) && sim_now() < process->deadline)
 		sim_schedule(&process->exit_poll, EXIT_POLL);

@@ -39,6 +39,8 @@ struct control {
 	struct usage_store *usage_store;
 	struct worker_scrape *worker_scrape;
 	struct fair_slots relays;
+	size_t offers;          /* under way */
+	kvy_time offers_rested; /* no second copy is offered before this */
 
 	/* Takes a worker's count of a request that was cut short. Optional. */
 	void (*take_late_count)(void *context, const struct node *node,

@@ -6,8 +6,11 @@
 #define ANSWER_MARGIN (3 * SECOND)
 
 struct copy_call {
+	struct control *control;
+	const struct node *source, *target;
 	struct stream *stream;
-	struct timer *timeout;
+	struct waiter waiter;
+	kvy_time deadline;
 	size_t blocks;
 	Kvy__CopyResult *result;
 	void (*done)(void *context, const Kvy__CopyResult *result);
@@ -38,12 +41,18 @@ static void on_ended(void *context, UNUSED enum stream_result result, const char
 	copy_call_cancel(call);
 }
 
-static void on_timeout(void *context)
+static void watch(void *context)
 {
 	struct copy_call *call = context;
+	const char *why = !call->target->online           ? "it has gone offline"
+	                  : !call->source->online         ? "the source has gone offline"
+	                  : clock_now() >= call->deadline ? "it did not answer in time"
+	                                                  : NULL;
 
-	stream_end(call->stream, "too late");
-	on_ended(call, STREAM_LOST, "it did not answer in time");
+	if (!why)
+		return;
+	stream_end(call->stream, "no longer needed");
+	on_ended(call, STREAM_LOST, why);
 }
 
 static bool check(const struct cluster *cluster, const struct copy_request *request,
@@ -82,7 +91,11 @@ struct copy_call *copy_call_start(struct control *control, const struct copy_req
 	*call = (struct copy_call){
 		.stream = control_call(control, request->target, KVY__METHOD__METHOD_COPY,
 	                               &handlers, call),
-		.timeout = timer_new(control->loop, on_timeout, call),
+		.control = control,
+		.source = request->source,
+		.target = request->target,
+		.waiter = {.poll = watch, .context = call},
+		.deadline = clock_after(clock_now() + ANSWER_MARGIN, request->timeout),
 		.blocks = chains_count(request->chains),
 		.done = request->done,
 		.context = request->context,
@@ -95,7 +108,7 @@ struct copy_call *copy_call_start(struct control *control, const struct copy_req
 	order.timeout_ms = (uint64_t)(request->timeout / MILLISECOND);
 	stream_share(call->stream, request->chains->tenant_id.data, request->chains->tenant_id.len);
 	stream_send_message(call->stream, &order);
-	timer_once(call->timeout, clock_after(ANSWER_MARGIN, request->timeout));
+	control_wait(control, &call->waiter);
 	return call;
 }
 
@@ -104,7 +117,7 @@ void copy_call_cancel(struct copy_call *call)
 	if (!call)
 		return;
 	stream_end(call->stream, "no longer needed");
-	timer_free(call->timeout);
+	control_unwait(call->control, &call->waiter);
 	message_free(call->result);
 	free(call);
 }

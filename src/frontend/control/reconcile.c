@@ -5,6 +5,7 @@
 #include "frontend/control/directory_sync.h"
 #include "frontend/control/download_run.h"
 #include "frontend/control/job_run.h"
+#include "frontend/control/offers.h"
 #include "frontend/control/rate_sync.h"
 #include "frontend/control/relay.h"
 #include "frontend/control/request_queue.h"
@@ -219,6 +220,8 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 		directory_sync_locate(control, caller, stream, data, size);
 	else if (method == KVY__METHOD__METHOD_RELAY)
 		relay_serve(control, caller, stream, data, size);
+	else if (method == KVY__METHOD__METHOD_OFFER)
+		offers_serve(control, caller, stream, data, size);
 	else if (method == KVY__METHOD__METHOD_LATE_COUNT)
 		hear_late_count(control, caller, stream, data, size);
 	else
@@ -287,6 +290,13 @@ void control_start(struct control *control, loop_task *after_pass, void *context
 void control_stop(struct control *control)
 {
 	timer_stop(control->beacon_timer);
+	/* So that a worker which stops with it does not wait for it to take an offer. */
+	if (control->after_pass) {
+		Kvy__Beacon beacon = beacon_of(control);
+
+		beacon.leaving = true;
+		bus_broadcast(control->bus, TOPIC_BEACON, &beacon);
+	}
 	bus_stop(control->bus);
 	download_runs_stop(control->download_runs);
 	pool_destroy(control->fs_pool);

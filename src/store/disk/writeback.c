@@ -115,7 +115,7 @@ kvy_time writeback_due_at(struct store *store)
 		return writeback->due_at = INT64_MAX;
 	if (writeback->due_at == INT64_MAX)
 		writeback->due_at = clock_now() + DELAY;
-	return is_urgent(store) ? 0 : writeback->due_at;
+	return is_urgent(store) || writeback->hurried ? 0 : writeback->due_at;
 }
 
 static struct store_entry *take_next(struct writeback *writeback)

@@ -177,13 +177,21 @@ struct block_service *block_service_create(struct loop *control, const struct se
 	return service;
 }
 
+void block_service_close(struct block_service *service)
+{
+	if (!service->listeners)
+		return;
+	listeners_destroy(service->listeners);
+	service->listeners = NULL;
+	for (size_t i = 0; i < service->loop_count; i++)
+		data_loop_stop(&service->loops[i]);
+}
+
 void block_service_destroy(struct block_service *service)
 {
 	if (!service)
 		return;
-	listeners_destroy(service->listeners);
-	for (size_t i = 0; i < service->loop_count; i++)
-		data_loop_stop(&service->loops[i]);
+	block_service_close(service);
 	puller_destroy(service->plane.puller);
 	pool_destroy(service->plane.checker);
 	pool_destroy(service->plane.gpu_threads);

@@ -49,6 +49,8 @@ struct block_hooks {
 /* Uses dir, the block budgets and what concerns the direct link of settings. */
 struct block_service *block_service_create(struct loop *control, const struct settings *settings,
                                            const struct block_hooks *hooks, struct error *error);
+/* Ends every connection and takes no more, so that the store only empties its queues. */
+void block_service_close(struct block_service *service);
 /* Every locate must have been answered. Safe on NULL. */
 void block_service_destroy(struct block_service *service);
 

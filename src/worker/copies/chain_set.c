@@ -16,6 +16,7 @@ struct set_draft {
 	struct store *store;
 	const struct chain_ends *ends;
 	struct set_member *members; /* in the set's order */
+	bool is_full;
 };
 
 static struct set_member *find(const struct set_draft *draft, const struct digest *key)
@@ -48,6 +49,7 @@ static bool add_chain(struct set_draft *draft, const struct digest *end)
 			break;
 		if (++count > CHAINS_MAX_BLOCKS) {
 			free_walk(first);
+			draft->is_full = true;
 			return false;
 		}
 		struct set_member *member = xmalloc(sizeof(*member));
@@ -119,7 +121,7 @@ Kvy__ChainSet *chain_set_build(struct store *store, const struct prefix_index *i
 	struct set_draft draft = {store, .ends = ends};
 	size_t count = 0;
 
-	for (size_t i = 0; i < ends->count; i++)
+	for (size_t i = 0; i < ends->count && !draft.is_full; i++)
 		count += add_chain(&draft, &ends->keys[i]);
 	if (whole)
 		*whole = count;

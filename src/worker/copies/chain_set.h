@@ -14,8 +14,9 @@ struct chain_ends {
 
 /*
  * Those blocks and all before them, with their prefix hashes; for message_free(). NULL when the
- * store has none of them. A chain begins after the last block that is missing from it, and one that
- * does not fit in the set is left out. *whole, unless NULL, counts the chains with neither fault.
+ * store has none of them. A chain begins after the last block that is missing from it, and the
+ * set ends before the first chain that does not fit in it. *whole, unless NULL, counts the chains
+ * that it has from their first block on.
  */
 Kvy__ChainSet *chain_set_build(struct store *store, const struct prefix_index *index,
                                const struct chain_ends *ends, size_t *whole);

@@ -1,7 +1,9 @@
 #include "worker/copies/copy_order.h"
 #include "base/message.h"
+#include "store/listing.h"
 #include "worker/blocks/copier.h"
 #include "worker/copies/chain_set.h"
+#include "worker/copies/copy_share.h"
 
 #include <sys/param.h>
 #include <utlist.h>
@@ -19,6 +21,7 @@ struct served_order {
 struct copy_orders {
 	const struct copy_host *host;
 	struct copier *copier;
+	struct copy_share *share;
 	struct served_order *served;
 	size_t count;
 	bool closed;
@@ -70,6 +73,8 @@ static void on_copied(void *context)
 	            (double)served->copy.bytes);
 	samples_add(orders->host->samples, METRIC_copy_failures_total, reason,
 	            served->copy.interrupted);
+	if (served->order->reason == KVY__COPY_ORDER__REASON__SECOND_COPY)
+		copy_share_settle(orders->share, served->order->chains);
 	if (served->stream || !orders->closed)
 		answer(served);
 	DL_DELETE(orders->served, served);
@@ -110,6 +115,9 @@ void copy_orders_serve(struct copy_orders *orders, struct stream *stream, const 
 	Kvy__CopyOrder *order = message_unpack(&kvy__copy_order__descriptor, data, size);
 	const char *refusal = check(orders, order);
 
+	if (!refusal && order->reason == KVY__COPY_ORDER__REASON__SECOND_COPY &&
+	    !copy_share_admit(orders->share, order->chains, clock_now()))
+		refusal = "its share for second copies is full";
 	if (refusal) {
 		stream_end(stream, refusal);
 		message_free(order);
@@ -134,6 +142,17 @@ void copy_orders_serve(struct copy_orders *orders, struct stream *stream, const 
 	copier_start(orders->copier, &served->copy);
 }
 
+void copy_orders_report(struct copy_orders *orders, Kvy__Heartbeat *heartbeat)
+{
+	heartbeat->store_bytes = store_capacity(orders->host->store);
+	heartbeat->second_copy_room = copy_share_room(orders->share, clock_now());
+}
+
+uint64_t copy_orders_second_copy_bytes(const struct copy_orders *orders)
+{
+	return copy_share_used(orders->share);
+}
+
 void copy_orders_close(struct copy_orders *orders)
 {
 	struct served_order *served;
@@ -153,6 +172,7 @@ struct copy_orders *copy_orders_create(const struct copy_host *host)
 	*orders = (struct copy_orders){host,
 	                               .copier = copier_create(host->loop, host->directory->blocks,
 	                                                       host->settings, &hooks)};
+	orders->share = copy_share_create(host->store, host->settings->second_copy_percent);
 	return orders;
 }
 
@@ -162,5 +182,6 @@ void copy_orders_destroy(struct copy_orders *orders)
 		return;
 	copy_orders_close(orders);
 	copier_destroy(orders->copier);
+	copy_share_destroy(orders->share);
 	free(orders);
 }

@@ -27,6 +27,17 @@ void directory_client_hear(struct directory_client *client, const char *frontend
 	frontend_set_hear(&client->frontends, frontend, clock_now());
 }
 
+void directory_client_forget(struct directory_client *client, const char *frontend)
+{
+	frontend_set_forget(&client->frontends, frontend);
+}
+
+bool directory_client_hears(struct directory_client *client, const char *frontend)
+{
+	return bus_is_connected(client->bus) &&
+	       frontend_set_hears(&client->frontends, frontend, clock_now());
+}
+
 static void on_holders(void *context, void *data, size_t size)
 {
 	struct locate_call *call = context;
@@ -56,7 +67,7 @@ static void on_timeout(void *context)
 	on_answered(call, STREAM_LOST, NULL);
 }
 
-static const char *pick_frontend(struct directory_client *client)
+const char *directory_client_pick_frontend(struct directory_client *client)
 {
 	return client && bus_is_connected(client->bus)
 	               ? frontend_set_pick(&client->frontends, clock_now())
@@ -68,7 +79,7 @@ void directory_client_locate(struct directory_client *client, struct locate *loc
 {
 	static const struct stream_handlers handlers = {.message = on_holders,
 	                                                .ended = on_answered};
-	const char *frontend = pick_frontend(client);
+	const char *frontend = directory_client_pick_frontend(client);
 
 	if (!frontend) {
 		block_service_located(locate, NULL);
@@ -89,7 +100,7 @@ void directory_client_locate(struct directory_client *client, struct locate *loc
 
 void directory_client_relay(struct directory_client *client, const Kvy__Relay *request, int fd)
 {
-	const char *frontend = pick_frontend(client);
+	const char *frontend = directory_client_pick_frontend(client);
 
 	if (!frontend) {
 		close(fd);

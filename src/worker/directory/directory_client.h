@@ -10,6 +10,11 @@ void directory_client_destroy(struct directory_client *client);
 
 /* A sign of life of a frontend. */
 void directory_client_hear(struct directory_client *client, const char *frontend);
+/* The frontend has said that it stops. */
+void directory_client_forget(struct directory_client *client, const char *frontend);
+bool directory_client_hears(struct directory_client *client, const char *frontend);
+/* The one whose turn it is; NULL when none can be reached. */
+const char *directory_client_pick_frontend(struct directory_client *client);
 /* These two are the block service's hooks of the same names. A NULL client finds nobody. */
 void directory_client_locate(struct directory_client *client, struct locate *locate,
                              const Kvy__Locate *chain);

@@ -36,6 +36,21 @@ void frontend_set_suspect(struct frontend_set *set, const char *name)
 		frontend->suspected = true;
 }
 
+void frontend_set_forget(struct frontend_set *set, const char *name)
+{
+	struct heard_frontend *frontend = find(set, name);
+
+	if (frontend)
+		frontend->until = 0;
+}
+
+bool frontend_set_hears(struct frontend_set *set, const char *name, kvy_time now)
+{
+	const struct heard_frontend *frontend = find(set, name);
+
+	return frontend && now < frontend->until;
+}
+
 /* Higher is better; 0 for one that is silent. */
 static int rank(const struct heard_frontend *frontend, kvy_time now)
 {

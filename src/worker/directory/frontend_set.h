@@ -24,5 +24,8 @@ struct frontend_set {
 
 void frontend_set_hear(struct frontend_set *set, const char *name, kvy_time now);
 void frontend_set_suspect(struct frontend_set *set, const char *name);
+/* It counts as silent until it is heard again. */
+void frontend_set_forget(struct frontend_set *set, const char *name);
+bool frontend_set_hears(struct frontend_set *set, const char *name, kvy_time now);
 /* Takes turns among the best: not suspected, then warmed up. NULL when all are silent. */
 const char *frontend_set_pick(struct frontend_set *set, kvy_time now);

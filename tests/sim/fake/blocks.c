@@ -20,16 +20,19 @@
 #define CHAIN_BLOCKS 2
 #define MAX_QUEUED_EVENTS 64
 #define BLOCK_BYTES 4096
+#define HITS_A_USE 3
 #define MAX_COPY_MS 50
 
 struct held_block {
 	struct block_listing listing;
 	struct store_event event;
+	unsigned hits;
 };
 
 struct store {
 	struct held_block blocks[CAPACITY]; /* a free place has TIER_NONE */
 	Kvy__TenantTable *tenants;
+	struct block_service *service;
 };
 
 struct open_grant {
@@ -163,13 +166,14 @@ static void put(struct block_service *service, const struct store_owner *owner,
 	if (!block) {
 		block = &service->store.blocks[chance_below(CAPACITY)];
 		move(service, block, TIER_NONE);
-		*block = (struct held_block){{*owner, *name, .size = BLOCK_BYTES}, event};
+		*block = (struct held_block){{*owner, *name, .size = BLOCK_BYTES}, .event = event};
 		block->listing.has_parent = parent != NULL;
 		if (parent)
 			block->listing.parent = *parent;
 		remember(&event);
-	} else if (block->listing.hits < STORE_MAX_HITS) {
-		block->listing.hits++;
+	} else {
+		block->hits += HITS_A_USE;
+		block->listing.was_hit = true;
 	}
 	move(service, block, TIER_RAM);
 }
@@ -251,6 +255,7 @@ struct block_service *block_service_create(struct loop *control,
 	struct block_service *service = xcalloc(1, sizeof(*service));
 
 	service->host = control->host;
+	service->store.service = service;
 	service->hooks = *hooks;
 	service->bell = timer_new(control, ring, service);
 	snprintf(service->data_url, sizeof(service->data_url), "tcp://%s:1", control->host->name);
@@ -377,6 +382,33 @@ bool store_describe(struct store *store, const struct store_owner *owner,
 		return false;
 	*listing = block->listing;
 	return true;
+}
+
+size_t store_list(struct store *store, unsigned min_hits, uint64_t *cursor,
+                  struct block_listing *listings, size_t capacity)
+{
+	size_t count = 0;
+
+	for (; *cursor < CAPACITY && count < capacity; ++*cursor) {
+		struct held_block *block = &store->blocks[*cursor];
+
+		if (!block->event.tier || block->hits < min_hits)
+			continue;
+		listings[count++] = block->listing;
+		if (min_hits)
+			block->hits = 0;
+	}
+	return count;
+}
+
+kvy_status store_invalidate(struct store *store, const struct store_owner *owner,
+                            const struct block_name *name, UNUSED uint64_t generation)
+{
+	struct held_block *block = find(store, block_hint(owner->tenant_id, &name->key));
+
+	if (block)
+		move(store->service, block, TIER_NONE);
+	return block ? KVY_OK : KVY_MISS_ABSENT;
 }
 
 uint64_t store_capacity(UNUSED const struct store *store)

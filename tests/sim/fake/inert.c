@@ -4,8 +4,10 @@
 #include "checkpoint/staging.h"
 #include "download/cache.h"
 #include "link/member.h"
+#include "store/listing.h"
 #include "worker/blocks/service.h"
 #include "worker/resp/service.h"
+#include "worker/resp/value.h"
 
 /* Each function here ignores its arguments. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -77,4 +79,13 @@ int block_service_engine_link(struct block_service *service, struct error *error
 bool store_shares_disk(const struct store *store, const char *path)
 {
 	return false;
+}
+
+void store_hurry_writes(struct store *store)
+{
+}
+
+struct block_scope value_scope(const char *tenant, const char *domain)
+{
+	return (struct block_scope){0};
 }
