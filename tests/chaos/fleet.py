@@ -1,11 +1,13 @@
 """Three NATS servers, two frontends and three workers, set up as an operator would."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
 from cluster import Cluster, nats_server, read_exports, wait_for
 from network import Host
+from throttle import build_slow_library
 
 SERVERS = ["nats1", "nats2", "nats3"]
 FRONTENDS = ["f1", "f2"]
@@ -21,13 +23,28 @@ class Fleet:
         names = SERVERS + FRONTENDS + WORKERS
         self.hosts = {n: Host(n, 10 + i, n != BEHIND_NAT) for i, n in enumerate(names)}
         self.processes = {}
+        self.slow_server = directory / "llama-server"
         self.apis = {name: Cluster(program, directory / name) for name in FRONTENDS}
+
+    def slow_down_split_model(self):
+        """A llama-server that takes 2 ms more for each token of split.gguf."""
+        engine = self.program.with_name("kvyard-engine-llama")
+        listing = subprocess.check_output([engine, "--devices"], text=True)
+        server = re.match(r"server (.*llama-server\S*) ", listing)[1]
+        library, pace = build_slow_library(self.directory), self.directory / "pace"
+        pace.write_text("2000 0")
+        self.slow_server.write_text(
+            f'#!/bin/sh\ncase "$*" in *split.gguf*)\n'
+            f'export LD_PRELOAD="$LD_PRELOAD {library}" PACE={pace}\nesac\nexec "{server}" "$@"\n'
+        )
+        self.slow_server.chmod(0o755)
 
     def found(self):
         places = [f"--nats={self.hosts[name].address}" for name in SERVERS]
         places += [f"--frontend={self.hosts[name].address}" for name in FRONTENDS]
         init = [self.program, "init", "--dir", self.directory, *places]
         subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
+        self.slow_down_split_model()
         exports = read_exports(self.directory / "env") | {"KVYARD_API_KEY": ""}
         for name, api in self.apis.items():
             api.exports = exports | {"KVYARD_URL": f"https://{self.hosts[name].address}:8080"}
@@ -58,6 +75,7 @@ class Fleet:
             command = [self.program, "frontend", "--join", "../frontend.join", "--dir", home]
         else:
             command = [self.program, "worker", "--join", f"../{name}.join", *WORKER_SETTINGS]
+            command += ["--llama-server", self.slow_server] if name == BEHIND_NAT else []
         with (self.directory / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
                 [*self.hosts[name].enter, *command], cwd=home, stdout=log, stderr=log

@@ -16,7 +16,7 @@ import network
 from cluster import wait_for
 from fleet import FRONTENDS, SERVERS, WORKERS, Fleet
 from tiny_model import write_model
-from traffic import HUNG_SECONDS, MODEL, Traffic
+from traffic import HUNG_SECONDS, MODEL, SPLIT_MODEL, Traffic
 
 NO_NAMESPACES = 77
 # Workers are offline after 4 s, frontends lose their jobs after 8 s, and streams end after 15 s.
@@ -111,7 +111,12 @@ def check_end(fleet, traffic):
             raise AssertionError(f"{api.url} is left with {leftovers(api)}") from None
         known = {(k, each["name"]) for k in ("tenant", "model") for each in api.report(k, "ls")}
         assert not set(traffic.registered) - known, f"lost: {set(traffic.registered) - known}"
-    for needed in ("answered cold", "answered from blocks", "block get HIT"):
+    for needed in (
+        "answered cold",
+        "answered from blocks",
+        "answered after a split",
+        "block get HIT",
+    ):
         assert traffic.counts[needed], f"nothing was {needed}"
     assert traffic.registered, "nothing was registered"
     assert not (ended_badly := fleet.stop()), f"{ended_badly} did not end well"
@@ -129,6 +134,8 @@ def run(options):
     engine = ["--threads", "1", "--slots", "1"]
     fleet.insist("model", "add", MODEL, path, *engine, "--min-replicas", str(len(WORKERS)))
     fleet.insist("model", "add", "spare", path, *engine)
+    split = [write_model(fleet.directory / "split.gguf"), "--prefill-selector", "node=w1"]
+    fleet.insist("model", "add", SPLIT_MODEL, *split, *engine, "--min-replicas", str(len(WORKERS)))
     traffic = Traffic(fleet, options.seed)
     await_health(traffic)
     traffic.learn_answers()

@@ -12,10 +12,11 @@ import time
 import traceback
 from collections import Counter
 
-from fleet import FRONTENDS, WORKERS
+from fleet import BEHIND_NAT, FRONTENDS, WORKERS
 
 TENANTS = ["ant", "bee", "cow"]
 MODEL = "tiny"
+SPLIT_MODEL = "split"  # it is slow on the worker behind NAT
 HUNG_SECONDS = 150  # above the longest fault, TCP's back-off after it, and --load-wait
 SALT_SECONDS = 10
 PAUSE_SECONDS = 0.1
@@ -32,6 +33,7 @@ class Traffic:
         }
         chance = random.Random(seed)
         self.prompts = ["".join(chance.choices(string.ascii_letters, k=270)) for _ in range(6)]
+        self.long_prompt = "".join(chance.choices(string.ascii_letters, k=1100))
         self.right = {}
         self.sent = set()
         self.registered = []
@@ -62,16 +64,15 @@ class Traffic:
             return False
 
     def learn_answers(self):
-        for prompt in self.prompts:
+        for prompt in [*self.prompts, self.long_prompt]:
             _, _, text = self.post("f1", TENANTS[0], {"prompt": prompt, "cache_prompt": False})
             self.right[prompt] = json.loads(text)["choices"][0]["text"]
-        assert len(set(self.right.values())) == len(self.prompts), "answers must tell prompts apart"
+        assert len(set(self.right.values())) == len(self.right), "answers must tell prompts apart"
 
     def complete(self, tenant, chance):
         frontend, prompt = chance.choice(FRONTENDS), chance.choice(self.prompts)
-        began = time.monotonic()
         # All tenants use the same prompts and salts, so a hit on a first use is somebody else's.
-        salt = str(began // SALT_SECONDS)
+        salt = str(time.monotonic() // SALT_SECONDS)
         first_use = (tenant, salt, prompt) not in self.sent
         self.sent.add((tenant, salt, prompt))
         body = {"prompt": prompt, "cache_salt": salt}
@@ -79,6 +80,20 @@ class Traffic:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         # Naming a worker makes it pull, and sends requests into faults that routing would avoid.
         node = chance.choice(WORKERS) if chance.random() < 0.3 else None
+        return self.judge(frontend, tenant, body, node, first_use)
+
+    def split(self, tenant, chance):
+        """A new salt makes each of these cold."""
+        body = {
+            "model": SPLIT_MODEL,
+            "prompt": self.long_prompt,
+            "cache_salt": str(chance.random()),
+        }
+        self.stopping.wait(1)
+        return self.judge(chance.choice(FRONTENDS), tenant, body, BEHIND_NAT, first_use=True)
+
+    def judge(self, frontend, tenant, body, node, first_use):
+        prompt, began = body["prompt"], time.monotonic()
         try:
             status, headers, text = self.post(frontend, tenant, body, node)
         except TimeoutError:
@@ -100,6 +115,8 @@ class Traffic:
         # A request that is sent again may find the blocks of its own first attempt.
         foreign = first_use and cached and max(self.harmed.values()) < began
         assert not foreign, f"{tenant} got another's blocks"
+        if headers["X-Kvyard-Prefill-Node"]:
+            return "answered after a split"
         return "answered from blocks" if cached else "answered cold"
 
     @staticmethod
@@ -157,7 +174,12 @@ class Traffic:
         nodes = self.fleet.apis["f1"].report("node", "ls")
         self.local_urls = {node["name"]: node["local_url"] for node in nodes}
         jobs = [(self.complete, tenant) for tenant in TENANTS]
-        for job in [*jobs, (self.use_blocks, None), (self.administer, None)]:
+        for job in [
+            *jobs,
+            (self.split, TENANTS[0]),
+            (self.use_blocks, None),
+            (self.administer, None),
+        ]:
             self.threads.append(threading.Thread(target=self.repeat, args=job, daemon=True))
             self.threads[-1].start()
 
