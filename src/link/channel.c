@@ -57,10 +57,11 @@ uint32_t timeout_left_ms(const struct link_timeout *timeout)
 	return (uint32_t)MAX(1, MIN(left, KVY_MAX_WAIT_MS));
 }
 
-static kvy_status await(int fd, enum flow flow, const struct link_timeout *timeout)
+static kvy_status await(struct transport *transport, enum flow flow,
+                        const struct link_timeout *timeout)
 {
 	struct pollfd watches[] = {
-		{.fd = fd, .events = flow == FLOW_WANT_READ ? POLLIN : POLLOUT},
+		{.fd = transport->fd, .events = flow == FLOW_WANT_READ ? POLLIN : POLLOUT},
 		{.fd = timeout->cancel ? timeout->cancel->bell : -1, .events = POLLIN},
 	};
 	kvy_time now = clock_now();
@@ -69,13 +70,15 @@ static kvy_status await(int fd, enum flow flow, const struct link_timeout *timeo
 	if (timeout->stall)
 		end = MIN(end, now + timeout->stall);
 	for (; now < end; now = clock_now()) {
-		const struct timespec left = {(end - now) / SECOND, (end - now) % SECOND};
+		kvy_duration wait = transport->batch ? MIN(end - now, BATCH_TIME) : end - now;
+		const struct timespec left = {wait / SECOND, wait % SECOND};
 		int ready = ppoll(watches, 2, &left, NULL);
 
 		if (ready > 0)
 			return watches[1].revents ? KVY_CANCELLED : KVY_OK;
 		if (ready < 0 && errno != EINTR)
 			return KVY_MISS_UNAVAILABLE;
+		transport_end_batch(transport);
 	}
 	return KVY_MISS_TIMEOUT;
 }
@@ -90,7 +93,7 @@ bool channel_again(struct link *link, enum flow flow, const struct link_timeout 
 	else if (flow == FLOW_MORE)
 		*status = timeout_check(timeout);
 	else
-		*status = await(link->transport.fd, flow, timeout);
+		*status = await(&link->transport, flow, timeout);
 	if (*status != KVY_OK)
 		link_finish(link);
 	return flow != FLOW_DONE && *status == KVY_OK;

@@ -298,7 +298,8 @@ static enum flow receive_in_place(struct link *link, struct payload *payload)
 	/* The last read brings the next frame with it. */
 	if (size == payload->left)
 		runs[count++] = (struct iovec){link->in.bytes, SMALL_BUFFER};
-	enum flow flow = transport_receive(&link->transport, runs, count, &moved);
+	enum flow flow =
+		transport_receive_due(&link->transport, runs, count, payload->left, &moved);
 	link->in.end = moved - MIN(moved, size);
 	payload_advance(payload, MIN(moved, size), true);
 	return flow;

@@ -26,6 +26,11 @@ void socket_limit_backlog(int fd)
 	setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MAX_UNSENT}, sizeof(int));
 }
 
+void socket_set_low_water(int fd, size_t bytes)
+{
+	setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){(int)bytes}, sizeof(int));
+}
+
 enum flow socket_send(int fd, struct iovec *runs, size_t count, size_t *moved)
 {
 	const struct msghdr message = {.msg_iov = runs, .msg_iovlen = count};

@@ -16,6 +16,9 @@ enum flow {
 /* Keeps the kernel from queueing megabytes for a TCP reader that does not take them. */
 void socket_limit_backlog(int fd);
 
+/* A TCP socket is readable only once it holds that many bytes, is full or has ended. */
+void socket_set_low_water(int fd, size_t bytes);
+
 /* Each sets *moved above 0 and is FLOW_DONE, or says why nothing moved. */
 enum flow socket_send(int fd, struct iovec *runs, size_t count, size_t *moved);
 enum flow socket_receive(int fd, struct iovec *runs, size_t count, size_t *moved);

@@ -3,8 +3,13 @@
 #include "link/ring.h"
 
 #include <poll.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+/* Waking a receiver for each segment takes a quarter of a fast sender's time. */
+#define MAX_BATCH ((size_t)256 << 10)
+#define MIN_BATCH ((size_t)64 << 10)
 
 bool transport_encrypt(struct transport *transport, SSL *session)
 {
@@ -30,6 +35,33 @@ enum flow transport_receive(struct transport *transport, struct iovec *runs, siz
 	if (transport->ring)
 		return ring_receive(transport->ring, runs, count, moved, NULL);
 	return socket_receive(transport->fd, runs, count, moved);
+}
+
+static void set_batch(struct transport *transport, size_t bytes)
+{
+	if (bytes != transport->batch)
+		socket_set_low_water(transport->fd, MAX(bytes, 1));
+	transport->batch = bytes;
+}
+
+void transport_end_batch(struct transport *transport)
+{
+	set_batch(transport, 0);
+}
+
+enum flow transport_receive_due(struct transport *transport, struct iovec *runs, size_t count,
+                                size_t due, size_t *moved)
+{
+	enum flow flow = transport_receive(transport, runs, count, moved);
+
+	/* TLS may already hold some of what is due. */
+	if (transport->cipher || transport->ring)
+		return flow;
+	if (flow == FLOW_WANT_READ)
+		set_batch(transport, due >= MIN_BATCH ? MIN(due, MAX_BATCH) : 0);
+	else if (*moved >= due)
+		transport_end_batch(transport);
+	return flow;
 }
 
 bool transport_has_input(const struct transport *transport)

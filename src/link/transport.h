@@ -4,14 +4,19 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "link/socket.h"
 
 #include <openssl/types.h>
+
+/* The longest wait for a batch. After it every byte counts, so that a slow link shows progress. */
+#define BATCH_TIME (20 * MILLISECOND)
 
 struct transport {
 	int fd;                /* what to wait on; -1 once closed */
 	struct cipher *cipher; /* NULL without TLS */
 	struct ring *ring;     /* NULL without shared memory */
+	size_t batch;          /* bytes that make the socket readable; 0 for any */
 };
 
 /*
@@ -29,6 +34,13 @@ enum flow transport_send(struct transport *transport, struct iovec *runs, size_t
                          size_t *moved);
 enum flow transport_receive(struct transport *transport, struct iovec *runs, size_t count,
                             size_t *moved);
+/*
+ * The same in the middle of a payload, of which `due` bytes are sure to come. When it has to wait,
+ * it may set a batch, and the caller must then end that after BATCH_TIME.
+ */
+enum flow transport_receive_due(struct transport *transport, struct iovec *runs, size_t count,
+                                size_t due, size_t *moved);
+void transport_end_batch(struct transport *transport);
 /* Whether it holds received bytes, for which the socket will not become readable. */
 bool transport_has_input(const struct transport *transport);
 /* Whether the other side has neither closed nor sent anything. */

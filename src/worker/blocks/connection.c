@@ -13,10 +13,26 @@ static void on_ready(UNUSED evutil_socket_t fd, UNUSED short what, void *connect
 	connection_pump(connection);
 }
 
+static kvy_duration time_allowed(const struct block_connection *connection, enum flow flow,
+                                 bool sending)
+{
+	const struct block_op *op = &connection->op;
+	kvy_duration left = (op->awaits_pull ? op->pull_by : connection->cutoff) - clock_now();
+	bool bytes_due = sending || flow == FLOW_WANT_WRITE ||
+	                 (flow == FLOW_WANT_READ && op->type == FRAME_PUT);
+
+	return bytes_due ? MIN(left, STALL_TIME) : left;
+}
+
 static void on_time(void *context)
 {
 	struct block_connection *connection = context;
 
+	if (connection->link.transport.batch) {
+		transport_end_batch(&connection->link.transport);
+		timer_once(connection->timer, time_allowed(connection, FLOW_WANT_READ, false));
+		return;
+	}
 	if (!connection->op.awaits_pull) {
 		connection_close(connection);
 		return;
@@ -152,17 +168,6 @@ enum flow connection_await_store(struct block_connection *connection, step *next
 	return FLOW_DONE;
 }
 
-static kvy_duration time_allowed(const struct block_connection *connection, enum flow flow,
-                                 bool sending)
-{
-	const struct block_op *op = &connection->op;
-	kvy_duration left = (op->awaits_pull ? op->pull_by : connection->cutoff) - clock_now();
-	bool bytes_due = sending || flow == FLOW_WANT_WRITE ||
-	                 (flow == FLOW_WANT_READ && op->type == FRAME_PUT);
-
-	return bytes_due ? MIN(left, STALL_TIME) : left;
-}
-
 void connection_pump(struct block_connection *connection)
 {
 	kvy_time end = clock_now() + TURN_TIME;
@@ -186,5 +191,6 @@ void connection_pump(struct block_connection *connection)
 	if (connection->protocol && flow == FLOW_WANT_WRITE)
 		connection->protocol->blocked(connection, sending);
 	await_socket(connection, flow);
-	timer_once(connection->timer, allowed);
+	timer_once(connection->timer,
+	           connection->link.transport.batch ? MIN(allowed, BATCH_TIME) : allowed);
 }

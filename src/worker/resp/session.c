@@ -92,7 +92,8 @@ enum flow session_receive(struct resp_session *session, struct payload *payload)
 
 	if (payload->runs && !evbuffer_get_length(session->input)) {
 		piece = payload_piece(payload);
-		flow = transport_receive(&session->connection->link.transport, &piece, 1, &moved);
+		flow = transport_receive_due(&session->connection->link.transport, &piece, 1,
+		                             payload->left, &moved);
 		if (flow == FLOW_DONE)
 			payload_advance(payload, moved, true);
 	} else if ((flow = peek(session, &piece)) == FLOW_DONE) {

@@ -1,2 +1,2 @@
 suites += {'link': [
-  files('address.c', 'authority.c', 'cipher.c', 'link.c', 'ring.c'), [link_dep]]}
+  files('address.c', 'batch.c', 'authority.c', 'cipher.c', 'link.c', 'ring.c'), [link_dep]]}
