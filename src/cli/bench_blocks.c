@@ -7,11 +7,13 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #define MAX_WORKING_SET (16 * GIB)
 #define CALL_BYTES (64 * MIB)
 #define HUGE_PAGE (2 * MIB)
-#define ROUNDS 5
+#define ROUNDS 9
+#define CROWDED 0.1 /* of the time, spent waiting for a CPU */
 
 struct bench_blocks_options {
 	const char *url;
@@ -37,6 +39,7 @@ struct bench_run {
 	kvy_block *chain;
 	uint8_t *sent, *received;
 	double puts[ROUNDS], gets[ROUNDS]; /* in GB/s */
+	kvy_duration timed, queued;        /* in all the passes; the second waiting for a CPU */
 };
 
 static const kvy_identity identity = {.model = "kvyard bench blocks"};
@@ -56,6 +59,18 @@ static uint8_t *noise(size_t size, struct error *error)
 	return bytes;
 }
 
+/* How long this thread has been ready to run with no CPU; 0 where the kernel does not count it. */
+static kvy_duration time_queued(void)
+{
+	FILE *file = fopen("/proc/thread-self/schedstat", "re");
+	char line[96];
+	const char *second = file && fgets(line, sizeof(line), file) ? strchr(line, ' ') : NULL;
+
+	if (file)
+		fclose(file);
+	return second ? strtoll(second, NULL, 10) : 0;
+}
+
 static kvy_status pass(struct bench_run *trial, bool put, double *gbps)
 {
 	size_t depth = MAX(CALL_BYTES / trial->size, 1);
@@ -64,6 +79,7 @@ static kvy_status pass(struct bench_run *trial, bool put, double *gbps)
 	for (size_t i = 0; i < trial->count; i++)
 		trial->chain[i].data = (put ? trial->sent : trial->received) + i * trial->size;
 	kvy_time start = clock_now();
+	kvy_duration queued = time_queued();
 	for (size_t i = 0; i < trial->count && status == KVY_OK; i += depth) {
 		kvy_block *blocks = trial->chain + i;
 		size_t count = MIN(depth, trial->count - i);
@@ -72,7 +88,10 @@ static kvy_status pass(struct bench_run *trial, bool put, double *gbps)
 		                       i ? &blocks[-1].prefix : NULL, blocks, count, 0, NULL)
 		             : kvy_get(trial->client, &patient, &identity, blocks, count, NULL);
 	}
-	*gbps = (double)(trial->count * trial->size) / (double)(clock_now() - start);
+	trial->queued += time_queued() - queued;
+	kvy_duration taken = clock_now() - start;
+	trial->timed += taken;
+	*gbps = (double)(trial->count * trial->size) / (double)taken;
 	return status;
 }
 
@@ -97,18 +116,29 @@ static kvy_status run_round(struct bench_run *trial, size_t round)
 	return status;
 }
 
+/*
+ * A worker's first puts wait for the kernel to clear fresh memory, and for a while after them it
+ * clears more in the background. So one round and the pause after it do not count.
+ */
+static kvy_status warm_up_and_measure(struct bench_run *trial)
+{
+	kvy_time start = clock_now();
+	kvy_status status = run_round(trial, 0);
+
+	if (status == KVY_OK)
+		usleep((useconds_t)(MIN((clock_now() - start) / 2, SECOND) * 1000 / MILLISECOND));
+	trial->timed = trial->queued = 0;
+	for (size_t round = 0; round < ROUNDS && status == KVY_OK; round++)
+		status = run_round(trial, round);
+	return status;
+}
+
 static bool run_rounds(struct bench_run *trial, struct error *error)
 {
-	kvy_status status = KVY_OK;
+	kvy_status status;
 
-	for (size_t round = 0; round < ROUNDS && status == KVY_OK;) {
-		status = run_round(trial, round++);
-		if (is_lack_of_room(status) && trial->count > 1) {
-			trial->count /= 2;
-			round = 0;
-			status = KVY_OK;
-		}
-	}
+	while (is_lack_of_room(status = warm_up_and_measure(trial)) && trial->count > 1)
+		trial->count /= 2;
 	return worker_client_check(trial->client, status, error) &&
 	       (memcmp(trial->sent, trial->received, trial->count * trial->size) == 0 ||
 	        fail(error, "the worker returned other bytes than were put"));
@@ -120,22 +150,30 @@ static int compare(const void *left, const void *right)
 	       (*(const double *)left < *(const double *)right);
 }
 
-static double median(double *rates)
-{
-	qsort(rates, ROUNDS, sizeof(*rates), compare);
-	return rates[ROUNDS / 2];
-}
-
 static void report(struct bench_run *trial, bool json)
 {
-	if (json)
-		cli_print_json(json_pack("{sf sf sI sI}", "get_gbps", median(trial->gets),
-		                         "put_gbps", median(trial->puts), "size",
-		                         (json_int_t)trial->size, "blocks",
-		                         (json_int_t)trial->count));
-	else
-		printf("get %.3g GB/s, put %.3g GB/s, with %zu blocks of %s\n", median(trial->gets),
-		       median(trial->puts), trial->count, format_size(trial->size).text);
+	const double *gets = trial->gets, *puts = trial->puts;
+	double queued = (double)trial->queued / (double)trial->timed;
+
+	qsort(trial->gets, ROUNDS, sizeof(*gets), compare);
+	qsort(trial->puts, ROUNDS, sizeof(*puts), compare);
+	if (json) {
+		cli_print_json(json_pack(
+			"{sf sf s[ff] s[ff] sf sI sI}", "get_gbps", gets[ROUNDS / 2], "put_gbps",
+			puts[ROUNDS / 2], "get_range", gets[0], gets[ROUNDS - 1], "put_range",
+			puts[0], puts[ROUNDS - 1], "cpu_wait", queued, "size",
+			(json_int_t)trial->size, "blocks", (json_int_t)trial->count));
+		return;
+	}
+	printf("get %.3g GB/s (%.3g to %.3g), put %.3g GB/s (%.3g to %.3g), with %zu blocks of "
+	       "%s\n",
+	       gets[ROUNDS / 2], gets[0], gets[ROUNDS - 1], puts[ROUNDS / 2], puts[0],
+	       puts[ROUNDS - 1], trial->count, format_size(trial->size).text);
+	if (queued >= CROWDED)
+		printf("this program waited for a CPU %.0f%% of the time: it shared a core with "
+		       "the "
+		       "worker or another program\n",
+		       100 * queued);
 }
 
 static bool run(struct invocation *call, struct error *error)

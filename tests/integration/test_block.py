@@ -140,7 +140,10 @@ def test_bench_blocks_measures_both_links(cluster, w1, w2):
     for url in (w1, w2):
         report = cluster.report(*BENCH, "--url", url, "--working-set", "4MiB")
         assert (report["size"], report["blocks"]) == (1 << 20, 4)
-        assert report["get_gbps"] > 0 and report["put_gbps"] > 0
+        for verb in "get", "put":
+            slowest, fastest = report[f"{verb}_range"]
+            assert 0 < slowest <= report[f"{verb}_gbps"] <= fastest
+        assert 0 <= report["cpu_wait"] <= 1
 
 
 def test_bench_blocks_shrinks_to_a_quota_and_names_a_refusal(cluster, w1):
