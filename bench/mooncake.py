@@ -127,7 +127,9 @@ def measure(stack: ExitStack) -> None:
         Entrant("kvyard", cluster.node(name)[url], cluster.api_key)
         for name, url in (("w1", "local_url"), ("w1", "data_url"), ("w2", "local_url"))
     )
-    print(f"{'1 MiB blocks: blocks in a call':<66}{'kvyard':>9}{'Mooncake':>9}{'ratio':>12}  target")
+    print(
+        f"{'1 MiB blocks: blocks in a call':<66}{'kvyard':>9}{'Mooncake':>9}{'ratio':>12}  target"
+    )
     if "pull" in chosen or "tcp" in chosen:
         address = stack.enter_context(master(log))
         stack.enter_context(peer(log, address, segment, 0))

@@ -207,7 +207,12 @@ def row(measure: str, ours: float, peer: float | None, goal: str = "") -> None:
 
 
 def memory_row(size: int, peak: float) -> None:
-    row(f"peak memory of any process at {size / GIB:.2g} GiB (MiB)", peak, None, f"<= {MEMORY_LIMIT}")
+    row(
+        f"peak memory of any process at {size / GIB:.2g} GiB (MiB)",
+        peak,
+        None,
+        f"<= {MEMORY_LIMIT}",
+    )
 
 
 def measure_memory(scratch: Path, size: int) -> None:
