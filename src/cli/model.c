@@ -128,9 +128,11 @@ static json_t *replicas_cell(const json_t *model)
 		const char *health = text_of(replica, "health");
 		bool is_sick = *health && strcmp(health, "healthy") != 0;
 		bool is_old = json_is_false(json_object_get(replica, "current"));
-		char *longer = xformat("%s%s%s %s%s", text, i ? ", " : "", text_of(replica, "node"),
-		                       is_sick ? health : text_of(replica, "phase"),
-		                       is_old ? " (old)" : "");
+		bool only_prefills = strcmp(text_of(replica, "prefills"), "only") == 0;
+		char *longer =
+			xformat("%s%s%s %s%s%s", text, i ? ", " : "", text_of(replica, "node"),
+		                is_sick ? health : text_of(replica, "phase"),
+		                only_prefills ? " (prefill)" : "", is_old ? " (old)" : "");
 
 		free(text);
 		text = longer;
@@ -150,6 +152,16 @@ static void print_no_reuse(const json_t *model)
 			printf("Model %s serves without the block store on %s: %s\n",
 			       text_of(model, "name"), text_of(replica, "node"),
 			       text_of(replica, "no_reuse"));
+}
+
+static void print_old_nodes(const json_t *model)
+{
+	json_t *node;
+	size_t i;
+
+	json_array_foreach (json_object_get(model, "old_nodes"), i, node)
+		printf("Model %s: node %s runs a kvyard that is too old for %s; upgrade it.\n",
+		       text_of(model, "name"), text_of(node, "node"), text_of(node, "too_old_for"));
 }
 
 static void print_update(const json_t *model)
@@ -202,6 +214,9 @@ static void print_models(json_t *models)
 		print_download(model);
 		print_update(model);
 		print_no_reuse(model);
+		print_old_nodes(model);
+		if (*text_of(model, "prefill_trouble"))
+			printf("No prefiller: %s\n", text_of(model, "prefill_trouble"));
 	}
 }
 

@@ -139,7 +139,8 @@ static const struct flag add_flags[] = {
 	{"memory", FLAG_SIZE, AT(memory),
          .help = "What a replica needs (default: worked out from a GGUF, or the checkpoint's size)",
          .max = INT64_MAX},
-	COUNT("gpus", gpus, "GPUs that a replica has to itself"),
+	COUNT("gpus", gpus,
+              "GPUs that a replica has to itself (default: none, or what vLLM's flags ask for)"),
 	{"stall-timeout", FLAG_DURATION, AT(stall_timeout),
          .help = "Restart an engine that makes no progress for this long; 0 never does (default "
                  "30m)"},

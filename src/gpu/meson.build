@@ -21,7 +21,7 @@ if nvcc.found()
             release, 'in', toolkit)
   endif
 endif
-gpu_sources = files('device.c', 'pages.c', 'pool.c', 'stream.c', 'tables.c', 'window.c')
+gpu_sources = files('device.c', 'meter.c', 'pages.c', 'pool.c', 'stream.c', 'tables.c', 'window.c')
 gpu_needs = [block_dep]
 cuda_archives = []
 cuda_system_needs = []

@@ -2,7 +2,9 @@
 #include "base/units.h"
 #include "base/words.h"
 #include "model/role.h"
+#include "model/vllm_claim.h"
 
+#include <endian.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -27,6 +29,19 @@ void room_take(struct room *room, const Kvy__Replica *replica)
 		room->gpu_bytes += replica->memory;
 }
 
+void room_give_back(struct room *room, const Kvy__Replica *replica)
+{
+	/* One that has no engine yet holds nothing. */
+	if (replica_is_starting(replica) && replica->phase != KVY__REPLICA__PHASE__LOADING)
+		return;
+	if (room->resources->integrated || !(replica->devices | replica->shared_devices))
+		room->returning_host_bytes += replica->memory;
+	else if (replica->devices)
+		room->returning_devices |= replica->devices;
+	else
+		room->returning_gpu_bytes += replica->memory;
+}
+
 static uint64_t shared_capacity(const struct room *room)
 {
 	uint64_t bytes = room->resources->memory;
@@ -46,36 +61,113 @@ uint64_t room_free_bytes(const struct room *room)
 	return left_of(shared_capacity(room), room->shared_bytes);
 }
 
+/* A worker of 0.1.0 knows only --gpus. */
+static uint32_t own_gpu_count(const struct room *room, const Kvy__ModelSpec *spec)
+{
+	if (spec->gpus || !spec->vllm_gpus || !room->resources->runs_llama_server)
+		return spec->gpus;
+	return vllm_claim_on(room->resources, spec).gpus;
+}
+
+static bool is_remote(const Kvy__ModelSpec *spec)
+{
+	return spec->server && *spec->server->url;
+}
+
 uint64_t room_shared_devices(const struct room *room, const Kvy__ModelSpec *spec)
 {
 	uint64_t devices = 0;
 
-	if (spec->gpus || (spec->server && *spec->server->url) ||
-	    strcmp(spec->gpu_layers, "0") == 0)
+	if (own_gpu_count(room, spec) || is_remote(spec) || strcmp(spec->gpu_layers, "0") == 0)
 		return 0;
 	for (size_t gpu = 0; gpu < gpu_count(room); gpu++)
 		devices |= (uint64_t)(is_free(room, gpu) || room->resources->integrated) << gpu;
 	return devices;
 }
 
-/* Each GPU must hold its share by itself: free memory on other cards does not help. */
-static bool reserve(struct room *room, const Kvy__ModelSpec *spec, struct error *error)
+/* Where nothing is measured, the next three give all that there is. */
+static uint64_t measured_on_host(const struct room *room)
+{
+	return room->measured && room->measured->host
+	               ? room->measured->host + room->returning_host_bytes
+	               : room->resources->memory;
+}
+
+static uint64_t measured_on_gpu(const struct room *room, size_t gpu)
+{
+	return room->measured && gpu < room->measured->n_gpus &&
+	                       !(room->returning_devices >> gpu & 1)
+	               ? room->measured->gpus[gpu]
+	               : room->resources->gpu_memory[gpu];
+}
+
+static uint64_t measured_on_gpus(const struct room *room, uint64_t devices)
+{
+	uint64_t bytes = 0;
+
+	for (size_t gpu = 0; gpu < gpu_count(room); gpu++)
+		bytes += devices >> gpu & 1 ? measured_on_gpu(room, gpu) : 0;
+	return bytes;
+}
+
+static uint64_t size_of_gpus(const struct room *room, uint64_t devices)
+{
+	return measured_on_gpus(&(struct room){.resources = room->resources}, devices);
+}
+
+/* What a replica needs of each GPU that it has to itself. */
+struct gpu_need {
+	uint64_t share;
+	double utilization;
+};
+
+static struct gpu_need gpu_need_of(const struct room *room, const Kvy__ModelSpec *spec,
+                                   uint32_t count)
+{
+	return (struct gpu_need){spec->memory / count,
+	                         vllm_claim_on(room->resources, spec).utilization};
+}
+
+static bool is_measured_free(const struct room *room, size_t gpu, struct gpu_need need)
+{
+	/* Which of its GPUs a replica with none of its own will free is not known. */
+	uint64_t bytes = measured_on_gpu(room, gpu) + room->returning_gpu_bytes;
+
+	return bytes >= need.share &&
+	       (double)bytes >= need.utilization * (double)room->resources->gpu_memory[gpu];
+}
+
+static bool is_better_gpu(const struct room *room, size_t gpu, size_t best, struct gpu_need need)
 {
 	const uint64_t *sizes = room->resources->gpu_memory;
-	uint64_t share = spec->memory / spec->gpus;
+	bool has_memory = is_measured_free(room, gpu, need);
 
-	for (uint32_t found = 0; found < spec->gpus; found++) {
+	if (best == MAX_GPUS)
+		return true;
+	return has_memory != is_measured_free(room, best, need) ? has_memory
+	                                                        : sizes[gpu] < sizes[best];
+}
+
+/* Each GPU must hold its share by itself: free memory on other cards does not help. */
+static bool reserve(struct room *room, const Kvy__ModelSpec *spec, uint32_t count,
+                    struct error *error)
+{
+	const struct gpu_need need = gpu_need_of(room, spec, count);
+
+	for (uint32_t found = 0; found < count; found++) {
 		size_t best = MAX_GPUS;
 
 		for (size_t gpu = 0; gpu < gpu_count(room); gpu++)
 			if (is_free(room, gpu) && !(room->in_use >> gpu & 1) &&
-			    sizes[gpu] >= share && (best == MAX_GPUS || sizes[gpu] < sizes[best]))
+			    room->resources->gpu_memory[gpu] >= need.share &&
+			    is_better_gpu(room, gpu, best, need))
 				best = gpu;
 		if (best == MAX_GPUS)
 			return fail(
 				error,
-				"has %u of %zu GPUs free with %s or more, and the model needs %u",
-				found, gpu_count(room), format_size(share).text, spec->gpus);
+				"has %u of %zu GPUs free with %s or more, and the model needs %u%s",
+				found, gpu_count(room), format_size(need.share).text, count,
+				spec->gpus ? "" : " for vLLM (see --gpus)");
 		room->reserved |= (uint64_t)1 << best;
 	}
 	return room->shared_bytes <= shared_capacity(room) ||
@@ -86,10 +178,11 @@ bool room_fits(const struct room *room, const Kvy__ModelSpec *spec, uint64_t *de
                struct error *error)
 {
 	struct room after = *room;
+	uint32_t count = own_gpu_count(room, spec);
 
-	if (spec->gpus && !reserve(&after, spec, error))
+	if (count && !reserve(&after, spec, count, error))
 		return false;
-	if ((!spec->gpus || room->resources->integrated) && spec->memory > room_free_bytes(room))
+	if ((!count || room->resources->integrated) && spec->memory > room_free_bytes(room))
 		return error &&
 		       fail(error, "has %s of memory free, and the model needs %s (see --memory)",
 		            format_size(room_free_bytes(room)).text,
@@ -98,20 +191,51 @@ bool room_fits(const struct room *room, const Kvy__ModelSpec *spec, uint64_t *de
 	return true;
 }
 
+static bool has_free_gpus(const struct room *room, const Kvy__ModelSpec *spec, uint64_t devices)
+{
+	const struct gpu_need need =
+		gpu_need_of(room, spec, (uint32_t)__builtin_popcountll(devices));
+
+	for (size_t gpu = 0; gpu < gpu_count(room); gpu++)
+		if (devices >> gpu & 1 && !is_measured_free(room, gpu, need))
+			return false;
+	return true;
+}
+
+bool room_has_free_memory(const struct room *room, const Kvy__ModelSpec *spec, uint64_t devices)
+{
+	if (!room->measured || is_remote(spec))
+		return true;
+	if (room->resources->integrated)
+		return spec->memory <= measured_on_host(room);
+	if (devices)
+		return has_free_gpus(room, spec, devices);
+	uint64_t shared = room_shared_devices(room, spec);
+	uint64_t on_gpus =
+		measured_on_gpus(room, shared) + (shared ? room->returning_gpu_bytes : 0);
+	/* Only other programs would push such a model's layers out to the host. */
+	bool belongs_on_gpus = spec->memory <= left_of(size_of_gpus(room, shared), room->gpu_bytes);
+
+	return spec->memory <= on_gpus + (belongs_on_gpus ? 0 : measured_on_host(room));
+}
+
 /* The KV cache lies where the layers do, so the other kind of memory is of no use to it. */
 static uint64_t free_for_cache(const struct room *room, const Kvy__ModelSpec *spec,
                                uint64_t devices)
 {
-	uint64_t on_gpus = 0;
-
 	if (room->resources->integrated)
-		return room_free_bytes(room);
-	if (!devices || strcmp(spec->gpu_layers, "0") == 0)
-		return MIN(left_of(room->resources->memory, room->shared_bytes - room->gpu_bytes),
-		           room_free_bytes(room));
-	for (size_t gpu = 0; gpu < gpu_count(room); gpu++)
-		on_gpus += devices >> gpu & 1 ? room->resources->gpu_memory[gpu] : 0;
-	return spec->gpus ? on_gpus : MIN(left_of(on_gpus, room->gpu_bytes), room_free_bytes(room));
+		return MIN(room_free_bytes(room), measured_on_host(room));
+	if (!devices || strcmp(spec->gpu_layers, "0") == 0) {
+		uint64_t on_host =
+			left_of(room->resources->memory, room->shared_bytes - room->gpu_bytes);
+
+		return MIN(MIN(on_host, room_free_bytes(room)), measured_on_host(room));
+	}
+	if (spec->gpus)
+		return measured_on_gpus(room, devices);
+	uint64_t on_gpus = left_of(size_of_gpus(room, devices), room->gpu_bytes);
+	return MIN(MIN(on_gpus, room_free_bytes(room)),
+	           measured_on_gpus(room, devices) + room->returning_gpu_bytes);
 }
 
 uint64_t room_allowance(const struct room *room, const Kvy__ModelSpec *spec, uint64_t devices)
@@ -121,6 +245,14 @@ uint64_t room_allowance(const struct room *room, const Kvy__ModelSpec *spec, uin
 	if (spec->memory_wanted)
 		spare = MIN(spare, left_of(spec->memory_wanted, spec->memory));
 	return spec->memory + spare;
+}
+
+uint64_t spec_tag(ProtobufCBinaryData spec_digest)
+{
+	uint64_t start = 0;
+
+	memcpy(&start, spec_digest.data, MIN(spec_digest.len, sizeof(start)));
+	return be64toh(start);
 }
 
 const Kvy__Adapter *spec_projector(const Kvy__ModelSpec *spec)
@@ -143,6 +275,11 @@ const char *spec_llama_server_option(const Kvy__ModelSpec *spec)
 		return "--sampling";
 	if (spec->allow_media_urls)
 		return "--allow-media-urls";
+	if (spec->pools)
+		return "embedding and reranking models";
+	/* A record of 0.1.0 has no own_context, and means what that engine made of its template. */
+	if (spec->own_context && strchr(spec->chat_template, '{'))
+		return "a Jinja --chat-template";
 	return projector && !projector->found ? "--mmproj" : NULL;
 }
 
@@ -162,8 +299,7 @@ bool resources_suit(const Kvy__Resources *resources, const Kvy__Model *model, st
 
 	if (resources_role(resources, policy) == REPLICA_UNSELECTED)
 		return resources_match_prefill(resources, policy)
-		               ? fail(error, "runs a kvyard that is too old for "
-		                             "--prefill-selector; upgrade it")
+		               ? fail(error, TOO_OLD_FOR, "--prefill-selector")
 		               : fail(error, "lacks the label %s",
 		                      missing_label(resources, policy->selector,
 		                                    policy->n_selector));
@@ -171,7 +307,7 @@ bool resources_suit(const Kvy__Resources *resources, const Kvy__Model *model, st
 		return fail(error, "has no kvyard-engine-llama or no llama-server (run `kvyard "
 		                   "doctor` there)");
 	if (option && !resources->runs_llama_server)
-		return fail(error, "runs a kvyard that is too old for %s; upgrade it", option);
+		return fail(error, TOO_OLD_FOR, option);
 	if (server && !*server->url && !resources->allows_exec)
 		return fail(error, "forbids --exec engines");
 	return true;

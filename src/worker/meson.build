@@ -17,5 +17,6 @@ worker_dep = declare_dependency(dependencies: worker_needs,
     'engines/health.c', 'engines/launch.c',
     'engines/launcher.c', 'engines/late_count.c', 'engines/llama.c', 'engines/log_buffer.c', 'engines/orders.c',
     'engines/process.c', 'engines/proxy.c', 'engines/replica.c', 'engines/replicas.c',
+    'engines/free_memory.c', 'engines/speeds.c',
     'engines/resources.c', 'engines/supervisor.c', 'engines/vllm.c',
     dependencies: worker_needs))

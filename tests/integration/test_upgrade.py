@@ -168,6 +168,18 @@ def check_pulls(rig: Rig, key: str, step: int) -> None:
         )
 
 
+def check_old_workers(rig: Rig, old: tuple[str, ...]) -> None:
+    """A request for more than the engine of 0.1.0 gives goes only to the other nodes."""
+    listing = rig.cluster.run("model", "ls").stdout
+    assert old == tuple(n for n in NODES if f"node {n} runs a kvyard that is too old" in listing)
+    fields = {"prompt": "hi", "max_tokens": 1, "n": 2}
+    if old == NODES:
+        status, error, _ = refusal(rig.ask, "tiny", **fields)
+        assert status == 503 and "too old for several choices" in error["message"]
+    else:
+        assert not {rig.ask("tiny", **fields)["node"] for _ in range(4)} & set(old)
+
+
 def old_python(url: str, key: str, model: str) -> int:
     package = str(RELEASE / "python")
     command = [sys.executable, "-B", "-c", PYTHON_CLIENT, url, key, model, package]
@@ -294,6 +306,7 @@ def test_a_rolling_upgrade_fails_no_request_and_loses_nothing(
         assert block(rig, "lookup", "a", "0,1", named)["status"] == "UNAUTHORIZED"
         check_old_workers_get_no_model_that_needs_more(rig, model)
         for number, (join, worker) in enumerate(workers):
+            check_old_workers(rig, NODES[number:])
             stop(worker)
             rig.join(join)
             await_replicas(rig, addresses)

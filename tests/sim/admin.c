@@ -68,8 +68,8 @@ static void give(struct admin_command given, json_t *input)
 	command->sent = sim_now();
 	json_decref(input);
 	snprintf(path, sizeof(path), "/admin/v1/%s", command->route);
-	if (!api_send(host,
-	              &(struct api_call){path, ADMIN_KEY, command->body, on_reply, command})) {
+	if (!api_send(host, &(struct api_call){path, ADMIN_KEY, command->body, on_reply,
+	                                       .context = command})) {
 		free(command->body);
 		free(command);
 		return;
@@ -188,12 +188,28 @@ static void remove_tenant(size_t tenant)
 	GIVE("tenants/rm", tenant, NULL, named(tenant_names[tenant]));
 }
 
+static void set_prefill_selector(json_t *input)
+{
+	json_t *selector = chance_percent(50)
+	                           ? json_string(zones[chance_below(2)])
+	                           : json_sprintf("node=%s", nodes[chance_below(NODES)].name);
+
+	json_object_set_new(input, "prefill_selector", selector);
+	json_object_set_new(input, "prefill_only", json_boolean(chance_percent(50)));
+}
+
 static json_t *with_policy(json_t *input)
 {
 	size_t least = chance_percent(25) ? 0 : 1 + chance_below(5);
 
 	set_number(input, "min_replicas", least);
 	set_number(input, "max_replicas", chance_percent(50) ? 0 : least + chance_below(3));
+	if (chance_percent(10))
+		json_object_update_new(
+			input, json_pack("{s:s,s:i}", "min_replicas", "all", "max_replicas", 0));
+	json_object_set_new(input, "prefill_selector", json_string(""));
+	if (chance_percent(30))
+		set_prefill_selector(input);
 	set_number(input, "idle_timeout_ms", chance_percent(60) ? 0 : 2000 + chance_below(6000));
 	set_number(input, "max_unavailable", chance_percent(60) ? 1 : 2 + chance_below(2));
 	set_selector(input, 25);

@@ -53,7 +53,9 @@ size_t model_number(const char *name)
 bool node_matches(size_t node, char *const *selector, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		if (strcmp(selector[i], nodes[node].label) != 0)
+		if (strcmp(selector[i], nodes[node].label) != 0 &&
+		    !(strncmp(selector[i], "node=", 5) == 0 &&
+		      node_number(selector[i] + 5) == node))
 			return false;
 	return true;
 }

@@ -12,10 +12,13 @@
 #include <utlist.h>
 
 #define CONVERSATIONS 4
-#define PROMPT_BYTES 600 /* enough for two prefix hashes */
+#define LOAD_NEWS_DELAY                                                                            \
+	(1500 * MILLISECOND) /* until every frontend knows that a request has ended */
+#define PROMPT_BYTES 600     /* enough for two prefix hashes */
 
 static struct sim_request *under_way;
 static unsigned long last_id;
+static kvy_time last_ended[MODELS];
 static kvy_duration longest_gap;
 static struct sim_event next_request;
 
@@ -85,6 +88,7 @@ static void on_reply(void *context, const struct api_reply *reply)
 	tally->answered += answered;
 	sim_cancel(&request->hang_up);
 	DL_DELETE(under_way, request);
+	last_ended[request->spec.model] = sim_now();
 	check_request_ended(request);
 	if (request->spec.done)
 		request->spec.done(request->spec.context);
@@ -112,6 +116,14 @@ static struct engine_work complete_work(struct engine_work work)
 	return work;
 }
 
+static void note_company(struct sim_request *request)
+{
+	request->is_alone = sim_now() - last_ended[request->spec.model] > LOAD_NEWS_DELAY;
+	for (struct sim_request *other = under_way; other; other = other->next)
+		if (other->spec.model == request->spec.model)
+			other->is_alone = request->is_alone = false;
+}
+
 /* The field `user` tells the engine what to answer. */
 void clients_send(const struct request_spec *spec)
 {
@@ -129,9 +141,9 @@ void clients_send(const struct request_spec *spec)
 	         (unsigned)(work->piece_time / MILLISECOND),
 	         spec->is_flex ? "\"service_tier\":\"flex\"," : "", PROMPT_BYTES,
 	         work->conversation);
-	request->http = api_send(spec->host, &(struct api_call){"/v1/completions",
-	                                                        admin_tenant_key(spec->tenant),
-	                                                        body, on_reply, request});
+	request->http = api_send(
+		spec->host, &(struct api_call){"/v1/completions", admin_tenant_key(spec->tenant),
+	                                       body, on_reply, request, spec->prefer});
 	if (!request->http) {
 		free(request);
 		return;
@@ -139,6 +151,7 @@ void clients_send(const struct request_spec *spec)
 	if (trace_level == TRACE_WIRE)
 		trace(spec->host, "request %lu of %s is sent", request->id,
 		      tenant_names[spec->tenant]);
+	note_company(request);
 	DL_APPEND(under_way, request);
 	check_request_made(request);
 	tally->requests++;
@@ -165,6 +178,7 @@ static void send_some(UNUSED void *context)
 
 		spec.tenant = chance_below(TENANTS);
 		spec.is_flex = chance_percent(20);
+		spec.prefer = chance_percent(35) ? zones[chance_below(2)] : NULL;
 		clients_send(&spec);
 	}
 	sim_schedule(&next_request, chance_between(0, longest_gap));

@@ -9,7 +9,8 @@ struct request_spec {
 	size_t tenant, model;
 	struct engine_work work; /* what it leaves at 0 is drawn for each request */
 	bool is_flex, must_succeed;
-	loop_task *done; /* optional */
+	const char *prefer; /* one of zones, or NULL */
+	loop_task *done;    /* optional */
 	void *context;
 };
 
@@ -18,6 +19,7 @@ struct sim_request {
 	unsigned long id;
 	kvy_time sent;
 	bool hung_up;
+	bool is_alone;   /* no other request for its model has been under way of late */
 	unsigned starts; /* on engines */
 	struct http_request *http;
 	struct sim_event hang_up;

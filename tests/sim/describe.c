@@ -43,6 +43,8 @@ static void add_model(struct description *description, const Kvy__Model *model)
 	add(description, " replicas %u..%u idle %" PRIu64, policy->min_replicas,
 	    policy->max_replicas, policy->idle_ms);
 	add_words(description, "", policy->selector, policy->n_selector);
+	add_words(description, policy->prefill_only ? "prefill only " : "prefill ",
+	          policy->prefill_selector, policy->n_prefill_selector);
 }
 
 static void add_job(struct description *description, const Kvy__Job *job)

@@ -73,6 +73,27 @@ MUTANTS = [
         "true",
     ),
     Mutant(
+        "a replica that only prefills gets requests",
+        "roles",
+        "src/frontend/policy/dispatch.c",
+        ": !node_only_prefills(node, model);",
+        ": true;",
+    ),
+    Mutant(
+        "routing ignores X-Kvyard-Prefer",
+        "prefer",
+        "src/frontend/policy/dispatch.c",
+        "!filter.only_preferred ||",
+        "true ||",
+    ),
+    Mutant(
+        "a model gets no prefiller",
+        "convergence",
+        "src/frontend/policy/prefillers.c",
+        "tally.saturated == tally.hosts",
+        "false",
+    ),
+    Mutant(
         "a frontend misses a gap in a worker's block events",
         "directory",
         "src/frontend/control/directory_sync.c",

@@ -10,6 +10,7 @@
 #include "frontend/state/roles.h"
 #include "llama/memory_plan.h"
 #include "model/room.h"
+#include "model/vllm_claim.h"
 
 #include <math.h>
 
@@ -277,6 +278,7 @@ Kvy__ModelSpec *definition_read_spec(const json_t *input, struct error *error)
 	    input_count(input, "memory", 1048576 * GIB, &spec->memory, error) &&
 	    input_count(input, "stall_timeout_ms", MAX_MS, &spec->stall_ms, error) &&
 	    engine_options_read(input, spec, error)) {
+		spec->vllm_gpus = !json_object_get(input, "gpus") && spec_runs_vllm(spec);
 		spec->memory_source = spec->memory ? KVY__MODEL_SPEC__MEMORY_SOURCE__ADMIN
 		                                   : KVY__MODEL_SPEC__MEMORY_SOURCE__FILES;
 		return spec;

@@ -6,6 +6,7 @@
 #include "frontend/api/connector.h"
 #include "frontend/state/roles.h"
 #include "http/json.h"
+#include "model/vllm_claim.h"
 
 #include <string.h>
 
@@ -161,7 +162,8 @@ static void set_spec(json_t *json, const Kvy__ModelSpec *spec)
 	set_switch(json, "allow_media_urls", spec->allow_media_urls);
 	set_count(json, "slots", spec->slots);
 	set_count(json, "memory", is_memory_set(spec) ? spec->memory : 0);
-	set_count(json, "gpus", spec->gpus);
+	if (spec->gpus || (spec_runs_vllm(spec) && !spec->vllm_gpus))
+		json_object_set_new(json, "gpus", json_integer(spec->gpus));
 	if (spec->stall_ms != DEFAULT_STALL_MS)
 		json_object_set_new(json, "stall_timeout_ms",
 		                    json_integer((json_int_t)spec->stall_ms));

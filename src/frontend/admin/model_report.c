@@ -2,11 +2,16 @@
 #include "base/message.h"
 #include "base/text.h"
 #include "frontend/admin/engine_options.h"
+#include "frontend/policy/features.h"
 #include "frontend/policy/fit.h"
 #include "frontend/policy/place.h"
+#include "frontend/policy/prefillers.h"
+#include "frontend/state/roles.h"
 #include "http/json.h"
 #include "model/budget.h"
 #include "model/room.h"
+
+#define MAX_OLD_NODES 8
 
 json_t *words_json(char *const *words, size_t count)
 {
@@ -30,9 +35,13 @@ static json_t *budget_json(const Kvy__Budget *budget)
 
 static json_t *load_json(const Kvy__Load *load)
 {
-	return json_pack("{s:I,s:o*}", "requests", (json_int_t)load->requests,
+	return json_pack("{s:I,s:o*,s:o*}", "requests", (json_int_t)load->requests,
 	                 "prefill_tokens_per_second",
-	                 load->tokens_per_second > 0 ? json_real(load->tokens_per_second) : NULL);
+	                 load->tokens_per_second > 0 ? json_real(load->tokens_per_second) : NULL,
+	                 "decode_tokens_per_second",
+	                 load->decode_tokens_per_second > 0
+	                         ? json_real(load->decode_tokens_per_second)
+	                         : NULL);
 }
 
 /* What the built-in engine chose and found when it loaded. */
@@ -93,6 +102,10 @@ static json_t *replicas_json(const struct cluster *cluster, const Kvy__Model *mo
 			json_object_set_new(json, "current",
 			                    json_boolean(bytes_equal(replica->spec_digest,
 			                                             model->spec_digest)));
+			if (node_may_prefill(node, model))
+				json_object_set_new(
+					json, "prefills",
+					json_string(node_may_serve(node, model) ? "also" : "only"));
 			json_array_append_new(list, json);
 		}
 	}
@@ -107,11 +120,58 @@ static json_t *trouble_json(const struct cluster *cluster, const Kvy__Model *mod
 	struct error error;
 
 	if (!model->policy->min_replicas ||
-	    fit_count_hosts(cluster, model) >= model->policy->min_replicas ||
+	    fit_count_hosts(cluster, model) >= model_min_replicas(cluster, model) ||
 	    placement_choose(cluster, &request).rank < RANK_JUST_FAILED)
 		return NULL;
 	placement_explain(cluster, &request, &error);
 	return json_lossy_text(error.message);
+}
+
+static json_t *prefill_json(const struct cluster *cluster, const Kvy__Model *model)
+{
+	const Kvy__Policy *policy = model->policy;
+	struct error error;
+	bool is_well = prefillers_check(cluster, model, clock_now(), &error);
+
+	return json_pack("{s:o,s:b,s:o*}", "prefill_selector",
+	                 words_json(policy->prefill_selector, policy->n_prefill_selector),
+	                 "prefill_only", policy->prefill_only, "prefill_trouble",
+	                 is_well ? NULL : json_lossy_text(error.message));
+}
+
+/* What a worker of 0.1.0 cannot do for the model, or NULL. */
+static const char *lack_of(const struct node *node, const Kvy__Model *model)
+{
+	const Kvy__Resources *resources = node->heartbeat->resources;
+	const char *option = spec_llama_server_option(model->spec);
+	bool may_serve = node_may_serve(node, model);
+
+	if (resources->runs_llama_server)
+		return NULL;
+	if (may_serve && option)
+		return option;
+	if (resources_match_prefill(resources, model->policy))
+		return "--prefill-selector";
+	return may_serve && !node_has_feature(node, model->spec, "tools")
+	               ? "requests with tools, images, structured output or logprobs"
+	               : NULL;
+}
+
+/* NULL for none. */
+static json_t *old_nodes_json(const struct cluster *cluster, const Kvy__Model *model)
+{
+	json_t *list = NULL;
+
+	NODES_EACH (node, cluster) {
+		const char *lack = node->online ? lack_of(node, model) : NULL;
+
+		if (!lack || json_array_size(list) == MAX_OLD_NODES)
+			continue;
+		list = list ? list : json_array();
+		json_array_append_new(
+			list, json_pack("{s:s,s:s}", "node", node->name, "too_old_for", lack));
+	}
+	return list;
 }
 
 /* Those under way. */
@@ -158,9 +218,9 @@ json_t *model_json(const struct control *control, const Kvy__Model *model)
 		"{s:s,s:s,s:s,s:o,s:I,s:I,s:I,s:I,s:I,s:o,s:o,s:o*}", "name", spec->name, "path",
 		spec->path, "engine", engine, "revision", revision_json(spec), "memory",
 		(json_int_t)spec->memory, "gpus", (json_int_t)spec->gpus, "min_replicas",
-		(json_int_t)policy->min_replicas, "max_replicas", (json_int_t)policy->max_replicas,
-		"idle_timeout_ms", (json_int_t)policy->idle_ms, "selector",
-		words_json(policy->selector, policy->n_selector), "replicas",
+		(json_int_t)model_min_replicas(cluster, model), "max_replicas",
+		(json_int_t)policy->max_replicas, "idle_timeout_ms", (json_int_t)policy->idle_ms,
+		"selector", words_json(policy->selector, policy->n_selector), "replicas",
 		replicas_json(cluster, model), "trouble", trouble_json(cluster, model));
 	uint32_t context = model_context_length(cluster, model);
 
@@ -170,6 +230,10 @@ json_t *model_json(const struct control *control, const Kvy__Model *model)
 		json_object_set_new(json, "memory_wanted",
 		                    json_integer((json_int_t)spec->memory_wanted));
 	json_object_set_new(json, "aliases", words_json(policy->aliases, policy->n_aliases));
+	json_object_update_new(json,
+	                       json_pack("{s:b,s:o*}", "min_replicas_all", policy_wants_all(policy),
+	                                 "old_nodes", old_nodes_json(cluster, model)));
+	json_object_update_new(json, prefill_json(cluster, model));
 	json_object_update_new(json, engine_options_json(spec));
 	json_object_update_new(json, budget_json(&budget));
 	json_object_update_new(json, json_pack("{s:I,s:I,s:o*}", "jobs", count_jobs(cluster, model),

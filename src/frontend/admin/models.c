@@ -6,9 +6,9 @@
 #include "frontend/admin/model_report.h"
 #include "frontend/admin/updates.h"
 #include "frontend/policy/dispatch.h"
-#include "frontend/policy/fit.h"
 #include "frontend/policy/update.h"
 #include "frontend/state/downloads.h"
+#include "frontend/state/roles.h"
 #include "model/room.h"
 
 #define UNLOAD_TIMEOUT (3 * MINUTE)
@@ -77,13 +77,15 @@ bool admin_check_selector(const struct cluster *cluster, const Kvy__Model *model
 	bool is_served = false;
 
 	NODES_EACH (node, cluster) {
-		if (node->online && fit_is_selected(node, model))
+		if (node->online && node_may_serve(node, model))
 			return true;
 		is_served |= known && node->online && node_ready_replica(node, known);
 	}
 	return !is_served ||
-	       fail(error, "no node that is online has all of those labels, so nothing was "
-	                   "changed; see `kvyard node ls --json`");
+	       fail(error,
+	            "no node that is online has all of those labels%s, so nothing was "
+	            "changed; see `kvyard node ls --json`",
+	            model->policy->prefill_only ? " without those of --prefill-only" : "");
 }
 
 bool admin_check_policy(const struct cluster *cluster, const Kvy__Model *model, struct error *error)

@@ -5,7 +5,8 @@
 #include "frontend/admin/input.h"
 #include "frontend/admin/model_report.h"
 #include "frontend/policy/access.h"
-#include "frontend/policy/fit.h"
+#include "frontend/state/revisions.h"
+#include "frontend/state/roles.h"
 #include "model/room.h"
 
 #define CONFIRM_TIMEOUT (10 * SECOND)
@@ -128,7 +129,7 @@ static bool has_other_node(const struct cluster *cluster, const Kvy__Model *mode
                            const struct node *own)
 {
 	NODES_EACH (node, cluster)
-		if (node != own && node->online && fit_is_selected(node, model))
+		if (node != own && node->online && node_may_serve(node, model))
 			return true;
 	return false;
 }

@@ -18,23 +18,30 @@ static json_t *describe_resources(const Kvy__Heartbeat *heartbeat)
 {
 	const Kvy__Resources *resources = heartbeat->resources;
 	struct room room = {.resources = resources};
+	static const Kvy__FreeMemory unmeasured = KVY__FREE_MEMORY__INIT;
+	const Kvy__FreeMemory *measured =
+		heartbeat->free_memory ? heartbeat->free_memory : &unmeasured;
 	json_t *gpus = json_array();
 
 	for (size_t i = 0; i < heartbeat->n_replicas; i++)
 		if (replica_is_live(heartbeat->replicas[i]))
 			room_take(&room, heartbeat->replicas[i]);
 	for (size_t gpu = 0; gpu < resources->n_gpu_memory && gpu < MAX_GPUS; gpu++)
-		json_array_append_new(gpus,
-		                      json_pack("{s:o?,s:b,s:I,s:b}", "name",
-		                                gpu < resources->n_gpu_names
-		                                        ? json_lossy_text(resources->gpu_names[gpu])
-		                                        : NULL,
-		                                "integrated", resources->integrated, "memory",
-		                                (json_int_t)resources->gpu_memory[gpu], "reserved",
-		                                (int)(room.reserved >> gpu & 1)));
-	return json_pack("{s:o,s:I,s:o}", "labels",
+		json_array_append_new(
+			gpus, json_pack("{s:o?,s:b,s:I,s:b,s:o*}", "name",
+		                        gpu < resources->n_gpu_names
+		                                ? json_lossy_text(resources->gpu_names[gpu])
+		                                : NULL,
+		                        "integrated", resources->integrated, "memory",
+		                        (json_int_t)resources->gpu_memory[gpu], "reserved",
+		                        (int)(room.reserved >> gpu & 1), "measured_free_bytes",
+		                        gpu < measured->n_gpus
+		                                ? json_integer((json_int_t)measured->gpus[gpu])
+		                                : NULL));
+	return json_pack("{s:o,s:I,s:o,s:o*}", "labels",
 	                 words_json(resources->labels, resources->n_labels), "free_model_bytes",
-	                 (json_int_t)room_free_bytes(&room), "gpus", gpus);
+	                 (json_int_t)room_free_bytes(&room), "gpus", gpus, "measured_free_bytes",
+	                 measured->host ? json_integer((json_int_t)measured->host) : NULL);
 }
 
 static json_t *describe(const Kvy__Node *member, const struct node *node)

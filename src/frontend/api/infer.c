@@ -4,7 +4,10 @@
 #include "frontend/api/salt.h"
 #include "frontend/api/token_limit.h"
 #include "frontend/policy/download_step.h"
+#include "frontend/policy/features.h"
 #include "model/budget.h"
+
+#define HEADER_PREFER "X-Kvyard-Prefer"
 
 void inference_wait_in(struct inference *inference, kvy_duration *account)
 {
@@ -290,6 +293,8 @@ static void on_parsed(void *context)
 	const char *bad = inference->bad_field;
 
 	inference->dispatch.is_json = !inference->body.type;
+	if (inference->body.feature)
+		inference->dispatch.feature = inference->body.feature;
 	inference->deadline =
 		clock_after(clock_now(), inference->api->control->settings->load_wait);
 	if (!inference->request) {
@@ -334,6 +339,7 @@ void infer_handle(struct api *api, struct http_request *request, const Kvy__Tena
 	inference->body.data = http_take_body(request, &inference->body.size);
 	inference->body.type = type ? xstrdup(type) : NULL;
 	inference->dispatch.path = http_path(request);
+	inference->dispatch.feature = feature_of_path(http_path(request));
 	inference->dispatch.prefixes = &inference->body.prefixes;
 	inference->body.salt_key = salt_key_of(tenant);
 	inference->waiter = (struct waiter){.poll = poll_place, .context = inference};
@@ -347,6 +353,12 @@ void infer_handle(struct api *api, struct http_request *request, const Kvy__Tena
 	if (pinned && !dispatch_pin(&api->control->cluster, &inference->dispatch, pinned,
 	                            &inference->error)) {
 		inference_refuse(inference, 400, "node_not_found", NULL);
+		return;
+	}
+	if (!preference_parse(&inference->dispatch.preferred, http_header(request, HEADER_PREFER),
+	                      &inference->error)) {
+		error_prefix(&inference->error, HEADER_PREFER);
+		inference_refuse(inference, 400, "invalid_value", NULL);
 		return;
 	}
 	http_watch(request, &(struct http_watcher){on_gone, on_drained, inference});

@@ -1,5 +1,6 @@
 #include "frontend/api/request_body.h"
 #include "base/text.h"
+#include "frontend/policy/features.h"
 #include "http/json.h"
 
 #include <string.h>
@@ -57,6 +58,7 @@ static void translate(struct request_body *body, json_t *json)
 	if (translation_read(translation, body->dialect, json))
 		body->chat = json_dump_body(translation->chat, JSON_COMPACT);
 	hash_prompt(body, translation->chat);
+	body->feature = feature_of_body(translation->chat);
 	json_decref(translation->chat);
 	translation->chat = NULL;
 }
@@ -107,6 +109,8 @@ static const char *read_json(struct request_body *body, json_t *json, struct err
 		ask_for_usage(body, json);
 	bool changed = drop_media_ids(json_object_get(json, "messages"));
 	changed |= drop_media_ids(json_object_get(json, "input"));
+	if (body->is_completion)
+		body->feature = feature_of_body(json);
 	if (body->dialect)
 		translate(body, json);
 	else

@@ -20,6 +20,7 @@ struct request_body {
 	char *domain; /* a digest of cache_salt, or NULL */
 	bool bypasses_cache, streams, is_flex;
 	bool hides_usage; /* the engine is asked for a stream's usage, and the client did not ask */
+	const char *feature; /* from feature_of_body() */
 	struct token_estimate tokens;
 	struct prefix_hashes prefixes;
 	/* With a dialect. Its refusal counts only if the model needs the translation. */

@@ -35,6 +35,7 @@ static Kvy__Beacon beacon_of(const struct control *control)
 	beacon.tenants_revision = cluster_tenants_revision(&control->cluster);
 	beacon.time = clock_unix_ms() / 1000;
 	beacon.version = KVYARD_VERSION;
+	beacon.knows_roles = true;
 	if (control->cluster.trouble)
 		beacon.trouble = control->cluster.trouble;
 	return beacon;
@@ -166,10 +167,14 @@ static void hear_heartbeat(struct control *control, const char *sender, const vo
 		control_changed(control);
 }
 
-static void hear_beacon(struct control *control, const char *sender)
+static void hear_beacon(struct control *control, const char *sender, const void *data, size_t size)
 {
 	size_t known = cluster_count_frontends(&control->cluster);
+	Kvy__Beacon *beacon = message_unpack(&kvy__beacon__descriptor, data, size);
 
+	if (beacon && !beacon->knows_roles)
+		control->cluster.old_frontend_heard = clock_now();
+	message_free(beacon);
 	cluster_hear_beacon(&control->cluster, sender, clock_now());
 	if (cluster_count_frontends(&control->cluster) > known)
 		rate_sync_greet(control->rate_sync);
@@ -181,7 +186,7 @@ static void on_heard(void *context, enum topic topic, const char *sender, const 
 	struct control *control = context;
 
 	if (topic == TOPIC_BEACON) {
-		hear_beacon(control, sender);
+		hear_beacon(control, sender, data, size);
 	} else if (topic == TOPIC_RATES) {
 		rate_sync_hear(control->rate_sync, sender, data, size);
 	} else if (topic == TOPIC_HEARTBEAT) {

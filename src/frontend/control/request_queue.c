@@ -1,6 +1,7 @@
 #include "frontend/control/request_queue.h"
 #include "frontend/state/replica_set.h"
 #include "frontend/state/revisions.h"
+#include "frontend/state/roles.h"
 
 /*
  * How many requests a round looks past when they cannot use the room that there is: of one tenant,
@@ -51,9 +52,11 @@ static struct model_revisions revisions_of(const struct model_queue *queue)
 static bool has_open_endpoint(const struct model_queue *queue,
                               const struct model_revisions *revisions)
 {
+	const Kvy__Model *model = cluster_model(&queue->queues->control->cluster, queue->model);
+
 	MODEL_ENDPOINTS_EACH (endpoint, queue, revisions)
 		if (endpoint->ready && node_is_active(endpoint->node) &&
-		    endpoint_is_open(endpoint, NULL))
+		    !node_only_prefills(endpoint->node, model) && endpoint_is_open(endpoint, NULL))
 			return true;
 	return false;
 }

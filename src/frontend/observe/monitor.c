@@ -2,6 +2,7 @@
 #include "frontend/control/request_queue.h"
 #include "frontend/control/worker_scrape.h"
 #include "frontend/observe/request_usage.h"
+#include "frontend/state/roles.h"
 #include "metrics/exposition.h"
 
 #define BOOKING_PERIOD SECOND
@@ -98,7 +99,7 @@ static void measure_models(const struct control *control, struct samples *sample
 		if (!model->policy->min_replicas)
 			continue;
 		samples_add(samples, METRIC_model_min_replicas, LABELS(model->spec->name),
-		            model->policy->min_replicas);
+		            (double)model_min_replicas(cluster, model));
 		samples_add(samples, METRIC_model_ready_replicas, LABELS(model->spec->name), 0);
 	}
 	NODES_EACH (node, cluster) {
@@ -107,7 +108,8 @@ static void measure_models(const struct control *control, struct samples *sample
 			const Kvy__Model *model =
 				records_value(cluster->records, RECORD_MODEL, replica->model, NULL);
 
-			if (model && replica->phase == KVY__REPLICA__PHASE__READY)
+			if (model && replica->phase == KVY__REPLICA__PHASE__READY &&
+			    !node_only_prefills(node, model))
 				samples_add(samples, METRIC_model_ready_replicas,
 				            LABELS(model->spec->name), 1);
 		}

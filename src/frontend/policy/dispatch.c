@@ -1,7 +1,9 @@
 #include "frontend/policy/dispatch.h"
 #include "base/text.h"
+#include "frontend/policy/features.h"
 #include "frontend/policy/place.h"
 #include "frontend/policy/route.h"
+#include "frontend/state/roles.h"
 #include "model/room.h"
 
 #include <stdio.h>
@@ -38,7 +40,7 @@ struct route_choice {
 /* The replicas among which one routing chooses. */
 struct route_filter {
 	enum preference preference;
-	bool only_open, only_with_room;
+	bool only_open, only_with_room, only_preferred;
 };
 
 static bool has_tried(const struct dispatch *dispatch, const struct node *node)
@@ -67,12 +69,22 @@ static bool is_reachable(const struct dispatch *dispatch, const struct replica_e
 	       access_allows_node(dispatch->tenant, endpoint->node);
 }
 
-static enum preference preference_for(const struct dispatch *dispatch,
+static bool may_take(const struct dispatch *dispatch, const Kvy__Model *model,
+                     const Kvy__ModelSpec *spec, const struct node *node)
+{
+	if (node->draining || !node_has_feature(node, spec, dispatch->feature))
+		return false;
+	return *dispatch->pinned ? strcmp(dispatch->pinned, node->name) == 0
+	                         : !node_only_prefills(node, model);
+}
+
+static enum preference preference_for(const struct dispatch *dispatch, const Kvy__Model *model,
+                                      const Kvy__ModelSpec *spec,
                                       const struct replica_endpoint *endpoint)
 {
 	const struct node *node = endpoint->node;
 
-	if (node->draining || (*dispatch->pinned && strcmp(dispatch->pinned, node->name) != 0))
+	if (!may_take(dispatch, model, spec, node))
 		return PREFER_NEVER;
 	if (is_silent(endpoint))
 		return PREFER_SILENT;
@@ -89,12 +101,14 @@ static enum access_result check_access(const struct dispatch *dispatch, const Kv
 	               : ACCESS_ALLOWED;
 }
 
-static size_t count_ready(const struct cluster *cluster, struct model_revision revision)
+static size_t count_ready(const struct cluster *cluster, const Kvy__Model *model,
+                          struct model_revision revision)
 {
 	size_t count = 0;
 
 	ENDPOINTS_EACH (endpoint, cluster, revision.spec_digest)
-		count += endpoint->ready && node_is_active(endpoint->node);
+		count += endpoint->ready && node_is_active(endpoint->node) &&
+		         !node_only_prefills(endpoint->node, model);
 	return count;
 }
 
@@ -110,8 +124,8 @@ static struct model_revisions list_revisions(const struct cluster *cluster,
 
 	if (dispatch->insist || (model->reached && model_is_updating(model))) {
 		all.count = 1;
-	} else if (model_is_halted(model) &&
-	           count_ready(cluster, all.items[1]) >= count_ready(cluster, all.items[0])) {
+	} else if (model_is_halted(model) && count_ready(cluster, model, all.items[1]) >=
+	                                             count_ready(cluster, model, all.items[0])) {
 		all.items[1] = all.items[0];
 		all.items[0] = model_target(model);
 	}
@@ -136,7 +150,7 @@ static bool is_unloading(const struct cluster *cluster, const struct replica_end
 
 /* Jobs are slow to look up and seldom in the way, so only the winner's is. */
 static struct route_choice route_within(const struct cluster *cluster,
-                                        const struct dispatch *dispatch,
+                                        const struct dispatch *dispatch, const Kvy__Model *model,
                                         struct model_revision revision, struct route_filter filter,
                                         kvy_time now)
 {
@@ -151,7 +165,9 @@ static struct route_choice route_within(const struct cluster *cluster,
 		if (!is_reachable(dispatch, endpoint))
 			continue;
 		list[routing.count++] = &endpoint->candidate;
-		if (preference_for(dispatch, endpoint) == filter.preference &&
+		if (preference_for(dispatch, model, revision.spec, endpoint) == filter.preference &&
+		    (!filter.only_preferred ||
+		     preference_matches(&dispatch->preferred, endpoint->node)) &&
 		    (!filter.only_open || endpoint_is_open(endpoint, dispatch->tenant)) &&
 		    (!filter.only_with_room || endpoint_has_room(endpoint)))
 			swap(list, routing.serving++, routing.count - 1);
@@ -178,7 +194,7 @@ static double occupancy(const struct replica_endpoint *endpoint)
 
 /* The first replica of a new revision must not get a whole fleet's requests. */
 static struct route_choice route_revisions(const struct cluster *cluster,
-                                           const struct dispatch *dispatch,
+                                           const struct dispatch *dispatch, const Kvy__Model *model,
                                            const struct model_revisions *revisions,
                                            struct route_filter filter, kvy_time now)
 {
@@ -186,7 +202,7 @@ static struct route_choice route_revisions(const struct cluster *cluster,
 
 	for (size_t i = 0; i < revisions->count; i++) {
 		struct route_choice next =
-			route_within(cluster, dispatch, revisions->items[i], filter, now);
+			route_within(cluster, dispatch, model, revisions->items[i], filter, now);
 
 		if (next.endpoint &&
 		    (!best.endpoint || occupancy(next.endpoint) < occupancy(best.endpoint)))
@@ -210,21 +226,37 @@ static kvy_duration holder_wait(struct route_choice holder, struct route_choice 
 	return HOLDER_WAIT_FACTOR * (open.prefill - holder.prefill);
 }
 
+/* Only while a preferred replica has room, so that a request never queues for its preference. */
+static bool can_keep_to_preferred(const struct cluster *cluster, const struct dispatch *dispatch,
+                                  const Kvy__Model *model, const struct model_revisions *revisions,
+                                  kvy_time now)
+{
+	const struct route_filter filter = {PREFER_HEALTHY, .only_with_room = true,
+	                                    .only_preferred = true};
+
+	return dispatch->preferred.count &&
+	       route_revisions(cluster, dispatch, model, revisions, filter, now).endpoint;
+}
+
 /* A replica that is full is the result only while the request should wait. */
 static struct route_choice route(const struct cluster *cluster, struct dispatch *dispatch,
                                  const Kvy__Model *model, kvy_time now)
 {
 	const struct model_revisions revisions = list_revisions(cluster, dispatch, model);
-	struct route_filter filter = {.preference = PREFER_HEALTHY};
-	struct route_choice best = route_revisions(cluster, dispatch, &revisions, filter, now);
+	struct route_filter filter = {
+		.preference = PREFER_HEALTHY,
+		.only_preferred = can_keep_to_preferred(cluster, dispatch, model, &revisions, now)};
+	struct route_choice best =
+		route_revisions(cluster, dispatch, model, &revisions, filter, now);
 
 	while (!best.endpoint && ++filter.preference < PREFER_NEVER)
-		best = route_revisions(cluster, dispatch, &revisions, filter, now);
+		best = route_revisions(cluster, dispatch, model, &revisions, filter, now);
 	dispatch->awaited = NULL;
 	if (!best.endpoint || !is_full_for(dispatch, best.endpoint))
 		return best;
 	filter.only_open = true;
-	struct route_choice open = route_revisions(cluster, dispatch, &revisions, filter, now);
+	struct route_choice open =
+		route_revisions(cluster, dispatch, model, &revisions, filter, now);
 	if (!open.endpoint)
 		return best;
 	if (!dispatch->awaiting_since)
@@ -296,17 +328,25 @@ static enum dispatch_result await_jetstream(const struct cluster *cluster,
 	return DISPATCH_UNAVAILABLE;
 }
 
+static struct placement_request request_of(const struct dispatch *dispatch, const Kvy__Model *model,
+                                           kvy_time now)
+{
+	return (struct placement_request){.model = model,
+	                                  .now = now,
+	                                  .pinned = dispatch->pinned,
+	                                  .tenant = dispatch->tenant,
+	                                  .preferred = &dispatch->preferred,
+	                                  .feature = dispatch->feature};
+}
+
 static enum dispatch_result await_load(const struct cluster *cluster, struct dispatch *dispatch,
                                        const Kvy__Model *model, kvy_time now,
                                        struct actions *actions, struct error *error)
 {
-	const struct placement_request request = {
-		.model = model,
-		.now = now,
-		.pinned = dispatch->pinned,
-		.tenant = dispatch->tenant,
-		.insist = dispatch->insist,
-		.urgent = dispatch->busy_since && now - dispatch->busy_since >= URGENT_AFTER};
+	struct placement_request request = request_of(dispatch, model, now);
+
+	request.insist = dispatch->insist;
+	request.urgent = dispatch->busy_since && now - dispatch->busy_since >= URGENT_AFTER;
 	struct placement choice = placement_choose(cluster, &request);
 
 	if (choice.rank >= RANK_BUSY) {
@@ -328,6 +368,30 @@ static enum dispatch_result await_load(const struct cluster *cluster, struct dis
 		return await_jetstream(cluster, dispatch, model, now, error);
 	placement_pursue(cluster, &request, &choice, actions);
 	return DISPATCH_PENDING;
+}
+
+/* Where --max-replicas leaves room, later requests get a replica on a node that this one prefers.
+ */
+static void load_on_preferred(const struct cluster *cluster, const struct dispatch *dispatch,
+                              const Kvy__Model *model, kvy_time now, struct actions *actions)
+{
+	struct placement_request request = request_of(dispatch, model, now);
+	size_t count = 0;
+
+	if (!dispatch->preferred.count || *dispatch->pinned || !model->policy->max_replicas ||
+	    model->previous || cluster->trouble || !cluster_is_known(cluster, now))
+		return;
+	ENDPOINTS_EACH (endpoint, cluster, model->spec_digest) {
+		if (!endpoint->ready || !node_is_active(endpoint->node) ||
+		    node_only_prefills(endpoint->node, model))
+			continue;
+		if (++count == model->policy->max_replicas ||
+		    preference_matches(&dispatch->preferred, endpoint->node))
+			return;
+	}
+	request.only_preferred = request.is_optional = true;
+	struct placement choice = placement_choose(cluster, &request);
+	placement_pursue(cluster, &request, &choice, actions);
 }
 
 static enum dispatch_result take_route(struct dispatch *dispatch, struct route_choice choice,
@@ -360,8 +424,13 @@ enum dispatch_result dispatch_poll(const struct cluster *cluster, struct dispatc
 {
 	struct route_choice choice = route(cluster, dispatch, model, now);
 
-	if (choice.endpoint && cluster->connected)
-		return take_route(dispatch, choice, now);
+	if (choice.endpoint && cluster->connected) {
+		enum dispatch_result result = take_route(dispatch, choice, now);
+
+		if (result == DISPATCH_READY)
+			load_on_preferred(cluster, dispatch, model, now, actions);
+		return result;
+	}
 	/* Before any load, so that a request which would be refused starts none. */
 	dispatch->refusal = check_access(dispatch, model_target(model).spec);
 	if (dispatch->refusal != ACCESS_ALLOWED)
@@ -407,7 +476,8 @@ bool dispatch_has_alternative(const struct cluster *cluster, const struct dispat
 	for (size_t i = 0; i < revisions.count; i++)
 		ENDPOINTS_EACH (endpoint, cluster, revisions.items[i].spec_digest)
 			if (endpoint->node != dispatch->node && is_reachable(dispatch, endpoint) &&
-			    preference_for(dispatch, endpoint) <= PREFER_BUSY &&
+			    preference_for(dispatch, model, revisions.items[i].spec, endpoint) <=
+			            PREFER_BUSY &&
 			    !is_unloading(cluster, endpoint))
 				return true;
 	return false;
@@ -421,8 +491,7 @@ bool dispatch_is_stranded(const struct dispatch *dispatch)
 bool dispatch_should_move(const struct cluster *cluster, const struct dispatch *dispatch,
                           const Kvy__Model *model, kvy_time now)
 {
-	const struct placement_request request = {
-		.model = model, .now = now, .pinned = dispatch->pinned, .tenant = dispatch->tenant};
+	const struct placement_request request = request_of(dispatch, model, now);
 
 	return dispatch_has_alternative(cluster, dispatch, model) ||
 	       (!dispatch->node->online && cluster_is_known(cluster, now) && !cluster->trouble &&
@@ -436,8 +505,11 @@ bool dispatch_recall(const struct cluster *cluster, struct dispatch *dispatch,
 		return false;
 	forget_old_tries(dispatch, now);
 	const struct model_revisions revisions = list_revisions(cluster, dispatch, model);
-	const struct route_filter filter = {PREFER_HEALTHY, .only_with_room = true};
-	struct route_choice other = route_revisions(cluster, dispatch, &revisions, filter, now);
+	const struct route_filter filter = {
+		PREFER_HEALTHY, .only_with_room = true,
+		.only_preferred = can_keep_to_preferred(cluster, dispatch, model, &revisions, now)};
+	struct route_choice other =
+		route_revisions(cluster, dispatch, model, &revisions, filter, now);
 
 	return other.endpoint && other.endpoint != dispatch->endpoint &&
 	       waited >= HOLDER_WAIT_FACTOR * (other.prefill - dispatch->prefill) &&

@@ -3,6 +3,7 @@
 
 #include "frontend/policy/access.h"
 #include "frontend/policy/actions.h"
+#include "frontend/policy/preference.h"
 #include "frontend/policy/prefix_hash.h"
 #include "frontend/state/replica_set.h"
 #include "frontend/state/revisions.h"
@@ -17,6 +18,8 @@ struct dispatch {
 	const Kvy__Tenant *tenant;      /* NULL for the admin; set it before each call */
 	const char *path;               /* of a tenant's request */
 	bool is_json;
+	struct node_preference preferred;
+	const char *feature; /* that it needs of the engine, as features.h names it; or NULL */
 
 	struct node *node; /* where the model is, or is being loaded */
 	/* With DISPATCH_READY. prefixes are then set for this revision. */

@@ -4,6 +4,7 @@
 #include "frontend/policy/fit.h"
 #include "frontend/policy/registration.h"
 #include "frontend/policy/update.h"
+#include "frontend/state/roles.h"
 
 #define REPORT_PERIOD (2 * SECOND)
 
@@ -131,7 +132,7 @@ bool download_check_room(const struct cluster *cluster, const Kvy__Model *model,
 	size_t count = 0;
 
 	NODES_EACH (node, cluster) {
-		if (!node_is_active(node) || !fit_is_selected(node, model))
+		if (!node_is_active(node) || !node_may_serve(node, model))
 			continue;
 		if (fit_check(node, model, &why) != FIT_NEVER)
 			return true;

@@ -1,20 +1,22 @@
 #include "frontend/policy/drain.h"
 #include "frontend/policy/fit.h"
 #include "frontend/policy/place.h"
+#include "frontend/state/roles.h"
 
 #include <sys/param.h>
 
 static bool replace(const struct cluster *cluster, const Kvy__Model *model, kvy_time now,
                     struct drain_plan *plan, struct actions *actions, struct error *error)
 {
-	uint32_t min = model->policy->min_replicas;
+	/* With "all", every other node that can have a replica has its own. */
+	uint32_t min = policy_wants_all(model->policy) ? 1 : model->policy->min_replicas;
 	const struct placement_request request = {
 		.model = model, .now = now, .another = true, .urgent = true};
 	const struct node *loading = NULL;
 	size_t hosts = 0, ready = 0;
 
 	NODES_EACH (node, cluster) {
-		if (!fit_hosts(cluster, node, model))
+		if (node_only_prefills(node, model) || !fit_hosts(cluster, node, model))
 			continue;
 		hosts++;
 		if (node_ready_replica(node, model))
@@ -56,7 +58,8 @@ bool drain_plan(const struct cluster *cluster, const struct node *draining, kvy_
 		const Kvy__Replica *ready = model ? node_ready_replica(draining, model) : NULL;
 		bool counts = ready ? replica == ready : model && replica_is_live(replica);
 
-		if (counts &&
+		/* No request needs a prefiller, so scaling replaces that in its own time. */
+		if (counts && !node_only_prefills(draining, model) &&
 		    job_status(cluster, draining, replica->model).state != JOB_UNLOADING &&
 		    !replace(cluster, model, now, plan, actions, error))
 			return false;

@@ -16,11 +16,14 @@ struct occupant {
 	const Kvy__Replica *replica;
 	uint64_t idle_ms; /* 0 when it must stay */
 	bool evicted;
+	bool is_leaving; /* with no eviction */
 };
 
 struct occupants {
 	struct occupant items[MAX_REPLICAS];
 	size_t count;
+	const Kvy__Model *order;
+	bool by_measurement;
 };
 
 static bool runs_any(const struct node *node, const struct model_revisions *revisions)
@@ -52,7 +55,7 @@ size_t fit_count_hosts(const struct cluster *cluster, const Kvy__Model *model)
 	size_t count = 0;
 
 	NODES_EACH (node, cluster)
-		count += fit_hosts(cluster, node, model);
+		count += !node_only_prefills(node, model) && fit_hosts(cluster, node, model);
 	return count;
 }
 
@@ -79,7 +82,7 @@ static bool has_spare_replica(const struct cluster *cluster, const Kvy__Model *m
 		return false;
 	for (size_t i = 0; least && i < revisions.count; i++) {
 		ENDPOINTS_EACH (endpoint, cluster, revisions.items[i].spec_digest) {
-			count += endpoint->ready &&
+			count += endpoint->ready && !node_only_prefills(endpoint->node, model) &&
 			         endpoint->replica == node_ready_replica(endpoint->node, model) &&
 			         fit_hosts(cluster, endpoint->node, model);
 			if (count > least)
@@ -117,58 +120,79 @@ static uint64_t evictable_idleness(const struct cluster *cluster, const struct n
 	if (job == JOB_LOADING || is_used_by_another(replica, claim.pinning_tenant) ||
 	    (replica->idle_ms < MIN_IDLE_MS &&
 	     !(claim.urgent && has_had_its_turn(node, replica, now))) ||
-	    !has_spare_replica(cluster, model))
+	    (!node_only_prefills(node, model) && !has_spare_replica(cluster, model)))
 		return 0;
 	return MAX(replica->idle_ms, 1);
 }
 
 /* The order itself stops the model's other replicas, but for the one that it keeps. */
-static void list_occupants(const struct node *node, const Kvy__Model *order,
+static void list_occupants(const struct node *node, const Kvy__Model *order, bool by_measurement,
                            struct occupants *occupants)
 {
 	occupants->count = 0;
+	occupants->order = order;
+	occupants->by_measurement = by_measurement;
 	for (size_t i = 0; i < node->heartbeat->n_replicas; i++) {
 		const Kvy__Replica *replica = node->heartbeat->replicas[i];
 
-		if (replica_is_live(replica) &&
-		    (!replica_is_of(replica, order->spec->name) ||
-		     bytes_equal(replica->spec_digest, order->previous_digest)))
+		bool stays = replica_is_live(replica) &&
+		             (!replica_is_of(replica, order->spec->name) ||
+		              bytes_equal(replica->spec_digest, order->previous_digest));
+
+		if (replica->phase != KVY__REPLICA__PHASE__FAILED)
 			occupants->items[occupants->count++] =
-				(struct occupant){.replica = replica};
+				(struct occupant){.replica = replica, .is_leaving = !stays};
 	}
 }
 
-static bool fits_beside(const struct node *node, const Kvy__ModelSpec *spec,
-                        const struct occupant *occupants, size_t count, struct error *why)
+static bool fits_beside(const struct node *node, const struct occupants *occupants,
+                        struct error *why)
 {
-	struct room room = {.resources = node->heartbeat->resources};
+	const Kvy__ModelSpec *spec = occupants->order->spec;
+	struct room room = {node->heartbeat->resources, .measured = node->heartbeat->free_memory};
 	size_t staying = 0;
 	uint64_t devices;
 
-	for (size_t i = 0; i < count; i++) {
-		if (occupants[i].evicted)
+	for (size_t i = 0; i < occupants->count; i++) {
+		const struct occupant *occupant = &occupants->items[i];
+
+		if (occupant->evicted || occupant->is_leaving) {
+			room_give_back(&room, occupant->replica);
 			continue;
-		room_take(&room, occupants[i].replica);
+		}
+		room_take(&room, occupant->replica);
 		staying++;
 	}
 	if (staying >= MAX_REPLICAS)
 		return fail(why, "has its limit of %d models", MAX_REPLICAS);
-	return room_fits(&room, spec, &devices, why);
+	return room_fits(&room, spec, &devices, why) &&
+	       (!occupants->by_measurement || room_has_free_memory(&room, spec, devices));
 }
 
 enum fit fit_check(const struct node *node, const Kvy__Model *order, struct error *why)
 {
 	struct occupants occupants;
+	uint64_t devices;
 
 	if (!resources_suit(node->heartbeat->resources, order, why))
 		return FIT_NEVER;
 	if (node_runs(node, order->spec_digest))
 		return FIT_NOW;
-	if (!fits_beside(node, order->spec, NULL, 0, why))
+	if (!room_fits(&(struct room){.resources = node->heartbeat->resources}, order->spec,
+	               &devices, why))
 		return FIT_NEVER;
-	list_occupants(node, order, &occupants);
-	return fits_beside(node, order->spec, occupants.items, occupants.count, why) ? FIT_NOW
-	                                                                             : FIT_CROWDED;
+	list_occupants(node, order, false, &occupants);
+	return fits_beside(node, &occupants, why) ? FIT_NOW : FIT_CROWDED;
+}
+
+bool fit_has_free_memory(const struct node *node, const Kvy__Model *order)
+{
+	struct occupants occupants;
+
+	if (!node->heartbeat->free_memory || node_runs(node, order->spec_digest))
+		return true;
+	list_occupants(node, order, true, &occupants);
+	return fits_beside(node, &occupants, NULL);
 }
 
 static int by_idleness(const void *a, const void *b)
@@ -188,19 +212,19 @@ const Kvy__Replica *fit_find_victim(const struct cluster *cluster, const struct 
 	struct occupants occupants;
 	struct occupant *items = occupants.items;
 
-	list_occupants(node, order, &occupants);
+	list_occupants(node, order, claim.by_measurement, &occupants);
 	for (size_t i = 0; i < occupants.count; i++) {
-		if (!replica_is_of(items[i].replica, order->spec->name))
+		if (!items[i].is_leaving && !replica_is_of(items[i].replica, order->spec->name))
 			items[i].idle_ms =
 				evictable_idleness(cluster, node, items[i].replica, claim, now);
 		items[i].evicted = items[i].idle_ms > 0;
 	}
-	if (!fits_beside(node, order->spec, items, occupants.count, NULL))
+	if (!fits_beside(node, &occupants, NULL))
 		return NULL;
 	qsort(items, occupants.count, sizeof(*items), by_idleness);
 	for (size_t i = 0; i < occupants.count; i++) {
 		items[i].evicted = false;
-		items[i].evicted = !fits_beside(node, order->spec, items, occupants.count, NULL);
+		items[i].evicted = !fits_beside(node, &occupants, NULL);
 		if (items[i].evicted)
 			victim = items[i].replica;
 	}

@@ -226,6 +226,7 @@ static void step_order(const struct job_turn *turn)
 
 	/* Another load took the room first: those who wait place the model again. */
 	if (node && node->online && progress->phase != JOB_ORDER_SENT &&
+	    !node_serves(node, turn->step->order.spec_digest) &&
 	    fit_check(node, &turn->step->order, &why) != FIT_NOW) {
 		turn->step->action = STEP_REMOVE;
 	} else if (progress->phase != JOB_ORDER_REFUSED) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "frontend/policy/actions.h"
+#include "frontend/policy/preference.h"
 
 /* How near a node is to running a model, best first. */
 enum placement_rank {
@@ -22,6 +23,11 @@ struct placement_request {
 	bool insist;               /* retry a failed load without the back-off */
 	bool another;              /* leave out the nodes that already have it */
 	bool urgent;               /* see struct eviction_claim */
+	bool for_prefill; /* among the prefill selector's nodes, in place of those that serve */
+	bool is_optional; /* it evicts nothing, and takes only room that nobody else awaits */
+	const struct node_preference *preferred; /* or NULL */
+	bool only_preferred;
+	const char *feature; /* see features.h; or NULL */
 };
 
 struct placement {
@@ -29,6 +35,7 @@ struct placement {
 	enum placement_rank rank;
 	struct job_status job;
 	const Kvy__Replica *victim;
+	bool lacks_free_memory; /* as measured, so the node is a last resort */
 };
 
 /* Every frontend makes the same choice, so that they share one job. */

@@ -2,17 +2,18 @@
 #include "base/message.h"
 #include "frontend/policy/fit.h"
 #include "frontend/policy/place.h"
+#include "frontend/policy/prefillers.h"
 #include "frontend/policy/update.h"
 #include "frontend/state/replica_set.h"
+#include "frontend/state/roles.h"
 
 #include <sys/param.h>
-
-#define SATURATION_MS 2000
 
 struct replica_tally {
 	size_t hosts;
 	size_t ready, saturated, silent;
-	bool awaited; /* a silent replica has requests */
+	bool awaited;            /* a silent replica has requests */
+	const struct node *kept; /* never the idlest; or NULL */
 	const struct node *idlest;
 	uint64_t idle_ms;
 };
@@ -29,7 +30,7 @@ static void tally_ready(struct replica_tally *tally, const struct node *node,
 	                     now - endpoint->backlog_since > SATURATION_MS * MILLISECOND);
 	tally->silent += silent;
 	tally->awaited |= silent && replica->load && replica->load->requests;
-	if (!tally->idlest || replica->idle_ms > tally->idle_ms) {
+	if (node != tally->kept && (!tally->idlest || replica->idle_ms > tally->idle_ms)) {
 		tally->idlest = node;
 		tally->idle_ms = replica->idle_ms;
 	}
@@ -60,12 +61,14 @@ static bool may_need_scaling(const struct cluster *cluster, const Kvy__Model *mo
 
 	ENDPOINTS_EACH (endpoint, cluster, model->spec_digest) {
 		if (!endpoint->replica || !replica_is_live(endpoint->replica) ||
-		    !node_is_active(endpoint->node))
+		    !node_is_active(endpoint->node) || node_only_prefills(endpoint->node, model))
 			continue;
 		tally.hosts++;
 		if (endpoint->ready)
 			tally_ready(&tally, endpoint->node, endpoint->replica, now);
 	}
+	if (policy_wants_all(model->policy))
+		return tally.hosts < model_min_replicas(cluster, model);
 	return needs_more(&tally, model->policy) || needs_fewer(&tally, model->policy);
 }
 
@@ -73,7 +76,7 @@ static void keep_count(const struct cluster *cluster, const Kvy__Model *model, b
                        kvy_time now, struct actions *actions)
 {
 	const char *name = model->spec->name;
-	struct replica_tally tally = {0};
+	struct replica_tally tally = {.kept = prefillers_find_last(cluster, model)};
 
 	NODES_EACH (node, cluster) {
 		const struct job_status job = job_status(cluster, node, name);
@@ -81,7 +84,7 @@ static void keep_count(const struct cluster *cluster, const Kvy__Model *model, b
 
 		if (job.state == JOB_WRITING)
 			return;
-		if (!fit_hosts(cluster, node, model))
+		if (node_only_prefills(node, model) || !fit_hosts(cluster, node, model))
 			continue;
 		tally.hosts++;
 		/* A replica that has just been unloaded may still be in the last heartbeat. */
@@ -201,5 +204,7 @@ void scale_plan(const struct cluster *cluster, kvy_time now, struct actions *act
 		if (actions->count == planned &&
 		    (model->previous || may_need_scaling(cluster, model, now)))
 			keep_count(cluster, model, !update_is_busy(cluster, model), now, actions);
+		if (actions->count == planned && !update_is_busy(cluster, model))
+			prefillers_plan(cluster, model, now, actions);
 	}
 }

@@ -3,6 +3,7 @@
 #include "base/words.h"
 #include "frontend/policy/fit.h"
 #include "frontend/policy/place.h"
+#include "frontend/state/roles.h"
 
 #include <sys/param.h>
 
@@ -81,7 +82,7 @@ static void survey(struct update_pass *pass)
 			continue;
 		pass->pending |=
 			!is_replacing && (job.state == JOB_LOADING || job.state == JOB_WRITING);
-		if (!fit_is_selected(node, model))
+		if (!node_may_serve(node, model))
 			continue;
 		pass->updated += node_serves(node, model->spec_digest);
 		pass->serving += !is_replacing && node_ready_replica(node, model);
@@ -156,7 +157,8 @@ static bool is_surplus(const struct update_pass *pass, const struct node *node)
 	uint32_t max = pass->model->policy->max_replicas;
 
 	return !fit_is_selected(node, pass->model) ||
-	       (max && pass->updated >= max && !node_runs(node, pass->model->spec_digest));
+	       (max && pass->updated >= max && node_may_serve(node, pass->model) &&
+	        !node_runs(node, pass->model->spec_digest));
 }
 
 /* Starts a replica on a node that has none. False if there is no such node. */
@@ -207,6 +209,17 @@ static bool fits_in_place(const struct update_pass *pass, struct node *node, str
 	return placement_on(pass->cluster, node, &request, why).rank <= RANK_CROWDED;
 }
 
+/* No request needs the old replica, so it takes no turn. Scaling then loads the new revision. */
+static void update_prefiller(struct update_pass *pass, struct node *node)
+{
+	const struct placement_request request = request_of(pass);
+	bool may_be_needed = pass->updated == 0 &&
+	                     (pass->serving > 0 || pass->pending || pass->replacing.count > 0);
+
+	if (!may_be_needed && placement_on(pass->cluster, node, &request, NULL).rank == RANK_BUSY)
+		actions_start_job(pass->actions, node, pass->name, GOAL_UNLOAD, NULL);
+}
+
 /* For a node that has no room for both revisions, or that the new selector leaves out. */
 static void update_in_place(struct update_pass *pass, struct node *node)
 {
@@ -251,13 +264,12 @@ static void tidy_halted(struct update_pass *pass, const struct node *node)
 	if (!node->online || !is_idle(&job) || !job.is_reported ||
 	    model_is_replacing(model, node->name))
 		return;
-	if (!fit_is_selected(node, model)) {
-		if (is_outdated(node, model) && pass->serving > 0)
-			actions_start_job(pass->actions, node, pass->name, GOAL_UNLOAD, NULL);
+	if (!fit_is_selected(node, model) && is_outdated(node, model) && pass->serving > 0) {
+		actions_start_job(pass->actions, node, pass->name, GOAL_UNLOAD, NULL);
 		return;
 	}
 	const Kvy__Replica *ready = node_ready_replica(node, model);
-	bool stalled = !node_serves(node, model->spec_digest) &&
+	bool stalled = fit_is_selected(node, model) && !node_serves(node, model->spec_digest) &&
 	               node_runs(node, model->spec_digest) && job.state == JOB_FAILED;
 	if (stalled ||
 	    (ready && !node->draining && node_other_replica(node, pass->name, ready->spec_digest)))
@@ -292,9 +304,14 @@ static void advance(struct update_pass *pass)
 	NODES_EACH (node, pass->cluster)
 		if (awaits_turn(pass, node))
 			update_beside(pass, node);
-	NODES_EACH (node, pass->cluster)
-		if (!*pass->halt.message && awaits_turn(pass, node))
+	NODES_EACH (node, pass->cluster) {
+		if (*pass->halt.message || !awaits_turn(pass, node))
+			continue;
+		if (node_only_prefills(node, pass->model))
+			update_prefiller(pass, node);
+		else
 			update_in_place(pass, node);
+	}
 }
 
 void update_plan(const struct cluster *cluster, const struct record *record, kvy_time now,

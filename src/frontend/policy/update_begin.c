@@ -5,6 +5,7 @@
 #include "frontend/policy/place.h"
 #include "frontend/policy/update.h"
 #include "frontend/state/replica_set.h"
+#include "frontend/state/roles.h"
 
 #define MAX_RECORD (900 * KIB) /* within one NATS message */
 
@@ -65,7 +66,7 @@ static bool check_nodes(const struct cluster *cluster, const Kvy__Model *model, 
 				"leave the node out with --selector, or first run `kvyard model "
 				"unload` with --node",
 				node->name, model->spec->name, why.message);
-		has_stayer = true;
+		has_stayer |= node_may_serve(node, model);
 	}
 	if (has_stayer || !has_leaver || placement_choose(cluster, &request).rank < RANK_BUSY)
 		return true;

@@ -93,8 +93,10 @@ void replica_set_hear(struct cluster *cluster, struct node *node, kvy_time now)
 	for (size_t i = 0; i < heartbeat->n_replicas; i++) {
 		const Kvy__Replica *replica = heartbeat->replicas[i];
 
-		if (replica->phase == KVY__REPLICA__PHASE__STOPPING)
+		if (replica->phase == KVY__REPLICA__PHASE__STOPPING) {
+			node->freed = now;
 			continue;
+		}
 		struct replica_endpoint *endpoint =
 			endpoint_for(cluster, node, replica->spec_digest);
 		endpoint->replica = replica;
@@ -106,6 +108,10 @@ void replica_set_hear(struct cluster *cluster, struct node *node, kvy_time now)
 		endpoint->candidate.relay_rate = heartbeat->relay_rate;
 		candidate_hear(&endpoint->candidate, replica->load ? replica->load : &unknown, now);
 	}
+	for (const struct replica_endpoint *endpoint = node->endpoints; endpoint;
+	     endpoint = endpoint->neighbour)
+		if (!endpoint->replica)
+			node->freed = now;
 	remove_vacant(cluster, node);
 }
 

@@ -32,11 +32,11 @@ bool order_adopts(const Kvy__Order *order, const Kvy__Replica *replica)
 }
 
 bool order_find_room(const Kvy__Order *order, const Kvy__Resources *resources,
-                     const struct replica_list *replicas, struct replica_room *room,
-                     struct error *error)
+                     const Kvy__FreeMemory *measured, const struct replica_list *replicas,
+                     struct replica_room *room, struct error *error)
 {
 	const Kvy__ModelSpec *spec = order->load->spec;
-	struct room now = {.resources = resources};
+	struct room now = {resources, .measured = measured};
 	struct room soon = now;
 	size_t holding = 0, staying = 0;
 
@@ -50,6 +50,8 @@ bool order_find_room(const Kvy__Order *order, const Kvy__Resources *resources,
 		if (replica_is_live(replica) && !order_displaces(order, replica)) {
 			room_take(&soon, replica);
 			staying++;
+		} else if (replica->phase != KVY__REPLICA__PHASE__FAILED) {
+			room_give_back(&soon, replica);
 		}
 	}
 	if (staying >= MAX_REPLICAS)
@@ -58,7 +60,9 @@ bool order_find_room(const Kvy__Order *order, const Kvy__Resources *resources,
 		return fail(error, "has %zu engines that have yet to stop", holding - staying);
 	if (!resources_suit(resources, order->load, error))
 		return false;
-	room->needs_freed_room = !room_fits(&now, spec, &room->devices, error);
+	room->needs_freed_room =
+		!room_fits(&now, spec, &room->devices, error) ||
+		(holding > staying && !room_has_free_memory(&now, spec, room->devices));
 	room->shared_devices = room_shared_devices(&soon, spec);
 	if (room->needs_freed_room && !room_fits(&soon, spec, &room->devices, error))
 		return false;

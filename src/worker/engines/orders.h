@@ -27,10 +27,11 @@ bool order_is_valid(const Kvy__Order *order);
 bool order_displaces(const Kvy__Order *order, const Kvy__Replica *replica);
 /* Whether this replica is what the order loads, so that nothing new has to start. */
 bool order_adopts(const Kvy__Order *order, const Kvy__Replica *replica);
-/* Finds room for the order's new replica, before a byte is staged. The error has no subject. */
+/* Finds room for the order's new replica, before a byte is staged. The error has no subject.
+ * measured may be NULL. */
 bool order_find_room(const Kvy__Order *order, const Kvy__Resources *resources,
-                     const struct replica_list *replicas, struct replica_room *room,
-                     struct error *error);
+                     const Kvy__FreeMemory *measured, const struct replica_list *replicas,
+                     struct replica_room *room, struct error *error);
 
 /* Cuts it to the MAX_REPLICAS that a heartbeat may list: failed ones go first, then stopping. */
 void replica_list_trim(struct replica_list *replicas);

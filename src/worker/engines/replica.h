@@ -3,9 +3,10 @@
 
 #include "worker/checkpoints/downloader.h"
 #include "worker/engines/file_check.h"
+#include "worker/engines/free_memory.h"
 #include "worker/engines/orders.h"
 #include "worker/engines/proxy.h"
-#include "worker/engines/resources.h"
+#include "worker/engines/speeds.h"
 
 #define PHASE(name) KVY__REPLICA__PHASE__##name
 
@@ -13,6 +14,8 @@
 struct replicas {
 	struct replica_host host;
 	struct resources resources;
+	struct free_memory free_memory;
+	struct speeds speeds;
 	struct launcher launcher;
 	struct http_client *http;
 	struct replica *list;

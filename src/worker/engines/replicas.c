@@ -98,13 +98,21 @@ void replicas_list(struct replicas *replicas, struct replica_list *list)
 		list->items[list->count++] = replica_status(replica);
 }
 
+static Kvy__FreeMemory *measure_memory(struct replicas *replicas)
+{
+	const struct store_usage usage = store_usage(block_service_store(replicas->host.blocks));
+
+	return free_memory_measure(&replicas->free_memory, usage.vram_reserved);
+}
+
 static bool find_room(struct replicas *replicas, const Kvy__Order *order, struct replica_room *room,
                       struct error *error)
 {
 	struct replica_list list;
 
 	replicas_list(replicas, &list);
-	return order_find_room(order, &replicas->resources.message, &list, room, error) ||
+	return order_find_room(order, &replicas->resources.message, measure_memory(replicas), &list,
+	                       room, error) ||
 	       fail_within(error, "model %s cannot run on node %s", order->model,
 	                   replicas->host.node);
 }
@@ -244,6 +252,8 @@ bool replicas_report(struct replicas *replicas, Kvy__Heartbeat *heartbeat,
 	heartbeat->n_checkpoints = replicas->checkpoint_count;
 	heartbeat->replicas = list->items;
 	heartbeat->n_replicas = list->count;
+	heartbeat->free_memory = measure_memory(replicas);
+	speeds_report(&replicas->speeds, heartbeat);
 	for (size_t i = 0; i < list->count; i++)
 		starting |= replica_is_starting(list->items[i]);
 	/* Every change of phase is reported at once, so this gives it back in time. */
@@ -261,8 +271,11 @@ struct replicas *replicas_create(const struct replica_host *host, struct error *
 	replicas->file_checks = pool_create(host->loop, 1, MAX_KEPT_REPLICAS);
 	replicas->checkpoints_stale = true;
 	if (resources_find(&replicas->resources, host->settings, host->node, ram, error) &&
-	    launcher_init(&replicas->launcher, host->settings, error))
+	    launcher_init(&replicas->launcher, host->settings, error)) {
+		free_memory_init(&replicas->free_memory, &replicas->resources, host->settings,
+		                 GPU_METER_LIBRARY);
 		return replicas;
+	}
 	replicas_destroy(replicas);
 	return NULL;
 }
@@ -288,6 +301,7 @@ void replicas_destroy(struct replicas *replicas)
 	DL_FOREACH_SAFE (replicas->histories, history, following)
 		history_destroy(replicas, history);
 	launcher_finish(&replicas->launcher);
+	free_memory_finish(&replicas->free_memory);
 	resources_finish(&replicas->resources);
 	http_client_destroy(replicas->http);
 	free(replicas);

@@ -156,6 +156,8 @@ bool resources_find(struct resources *resources, const struct settings *settings
 		assignments_default(&resources->automatic_labels, "node", node);
 	assignments_default(&resources->automatic_labels, "arch", system.machine);
 	message->gpu_memory = resources->gpu_memory;
+	message->cpu_name = resources->cpu_name = cpu_name_read("");
+	message->cpus = cores_measure("");
 	message->runs_llama_server = true;
 	message->needs_gguf = !settings->engine;
 	message->allows_exec = !settings->forbid_exec;
@@ -167,6 +169,7 @@ void resources_finish(struct resources *resources)
 	words_finish(&resources->labels);
 	words_finish(&resources->own_labels);
 	words_finish(&resources->automatic_labels);
+	free(resources->cpu_name);
 }
 
 static char *own_engine_path(void)

@@ -16,6 +16,7 @@ struct resources {
 	struct words own_labels, automatic_labels;
 	uint64_t gpu_memory[MAX_GPUS];
 	char *gpu_names[GPU_MAX_DEVICES];
+	char *cpu_name;
 	uint64_t host_budget; /* for models and blocks together */
 	size_t device_count;
 	struct gpu_device devices[GPU_MAX_DEVICES];

@@ -22,18 +22,25 @@ bool node_serves_model(size_t node, size_t model)
 	return false;
 }
 
+static bool only_prefills(size_t node, size_t model)
+{
+	return record_of(model) && policy_only_lets_prefill(record_of(model)->policy, node);
+}
+
 size_t count_replicas(size_t model)
 {
 	size_t count = 0;
 
 	for (size_t node = 0; node < NODES; node++)
-		count += node_is_open(node) && node_serves_model(node, model);
+		count += node_is_open(node) && node_serves_model(node, model) &&
+		         !only_prefills(node, model);
 	return count;
 }
 
-static bool is_spare(size_t model)
+static bool is_spare(size_t model, size_t node)
 {
-	return !record_of(model) || count_replicas(model) > record_of(model)->policy->min_replicas;
+	return !record_of(model) || only_prefills(node, model) ||
+	       count_replicas(model) > record_of(model)->policy->min_replicas;
 }
 
 bool node_could_load(size_t node, const Kvy__Model *model)
@@ -41,8 +48,7 @@ bool node_could_load(size_t node, const Kvy__Model *model)
 	const struct sim_revision *revision = model_wanted_revision(model);
 
 	return node_is_open(node) && !node_serves_model(node, revision->model) &&
-	       node_matches(node, model->policy->selector, model->policy->n_selector) &&
-	       !revision_fails_on(revision, node);
+	       policy_lets_answer(model->policy, node) && !revision_fails_on(revision, node);
 }
 
 /* A node where one more would load, if need be after evictions; or NODES. */
@@ -56,7 +62,8 @@ static size_t find_room(size_t model)
 		if (!node_could_load(node, record))
 			continue;
 		ENGINES_EACH (engine, &hosts[node])
-			if (engine->revision->model != model && !is_spare(engine->revision->model))
+			if (engine->revision->model != model &&
+			    !is_spare(engine->revision->model, node))
 				needed += engine->revision->memory;
 		if (needed <= nodes[node].memory)
 			return node;
@@ -87,6 +94,43 @@ static bool model_has_converged(size_t model, struct error *error)
 	            policy->min_replicas);
 }
 
+/* With no eviction, and within the maximum. */
+static bool could_prefill(size_t node, size_t model)
+{
+	const Kvy__Policy *policy = record_of(model)->policy;
+	const struct sim_revision *revision = model_wanted_revision(record_of(model));
+	uint64_t needed = revision->memory;
+
+	ENGINES_EACH (engine, &hosts[node])
+		needed += engine->revision->memory;
+	return node_is_open(node) && policy_lets_prefill(policy, node) &&
+	       !revision_fails_on(revision, node) && needed <= nodes[node].memory &&
+	       (only_prefills(node, model) || !policy->max_replicas ||
+	        count_replicas(model) < policy->max_replicas);
+}
+
+static bool prefillers_have_converged(size_t model, struct error *error)
+{
+	const Kvy__Policy *policy = record_of(model) ? record_of(model)->policy : NULL;
+	size_t count = 0, room = NODES;
+	bool is_served = false, has_dedicated = false;
+
+	for (size_t node = 0; policy && node < NODES; node++) {
+		bool has_it = node_is_open(node) && node_serves_model(node, model);
+
+		is_served |= has_it && policy_lets_answer(policy, node);
+		has_dedicated |= has_it && only_prefills(node, model);
+		count += has_it && policy_lets_prefill(policy, node);
+		if (could_prefill(node, model))
+			room = node;
+	}
+	if (is_served && count == 0 && room < NODES)
+		return fail(error, "%s has no prefiller, and %s has room for one",
+		            models[model].name, nodes[room].name);
+	return !has_dedicated || !policy->idle_ms || count <= (is_served ? 1 : 0) ||
+	       fail(error, "%s keeps %zu idle prefillers", models[model].name, count);
+}
+
 /* After a halt, a replica outside the selector stays if it is drained, or if none is inside. */
 static bool is_last_resort(size_t model, size_t node)
 {
@@ -94,7 +138,7 @@ static bool is_last_resort(size_t model, size_t node)
 
 	for (size_t other = 0; other < NODES && node_is_open(node); other++)
 		if (node_is_open(other) && node_serves_model(other, model) &&
-		    node_matches(other, policy->selector, policy->n_selector))
+		    policy_lets_answer(policy, other))
 			return false;
 	return model_has_halted(record_of(model));
 }
@@ -104,7 +148,7 @@ static bool is_wanted(const struct sim_engine *engine, size_t node)
 	const Kvy__Model *record = record_of(engine->revision->model);
 
 	return record && cluster_has_member(node) && model_may_serve(record, engine->revision) &&
-	       (node_matches(node, record->policy->selector, record->policy->n_selector) ||
+	       (policy_selects(record->policy, node) ||
 	        is_last_resort(engine->revision->model, node));
 }
 
@@ -167,7 +211,8 @@ bool check_has_converged(struct finding *finding)
 		if (!node_has_converged(node, &finding->error))
 			return false;
 	for (size_t model = 0; model < MODELS; model++)
-		if (!model_has_converged(model, &finding->error))
+		if (!model_has_converged(model, &finding->error) ||
+		    !prefillers_have_converged(model, &finding->error))
 			return false;
 	return true;
 }

@@ -79,6 +79,7 @@ void check_request_begun(const struct sim_engine *engine, unsigned long id)
 
 	if (request)
 		request->starts++;
+	routing_note_begun(engine, request);
 	queues_note_begun(engine, request);
 	shares_note_begun(request);
 }

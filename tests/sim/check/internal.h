@@ -32,6 +32,12 @@ bool model_has_halted(const Kvy__Model *model);
 const struct sim_revision *model_wanted_revision(const Kvy__Model *model);
 bool model_may_serve(const Kvy__Model *model, const struct sim_revision *revision);
 uint32_t model_unavailable_limit(const Kvy__Model *model);
+bool policy_lets_answer(const Kvy__Policy *policy, size_t node);
+bool policy_lets_prefill(const Kvy__Policy *policy, size_t node);
+bool policy_only_lets_prefill(const Kvy__Policy *policy, size_t node);
+bool policy_selects(const Kvy__Policy *policy, size_t node); /* for either */
+/* While an update is under way, routing may rightly pass an old revision by. */
+bool model_has_had_one_revision(size_t model, kvy_time since);
 
 bool node_serves_model(size_t node, size_t model);
 /* Whether one more replica would load there, given the room. */
@@ -47,6 +53,8 @@ void loads_note_order(const struct sim_host *host, const Kvy__Order *order);
 void loads_note_ready(const struct sim_engine *engine);
 void loads_step(void);
 void loads_forget(const struct sim_host *host);
+
+void routing_note_begun(const struct sim_engine *engine, const struct sim_request *request);
 
 /* request is NULL once its client has gone. */
 void queues_note_begun(const struct sim_engine *engine, struct sim_request *request);

@@ -63,7 +63,7 @@ void loads_step(void)
 static bool wants(const Kvy__Model *model, size_t node, const struct sim_revision *revision)
 {
 	return model && model_wanted_revision(model) == revision &&
-	       node_matches(node, model->policy->selector, model->policy->n_selector);
+	       policy_selects(model->policy, node);
 }
 
 /* Whoever replaced the load's job had read the records up to that job at least. */

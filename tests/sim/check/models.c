@@ -25,3 +25,33 @@ uint32_t model_unavailable_limit(const Kvy__Model *model)
 {
 	return model->policy->max_unavailable_set ? model->policy->max_unavailable : 1;
 }
+
+bool policy_lets_prefill(const Kvy__Policy *policy, size_t node)
+{
+	return policy->n_prefill_selector &&
+	       node_matches(node, policy->prefill_selector, policy->n_prefill_selector);
+}
+
+bool policy_lets_answer(const Kvy__Policy *policy, size_t node)
+{
+	return node_matches(node, policy->selector, policy->n_selector) &&
+	       !(policy->prefill_only && policy_lets_prefill(policy, node));
+}
+
+bool policy_only_lets_prefill(const Kvy__Policy *policy, size_t node)
+{
+	return policy_lets_prefill(policy, node) && !policy_lets_answer(policy, node);
+}
+
+bool policy_selects(const Kvy__Policy *policy, size_t node)
+{
+	return policy_lets_prefill(policy, node) || policy_lets_answer(policy, node);
+}
+
+bool model_has_had_one_revision(size_t model, kvy_time since)
+{
+	VERSIONS_SINCE (entry, RECORD_MODEL, models[model].name, sequence_at(since - NEWS_DELAY))
+		if (!entry->value || ((const Kvy__Model *)entry->value)->previous)
+			return false;
+	return true;
+}

@@ -32,15 +32,6 @@ void queues_note_begun(const struct sim_engine *engine, struct sim_request *requ
 		check_request_ended(request);
 }
 
-/* While an update is under way, routing may rightly pass an old revision by. */
-static bool has_had_one_revision(size_t model, kvy_time since)
-{
-	VERSIONS_SINCE (entry, RECORD_MODEL, models[model].name, sequence_at(since - NEWS_DELAY))
-		if (!entry->value || ((const Kvy__Model *)entry->value)->previous)
-			return false;
-	return true;
-}
-
 static void check_wait(const struct sim_request *request, kvy_time since)
 {
 	const struct request_spec *spec = &request->spec;
@@ -49,7 +40,8 @@ static void check_wait(const struct sim_request *request, kvy_time since)
 		ENGINES_EACH (engine, host)
 			if (engine->revision->model == spec->model &&
 			    engine->requests < engine->revision->slots &&
-			    engine->last_full < since && has_had_one_revision(spec->model, since) &&
+			    engine->last_full < since &&
+			    model_has_had_one_revision(spec->model, since) &&
 			    engine_is_sound_for(engine, spec->tenant, since))
 				check_fail(
 					"queues",

@@ -3,6 +3,8 @@
 #include "check/internal.h"
 #include "cluster.h"
 
+#include <string.h>
+
 #define SICK_LIMIT (5 * SECOND)
 
 /* The write whose value the frontend has, unless it has a later one; or 0. */
@@ -63,8 +65,7 @@ static bool has_been_usable(const struct sim_engine *engine, size_t tenant, uint
 	VERSIONS_SINCE (entry, RECORD_MODEL, models[engine->revision->model].name, sequence) {
 		const Kvy__Model *model = entry->value;
 
-		if (!model ||
-		    !node_matches(node, model->policy->selector, model->policy->n_selector) ||
+		if (!model || !policy_lets_answer(model->policy, node) ||
 		    !model_may_serve(model, engine->revision))
 			return false;
 	}
@@ -115,12 +116,52 @@ static void check_health(const struct sim_host *host, size_t node, const Kvy__In
 	}
 }
 
+/* By every state of the model's record that this frontend may still hold. */
+static bool only_prefills(const struct sim_host *host, size_t model, size_t node)
+{
+	const char *name = models[model].name;
+	uint64_t read = read_by(host, RECORD_MODEL, name);
+
+	VERSIONS_SINCE (entry, RECORD_MODEL, name, read)
+		if (entry->value &&
+		    !policy_only_lets_prefill(((const Kvy__Model *)entry->value)->policy, node))
+			return false;
+	return true;
+}
+
+void routing_note_begun(const struct sim_engine *engine, const struct sim_request *request)
+{
+	const struct request_spec *spec = request ? &request->spec : NULL;
+
+	if (!spec || !spec->prefer || !request->is_alone || request->starts > 1 ||
+	    strcmp(nodes[cluster_node_of(engine->host)].label, spec->prefer) == 0 ||
+	    !has_been_calm(request->sent) ||
+	    !model_has_had_one_revision(spec->model, request->sent))
+		return;
+	for (size_t node = 0; node < NODES; node++)
+		ENGINES_EACH (other, &hosts[node])
+			if (other->revision->model == spec->model && other->requests == 0 &&
+			    other->last_full < request->sent - NEWS_DELAY &&
+			    strcmp(nodes[node].label, spec->prefer) == 0 &&
+			    engine_is_sound_for(other, spec->tenant, request->sent))
+				check_fail(
+					"prefer",
+					"request %lu prefers %s, and runs on %s while %s is idle",
+					request->id, spec->prefer, engine->host->name,
+					nodes[node].name);
+}
+
 void check_request_sent(const struct sim_host *host, size_t node, const Kvy__InferRequest *request)
 {
 	if (!may_use(host, request->tenant_id, node))
 		check_fail("tenants", "%s sends %s the request of a tenant that may not use it",
 		           host->name, nodes[node].name);
-	check_health(host, node, request);
+	if (!request->prefill_only &&
+	    only_prefills(host, revision_with_spec(request->spec_digest)->model, node))
+		check_fail("roles", "%s sends a request to %s, which only prefills", host->name,
+		           nodes[node].name);
+	if (!request->prefill_only)
+		check_health(host, node, request);
 }
 
 void check_tenants_sent(const struct sim_host *host, size_t node, const Kvy__TenantTable *table)

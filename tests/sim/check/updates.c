@@ -163,7 +163,9 @@ void check_node_drained(size_t node, kvy_time asked, unsigned unreplaced)
 
 		if ((node_serves_model(node, model) || last_given_up[node][model] > asked) &&
 		    is_undisturbed(model, node, asked - SECOND) &&
-		    count_replicas(model) < record->policy->min_replicas &&
+		    !policy_only_lets_prefill(record->policy, node) &&
+		    count_replicas(model) <
+		            (record->policy->min_replicas_all ? 1 : record->policy->min_replicas) &&
 		    (!(unreplaced >> model & 1) || had_free_room(record, asked)))
 			check_fail("drain",
 			           "the drain of %s ends with %zu of %u replicas of %s ready",

@@ -29,6 +29,16 @@ struct ram ram_measure(UNUSED const char *root)
 	return (struct ram){1024 * GIB, 1024 * GIB};
 }
 
+char *cpu_name_read(UNUSED const char *root)
+{
+	return xstrdup("simulated");
+}
+
+unsigned cores_measure(UNUSED const char *root)
+{
+	return 1;
+}
+
 uint64_t descriptor_limit(void)
 {
 	return ENOUGH_DESCRIPTORS;

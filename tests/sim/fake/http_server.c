@@ -146,8 +146,10 @@ const char *http_path(const struct http_request *request)
 	return request->path;
 }
 
-const char *http_header(UNUSED const struct http_request *request, const char *name)
+const char *http_header(const struct http_request *request, const char *name)
 {
+	if (strcasecmp(name, "X-Kvyard-Prefer") == 0)
+		return request->call.prefer;
 	return strcasecmp(name, "Content-Type") == 0 ? HTTP_JSON : NULL;
 }
 

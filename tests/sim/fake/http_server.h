@@ -18,6 +18,7 @@ struct api_call {
 	/* Once, and never before api_send() returns. */
 	void (*done)(void *context, const struct api_reply *reply);
 	void *context;
+	const char *prefer; /* X-Kvyard-Prefer, as a constant; or NULL */
 };
 
 /* Copies the call. NULL when nothing listens on the host. The result is valid until `done`. */

@@ -56,3 +56,20 @@ Test(cores, are_held_to_the_tightest_quota_rounded_down_to_at_least_one)
 	put("sys/fs/cgroup/slice", "cpu.max", "5000 100000\n");
 	cr_assert_eq(cores_measure(root), 1);
 }
+
+Test(cores, are_named_by_their_model_or_on_arm_by_their_part)
+{
+	static const char *const cases[][2] = {
+		{"processor\t: 0\nmodel name\t: AMD EPYC 9654\nmodel name\t: other\n",
+	         "AMD EPYC 9654"},
+		{"processor\t: 0\nCPU part\t: 0xd42\n", "0xd42"},
+		{"processor\t: 0\n", ""},
+	};
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		put("proc", "cpuinfo", cases[i][0]);
+		char *name = cpu_name_read(root);
+		cr_assert_str_eq(name, cases[i][1]);
+		free(name);
+	}
+}

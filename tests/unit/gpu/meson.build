@@ -3,9 +3,12 @@ gpu_cases = files('conformance.c', 'copies.c', 'harness.c', 'neighbour.c', 'samp
 gpu_case_needs = [blocks_dep, client_dep]
 
 if get_option('tests')
+  nvml_double = shared_library('nvml-double', 'nvml_double.c')
   # double.c defines gpu_runtime, so the linker leaves the library's own out.
   test('gpu', executable('test-gpu', gpu_cases, 'double.c', 'faults.c', 'on_double.c',
-                         'resources.c', dependencies: [gpu_case_needs, worker_dep]),
+                         'resources.c', dependencies: [gpu_case_needs, worker_dep],
+                         c_args: '-DNVML_DOUBLE="@0@"'.format(nvml_double.full_path()),
+                         link_depends: nvml_double),
        env: test_env, timeout: 600)
 endif
 

@@ -4,6 +4,7 @@
 #include "double.h"
 #include "store/store.h"
 #include "worker/engines/gpu_claim.h"
+#include "worker/engines/free_memory.h"
 
 static const struct ram ram = {.total = 8 * GIB, .available = 6 * GIB};
 static struct resources found;
@@ -118,6 +119,29 @@ static void an_engine_claims_all_that_it_may_come_to_use(void)
 		check(claim_of(unknown[i], true, ready) == DOUBLE_MEMORY);
 }
 
+/* 0 if it is not measured. */
+static uint64_t free_on_gpu(struct settings settings, const char *library, uint64_t in_tier)
+{
+	struct free_memory memory;
+
+	find_on(PROFILE_DISCRETE, settings);
+	free_memory_init(&memory, &found, &settings, library);
+	const Kvy__FreeMemory *measured = free_memory_measure(&memory, in_tier);
+	uint64_t bytes = measured->n_gpus ? measured->gpus[DOUBLE_DEVICES - 1] : 0;
+
+	check(measured->host > 0);
+	free_memory_finish(&memory);
+	return bytes;
+}
+
+static void the_vram_tier_counts_as_free_and_declared_sizes_are_not_measured(void)
+{
+	check(free_on_gpu((struct settings){0}, NVML_DOUBLE, 0) == MIB);
+	check(free_on_gpu((struct settings){.vram_budget = "64MiB"}, NVML_DOUBLE, GIB) == 65 * MIB);
+	check(free_on_gpu((struct settings){.gpu_memory = "1GiB"}, NVML_DOUBLE, 0) == 0);
+	check(free_on_gpu((struct settings){0}, "/absent.so", 0) == 0);
+}
+
 static void write_under(const char *root, const char *directory, const char *name, const char *text)
 {
 	char *path = xformat("%s/%s/%s", root, directory, name);
@@ -144,6 +168,10 @@ static void ram_is_bounded_by_the_tightest_control_group(void)
 	check(ram_measure(root).total == 6 * GIB && ram_measure(root).available == 4 * GIB);
 	write_under(root, "sys/fs/cgroup", "memory.max", "1073741824\n");
 	check(ram_measure(root).total == GIB && ram_measure(root).available == GIB);
+	write_under(root, "sys/fs/cgroup/slice", "memory.current", "6442450944\n");
+	write_under(root, "sys/fs/cgroup/slice", "memory.stat",
+	            "anon 1\nfile 9999999999\ninactive_file 2097152\nactive_file 1048576\n");
+	check(ram_measure(root).total == GIB && ram_measure(root).available == 3 * MIB);
 	directory_remove(root);
 }
 
@@ -152,6 +180,7 @@ const struct test_case resource_cases[] = {
 	CASE(on_a_jetson_models_and_blocks_share_one_budget),
 	CASE(settings_win_but_do_not_hide_integrated_memory),
 	CASE(an_engine_claims_all_that_it_may_come_to_use),
+	CASE(the_vram_tier_counts_as_free_and_declared_sizes_are_not_measured),
 	CASE(ram_is_bounded_by_the_tightest_control_group),
 	{0},
 };

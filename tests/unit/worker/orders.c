@@ -73,7 +73,7 @@ static void add_others(size_t count, Kvy__Replica__Phase phase)
 
 static bool finds_room(void)
 {
-	return order_find_room(&order, &resources, &list, &room, &error);
+	return order_find_room(&order, &resources, NULL, &list, &room, &error);
 }
 
 Test(orders, an_update_keeps_the_old_replica_until_an_order_no_longer_names_it)
