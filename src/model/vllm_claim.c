@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#define USUAL_UTILIZATION 0.9
+#define USUAL_UTILIZATION 0.92
 #define MAX_SHARING_UTILIZATION 0.5
 #define VISIBLE_DEVICES "CUDA_VISIBLE_DEVICES="
 /* The flags may lie within the one word of a shell's -c. */
@@ -34,7 +34,8 @@ static const struct {
 };
 
 /* With one of these, the other flags do not give the number of GPUs on this node. */
-static char *const opaque_flags[] = {"--config", "--nnodes", "--data-parallel-rank", "-dpn"};
+static char *const opaque_flags[] = {"--config", "--device-ids", "--nnodes", "--data-parallel-rank",
+                                     "-dpn"};
 
 static bool starts_with(const char *text, const char *start)
 {
@@ -46,6 +47,8 @@ static enum vllm_flag flag_of(const char *word)
 {
 	enum vllm_flag flag = 0;
 
+	if (strcmp(word, "--device-memory-utilization") == 0)
+		return UTILIZATION;
 	while (flag < FLAG_KINDS && strcmp(word, spellings[flag].brief) != 0 &&
 	       !(starts_with(word, spellings[flag].start) &&
 	         starts_with(spellings[flag].whole, word)))
@@ -62,14 +65,19 @@ static double number_of(const char *word)
 	return value > 0 && !*end ? value : NAN;
 }
 
-static struct vllm_claim read_claim(char *command)
+struct vllm_claim vllm_claim_of(const Kvy__Variant *variant)
 {
+	char *command = words_join(variant->words, variant->n_words, " ");
 	double values[FLAG_KINDS] = {[TENSOR] = 1,
 	                             [PIPELINE] = 1,
 	                             [CONTEXT] = 1,
 	                             [DATA] = 1,
 	                             [UTILIZATION] = USUAL_UTILIZATION};
 	bool is_opaque = strstr(command, VISIBLE_DEVICES) != NULL;
+	/* A script or a file may hold other flags, and a size for the KV cache overrides the share.
+	 */
+	bool is_bounded = strstr(command, "vllm serve ") && !strstr(command, "--config");
+	bool sizes_cache = false;
 	char *rest;
 
 	for (char *word = strtok_r(command, SEPARATORS, &rest); word;
@@ -79,9 +87,12 @@ static struct vllm_claim read_claim(char *command)
 		enum vllm_flag flag = flag_of(word);
 
 		is_opaque |= words_contain(opaque_flags, COUNT_OF(opaque_flags), word);
+		sizes_cache |= starts_with(word, "--kv-cache-memory");
+		is_bounded |= flag == UTILIZATION;
 		if (flag != FLAG_KINDS)
 			values[flag] = number_of(strtok_r(NULL, SEPARATORS, &rest));
 	}
+	free(command);
 	double count = values[TENSOR] * values[PIPELINE] * values[CONTEXT] *
 	               values[values[LOCAL_DATA] == 0 ? DATA : LOCAL_DATA];
 	double utilization =
@@ -89,7 +100,8 @@ static struct vllm_claim read_claim(char *command)
 
 	if (is_opaque || isnan(count) || utilization <= MAX_SHARING_UTILIZATION)
 		count = 0;
-	return (struct vllm_claim){(uint32_t)fmin(count, UINT16_MAX), utilization};
+	return (struct vllm_claim){(uint32_t)fmin(count, UINT16_MAX), utilization,
+	                           is_bounded && !sizes_cache && !isnan(values[UTILIZATION])};
 }
 
 static bool applies(const Kvy__Variant *variant, const Kvy__Resources *resources)
@@ -129,9 +141,5 @@ struct vllm_claim vllm_claim_on(const Kvy__Resources *resources, const Kvy__Mode
 	if (i == server->n_commands || !server->commands[i]->runs_vllm ||
 	    names_devices(server, resources))
 		return (struct vllm_claim){0};
-	char *command = words_join(server->commands[i]->words, server->commands[i]->n_words, " ");
-	struct vllm_claim claim = read_claim(command);
-
-	free(command);
-	return claim;
+	return vllm_claim_of(server->commands[i]);
 }

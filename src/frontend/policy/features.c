@@ -1,5 +1,4 @@
 #include "frontend/policy/features.h"
-#include "http/json.h"
 
 #include <string.h>
 
@@ -41,19 +40,23 @@ static bool is_neutral(const json_t *value, const char *neutral)
 	return found;
 }
 
+static const char *text_in(const json_t *object, const char *field, const char *fallback)
+{
+	const char *text = json_string_value(json_object_get(object, field));
+
+	return text ? text : fallback;
+}
+
 static const char *feature_of_message(const json_t *message)
 {
 	const json_t *parts = json_object_get(message, "content");
 
 	if (json_array_size(json_object_get(message, "tool_calls")) > 0 ||
-	    is_word(json_object_get(message, "role"), "tool"))
+	    strcmp(text_in(message, "role", ""), "tool") == 0)
 		return "tools";
-	for (size_t i = 0; i < json_array_size(parts); i++) {
-		const json_t *type = json_object_get(json_array_get(parts, i), "type");
-
-		if (json_is_string(type) && !is_word(type, "text"))
+	for (size_t i = 0; i < json_array_size(parts); i++)
+		if (strcmp(text_in(json_array_get(parts, i), "type", "text"), "text") != 0)
 			return "images and other media";
-	}
 	return NULL;
 }
 

@@ -107,7 +107,7 @@ static const char *plan(void)
 /* The node that gets a new request and then the actions, or else why it failed. */
 static const char *ask(void)
 {
-	static char text[256];
+	static char text[512];
 	struct dispatch copy = request;
 	struct actions actions = {0};
 	enum dispatch_result result =

@@ -3,8 +3,8 @@
 #include "base/file.h"
 #include "double.h"
 #include "store/store.h"
-#include "worker/engines/gpu_claim.h"
 #include "worker/engines/free_memory.h"
+#include "worker/engines/gpu_claim.h"
 
 static const struct ram ram = {.total = 8 * GIB, .available = 6 * GIB};
 static struct resources found;

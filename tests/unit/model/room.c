@@ -216,7 +216,9 @@ Test(room, vllm_gets_the_gpus_that_its_flags_ask_for)
 		{"vllm serve m --gpu-memory-utilization=0.4", 0},
 		{"sh -c 'vllm serve m -tp $N'", 0},
 		{"vllm serve m -tp", 0},
+		{"vllm serve m --device-memory-utilization .5", 0},
 		{"vllm serve m --config=c.yaml", 0},
+		{"vllm serve m --device-ids 2", 0},
 		{"env CUDA_VISIBLE_DEVICES=3 vllm serve m", 0},
 	};
 
