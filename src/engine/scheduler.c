@@ -7,6 +7,8 @@
 #include <utlist.h>
 
 #define EWMA_DECAY 0.9 /* what each new sample leaves of the earlier ones' weight */
+/* A prefiller that once seemed slow gets no more splits, and so would never be measured again. */
+#define PREFILLER_RATE_MEMORY (5 * MINUTE)
 #define USUAL_TOKENS_PER_BYTE 0.25
 #define MIN_DECODED 8 /* the first token comes with the prefill, so a short reply seems fast */
 
@@ -22,6 +24,7 @@ struct scheduler {
 	struct timer *soon;
 	struct generation *waiting, *running; /* oldest first */
 	struct ewma token_seconds, decode_rate, request_time, tokens_per_byte;
+	kvy_time rate_expires; /* when token_seconds counts no more; 0 for never */
 };
 
 static void ewma_add(struct ewma *ewma, double above, double below)
@@ -40,6 +43,22 @@ static void end(struct generation *generation)
 	generation->watcher->ended(generation);
 }
 
+static struct ewma token_seconds(const struct scheduler *scheduler)
+{
+	bool has_expired = scheduler->rate_expires && clock_now() >= scheduler->rate_expires;
+
+	return has_expired ? (struct ewma){0} : scheduler->token_seconds;
+}
+
+static void note_prefill_rate(struct scheduler *scheduler, const struct generation *generation)
+{
+	scheduler->token_seconds = token_seconds(scheduler);
+	ewma_add(&scheduler->token_seconds, generation->prefill_seconds,
+	         (double)generation->prefilled);
+	scheduler->rate_expires =
+		generation->owner.role == SPLIT_PREFILLER ? clock_now() + PREFILLER_RATE_MEMORY : 0;
+}
+
 static void advance(void *context);
 
 /* A reply that outgrew its budget is first in line again, for all the room that it may need. */
@@ -53,8 +72,7 @@ static void on_ran(void *context)
 	slots_release(&scheduler->slots, generation->slot, generation->reserved);
 	ewma_add(&scheduler->request_time, (double)(clock_now() - generation->started), 1);
 	if (generation->prefilled > 0)
-		ewma_add(&scheduler->token_seconds, generation->prefill_seconds,
-		         (double)generation->prefilled);
+		note_prefill_rate(scheduler, generation);
 	if (generation->decoded >= MIN_DECODED)
 		ewma_add(&scheduler->decode_rate, (double)generation->decoded,
 		         generation->decode_seconds);
@@ -145,11 +163,12 @@ static size_t backlog_of(const struct generation *list)
 struct load scheduler_load(const struct scheduler *scheduler)
 {
 	double warm_up = MAX(scheduler->generator.model->prefill_rate, 1);
+	const struct ewma measured = token_seconds(scheduler);
 	struct load load = {
 		.running = scheduler->generator.running,
 		.generated = scheduler->generator.generated,
 		.backlog = backlog_of(scheduler->running) + backlog_of(scheduler->waiting),
-		.tokens_per_second = 1 / ewma_read(&scheduler->token_seconds, 1 / warm_up),
+		.tokens_per_second = 1 / ewma_read(&measured, 1 / warm_up),
 		.decode_tokens_per_second = ewma_read(&scheduler->decode_rate, 0),
 		.tokens_per_byte = ewma_read(&scheduler->tokens_per_byte, USUAL_TOKENS_PER_BYTE),
 		.request_time = (kvy_duration)ewma_read(&scheduler->request_time, 0),

@@ -5,8 +5,9 @@
 #include <sys/param.h>
 
 #define SNAPSHOT_FORMAT 1
-#define MAX_ATTEMPTS 6       /* each miss costs a question to the directory */
-#define PART_MARK UINT32_MAX /* no token has this id */
+#define MAX_ATTEMPTS 6                             /* each miss costs a question to the directory */
+#define MAX_TAIL_TOKENS ((size_t)2 * BLOCK_TOKENS) /* of a prompt, after its last snapshot */
+#define PART_MARK UINT32_MAX                       /* no token has this id */
 
 struct snapshot_header {
 	uint32_t format;
@@ -138,7 +139,10 @@ size_t snapshots_restore(struct transfer *transfer)
 
 	snapshot_list_cut(known, MIN(transfer->tokens.count, matched + BLOCK_TOKENS) - 1);
 	struct snapshot_list candidates = *known;
-	snapshot_list_add(&candidates, matched, true);
+	/* A decoder would wait for that guess, and its prefiller's last snapshot is listed. */
+	if (transfer->role != SPLIT_DECODER || known->count == 0 ||
+	    known->items[known->count - 1].position + MAX_TAIL_TOKENS < matched)
+		snapshot_list_add(&candidates, matched, true);
 	for (size_t tried = 0; tried < MIN(candidates.count, MAX_ATTEMPTS); tried++) {
 		size_t position = candidates.items[candidates.count - 1 - tried].position;
 		kvy_block *parts = look_up(transfer, position);

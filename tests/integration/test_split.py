@@ -1,9 +1,11 @@
 """Split prefill on real llama-servers: w1 is quick and prefills for w2, which is slow."""
 
+import http.client
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import pytest
 from cluster import wait_for
@@ -169,6 +171,27 @@ def test_a_tenants_selector_binds_the_prefiller_and_a_bypass_is_not_split(site):
     site.pace("w2")
     assert (bound.prefiller, bypassed.prefiller) == (None, None)
     assert site.cluster.node("w1")["blocks"] == blocks
+
+
+def test_a_client_that_leaves_frees_both_nodes_and_pays_for_the_prefill(site):
+    key = site.cluster.report("tenant", "add", "leaver")["api_key"]
+    link = http.client.HTTPConnection(urlsplit(site.cluster.url).netloc)
+    blocks = site.cluster.node("w1")["blocks"]
+    site.pace("w1", stop=1024)
+    try:
+        body = json.dumps({"model": "mamba", "prompt": noise(SIZE, "leaves")})
+        headers = {"Authorization": f"Bearer {key}", "X-Kvyard-Node": "w2"}
+        link.request("POST", "/v1/completions", body, headers)
+        wait_for(lambda: site.cluster.node("w1")["blocks"] > blocks, "the prefill to begin")
+        link.close()
+    finally:
+        site.pace("w1")
+    wait_for(site.is_idle, "both nodes to be idle")
+    rows = wait_for(
+        lambda: [r for r in site.cluster.report("usage") if r["tenant"] == "leaver"], "usage"
+    )
+    assert (rows[0]["requests"], rows[0]["cached_tokens"]) == (1, 0)
+    assert 0 < rows[0]["prompt_tokens"] <= SIZE
 
 
 def test_the_decoder_goes_on_from_what_a_stalled_prefiller_sent(site):

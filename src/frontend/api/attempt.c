@@ -246,7 +246,7 @@ static void begin_attempt(struct inference *inference)
 	request_log_begin_attempt(inference->log, dispatch->node, &attempt);
 }
 
-static void take_replica(struct inference *inference)
+static void take_replica(struct inference *inference, kvy_duration prefill)
 {
 	const struct dispatch *dispatch = &inference->dispatch;
 	struct api *api = inference->api;
@@ -256,7 +256,7 @@ static void take_replica(struct inference *inference)
 	admission_protect(inference->request);
 	DL_APPEND(api->forwarded, inference);
 	dispatch->node->requests++;
-	candidate_begin_request(&dispatch->endpoint->candidate, dispatch->prefill, clock_now());
+	candidate_begin_request(&dispatch->endpoint->candidate, prefill, clock_now());
 	begin_attempt(inference);
 	inference->is_standby = dispatch->is_standby;
 	inference_wait_in(inference, NULL);
@@ -278,7 +278,7 @@ static struct split_plan plan_split(struct inference *inference)
 }
 
 /* Its connector_domain is the caller's to free. */
-static Kvy__InferRequest describe_request(struct inference *inference)
+static Kvy__InferRequest describe_request(struct inference *inference, kvy_duration prefill)
 {
 	const struct request_body *body = &inference->body;
 	const struct dispatch *dispatch = &inference->dispatch;
@@ -296,7 +296,7 @@ static Kvy__InferRequest describe_request(struct inference *inference)
 	request.mark_ends = inference->body.prefixes.ends;
 	request.n_marks = request.n_mark_ends = is_stateless(spec) ? 0 : body->prefixes.count;
 	request.text_bytes = (uint32_t)body->prefixes.size;
-	request.prefill_ms = (uint32_t)(dispatch->prefill / MILLISECOND);
+	request.prefill_ms = (uint32_t)(prefill / MILLISECOND);
 	request.uncached_tokens = (uint32_t)dispatch->uncached_tokens;
 	request.standby = dispatch->is_standby;
 	request.wants_notice = true;
@@ -343,15 +343,15 @@ static void send_request(struct inference *inference, Kvy__InferRequest request,
 void attempt_start(struct inference *inference)
 {
 	static const struct stream_handlers handlers = {on_message, on_body_sent, on_ended};
-	struct dispatch *dispatch = &inference->dispatch;
+	const struct dispatch *dispatch = &inference->dispatch;
 	size_t size;
 
 	inference->is_translated = inference_needs_translation(inference, dispatch->revision.spec);
 	const struct split_plan plan = plan_split(inference);
-	if (plan.prefiller)
-		dispatch->prefill = plan.decoder_work;
-	take_replica(inference);
-	const Kvy__InferRequest request = describe_request(inference);
+	kvy_duration prefill = plan.prefiller ? plan.decoder_work : dispatch->prefill;
+
+	take_replica(inference, prefill);
+	const Kvy__InferRequest request = describe_request(inference, prefill);
 	char *text = write_body(inference, &size);
 
 	inference->stream = control_call(inference->api->control, dispatch->node,

@@ -4,10 +4,24 @@
 
 #include <sys/param.h>
 
+/* One that is cut short tells nothing, so its speed stands in for its count. */
+static struct token_usage work_done(const struct prefill_call *call)
+{
+	const struct token_usage usage = token_meter_read(&call->meter);
+	double seconds = (double)(clock_now() - call->started) / SECOND;
+	uint64_t computed = (uint64_t)(seconds / call->endpoint->candidate.token_time);
+
+	if (call->status)
+		return call->status == 200 ? (struct token_usage){usage.prompt, usage.cached, 0}
+		                           : (struct token_usage){0};
+	return (struct token_usage){MIN(usage.prompt, usage.cached + computed), usage.cached, 0};
+}
+
 static void release_prefiller(struct inference *inference)
 {
 	struct prefill_call *call = &inference->prefill;
 
+	inference->log->usage.prefilled = work_done(call);
 	call->endpoint->node->requests--;
 	candidate_end_request(&call->endpoint->candidate);
 	call->stream = NULL;
@@ -52,7 +66,8 @@ void prefill_call_start(struct inference *inference, const struct split_plan *pl
 	struct stream *stream = control_call(inference->api->control, node,
 	                                     KVY__METHOD__METHOD_INFER, &handlers, inference);
 
-	inference->prefill = (struct prefill_call){plan->prefiller, stream, .node = node->name};
+	inference->prefill =
+		(struct prefill_call){plan->prefiller, stream, node->name, .started = clock_now()};
 	inference->prefill.meter.usage.cached = plan->cached_tokens;
 	inference->prefill.meter.usage.prompt = plan->cached_tokens + plan->uncached_tokens;
 	inference->reply.prefill_node = node->name;

@@ -12,6 +12,7 @@ struct prefill_call {
 	struct replica_endpoint *endpoint; /* valid while there is a stream */
 	struct stream *stream;
 	const char *node;
+	kvy_time started;
 	unsigned status; /* 0 until the prefiller answers */
 	struct token_meter meter;
 	bool has_result; /* from the decoder */

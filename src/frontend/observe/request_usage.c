@@ -141,15 +141,18 @@ static void adopt_count(struct request_log *log, const Kvy__LateCount *count)
 {
 	struct request_usage *usage = &log->usage;
 	double charged = (double)token_usage_computed(token_meter_read(&usage->meter));
+	struct token_usage tokens = {count->prompt_tokens,
+	                             MIN(count->cached_tokens, usage->most_cached),
+	                             count->completion_tokens};
 
-	usage->stage = count->prompt_tokens ? USAGE_ANSWERED : USAGE_NONE;
-	usage->meter = (struct token_meter){.usage = {count->prompt_tokens,
-	                                              MIN(count->cached_tokens, usage->most_cached),
-	                                              count->completion_tokens}};
-	if (count->prompt_tokens)
-		request_queues_charge(
-			log->monitor->control->request_queues, log->model, log->tenant_id,
-			(double)token_usage_computed(token_meter_read(&usage->meter)) - charged);
+	if (!tokens.completion && usage->prefilled.prompt > tokens.prompt)
+		tokens = usage->prefilled;
+	usage->stage = tokens.prompt ? USAGE_ANSWERED : USAGE_NONE;
+	usage->meter = (struct token_meter){.usage = tokens};
+	if (tokens.prompt)
+		request_queues_charge(log->monitor->control->request_queues, log->model,
+		                      log->tenant_id,
+		                      (double)token_usage_computed(tokens) - charged);
 }
 
 void request_usages_take_late_count(void *context, const struct node *node,

@@ -22,7 +22,8 @@ struct request_usage {
 		USAGE_STARTED,  /* an engine has it */
 		USAGE_ANSWERED, /* and has begun a successful reply */
 	} stage;
-	uint64_t most_cached; /* the rest of what its engine imports was prefilled for it */
+	uint64_t most_cached;         /* the rest of what its engine imports was prefilled for it */
+	struct token_usage prefilled; /* by a prefiller, which counts even if the client leaves */
 	struct token_meter meter;
 	bool is_free;       /* it only counts a prompt */
 	bool expects_count; /* from the worker, should the request be cut short */

@@ -143,6 +143,19 @@ static struct digest seed_with_options(const struct digest *seed, const json_t *
 	return chain;
 }
 
+static bool has_media(const json_t *messages)
+{
+	for (size_t i = 0; i < json_array_size(messages); i++) {
+		const json_t *parts = json_object_get(json_array_get(messages, i), "content");
+
+		for (size_t part = 0; part < json_array_size(parts); part++)
+			if (json_is_object(json_array_get(parts, part)) &&
+			    !json_object_get(json_array_get(parts, part), "text"))
+				return true;
+	}
+	return false;
+}
+
 void prefix_hash_request(struct prefix_hashes *prefixes, const struct digest *seed,
                          const json_t *request)
 {
@@ -165,6 +178,8 @@ void prefix_hash_request(struct prefix_hashes *prefixes, const struct digest *se
 	if (fclose(text) != 0)
 		abort();
 	prefix_hash_text(prefixes, &start, bytes, size);
+	prefixes->is_one_text =
+		!has_media(messages) && (json_array_size(prompt) < 2 || json_is_integer(first));
 	free(bytes);
 }
 

@@ -16,6 +16,7 @@ struct prefix_hashes {
 	size_t size;    /* of the text */
 	uint64_t whole; /* a hash of all of it */
 	uint64_t model;
+	bool is_one_text; /* the request has one prompt, with no image or sound */
 };
 
 /* seed is a secret of the prompt's owner, so that no two owners share a hash. */

@@ -146,7 +146,7 @@ struct split_plan split_choose(const struct cluster *cluster, const struct dispa
 	struct routing routing = {cluster->directory, dispatch->prefixes, list, .now = now};
 
 	if (!model->policy->n_prefill_selector || !dispatch->endpoint->candidate.layout ||
-	    !dispatch->prefixes || !dispatch->prefixes->count)
+	    !dispatch->prefixes || !dispatch->prefixes->is_one_text)
 		return (struct split_plan){0};
 	list_replicas(cluster, dispatch, model, &routing, list);
 	if (!routing.serving)

@@ -56,8 +56,8 @@ void locate_skip_what_is_here(struct locate *locate);
 void locate_ask_who_holds(struct locate *locate);
 /* NULL when that way is closed. A relay is only for a holder whose direct link is. */
 struct block_peer *puller_way_to(struct puller *puller, const Kvy__Holder *holder, bool relayed);
-/* Of the blocks up to `end`. False when recomputing them is quicker, or no socket is left. */
-bool locate_start_transfer(struct locate *locate, struct block_peer *peer, size_t end,
+/* Of the next so many blocks. False when no socket is left. */
+bool locate_start_transfer(struct locate *locate, struct block_peer *peer, size_t count,
                            struct split_deadline split);
 
 /* split_pull.c */

@@ -150,7 +150,9 @@ static void begin(void *context)
 	const struct block_hooks *hooks = &locate->puller->hooks;
 
 	if (hooks->recompute && !locate->puller->closing)
-		locate->recompute = hooks->recompute(hooks->context, &locate->pull.grant);
+		locate->recompute =
+			hooks->recompute(hooks->context, &locate->pull.grant, locate->pull.hints[0],
+		                         locate->pull.order.count);
 	if (!split_pull_begin(locate))
 		locate_ask_who_holds(locate);
 }
@@ -275,7 +277,7 @@ static void on_transferred(void *context)
 	fair_queue_remove(&locate->puller->threads, &locate->ticket,
 	                  (double)(clock_now() - locate->transfer.started) / MILLISECOND);
 	start_waiting_transfers(locate->puller);
-	if (locate->sampling && !locate->polls && locate->transfer.status == KVY_OK)
+	if (locate->sampling && locate->transfer.status == KVY_OK)
 		locate->tried--;
 	locate->followers = NULL;
 	if (received)
@@ -308,20 +310,13 @@ struct block_peer *puller_way_to(struct puller *puller, const Kvy__Holder *holde
 	return is_reachable(peer) ? peer : NULL;
 }
 
-bool locate_start_transfer(struct locate *locate, struct block_peer *peer, size_t end,
+bool locate_start_transfer(struct locate *locate, struct block_peer *peer, size_t count,
                            struct split_deadline split)
 {
 	struct puller *puller = locate->puller;
-	size_t count = bandwidth_allow(&peer->bandwidth, clock_now(), locate->recompute,
-	                               end - locate->have);
 
-	if (count == 0 && puller->hooks.pull_declined)
-		puller->hooks.pull_declined(puller->hooks.context, &locate->pull.grant);
-	if (count == 0)
-		return false;
 	locate->peer = peer;
 	locate->polls = split.at != 0;
-	locate->sampling = locate->have + count < end;
 	locate->transfer = (struct block_transfer){.store = puller->store,
 	                                           .order = &locate->pull.order,
 	                                           .peer = &peer->address,
@@ -346,14 +341,21 @@ bool locate_start_transfer(struct locate *locate, struct block_peer *peer, size_
 
 static bool try_way(struct locate *locate, size_t way)
 {
+	const struct block_hooks *hooks = &locate->puller->hooks;
 	size_t holders = locate->holders->n_holders;
 	const Kvy__Holder *holder = locate->holders->holders[way % holders];
 	/* A holder of only another layout may be listed with no blocks: it is asked for one. */
 	size_t end = MIN(locate->located + MAX(holder->count, 1), locate->pull.order.count);
 	struct block_peer *peer =
 		end > locate->have ? puller_way_to(locate->puller, holder, way >= holders) : NULL;
+	size_t count = peer ? bandwidth_allow(&peer->bandwidth, clock_now(), locate->recompute,
+	                                      end - locate->have)
+	                    : 0;
 
-	return peer && locate_start_transfer(locate, peer, end, (struct split_deadline){0});
+	if (count == 0 && peer && hooks->pull_declined)
+		hooks->pull_declined(hooks->context, &locate->pull.grant);
+	locate->sampling = locate->have + count < end;
+	return count && locate_start_transfer(locate, peer, count, (struct split_deadline){0});
 }
 
 static void advance(struct locate *locate)

@@ -37,7 +37,9 @@ struct block_hooks {
 
 	/* The rest are optional. */
 	void (*looked_up)(void *context, const struct engine_lookup *lookup);
-	struct recompute (*recompute)(void *context, const struct digest *grant);
+	/* For each of so many blocks, of which the first has that hint. */
+	struct recompute (*recompute)(void *context, const struct digest *grant, uint64_t hint,
+	                              size_t count);
 	/* A peer has blocks for that grant's request, but recomputing them is quicker. */
 	void (*pull_declined)(void *context, const struct digest *grant);
 	/* NULL unless that grant's request has a prefiller. Valid in this turn of the loop. */

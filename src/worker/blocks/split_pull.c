@@ -23,14 +23,20 @@ static const char *start_poll(struct locate *locate, const struct split_wait *sp
 {
 	const Kvy__Holder *prefiller = split->order->prefiller;
 	struct block_peer *peer = puller_way_to(locate->puller, prefiller, false);
-	size_t end = MIN(locate->have + POLL_BLOCKS, locate->pull.order.count);
+	size_t lacking = locate->pull.order.count - locate->have;
 
 	if (clock_now() >= split->deadline.at)
 		return "late";
 	if (!peer && !(peer = puller_way_to(locate->puller, prefiller, true)))
 		return "unreachable";
+	/* From the first block on, the deadline finds a slow link. */
+	if (!split->received && lacking > 1 &&
+	    !bandwidth_allow(&peer->bandwidth, clock_now(), locate->recompute, lacking))
+		return "slow_link";
 	locate->is_last_poll = split->prefiller_ended;
-	return locate_start_transfer(locate, peer, end, split->deadline) ? NULL : "slow_link";
+	bool started =
+		locate_start_transfer(locate, peer, MIN(lacking, POLL_BLOCKS), split->deadline);
+	return started ? NULL : "unreachable";
 }
 
 /* Once the wait has been given up, the rest of the chain is an ordinary pull. */

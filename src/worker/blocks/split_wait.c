@@ -53,13 +53,15 @@ enum split_step split_wait_step(struct split_wait *wait, const struct split_poll
 		split_wait_give_up(wait, "no_space");
 		return SPLIT_ANSWER;
 	}
+	bool ends_stage = wait->stage && poll->looked_up >= wait->stage;
+
 	if (poll->status == KVY_OK)
-		return SPLIT_POLL_NOW;
+		return ends_stage ? SPLIT_ANSWER : SPLIT_POLL_NOW;
 	if (is_link_failure(poll->status))
 		return SPLIT_POLL_LATER;
 	if (!is_yet_to_come(poll->status) || poll->is_last) {
 		split_wait_give_up(wait, is_yet_to_come(poll->status) ? "incomplete" : "refused");
 		return SPLIT_POLL_NOW;
 	}
-	return wait->stage && poll->looked_up >= wait->stage ? SPLIT_ANSWER : SPLIT_POLL_LATER;
+	return ends_stage ? SPLIT_ANSWER : SPLIT_POLL_LATER;
 }

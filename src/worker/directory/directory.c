@@ -29,11 +29,24 @@ static struct active_prompt *prompt_of(const struct worker_directory *directory,
 	return prompt;
 }
 
-static struct recompute on_recompute(void *directory, const struct digest *grant)
+static bool is_snapshot(const struct active_prompt *prompt, uint64_t hint)
+{
+	for (size_t i = 0; i < prompt->length; i++)
+		if (prompt->chain[i] == hint)
+			return false;
+	return prompt->length && prompt->load->snapshots;
+}
+
+/* Without its snapshot, none of a prompt's blocks is of use. */
+static struct recompute on_recompute(void *directory, const struct digest *grant, uint64_t hint,
+                                     size_t count)
 {
 	const struct active_prompt *prompt = prompt_of(directory, grant);
 
-	return prompt ? *prompt->recompute : (struct recompute){0};
+	if (!prompt || !is_snapshot(prompt, hint))
+		return prompt ? *prompt->recompute : (struct recompute){0};
+	kvy_duration all = prompt->recompute->block_time * (kvy_duration)prompt->length;
+	return (struct recompute){prompt->load->snapshot_bytes / count, all / (kvy_duration)count};
 }
 
 static struct split_wait *on_split(void *directory, const struct digest *grant)

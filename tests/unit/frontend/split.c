@@ -66,6 +66,7 @@ static void start(void)
 	put(RECORD_MODEL, "m", NULL, &record);
 	prefix_hash_text(&prefixes, &(struct digest){0}, text, TEXT);
 	prefix_hash_set_model(&prefixes, made->spec_digest.data);
+	prefixes.is_one_text = true;
 	message_free(made);
 	hear_speed("edge", (struct speed){.rate = 100});
 	hear_speed("dc1", (struct speed){.rate = 500});
@@ -154,4 +155,28 @@ Test(split, allows_for_blocks_that_must_be_computed_again_for_want_of_a_snapshot
 	hear_speed("dc1", (struct speed){.rate = 500, .snapshots = true});
 	hold("dc1", TEXT / 2);
 	cr_assert_gt(plan().start, 4 * SECOND);
+}
+
+Test(split, is_for_one_prompt_of_text)
+{
+	static const struct {
+		const char *body;
+		bool is_one_text;
+	} cases[] = {
+		{"{\"prompt\":[1,2,3]}", true},
+		{"{\"prompt\":[\"a\"]}", true},
+		{"{\"messages\":[{\"content\":[{\"text\":\"a\"}]}]}", true},
+		{"{\"prompt\":[\"a\",\"b\"]}", false},
+		{"{\"messages\":[{\"content\":[{\"text\":\"a\"},{\"image_url\":{}}]}]}", false},
+	};
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		struct prefix_hashes read;
+		json_t *body = json_loads(cases[i].body, 0, NULL);
+
+		prefix_hash_request(&read, &(struct digest){0}, body);
+		prefixes.is_one_text = read.is_one_text;
+		cr_assert_str_eq(prefiller(), cases[i].is_one_text ? "dc1" : "none", "case %zu", i);
+		json_decref(body);
+	}
 }

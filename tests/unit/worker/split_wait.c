@@ -92,5 +92,7 @@ Test(split_wait, an_engine_with_snapshots_is_answered_after_each_stage)
 	cr_assert_eq(split_wait_step(&wait, &poll), SPLIT_POLL_LATER);
 	poll.looked_up = 20;
 	cr_assert_eq(split_wait_step(&wait, &poll), SPLIT_ANSWER);
+	poll.status = KVY_OK;
+	cr_assert_eq(split_wait_step(&wait, &poll), SPLIT_ANSWER, "also behind a slower link");
 	cr_assert_null(wait.failure);
 }
