@@ -62,8 +62,8 @@ MUTANTS = [
         "a request is forgotten after a failed attempt",
         "requests",
         "src/frontend/api/attempt.c",
-        "control_wait(control, &inference->waiter);\n\tcontrol_changed(control);",
-        "control_unwait(control, &inference->waiter);",
+        "control_changed(inference->api->control);",
+        "control_unwait(inference->api->control, &inference->waiter);",
     ),
     Mutant(
         "routing ignores a tenant's selector",

@@ -35,7 +35,7 @@ static void hear_speed(const char *node, struct speed speed)
 {
 	const struct fake_replica replicas[] = {
 		{"m1", READY, .requests = speed.requests, .capacity = 2, .health = speed.health},
-		{.rate = 0}};
+		{0}};
 	Kvy__Heartbeat *heartbeat = make_heartbeat(node, replicas);
 	Kvy__Load *load = heartbeat->replicas[0]->load;
 
