@@ -147,7 +147,7 @@ void request_prepare(struct remote_request *request, const char *url, const char
 	free(request->url);
 	request->url = copy;
 	reset_reply(&request->reply, 0);
-	site_authorize(request->site, copy, easy, &request->headers);
+	site_authorize(request->site, copy, &request->headers);
 	curl_easy_setopt(easy, CURLOPT_URL, copy);
 	curl_easy_setopt(easy, CURLOPT_RANGE, range);
 	curl_easy_setopt(easy, CURLOPT_HTTPHEADER, request->headers);

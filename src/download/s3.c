@@ -100,7 +100,7 @@ static bool add_objects(struct remote_listing *listing, char *page)
 	return true;
 }
 
-/* Before 8.3, libcurl signs the query as it is, so it must be sorted and escaped here. */
+/* The query is signed as it is, so it must be sorted and escaped here. */
 static char *page_url(const struct remote_listing *listing, const char *token)
 {
 	char *prefix = url_escape(listing->remote->prefix, ""), *escaped = url_escape(token, "");

@@ -1,10 +1,9 @@
 #include "download/site.h"
 #include "base/text.h"
 #include "download/name.h"
+#include "download/sigv4.h"
 
 #include <string.h>
-
-#define SHA256_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 /* The first of two variables that is set and not empty, or NULL. second may be NULL. */
 static const char *variable(const char *first, const char *second)
@@ -132,14 +131,6 @@ char *site_file_url(const struct remote_site *site, const Kvy__Remote *remote,
 	return url;
 }
 
-static void add_header(struct curl_slist **headers, const char *start, const char *value)
-{
-	char *line = xformat("%s%s", start, value);
-
-	*headers = curl_slist_append(*headers, line);
-	free(line);
-}
-
 static bool is_own(const struct remote_site *site, const char *url)
 {
 	char *own = site->url ? url_origin(site->url) : NULL, *asked = url_origin(url);
@@ -150,22 +141,17 @@ static bool is_own(const struct remote_site *site, const char *url)
 	return same;
 }
 
-void site_authorize(const struct remote_site *site, const char *url, CURL *easy,
-                    struct curl_slist **headers)
+void site_authorize(const struct remote_site *site, const char *url, struct curl_slist **headers)
 {
+	struct words lines = {0};
+
 	if (!is_own(site, url))
 		return;
 	if (site->kind == KVY__REMOTE__KIND__HUB && site->token)
-		add_header(headers, "Authorization: Bearer ", site->token);
-	if (!site->key_id)
-		return;
-	char *scope = xformat("aws:amz:%s:s3", site->region);
-	curl_easy_setopt(easy, CURLOPT_AWS_SIGV4, scope);
-	curl_easy_setopt(easy, CURLOPT_USERNAME, site->key_id);
-	curl_easy_setopt(easy, CURLOPT_PASSWORD, site->secret);
-	/* S3 requires it, and libcurl adds it only from 8.0 on. */
-	add_header(headers, "x-amz-content-sha256: ", SHA256_OF_NOTHING);
-	if (site->token)
-		add_header(headers, "x-amz-security-token: ", site->token);
-	free(scope);
+		words_add(&lines, xformat("Authorization: Bearer %s", site->token));
+	else if (site->key_id)
+		sigv4_sign(&lines, site, url, time(NULL));
+	for (size_t i = 0; i < lines.count; i++)
+		*headers = curl_slist_append(*headers, lines.items[i]);
+	words_finish(&lines);
 }

@@ -25,7 +25,6 @@ void site_finish(struct remote_site *site);
 char *site_file_url(const struct remote_site *site, const Kvy__Remote *remote,
                     const Kvy__RemoteFile *file);
 /* Adds the credentials, but only if the URL has the site's own scheme, host and port. */
-void site_authorize(const struct remote_site *site, const char *url, CURL *easy,
-                    struct curl_slist **headers);
+void site_authorize(const struct remote_site *site, const char *url, struct curl_slist **headers);
 /* "scheme://host:port", for the caller to free; NULL unless it is a URL of HTTP or HTTPS. */
 char *url_origin(const char *url);

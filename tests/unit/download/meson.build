@@ -1,2 +1,3 @@
-suites += {'download': [files('backoff.c', 'collection.c', 'name.c', 'pieces.c', 'selection.c'),
+suites += {'download': [files('backoff.c', 'collection.c', 'name.c', 'pieces.c', 'selection.c',
+                            'sigv4.c'),
   [download_dep]]}
