@@ -74,9 +74,11 @@ struct vllm_claim vllm_claim_of(const Kvy__Variant *variant)
 	                             [DATA] = 1,
 	                             [UTILIZATION] = USUAL_UTILIZATION};
 	bool is_opaque = strstr(command, VISIBLE_DEVICES) != NULL;
-	/* A script or a file may hold other flags, and a size for the KV cache overrides the share.
+	/*
+	 * Only a stated share is a bound, since the newest vLLM's default is the whole card. A size
+	 * for the KV cache overrides the share.
 	 */
-	bool is_bounded = strstr(command, "vllm serve ") && !strstr(command, "--config");
+	bool is_bounded = false;
 	bool sizes_cache = false;
 	char *rest;
 

@@ -103,16 +103,15 @@ static void an_engine_claims_all_that_it_may_come_to_use(void)
 	const char *const halves[] = {"vllm serve m --gpu-memory-utilization 0.5",
 	                              "vllm serve m --gpu_memory_utilization=.5 --port 1",
 	                              "sh -c 'exec vllm serve m --gpu-memory-utilization \"0.5\"'"};
-	const char *const unknown[] = {"vllm serve m --config c.yaml", "start-vllm.sh",
-	                               "vllm serve m --gpu-memory-utilization $SHARE",
-	                               "vllm serve m --kv-cache-memory-bytes 1G"};
+	const char *const unknown[] = {
+		"vllm serve m", "start-vllm.sh", "vllm serve m --gpu-memory-utilization $SHARE",
+		"vllm serve m --gpu-memory-utilization .5 --kv-cache-memory-bytes 1G"};
 
 	find_on(PROFILE_DISCRETE, (struct settings){.gpu_memory = "2GiB,2GiB"});
 	check(claim_of(NULL, false, KVY__REPLICA__PHASE__LOADING) == STORE_WHOLE_GPU);
 	check(claim_of(NULL, false, ready) == GIB);
 	check(claim_of("server", true, ready) == GIB);
 	check(claim_of("server", false, ready) == DOUBLE_MEMORY);
-	check(claim_of("vllm serve m", true, ready) == DOUBLE_MEMORY * 92 / 100);
 	for (size_t i = 0; i < COUNT_OF(halves); i++)
 		check(claim_of(halves[i], false, ready) == DOUBLE_MEMORY / 2);
 	for (size_t i = 0; i < COUNT_OF(unknown); i++)
