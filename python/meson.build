@@ -10,10 +10,11 @@ python.install_sources(
   'kvyard/_vllm_plugin.py', 'kvyard/py.typed',
   subdir: 'kvyard')
 python.install_sources(
-  'kvyard/vllm/__init__.py', 'kvyard/vllm/_cache.py',
-  'kvyard/vllm/_identity.py', 'kvyard/vllm/_messages.py',
-  'kvyard/vllm/_pages.py', 'kvyard/vllm/_scheduler.py', 'kvyard/vllm/_sources.py',
-  'kvyard/vllm/_worker.py',
+  'kvyard/vllm/__init__.py', 'kvyard/vllm/_bystander.py', 'kvyard/vllm/_cache.py',
+  'kvyard/vllm/_connector.py', 'kvyard/vllm/_groups.py', 'kvyard/vllm/_identity.py',
+  'kvyard/vllm/_lookups.py', 'kvyard/vllm/_messages.py', 'kvyard/vllm/_pages.py',
+  'kvyard/vllm/_report.py', 'kvyard/vllm/_scheduler.py', 'kvyard/vllm/_sources.py',
+  'kvyard/vllm/_ticket.py', 'kvyard/vllm/_worker.py',
   subdir: 'kvyard/vllm')
 configure_file(output: 'build.json', output_format: 'json',
                configuration: {'cuda': cuda_enabled},

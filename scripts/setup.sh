@@ -9,6 +9,7 @@ LLAMA_PACKAGE="llama.cpp=$LLAMA_PINNED=cpu*"
 LLAMA_BUILD=${LLAMA_BUILD:-$LLAMA_PINNED} # what the parts cpu and cuda build
 MOONCAKE_PACKAGE=mooncake-transfer-engine-non-cuda==0.3.13.post1
 NATS_C_TAG=v3.8.2
+VLLM_NEWEST=0.36.0 # as in python/kvyard/_vllm_plugin.py
 RELEASE_COMMIT=c1e62a7 # 0.1.0
 LIBRARIES=(libc6-dev libprotobuf-c-dev libssl-dev libevent-dev libmicrohttpd-dev libgnutls28-dev
 	libcurl4-openssl-dev libjansson-dev libisal-dev libyaml-dev uthash-dev)
@@ -277,6 +278,19 @@ setup_python() {
 	cp requirements-dev.txt .deps/venv/installed.txt
 }
 
+# The makers' wheel needs a GPU. With the CPU build's libraries it starts, and cannot compute.
+setup_newest_vllm() {
+	local home=.deps/vllm-newest
+	[[ -e $home/complete-$VLLM_NEWEST ]] && return
+	echo "Unpacking vLLM $VLLM_NEWEST into $home"
+	rm -rf "$home"
+	.deps/engines/bin/python -m pip install -q --no-deps --no-compile --only-binary :all: \
+		--target "$home" "vllm==$VLLM_NEWEST"
+	find "$home" -name '*.so' -delete
+	cp .deps/engines/lib/python*/site-packages/vllm/*.so "$home/vllm"
+	touch "$home/complete-$VLLM_NEWEST"
+}
+
 setup_engines() {
 	local wanted alias model=.deps/models/SmolLM2-135M-Instruct
 	wanted=$(cat tests/engines/{requirements,overrides}.txt)
@@ -294,6 +308,7 @@ setup_engines() {
 		printf 'Metadata-Version: 2.1\nName: vllm\nVersion: 0.32.0+cpu\n' >"$alias/METADATA"
 		echo "$wanted" >.deps/engines/installed.txt
 	fi
+	setup_newest_vllm
 	conda_forge .deps/seaweedfs seaweedfs
 	[[ -e $model/complete ]] && return
 	.deps/engines/bin/hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir "$model" \

@@ -4,7 +4,8 @@ import ctypes
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from ctypes import POINTER, c_int, c_ssize_t, c_void_p
+from ctypes import POINTER, c_int, c_ssize_t, c_uint32, c_void_p
+from dataclasses import dataclass
 from typing import Any
 
 from kvyard import _library
@@ -22,6 +23,30 @@ class _View(ctypes.Structure):
         ("ndim", c_int),
         ("rest", c_void_p * 5),
     ]
+
+
+@dataclass(frozen=True)
+class Paged:
+    """In place of buffers: blocks that lie in an engine's pages, which one kernel copies.
+
+    The planes are CUDA tensors of one shape and stride, whose first axis numbers contiguous pages.
+    """
+
+    planes: Sequence[Any]
+    table: Sequence[int]
+    pages_per_block: int
+
+    def describe(self) -> _library.Pages:
+        first = self.planes[0]
+        return _library.Pages(
+            planes=(c_void_p * len(self.planes))(*(plane.data_ptr() for plane in self.planes)),
+            plane_count=len(self.planes),
+            page_count=len(first),
+            page_size=first[0].nbytes,
+            page_stride=first.stride(0) * first.element_size(),
+            pages_per_block=self.pages_per_block,
+            table=(c_uint32 * len(self.table))(*self.table),
+        )
 
 
 _C_CONTIGUOUS = 0x38
@@ -54,10 +79,24 @@ def _lend_tensor(block: _library.Block, tensor: Any) -> None:
 
 
 @contextmanager
+def _on_device(device: Any, pages: _library.Pages | None) -> Iterator[_library.GpuMemory]:
+    cuda = sys.modules["torch"].cuda
+    with cuda.device(device):
+        pointer = None if pages is None else ctypes.pointer(pages)
+        yield _library.GpuMemory(cuda.current_stream().cuda_stream, pointer)
+
+
+@contextmanager
 def lend(
-    chain: "ctypes.Array[_library.Block]", buffers: Sequence[Any], writable: bool
+    chain: "ctypes.Array[_library.Block]", buffers: Sequence[Any] | Paged, writable: bool
 ) -> Iterator[_library.GpuMemory | None]:
     """Points each block at its buffer. For CUDA tensors, yields their device's current stream."""
+    if isinstance(buffers, Paged):
+        if len(buffers.table) != len(chain) * buffers.pages_per_block:
+            raise ValueError(f"there are {len(chain)} prefixes but {len(buffers.table)} pages")
+        with _on_device(buffers.planes[0].device, buffers.describe()) as memory:
+            yield memory
+        return
     # Whoever has a tensor has imported torch.
     torch = sys.modules.get("torch")
     held = list(buffers)
@@ -75,8 +114,4 @@ def lend(
         if len(devices) > 1:
             raise ValueError("the buffers of one call must all be on one device")
         device = devices.pop() if devices else None
-        if torch and device is not None:
-            with torch.cuda.device(device):
-                yield _library.GpuMemory(torch.cuda.current_stream().cuda_stream, None)
-        else:
-            yield None
+        yield None if device is None else loans.enter_context(_on_device(device, None))

@@ -6,6 +6,8 @@ from ctypes import POINTER, c_char_p, c_size_t, c_uint, c_uint8, c_uint32, c_uin
 from pathlib import Path
 from typing import Any
 
+MAX_BLOCK_BYTES = 256 << 20
+MAX_BLOCK_PAGES = 65536
 MAX_CHAIN = 16384
 MAX_WAIT_MS = 3_600_000
 PUT_DURABLE = 1
@@ -38,8 +40,20 @@ class Call(ctypes.Structure):
     ]
 
 
+class Pages(ctypes.Structure):
+    _fields_ = [
+        ("planes", POINTER(c_void_p)),
+        ("plane_count", c_size_t),
+        ("page_count", c_size_t),
+        ("page_size", c_size_t),
+        ("page_stride", c_size_t),
+        ("pages_per_block", c_size_t),
+        ("table", POINTER(c_uint32)),
+    ]
+
+
 class GpuMemory(ctypes.Structure):
-    _fields_ = [("stream", c_void_p), ("pages", c_void_p)]
+    _fields_ = [("stream", c_void_p), ("pages", POINTER(Pages))]
 
 
 _releasing_gil = ctypes.CDLL(str(_PACKAGE / "libkvyard.so"))

@@ -3,12 +3,25 @@
 import copy
 import functools
 import os
+import re
 import sys
 import time
 from typing import Any
 
 # vLLM loads plugins before weights, so a file that is older than this is the one that it read.
 STARTED = time.time()
+# vLLM's connector interface changes with most releases. tests/engines checks both ends.
+OLDEST_VLLM, NEWEST_VLLM = (0, 32), (0, 36)
+
+
+def version_refusal() -> str | None:
+    from vllm import __version__
+
+    numbers = re.match(r"(\d+)\.(\d+)", __version__)
+    if numbers and OLDEST_VLLM <= (int(numbers[1]), int(numbers[2])) <= NEWEST_VLLM:
+        return None
+    oldest, newest = (".".join(map(str, each)) for each in (OLDEST_VLLM, NEWEST_VLLM))
+    return f"this kvyard supports vLLM {oldest} to {newest}, and this is vLLM {__version__}"
 
 
 def is_managed() -> bool:
@@ -31,8 +44,8 @@ def _with_connector(create: Any, arguments: Any, *rest: Any, **options: Any) -> 
     )
     config = create(arguments, *rest, **options)
     model = config.model_config
-    if model.is_encoder_decoder or model.is_hybrid or model.is_attention_free:
-        announce("only models with nothing but decoder attention can share blocks")
+    if model.is_encoder_decoder:
+        announce("an encoder-decoder model cannot share blocks")
         return None
     if model.runner_type != "generate":
         announce("the model does not generate text")
@@ -42,6 +55,9 @@ def _with_connector(create: Any, arguments: Any, *rest: Any, **options: Any) -> 
 
 def register() -> None:
     if "KVYARD_CONNECTOR" not in os.environ:
+        return
+    if refusal := version_refusal():
+        announce(refusal)
         return
     from vllm.engine.arg_utils import EngineArgs
 

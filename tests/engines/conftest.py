@@ -1,5 +1,6 @@
 """The integration tests' fixtures (up, up_for_module, rig), for real engines from PyPI."""
 
+import functools
 import importlib
 import subprocess
 import sys
@@ -20,6 +21,16 @@ def site(tmp_path_factory):
     install = [sys.executable, "-m", "pip", "install", "-q", "--target", directory, ROOT]
     subprocess.run(install, check=True)
     return directory
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """tiny(kind) is the directory of a model of vllm_rig.TINY_MODELS."""
+    from vllm_rig import TINY_MODELS, write_text_model
+
+    return functools.cache(
+        lambda kind: write_text_model(tmp_path_factory.mktemp(kind), **TINY_MODELS[kind])
+    )
 
 
 @pytest.fixture(scope="module")

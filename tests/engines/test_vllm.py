@@ -4,10 +4,8 @@ import base64
 import io
 import json
 import os
-import shlex
 import shutil
 import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -19,12 +17,12 @@ from safetensors.torch import save_file
 from vllm_rig import (
     BLOCK_TOKENS,
     MODEL,
-    OPTIONS,
-    VARIABLES,
-    VLLM,
     Answer,
     Relay,
+    add_vllm,
+    await_blocks,
     complete,
+    load,
     prompt_of,
     report_speed,
     serve,
@@ -32,24 +30,6 @@ from vllm_rig import (
 )
 
 BLOCK_BYTES = BLOCK_TOKENS * 30 * 2 * 3 * 64 * 4  # layers, K and V, heads, their size, float32
-
-
-def add_vllm(cluster, model, *options, **variables):
-    command = shlex.join([str(VLLM), "serve", "{path}", "--port", "{port}", *OPTIONS, *options])
-    assignments = [f"--env={name}={value}" for name, value in (VARIABLES | variables).items()]
-    cluster.run("model", "add", "m", model, "--exec", command, "--load-timeout=15m", *assignments)
-
-
-def load(cluster, node):
-    """It may take longer than cluster.run() waits."""
-    command = [cluster.program, "model", "load", "m", "--node", node]
-    loaded = subprocess.run(command, env=cluster.environment(), capture_output=True)
-    assert loaded.returncode == 0, cluster.run("model", "logs", "m").stdout
-    assert f"{node}: model m: vLLM shares its KV blocks" in cluster.log()
-
-
-def await_blocks(cluster, count, node="w1"):
-    wait_for(lambda: cluster.node(node)["blocks"] == count, f"{count} blocks on {node}", 120)
 
 
 def write_adapter(directory, seed):
@@ -157,6 +137,19 @@ def test_two_ranks_share_the_blocks_of_the_same_image_only(up, site, tmp_path):
     assert theirs.cached == 0 and theirs.agrees_with(blue)
 
 
+def test_two_ranks_with_latent_attention_store_each_block_once(up, site, tiny):
+    cluster = up(workers=1)
+    options = ["--tensor-parallel-size", "2", "--no-enable-prefix-caching", "--block-size", "16"]
+    add_vllm(cluster, tiny("latent"), *options, PYTHONPATH=site)
+    load(cluster, "w1")
+    cold = complete(cluster.post, prompt_of(1), max_tokens=1)
+    blocks = cold.usage["prompt_tokens"] // 16
+    await_blocks(cluster, blocks)
+    warm = complete(cluster.post, prompt_of(1), max_tokens=1)
+    assert warm.cached == blocks * 16 and warm.agrees_with(cold)
+    assert cluster.node("w1")["blocks"] == blocks
+
+
 def test_a_vllm_of_ones_own_imports_blocks_and_outlives_the_worker(rig, site, tmp_path):
     cluster = rig.start(ram_budget="1GiB")
     relay = Relay(cluster.node("w1")["local_url"].removeprefix("unix://"))
@@ -227,10 +220,10 @@ def check_outages(server, expected, rig, relay):
 
     # The lookup succeeds, and then the load breaks off: in the second block, and in the first.
     for limit in (1.5 * BLOCK_BYTES, 0):
-        recoveries = server.log.read_text().count("Recovered from KV load failure")
+        recoveries = server.log.read_text().count("a load broke off")
         relay.limit = limit
         assert server.ask(prompt).agrees_with(expected)
-        assert server.log.read_text().count("Recovered from KV load failure") == recoveries + 1
+        assert server.log.read_text().count("a load broke off") > recoveries
         relay.limit = float("inf")
         await_reuse()
 

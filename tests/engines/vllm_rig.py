@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shlex
 import signal
 import socket
 import statistics
@@ -17,7 +18,7 @@ from pathlib import Path
 
 import pytest
 from cluster import DIRECT, ROOT, free_port, wait_for
-from safetensors.torch import load, save_file
+from safetensors.torch import load_file, save_file
 
 MODEL = ROOT / ".deps/models/SmolLM2-135M-Instruct"
 VLLM = Path(sys.executable).with_name("vllm")
@@ -31,6 +32,7 @@ VARIABLES = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
     "PYTHONDONTWRITEBYTECODE": "",  # or each start would compile torch and vLLM three times
+    "TORCH_COMPILE_DISABLE": "1",  # the sampler would take a minute to compile
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_NO_USAGE_STATS": "1",
@@ -44,6 +46,51 @@ def prompt_of(seed, blocks=2):
     chance = random.Random(seed)
     filler = " ".join(chance.choices(WORDS, k=blocks * BLOCK_TOKENS))
     return f"The code is {chance.randrange(10**7, 10**8)}. {filler}. As I said, the code is"
+
+
+def write_text_model(directory, kind, **settings):
+    """Random weights, large enough that each token's choice depends on the whole prompt."""
+    import transformers
+
+    transformers.set_seed(1)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    shape = {"hidden_size": 128, "intermediate_size": 128, "initializer_range": 0.2}
+    shape |= {"num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2}
+    shape |= {"vocab_size": len(tokenizer), "max_position_embeddings": 4096}
+    config = transformers.AutoConfig.for_model(kind, **shape | settings)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(directory)
+    tokenizer.save_pretrained(directory)
+    return directory
+
+
+TINY_MODELS = {
+    "full": {"kind": "llama"},
+    "window": {
+        "kind": "llama",
+        "num_hidden_layers": 3,
+        "sliding_window": 200,
+        "layer_types": ["sliding_attention", "sliding_attention", "full_attention"],
+    },
+    "window-only": {"kind": "mistral", "sliding_window": 200},
+    "recurrent": {
+        "kind": "qwen3_5_text",
+        "head_dim": 64,
+        "num_hidden_layers": 3,
+        "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 2,
+        "linear_key_head_dim": 64,
+        "linear_value_head_dim": 64,
+    },
+    "latent": {
+        "kind": "deepseek_v2",
+        "first_k_dense_replace": 2,
+        "q_lora_rank": 64,
+        "n_group": 1,
+        "topk_group": 1,
+        "num_experts_per_tok": 2,
+    },
+}
 
 
 def write_vision_model(directory):
@@ -65,7 +112,7 @@ def write_vision_model(directory):
     transformers.LlavaForConditionalGeneration(config).save_pretrained(directory)
     # vLLM expects the names of published checkpoints, which transformers no longer writes.
     path = directory / "model.safetensors"
-    weights = load(path.read_bytes())
+    weights = {name: weight.clone() for name, weight in load_file(path).items()}
     tower = "vision_tower."
     save_file({k.replace(tower, f"{tower}vision_model."): v for k, v in weights.items()}, path)
     transformers.LlavaProcessor(
@@ -162,6 +209,25 @@ def serve(model, log, environment, *options):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def add_vllm(cluster, model, *options, flags=(), **variables):
+    command = shlex.join([str(VLLM), "serve", "{path}", "--port", "{port}", *OPTIONS, *options])
+    assignments = [f"--env={name}={value}" for name, value in (VARIABLES | variables).items()]
+    flags = ["--exec", command, "--load-timeout=15m", *assignments, *flags]
+    cluster.run("model", "add", "m", model, *flags)
+
+
+def load(cluster, node):
+    """It may take longer than cluster.run() waits."""
+    command = [cluster.program, "model", "load", "m", "--node", node]
+    loaded = subprocess.run(command, env=cluster.environment(), capture_output=True)
+    assert loaded.returncode == 0, cluster.run("model", "logs", "m").stdout
+    assert f"{node}: model m: vLLM shares its KV blocks" in cluster.log()
+
+
+def await_blocks(cluster, count, node="w1"):
+    wait_for(lambda: cluster.node(node)["blocks"] == count, f"{count} blocks on {node}", 120)
 
 
 class Relay:

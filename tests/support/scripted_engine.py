@@ -62,6 +62,10 @@ class Handler(BaseHTTPRequestHandler):
         print("a request for", self.path, flush=True)
         if body.get("log_headers"):
             print(dict(self.headers), flush=True)
+        if body.get("log_body"):
+            (GATES / f"body.{os.getpid()}").write_bytes(data)
+        if "say" in body:
+            print(body["say"], flush=True)
         if "note" in body:
             with (GATES / "order").open("a") as order:
                 print(body["note"], file=order)
@@ -106,7 +110,8 @@ class Handler(BaseHTTPRequestHandler):
                 "usage": body.get("usage"),
             }
             if "run" in body:
-                key = {"KVYARD_API_KEY": self.headers["X-Kvyard-Grant"]}
+                grant = self.headers["X-Kvyard-Grant"] or self.headers["X-Session-ID"]
+                key = {"KVYARD_API_KEY": grant.partition(";")[0]}
                 how = {"stdout": subprocess.PIPE, "pass_fds": DESCRIPTORS}
                 ran = subprocess.run(body["run"], env=os.environ | key, **how)
                 seen["output"] = ran.stdout.decode()
@@ -140,7 +145,7 @@ with (GATES / "starts").open("a") as starts:
     print(os.getpid(), helper.pid, file=starts)
 print("reading the weights", flush=True)
 if options.say:
-    print(options.say, flush=True)
+    print(os.path.expandvars(options.say), flush=True)
 if (GATES / "broken").exists():
     sys.exit("tensor 7 is damaged")
 wait_at("closed")

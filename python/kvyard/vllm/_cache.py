@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from kvyard import Client, Result, Status
+from kvyard._library import MAX_WAIT_MS
 from kvyard.vllm._messages import Run
 
 REST_SECONDS = 5
@@ -17,8 +18,9 @@ logger = logging.getLogger("vllm.kvyard")
 
 
 class Cache:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, url: str | None, timeout: float) -> None:
+        self._client = Client(url, timeout=timeout)
+        self._waiting_client = Client(url, timeout=MAX_WAIT_MS / 1000)
         self._rest_end = 0.0
         self._quiet_until: dict[Status, float] = {}
 
@@ -32,7 +34,7 @@ class Cache:
             return ()
         result = call(run.identity, run.prefixes, *buffers, **options)
         now = time.monotonic()
-        if result.status in UNANSWERED:
+        if result.status in UNANSWERED and not result.count:
             self._rest_end = now + REST_SECONDS
         if result.status not in USUAL and now >= self._quiet_until.get(result.status, 0):
             self._quiet_until[result.status] = now + WARNING_SECONDS
@@ -43,11 +45,14 @@ class Cache:
             )
         return result.sizes
 
-    def lookup(self, run: Run, api_key: str) -> int:
+    def lookup(self, run: Run, api_key: str, waits: bool) -> int:
+        """waits is for a decoder: the worker answers as a prefiller's blocks come."""
+        if waits:
+            return self._waiting_client.lookup(run.identity, run.prefixes, api_key=api_key).count
         return len(self._call(self._client.lookup, run, api_key=api_key))
 
-    def get(self, run: Run, rows: Sequence[Any], api_key: str) -> tuple[int, ...]:
+    def get(self, run: Run, rows: Any, api_key: str) -> tuple[int, ...]:
         return self._call(self._client.get, run, rows, api_key=api_key)
 
-    def put(self, run: Run, rows: Sequence[Any], api_key: str) -> int:
+    def put(self, run: Run, rows: Any, api_key: str) -> int:
         return len(self._call(self._client.put, run, rows, parent=run.parent, api_key=api_key))

@@ -2,102 +2,126 @@
 
 import logging
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import torch
 
 from kvyard._library import HAS_CUDA
 from kvyard.vllm._cache import Cache
-from kvyard.vllm._messages import Orders, Transfer
-from kvyard.vllm._pages import Pages
+from kvyard.vllm._messages import Orders, Results, Run, Transfer
+from kvyard.vllm._pages import Pages, Selection
 
 BATCH_BYTES = 32 << 20
 LOADERS = 2
 
 logger = logging.getLogger("vllm.kvyard")
 
+_Move = Callable[[Run, Selection, str], int]
+
 
 class Worker:
     def __init__(self, cache: Cache, pages: Pages) -> None:
         self._cache, self._pages = cache, pages
-        self._batch = max(1, BATCH_BYTES // pages.block_bytes)
         self._on_cuda = pages.device.type == "cuda"
         # Where libkvyard reads and writes.
         self._staging = pages.device if self._on_cuda and HAS_CUDA else "cpu"
         self._stream = torch.cuda.Stream(pages.device) if self._on_cuda else None
-        # Their queues are bounded by vLLM's cache, since each task holds blocks of it.
-        self._loaders = ThreadPoolExecutor(LOADERS, "kvyard-load")
-        self._saver = ThreadPoolExecutor(1, "kvyard-save")
-        self._loads: dict[str, Future[list[int]]] = {}
-        self._saves: dict[str, Future[list[int]]] = {}
-        self._failed: set[int] = set()
+        # vLLM's cache bounds the queue of loads, and the scheduler's half that of saves.
+        self._loaders = ThreadPoolExecutor(LOADERS, "kvyard-load", self._select_device)
+        self._saver = ThreadPoolExecutor(1, "kvyard-save", self._select_device)
+        self._loads: list[tuple[Transfer, Future[int]]] = []
+        self._saves: list[tuple[Transfer, Future[int]]] = []
+        self._results = Results()
 
-    def _load(self, transfer: Transfer) -> int:
+    def _select_device(self) -> None:
+        """A new thread is on GPU 0, where its first CUDA call would make a context."""
+        if self._on_cuda:
+            torch.cuda.set_device(self._pages.device)
+
+    def _get(self, run: Run, selection: Selection, api_key: str) -> int:
+        if paged := selection.for_kernel():
+            return len(self._cache.get(run, paged, api_key))
+        rows = selection.rows(self._staging)
+        sizes = self._cache.get(run, rows.unbind(), api_key)
+        # A shorter payload would leave the rest of its row unwritten.
+        count = [*(size == rows[0].nbytes for size in sizes), False].index(False)
+        if count:
+            selection.cut(0, count).scatter(rows[:count])
+        return count
+
+    def _put(self, run: Run, selection: Selection, api_key: str) -> int:
+        source = selection.for_kernel() or selection.gather().to(self._staging).unbind()
+        return self._cache.put(run, source, api_key)
+
+    def _move(self, move: _Move, transfer: Transfer) -> int:
         done = 0
-        for run in transfer.chain.runs(self._pages.layout, self._batch):
-            rows = self._pages.rows(len(run.prefixes), self._staging)
-            sizes = self._cache.get(run, rows.unbind(), transfer.chain.api_key)
-            # A shorter payload would leave the rest of its row unwritten.
-            whole = [size == self._pages.block_bytes for size in sizes]
-            count = [*whole, False].index(False)
-            if count:
-                self._pages.scatter(transfer.block_ids[done : done + count], rows[:count])
-            done += count
-            if count < len(run.prefixes):
-                break
+        for segment in (each for each in transfer.segments if each.chain.prefixes):
+            selection = self._pages.select(segment)
+            batch = max(1, BATCH_BYTES // selection.block_bytes)
+            for run in segment.chain.runs(self._pages.layout, batch):
+                part = selection.cut(run.start, run.start + len(run.prefixes))
+                count = move(run, part, segment.chain.api_key)
+                done += count
+                if count < len(run.prefixes):
+                    return done
         return done
 
-    def _save(self, transfer: Transfer) -> int:
-        done = 0
-        for run in transfer.chain.runs(self._pages.layout, self._batch):
-            rows = self._pages.gather(transfer.block_ids[done : done + len(run.prefixes)])
-            count = self._cache.put(run, rows.to(self._staging).unbind(), transfer.chain.api_key)
-            done += count
-            if count < len(run.prefixes):
-                break
-        return done
-
-    def _perform(self, move: Callable[[Transfer], int], transfer: Transfer, mark: Any) -> list[int]:
-        """Returns the blocks that were not moved."""
+    def _perform(self, move: _Move, transfer: Transfer, mark: Any) -> int:
+        """Returns how many leading blocks were moved."""
         try:
             if self._stream is None:
-                return transfer.block_ids[move(transfer) :]
+                return self._move(move, transfer)
             mark.synchronize()
             with torch.cuda.stream(self._stream):
                 try:
-                    return transfer.block_ids[move(transfer) :]
+                    return self._move(move, transfer)
                 finally:
                     self._stream.synchronize()
         except Exception:
             logger.exception("kvyard: a transfer failed")
-            return transfer.block_ids
+            return 0
 
-    def start(self, orders: Orders) -> None:
-        if not (orders.loads or orders.saves):
+    def _submit(
+        self, pool: ThreadPoolExecutor, move: _Move, transfers: list[Transfer]
+    ) -> list[tuple[Transfer, Future[int]]]:
+        # What the model has queued may still write to these pages.
+        mark = torch.cuda.current_stream().record_event() if transfers and self._on_cuda else None
+        return [(each, pool.submit(self._perform, move, each, mark)) for each in transfers]
+
+    def start_loads(self, orders: Orders) -> None:
+        self._loads += self._submit(self._loaders, self._get, orders.loads)
+
+    def start_saves(self, orders: Orders) -> None:
+        """After the step's forward pass."""
+        if not self._pages.saves:
+            self._results.moved += [(save.number, save.count) for save in orders.saves]
             return
-        # What the model has queued may still write to these blocks.
-        mark = torch.cuda.current_stream().record_event() if self._on_cuda else None
-        for load in orders.loads:
-            self._loads[load.request_id] = self._loaders.submit(
-                self._perform, self._load, load, mark
-            )
-        for save in orders.saves:
-            self._saves[save.request_id] = self._saver.submit(self._perform, self._save, save, mark)
+        self._saves += self._submit(self._saver, self._put, orders.saves)
+        if orders.awaits_saves:
+            wait([task for _, task in self._saves])
 
-    def take_finished(self) -> tuple[set[str], set[str]]:
-        """The requests whose saves, and those whose loads, have ended."""
-        saved = {request for request, task in self._saves.items() if task.done()}
-        loaded = {request for request, task in self._loads.items() if task.done()}
-        for request in saved:
-            del self._saves[request]
-        for request in loaded:
-            self._failed.update(self._loads.pop(request).result())
-        return saved, loaded
+    def _take_ended(self, tasks: list[tuple[Transfer, Future[int]]]) -> list[tuple[Transfer, int]]:
+        ended, running = [], []
+        for transfer, task in tasks:
+            if task.done():
+                ended.append((transfer, task.result()))
+            else:
+                running.append((transfer, task))
+        tasks[:] = running
+        self._results.moved += [(transfer.number, moved) for transfer, moved in ended]
+        return ended
 
-    def take_failed(self) -> set[int]:
-        failed, self._failed = self._failed, set()
-        return failed
+    def take_loads(self) -> tuple[set[str], set[str]]:
+        """The requests whose loads have ended, and those of them that failed."""
+        ended = self._take_ended(self._loads)
+        failed = {load.request_id for load, moved in ended if not 0 < moved == load.count}
+        return {load.request_id for load, _ in ended}, failed
+
+    def take_results(self) -> Results | None:
+        self._take_ended(self._saves)
+        results, self._results = self._results, Results()
+        return results if results.moved else None
 
     def close(self) -> None:
         self._loaders.shutdown(cancel_futures=True)

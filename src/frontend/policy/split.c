@@ -62,7 +62,10 @@ static double uncached_tokens(const struct split_pair *pair)
 
 static double chunk_tokens(const struct split_pair *pair)
 {
-	return MIN((double)prefill_chunk_tokens(1 / pair->prefiller->token_time),
+	const struct candidate *prefiller = pair->prefiller;
+	double usual = (double)prefill_chunk_tokens(1 / prefiller->token_time);
+
+	return MIN(prefiller->chunk_tokens > 0 ? prefiller->chunk_tokens : usual,
 	           uncached_tokens(pair));
 }
 

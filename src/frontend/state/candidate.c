@@ -28,6 +28,7 @@ void candidate_hear(struct candidate *candidate, const Kvy__Load *load, kvy_time
 	candidate->snapshots = load->snapshots;
 	candidate->layout = load->layout;
 	candidate->block_tokens = (float)load->block_tokens;
+	candidate->chunk_tokens = (float)load->chunk_tokens;
 	candidate->snapshot_bytes = (float)load->snapshot_bytes;
 }
 

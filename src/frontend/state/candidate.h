@@ -25,7 +25,7 @@ struct candidate {
 	float byte_tokens; /* for a byte of text */
 	bool snapshots;    /* it resumes a prompt only where it has a snapshot */
 	uint32_t layout;   /* as in Kvy__Load */
-	float block_tokens, snapshot_bytes;
+	float block_tokens, chunk_tokens, snapshot_bytes;
 
 	/* Requests that wait for it although another replica has room. The queue counts them. */
 	unsigned awaiting;

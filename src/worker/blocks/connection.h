@@ -118,7 +118,7 @@ void op_start_pull(struct block_connection *connection, struct block_pull *pull)
 void op_abandon_pull(struct block_op *op);
 
 /* lookups.c */
-/* Tells the control loop of the operation, if it is a lookup of the built-in engine. */
+/* Tells the control loop of the operation, if it is a lookup under a grant. */
 void op_tell_lookup(struct block_connection *connection);
 
 /* writes.c */

@@ -22,8 +22,8 @@ void op_tell_lookup(struct block_connection *connection)
 	const struct data_plane *plane = connection->loop->plane;
 	struct block_op *op = &connection->op;
 
-	if (connection->origin != FROM_ENGINE || op->type != FRAME_LOOKUP || op->status != KVY_OK ||
-	    !op->count || !plane->hooks.looked_up)
+	if (connection->access.kind != ACCESS_GRANT || op->type != FRAME_LOOKUP ||
+	    op->status != KVY_OK || !op->count || !plane->hooks.looked_up)
 		return;
 	size_t size = op->count * sizeof(struct block_name);
 	struct engine_lookup *lookup = xmalloc(sizeof(*lookup) + size);

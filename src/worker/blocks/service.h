@@ -20,7 +20,7 @@ struct locate;
 struct protocol;
 struct split_wait;
 
-/* A chain that the built-in engine has asked for. */
+/* A chain that an engine has asked for. */
 struct engine_lookup {
 	struct digest grant; /* its digest, as in the hooks below */
 	struct store_owner owner;

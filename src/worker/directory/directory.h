@@ -8,7 +8,7 @@
 #include "worker/directory/block_events.h"
 #include "worker/directory/directory_client.h"
 
-/* A request that the built-in engine is serving. */
+/* A request that an engine is serving under a grant. */
 struct active_prompt {
 	struct digest grant;
 	struct prompt_hashes hashes;

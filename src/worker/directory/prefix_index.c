@@ -188,13 +188,17 @@ void prefix_index_bind_snapshot(struct prefix_index *index, const struct prompt_
 {
 	size_t before = 0;
 
-	if (!snapshot->tier)
-		return;
 	while (before < prompt->count && prompt->ends[before] * length <= shared * prompt->size)
 		before++;
 	for (size_t i = before - MIN(before, RESUME_HASHES);
-	     i < before && prefix_index_count(index) < PREFIX_INDEX_MAX; i++)
-		attach(index, resume_hash(prompt->hashes[i]), block_at(index, snapshot, shared));
+	     i < before && prefix_index_count(index) < PREFIX_INDEX_MAX; i++) {
+		uint64_t hash = resume_hash(prompt->hashes[i]);
+		const struct prefix_entry *entry = find_entry(index, hash);
+
+		if (snapshot->tier || !entry || !entry->block->event.tier)
+			attach(index, hash, block_at(index, snapshot, shared));
+	}
+	trim(index);
 }
 
 /* From the end, so that a prefix outlives what follows it. */

@@ -31,8 +31,9 @@ size_t prefix_index_count(const struct prefix_index *index);
 void prefix_index_bind(struct prefix_index *index, const struct prompt_hashes *prompt,
                        const struct store_event *chain, size_t length);
 /*
- * snapshot is the last block of one that lies `shared` blocks into the prompt's `length`. If the
- * store holds it, the resume hashes of the last hashes before that point are bound to it.
+ * snapshot is the last block of one that lies `shared` blocks into the prompt's `length`. The
+ * resume hashes of the last hashes before that point are bound to it. One that has yet to be stored
+ * takes none from one that is.
  */
 void prefix_index_bind_snapshot(struct prefix_index *index, const struct prompt_hashes *prompt,
                                 size_t shared, size_t length, const struct store_event *snapshot);

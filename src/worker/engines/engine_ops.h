@@ -1,10 +1,9 @@
 /* All that differs between the kinds of engine. Every engine is an HTTP server. */
 #pragma once
 
+#include "worker/engines/engine_report.h"
 #include "worker/engines/launch.h"
 #include "worker/engines/log_buffer.h"
-
-#define MAX_NO_REUSE 600 /* bytes */
 
 /* A request on its way to the engine. */
 struct engine_request {
@@ -23,28 +22,14 @@ struct engine_restore {
 	char miss[32]; /* why it took nothing; empty if it took something, or does not say */
 };
 
-/* What an engine says of itself at its ready path. Each is zero where it does not say. */
-struct engine_report {
-	uint64_t memory;
-	uint32_t context_tokens;
-	bool snapshots;
-	uint32_t layout; /* as in Load */
-	uint64_t snapshot_bytes;
-	char no_reuse[MAX_NO_REUSE + 1];
-	/* From 0 to INT32_MAX. */
-	double tokens_per_second, decode_tokens_per_second, tokens_per_byte;
-	double block_tokens, block_bytes;
-	double backlog_tokens, request_ms;
-};
-
 /* Where an engine tells how many requests it runs and queues, in Prometheus's format. */
 struct engine_gauges {
 	const char *path, *running, *waiting;
 };
 
 struct engine_ops {
-	/* It looks up each prompt's chain under the grant, and has no cache of its own. */
-	bool looks_up_prompts;
+	/* Without a grant, under which it looks up the prompt's chain, it reuses nothing. */
+	bool has_no_own_cache;
 	/* Fills in the command and the address. The environment is there already. */
 	bool (*launch)(struct launch *launch, const struct launch_order *order,
 	               struct error *error);
@@ -52,8 +37,13 @@ struct engine_ops {
 	/* The rest are optional. */
 	const struct engine_gauges *gauges;
 	void (*finish)(struct launch *launch); /* after launch(), even one that failed */
-	/* Sees each line of output first, and may change it. */
-	void (*read_line)(struct launch *launch, char *line);
+	/* Sees each line of output first, and may change it. True if it took a report out. */
+	bool (*read_line)(struct launch *launch, char *line, struct engine_report *report);
+	/*
+	 * The body, from malloc, of a completion that the engine is given before it counts as
+	 * ready. It is called until it returns NULL.
+	 */
+	char *(*warm_up)(struct launch *launch);
 	void (*ready)(struct launch *launch, struct log_buffer *logs);
 	void (*prepare_request)(const struct launch *launch, struct engine_request *request);
 	/* From the head of a reply. */

@@ -41,6 +41,7 @@ bool engine_stats_update(struct engine_stats *stats, const struct engine_report 
 	load->tokens_per_byte = (float)report->tokens_per_byte;
 	load->token_bytes = (uint32_t)(report->block_bytes / report->block_tokens);
 	load->block_tokens = (uint32_t)report->block_tokens;
+	load->chunk_tokens = report->chunk_tokens;
 	load->layout = report->layout;
 	load->snapshot_bytes = report->snapshot_bytes;
 	load->request_ms = (uint32_t)report->request_ms;

@@ -10,8 +10,6 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#define MAX_MEMORY 0x1p50
-
 static void add_option(struct words *argv, const char *option, char *value)
 {
 	words_add(argv, xstrdup(option));
@@ -152,47 +150,11 @@ static bool read_prefill(struct http_call *call, Kvy__Prefill *prefill,
 	return true;
 }
 
-static double number(const json_t *health, const char *name)
-{
-	double value = json_number_value(json_object_get(health, name));
-
-	return MIN(MAX(value, 0), INT32_MAX);
-}
-
-static bool read_report(const char *body, size_t size, struct engine_report *report)
-{
-	json_t *health = json_loadb(body, size, 0, NULL);
-
-	if (!health)
-		return false;
-	const char *cause = json_string_value(json_object_get(health, "no_reuse"));
-	double memory = json_number_value(json_object_get(health, "memory_bytes"));
-	*report = (struct engine_report){
-		.memory = (uint64_t)MIN(MAX(memory, 0), MAX_MEMORY),
-		.context_tokens = (uint32_t)number(health, "context_tokens"),
-		.snapshots = json_is_true(json_object_get(health, "snapshots")),
-		.layout = (uint32_t)json_integer_value(json_object_get(health, "layout")),
-		.snapshot_bytes = (uint64_t)number(health, "snapshot_bytes"),
-		.tokens_per_second = number(health, "prefill_tokens_per_second"),
-		.decode_tokens_per_second = number(health, "decode_tokens_per_second"),
-		.tokens_per_byte = number(health, "tokens_per_byte"),
-		.block_tokens = number(health, "block_tokens"),
-		.block_bytes = number(health, "block_bytes"),
-		.backlog_tokens = number(health, "backlog_tokens"),
-		.request_ms = number(health, "request_ms"),
-	};
-	snprintf(report->no_reuse, sizeof(report->no_reuse), "%s", cause ? cause : "");
-	text_make_utf8(report->no_reuse);
-	text_make_printable(report->no_reuse);
-	json_decref(health);
-	return true;
-}
-
 const struct engine_ops llama_engine_ops = {
-	.looks_up_prompts = true,
+	.has_no_own_cache = true,
 	.launch = prepare_launch,
 	.finish = finish,
 	.prepare_request = prepare_request,
 	.read_prefill = read_prefill,
-	.read_report = read_report,
+	.read_report = engine_report_read,
 };

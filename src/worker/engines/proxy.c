@@ -270,14 +270,14 @@ static void announce_prompt(struct proxy_request *proxy)
 
 	prompt->hashes = (struct prompt_hashes){request->marks, request->mark_ends,
 	                                        request->n_marks, request->text_bytes};
-	if (!proxy->engine->ops->looks_up_prompts) {
-		worker_directory_remember(directory, &prompt->hashes);
-	} else if (*proxy->grant) {
+	if (*proxy->grant) {
 		prompt->grant = digest_of(proxy->grant, strlen(proxy->grant));
 		prompt->recompute = &proxy->proxies->stats.recompute;
 		prompt->load = &proxy->proxies->stats.load;
 		prompt->split = proxy->split.order ? &proxy->split : NULL;
 		worker_directory_begin_prompt(directory, prompt);
+	} else if (!proxy->engine->ops->has_no_own_cache) {
+		worker_directory_remember(directory, &prompt->hashes);
 	}
 }
 

@@ -108,6 +108,27 @@ static void become_ready(struct supervisor *supervisor)
 	supervisor->spec.ready(supervisor->spec.context);
 }
 
+/* Also after each of its requests, however that went: it is no test of the engine. */
+static void warm_up(void *context, UNUSED unsigned status, UNUSED const char *failure)
+{
+	struct supervisor *supervisor = context;
+	struct launch *launch = &supervisor->launch;
+	char *body = launch->ops->warm_up ? launch->ops->warm_up(launch) : NULL;
+
+	supervisor->probe = NULL;
+	if (!body) {
+		become_ready(supervisor);
+		return;
+	}
+	const struct http_call_spec spec = {.body = body,
+	                                    .body_size = strlen(body),
+	                                    .silence = PROBE_SILENCE,
+	                                    .end = warm_up,
+	                                    .context = supervisor};
+	supervisor->probe = launch_call(launch, supervisor->spec.http, "/v1/completions", spec);
+	free(body);
+}
+
 static void on_probe_data(void *context, const char *data, size_t size)
 {
 	struct supervisor *supervisor = context;
@@ -140,7 +161,7 @@ static void on_probed(void *context, unsigned status, const char *failure)
 	    ops->read_report(supervisor->reply, supervisor->reply_size, &report))
 		supervisor->spec.reported(supervisor->spec.context, &report);
 	if (!supervisor->ready)
-		become_ready(supervisor);
+		warm_up(supervisor, status, NULL);
 }
 
 static void probe(struct supervisor *supervisor)
@@ -224,9 +245,14 @@ static void on_line(void *context, char *line)
 {
 	struct supervisor *supervisor = context;
 	struct launch *launch = &supervisor->launch;
+	struct engine_report report;
 
-	if (launch->ops->read_line)
-		launch->ops->read_line(launch, line);
+	if (launch->ops->read_line && launch->ops->read_line(launch, line, &report)) {
+		if (supervisor->state == RUNNING)
+			supervisor->spec.reported(supervisor->spec.context, &report);
+		if (!*line)
+			return;
+	}
 	bool is_probe =
 		supervisor->ready &&
 		(health_is_probe_line(line, launch->ready_path) ||

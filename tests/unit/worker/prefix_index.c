@@ -86,7 +86,9 @@ Test(prefix_index, a_snapshot_that_was_only_tried_takes_no_hash_from_one_that_is
 	                           &(struct store_event){201, LAYOUT, TIER_RAM});
 	prefix_index_bind_snapshot(prefixes, &prompt, 16, 16,
 	                           &(struct store_event){202, LAYOUT, TIER_NONE});
-	cr_assert(resumes[2] == TIER_RAM && !resumes[3] && prefix_index_count(prefixes) == 2);
+	cr_assert(resumes[2] == TIER_RAM && !resumes[3]);
+	move(202, TIER_DISK);
+	cr_assert(resumes[2] == TIER_RAM && resumes[3] == TIER_DISK && resumes[4] == TIER_DISK);
 }
 
 Test(prefix_index, a_dump_in_pages_lists_each_held_hash_once)
