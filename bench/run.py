@@ -11,6 +11,7 @@ AREAS = [
     "frontend",
     "translation",
     "pull",
+    "warm",
     "blocks",
     "resp",
     "mooncake",

@@ -10,22 +10,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-char *file_read(const char *path, size_t limit, size_t *size, struct error *error)
+char *file_read_stream(FILE *file, const char *name, size_t limit, size_t *size,
+                       struct error *error)
 {
-	FILE *file = fopen(path, "rbe");
-
-	if (!file) {
-		error_format(error, "cannot open %s: %m", path);
-		return NULL;
-	}
 	char *data = xmalloc(limit + 1);
 	size_t length = fread(data, 1, limit + 1, file);
 	bool whole = true;
+
 	if (ferror(file))
-		whole = fail(error, "cannot read %s: %m", path);
+		whole = fail(error, "cannot read %s: %m", name);
 	else if (length > limit)
-		whole = fail(error, "%s is larger than the limit of %zu bytes", path, limit);
-	fclose(file);
+		whole = fail(error, "%s is larger than the limit of %zu bytes", name, limit);
 	if (!whole) {
 		free(data);
 		return NULL;
@@ -34,6 +29,19 @@ char *file_read(const char *path, size_t limit, size_t *size, struct error *erro
 	if (size)
 		*size = length;
 	return xreallocarray(data, length + 1, 1);
+}
+
+char *file_read(const char *path, size_t limit, size_t *size, struct error *error)
+{
+	FILE *file = fopen(path, "rbe");
+
+	if (!file) {
+		error_format(error, "cannot open %s: %m", path);
+		return NULL;
+	}
+	char *data = file_read_stream(file, path, limit, size, error);
+	fclose(file);
+	return data;
 }
 
 static bool sync_parent(const char *path)

@@ -2,8 +2,13 @@
 
 #include "base/error.h"
 
+#include <stdio.h>
+
 /* The whole file with a NUL after it, for the caller to free. size may be NULL. */
 char *file_read(const char *path, size_t limit, size_t *size, struct error *error);
+/* The same for one that is open. name is for errors. */
+char *file_read_stream(FILE *file, const char *name, size_t limit, size_t *size,
+                       struct error *error);
 /* Atomic and durable. Only the owner can read the result. */
 bool file_replace(const char *path, const void *data, size_t size, struct error *error);
 /* For a path from the user: file_replace() would put a file in the place of a pipe or a device. */

@@ -15,6 +15,9 @@
 	X(model_set) \
 	X(model_logs) \
 	X(model_rm) \
+	X(cache_warm) \
+	X(cache_ls) \
+	X(cache_rm) \
 	X(tenant_add) \
 	X(tenant_ls) \
 	X(tenant_set) \

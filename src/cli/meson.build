@@ -9,6 +9,7 @@ cli_sources = files(
   'bench_trace.c',
   'block.c',
   'budget.c',
+  'cache.c',
   'cluster_file.c',
   'command.c',
   'commands.c',

@@ -89,6 +89,9 @@ void progress_show(void *context, const json_t *report)
 		                        SECOND)
 		                .text,
 		        text_of(report, "budget"));
+	else if (strcmp(phase, "copying") == 0)
+		fprintf(stderr, ", on %" PRIu64 " nodes and %" PRIu64 " to go",
+		        count_of(report, "warm_nodes"), count_of(report, "awaited_nodes"));
 	if (*text_of(report, "trouble"))
 		fprintf(stderr, "; retrying: %s", text_of(report, "trouble"));
 	progress->line_open = terminal;

@@ -192,7 +192,8 @@ static bool read_prompts(struct exchange *exchange, json_t *body)
 
 	if (!request_parse(request, body, model, &exchange->refusal))
 		return false;
-	if (exchange->role == SPLIT_PREFILLER) {
+	request->warms = exchange->role == SPLIT_WARMER;
+	if (exchange->role == SPLIT_PREFILLER || request->warms) {
 		request->n = request->max_tokens = 1;
 		request->stream = request->include_usage = false;
 	}

@@ -316,22 +316,40 @@ static void conclude(struct run *run, bool answered)
 		transfer_save_rest(run->transfer, &held);
 }
 
-/* Leaves in the store what a decoder will look up. */
-static void run_for_decoder(struct run *run)
+static void answer_nothing(struct run *run)
 {
 	struct generation *generation = run->generation;
-	struct tokens held = generation->prompt->tokens;
 
-	prefill_for_decoder(run);
 	generation->backlog = 0;
-	generation->usage = (struct usage){held.count, run->restored, 0};
+	generation->usage = (struct usage){generation->prompt->tokens.count, run->restored, 0};
 	run->finish_reason = "length";
 	run->delta = delta_create();
 	pass_on(run);
 	finish(run, !generation->cancelled);
-	held.count = run->placed;
+}
+
+static void save_placed(struct run *run)
+{
+	const struct tokens held = {run->generation->prompt->tokens.ids, run->placed};
+
 	if (run->transfer && run->placed > 0 && await_idle(run))
 		transfer_save_rest(run->transfer, &held);
+}
+
+/* Its worker names the stored blocks as soon as it has the reply. */
+static void run_for_warming(struct run *run)
+{
+	prefill_for_warming(run);
+	save_placed(run);
+	answer_nothing(run);
+}
+
+/* Leaves in the store what a decoder will look up. */
+static void run_for_decoder(struct run *run)
+{
+	prefill_for_decoder(run);
+	answer_nothing(run);
+	save_placed(run);
 }
 
 void generation_run(struct generation *generation)
@@ -353,6 +371,8 @@ void generation_run(struct generation *generation)
 		                        &generation->prompt->tokens, &generation->cancelled);
 	if (only_prefills(&run)) {
 		run_for_decoder(&run);
+	} else if (request->warms) {
+		run_for_warming(&run);
 	} else {
 		prefill_for_reply(&run);
 		conclude(&run, answer(&run));

@@ -124,3 +124,22 @@ void prefill_for_decoder(struct run *run)
 		prefill_to_snapshots(run);
 	prefill_in_chunks(run, needs_snapshots(run) ? whole : count);
 }
+
+/* Later prompts part from it after the system text, or at the last token of the last message. */
+void prefill_for_warming(struct run *run)
+{
+	const struct prompt *prompt = run->generation->prompt;
+	size_t count = prompt->tokens.count;
+	size_t end = MAX(run->generation->request->chat ? prompt->text_end : count, 1) - 1;
+
+	if (!run->transfer || count <= BLOCK_TOKENS)
+		return;
+	size_t *stops = run->transfer->warm_stops;
+	stops[0] = MIN(prompt->preamble, count - 1) / BLOCK_TOKENS * BLOCK_TOKENS;
+	stops[1] = end / BLOCK_TOKENS * BLOCK_TOKENS;
+	restore(run);
+	run->generation->backlog = count - run->placed;
+	for (size_t i = 0; needs_snapshots(run) && i < TRANSFER_WARM_STOPS; i++)
+		prefill_to_snapshot(run, stops[i], true);
+	prefill(run, needs_snapshots(run) ? (count - 1) / BLOCK_TOKENS * BLOCK_TOKENS : count);
+}

@@ -91,30 +91,43 @@ bool prompt_render(const struct model *model, json_t *chat, struct prompt *promp
 	return done;
 }
 
+static size_t tokens_in_common_at_end(const struct tokens *one, const struct tokens *other)
+{
+	size_t count = 0;
+
+	while (count < MIN(one->count, other->count) &&
+	       one->ids[one->count - 1 - count] == other->ids[other->count - 1 - count])
+		count++;
+	return count;
+}
+
 /*
  * Where state cannot be rewound, other conversations can resume only at a snapshot. They part from
  * this one after the tools and the system text, so a first turn finds that place.
  */
-static size_t find_preamble(const struct model *model, const struct request *request,
-                            const struct prompt *whole)
+static void find_preamble(const struct model *model, const struct request *request,
+                          struct prompt *whole)
 {
 	const json_t *messages = request->messages.list;
 	json_t *chat = json_copy(request->chat_fields);
 	json_t *opening = json_array();
 	struct prompt other = {0};
 	struct refusal ignored;
-	size_t index = 0, count = 0;
+	size_t index = 0;
 
 	json_object_set_new(chat, "messages", opening);
 	while (is_text(field(json_array_get(messages, index), "role"), "system"))
 		json_array_append(opening, json_array_get(messages, index++));
 	json_array_append_new(opening, json_pack("{s:s,s:s}", "role", "user", "content", "?"));
-	if (index + 1 == json_array_size(messages) && (index > 0 || field(chat, "tools")) &&
-	    prompt_render(model, chat, &other, &ignored))
-		count = tokens_in_common(&whole->tokens, &other.tokens);
+	bool is_first_turn = index + 1 == json_array_size(messages);
+	if ((request->warms || (is_first_turn && (index > 0 || field(chat, "tools")))) &&
+	    prompt_render(model, chat, &other, &ignored)) {
+		whole->preamble = tokens_in_common(&whole->tokens, &other.tokens);
+		if (!whole->has_media)
+			whole->text_end -= tokens_in_common_at_end(&whole->tokens, &other.tokens);
+	}
 	free(other.tokens.ids);
 	json_decref(chat);
-	return count;
 }
 
 static bool prepare_chat(const struct model *model, const struct request *request,
@@ -136,8 +149,9 @@ static bool prepare_chat(const struct model *model, const struct request *reques
 		return false;
 	}
 	prompt->has_media |= request->messages.media_count > 0;
+	prompt->text_end = prompt->tokens.count;
 	if (model->hook && hook_needs_snapshots(model->hook) && request->cache_prompt)
-		prompt->preamble = find_preamble(model, request, prompt);
+		find_preamble(model, request, prompt);
 	return true;
 }
 

@@ -14,6 +14,7 @@ struct prompt {
 	bool has_media;
 	size_t text_bytes; /* that it came from; a token id counts as four, as for the router */
 	size_t preamble;   /* tokens of tools and system text, where that is worth knowing; or 0 */
+	size_t text_end;   /* of a chat, with the preamble: tokens before the last turn is closed */
 };
 
 /* Whether its length is the whole reply. Only a prefill tells how many tokens an image has. */

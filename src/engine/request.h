@@ -11,6 +11,7 @@
 
 struct request {
 	bool chat, stream, include_usage, cache_prompt;
+	bool warms;       /* later prompts will go on otherwise from the end of its text */
 	bool counts_only; /* a reply with no choice, and only the prompt's usage, will do */
 	int64_t max_tokens;
 	int64_t n;

@@ -51,3 +51,4 @@ void generation_note_prefill(struct generation *generation, const json_t *timing
 void prefill_for_reply(struct run *run);
 /* Computes all that a decoder will look up, and saves all but the last blocks. */
 void prefill_for_decoder(struct run *run);
+void prefill_for_warming(struct run *run);

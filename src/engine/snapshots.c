@@ -131,12 +131,40 @@ static bool load(struct transfer *transfer, size_t position, kvy_block *parts)
 	return loaded;
 }
 
+/* State cannot be rewound, so it must not pass a stop that has no snapshot yet. */
+static size_t restore_for_warming(struct transfer *transfer)
+{
+	kvy_block *parts = NULL;
+	size_t position = 0;
+
+	for (size_t i = 0; i < TRANSFER_WARM_STOPS; i++) {
+		size_t stop = transfer->warm_stops[i];
+
+		if (stop <= position)
+			continue;
+		kvy_block *next =
+			stop <= transfer->stored * BLOCK_TOKENS ? look_up(transfer, stop) : NULL;
+		if (!next)
+			break;
+		free(parts);
+		parts = next;
+		position = stop;
+		snapshot_list_add(&transfer->snapshots, stop, true);
+	}
+	bool loaded = parts && load(transfer, position, parts);
+	free(parts);
+	snapshot_list_cut(&transfer->snapshots, position);
+	return loaded ? position : 0;
+}
+
 /* One that was saved where prompts fork is later than the blocks there, so no header lists it. */
 size_t snapshots_restore(struct transfer *transfer)
 {
 	struct snapshot_list *known = &transfer->snapshots;
 	size_t matched = transfer->stored * BLOCK_TOKENS;
 
+	if (transfer->role == SPLIT_WARMER)
+		return restore_for_warming(transfer);
 	snapshot_list_cut(known, MIN(transfer->tokens.count, matched + BLOCK_TOKENS) - 1);
 	struct snapshot_list candidates = *known;
 	/* A decoder would wait for that guess, and its prefiller's last snapshot is listed. */

@@ -14,6 +14,7 @@ enum split_role split_role_of(const char *header)
 {
 	return !header                              ? SPLIT_NONE
 	       : strcmp(header, SPLIT_PREFILL) == 0 ? SPLIT_PREFILLER
+	       : strcmp(header, SPLIT_WARM) == 0    ? SPLIT_WARMER
 	                                            : SPLIT_DECODER;
 }
 

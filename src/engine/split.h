@@ -7,6 +7,7 @@ enum split_role {
 	SPLIT_NONE,
 	SPLIT_PREFILLER, /* it stores the prompt's blocks chunk by chunk, and generates nothing */
 	SPLIT_DECODER,   /* its lookups wait for the prefiller's blocks */
+	SPLIT_WARMER, /* it stores the prompt for later ones that begin alike, before it answers */
 };
 
 /* From HEADER_SPLIT, which may be NULL. */

@@ -9,6 +9,7 @@
 #include "engine/split.h"
 
 #define TRANSFER_MAX_SNAPSHOTS 7 /* that one request saves, three of them only in a split */
+#define TRANSFER_WARM_STOPS 2
 
 struct transfer {
 	const struct cache *cache;
@@ -27,6 +28,7 @@ struct transfer {
 	struct snapshot_list snapshots;
 	size_t saved[TRANSFER_MAX_SNAPSHOTS]; /* positions of the snapshots that it has put */
 	size_t saved_count;
+	size_t warm_stops[TRANSFER_WARM_STOPS]; /* where a warming needs snapshots; rising, or 0 */
 };
 
 struct transfer_owner {

@@ -34,5 +34,7 @@ frontend_dep = declare_dependency(dependencies: frontend_needs,
     'admin/tenants.c', 'admin/updates.c', 'admin/usage.c',
     'admin/definition_json.c', 'admin/export.c', 'admin/model_check.c', 'admin/node_labels.c',
     'admin/secrets.c',
+    'state/warm_prefixes.c', 'policy/warm_step.c', 'control/warm_push.c', 'control/warm_run.c',
+    'admin/cache.c', 'admin/cache_warm.c', 'admin/warm_prefill.c', 'admin/warm_request.c',
     'frontend.c', 'routes.c', 'run.c', page_source,
     dependencies: frontend_needs))

@@ -12,6 +12,9 @@
 
 #include <unistd.h>
 
+#define MAX_ADMIN_BODY MIB
+#define MAX_WARM_BODY (16 * MIB) /* it holds a prompt */
+
 /* Each of the last three lets in the keys of those after it. */
 enum access {
 	ANYONE,
@@ -27,6 +30,7 @@ struct route {
 	enum access access;
 	void (*handle)(struct api *api, struct http_request *request, const Kvy__Tenant *tenant);
 	operation_step *operate;
+	size_t max_body; /* of an operation; 0 for MAX_ADMIN_BODY */
 };
 
 static bool is_read_key(const struct api *api, const struct digest *key)
@@ -139,6 +143,10 @@ static const struct route routes[] = {
 	{"POST", "/admin/v1/models/load", ADMIN, .operate = admin_load_model},
 	{"POST", "/admin/v1/models/unload", ADMIN, .operate = admin_unload_model},
 	{"POST", "/admin/v1/models/rm", ADMIN, .operate = admin_remove_model},
+	{"GET", "/admin/v1/cache", READER, .operate = admin_list_cache},
+	{"POST", "/admin/v1/cache/warm", ADMIN, .operate = admin_warm_cache,
+         .max_body = MAX_WARM_BODY},
+	{"POST", "/admin/v1/cache/rm", ADMIN, .operate = admin_remove_cache},
 };
 
 static const struct route *match(const struct api *api, const char *path)
@@ -283,7 +291,8 @@ static void handle(void *api, struct http_request *request)
 	const struct route *route = authorize(api, request, &key, &tenant);
 
 	if (route && route->operate)
-		operation_start(api, request, route->operate);
+		operation_start(api, request, route->operate,
+		                route->max_body ? route->max_body : MAX_ADMIN_BODY);
 	else if (route)
 		route->handle(api, request, tenant);
 }

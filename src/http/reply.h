@@ -15,6 +15,7 @@
 #define HEADER_SPLIT "X-Kvyard-Split"
 #define SPLIT_PREFILL "prefill"
 #define SPLIT_DECODE "decode"
+#define SPLIT_WARM "warm"
 /*
  * What it tells back, in one line: the prompt's tokens and the cached ones; nanoseconds since the
  * first token, and before it in the queue, the restore and the prefill; the blocks that it

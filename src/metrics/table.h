@@ -54,6 +54,8 @@
 	  "Payload taken from peers for a handover, a second_copy or to warm") \
 	X(copy_failures_total, WORKER, COUNTER, ("reason"), "Such copies that ended early") \
 	X(second_copy_bytes, WORKER, GAUGE, (NULL), "What counts against --second-copy-percent") \
+	X(warm_prefixes, WORKER, GAUGE, ("state"), \
+	  "Prefixes of cache warm that it is to hold: warm, waiting, no_room or over_quota") \
 	X(vram_hits_total, WORKER, COUNTER, (NULL), "Blocks that went to a GPU from the VRAM tier") \
 	X(evictions_total, WORKER, COUNTER, ("tier", "cause"), \
 	  "Blocks evicted from ram or disk, for space or for their tenant's quota") \

@@ -19,7 +19,6 @@
 #include <semaphore.h>
 
 #define LOADER_THREADS 8
-#define KEPT_FRACTION 2 /* of the larger tier */
 
 /* The live tenants in the order of their ids. Immutable. */
 struct tenant_set {

@@ -16,11 +16,6 @@ struct store_keep {
 	uint64_t losses; /* the store's, when it was last seen whole */
 };
 
-uint64_t store_keep_budget(const struct store *store)
-{
-	return MAX(store->budget[LEVEL_RAM], store->budget[LEVEL_DISK]) / KEPT_FRACTION;
-}
-
 static void add_generation(struct store_keep *keep, uint64_t generation)
 {
 	if (keep->count == keep->capacity) {
@@ -54,25 +49,6 @@ static bool list_chain(struct store *store, const struct store_owner *owner, str
 			return false;
 	}
 	return true;
-}
-
-static bool list_chains(struct store *store, const struct store_owner *owner,
-                        const struct block_name *leaves, size_t count, struct store_keep *keep)
-{
-	for (size_t i = 0; i < count; i++)
-		if (!list_chain(store, owner, leaves[i], keep))
-			return false;
-	return true;
-}
-
-bool store_holds_chains(struct store *store, const struct store_owner *owner,
-                        const struct block_name *leaves, size_t count)
-{
-	struct store_keep list = {0};
-	bool holds = list_chains(store, owner, leaves, count, &list);
-
-	free(list.generations);
-	return holds;
 }
 
 /* False if the block has gone. */
@@ -120,9 +96,11 @@ struct store_keep *store_keep(struct store *store, const struct store_owner *own
                               const struct block_name *leaves, size_t count)
 {
 	struct store_keep *keep = xcalloc(1, sizeof(*keep));
+	bool is_whole = true;
 
 	keep->losses = store->kept_losses;
-	bool is_whole = list_chains(store, owner, leaves, count, keep);
+	for (size_t i = 0; is_whole && i < count; i++)
+		is_whole = list_chain(store, owner, leaves[i], keep);
 	if (!is_whole)
 		keep->count = 0;
 	lock_before_shards(&store->keep_lock);

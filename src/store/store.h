@@ -204,19 +204,15 @@ kvy_status store_confirm(struct store *store, const struct store_owner *owner,
                          const struct block_name *name, bool durable,
                          const struct store_waiter *waiter, uint64_t *generation);
 
-/* How many bytes its caller may have it keep, which the store itself does not check. */
-uint64_t store_keep_budget(const struct store *store);
 /*
  * Protects the leaves and all their ancestors from eviction until store_unkeep(). NULL unless all
- * are held. A purge, damage, an invalidation or store_reclaim_disk() may still remove them.
+ * are held. A purge, damage, an invalidation or store_reclaim_disk() may still remove them. The
+ * caller bounds how much is kept.
  */
 struct store_keep *store_keep(struct store *store, const struct store_owner *owner,
                               const struct block_name *leaves, size_t count);
 bool store_keep_is_whole(struct store *store, struct store_keep *keep);
 void store_unkeep(struct store *store, struct store_keep *keep); /* safe on NULL */
-/* Whether the leaves and all their ancestors are held. This does not count as a use. */
-bool store_holds_chains(struct store *store, const struct store_owner *owner,
-                        const struct block_name *leaves, size_t count);
 
 /* Whether there is a disk tier, on the file system of path. The next two need one. */
 bool store_shares_disk(const struct store *store, const char *path);

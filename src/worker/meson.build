@@ -19,4 +19,5 @@ worker_dep = declare_dependency(dependencies: worker_needs,
     'engines/process.c', 'engines/proxy.c', 'engines/replica.c', 'engines/replicas.c',
     'engines/free_memory.c', 'engines/speeds.c',
     'engines/resources.c', 'engines/supervisor.c', 'engines/vllm.c',
+    'warm/holdings.c', 'warm/watches.c',
     dependencies: worker_needs))

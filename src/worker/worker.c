@@ -12,6 +12,8 @@
 #include "worker/engines/replicas.h"
 #include "worker/metrics.h"
 #include "worker/resp/service.h"
+#include "worker/warm/holdings.h"
+#include "worker/warm/watches.h"
 
 #include <math.h>
 #include <string.h>
@@ -42,6 +44,7 @@ struct worker {
 	struct copy_orders *copy_orders;
 	struct handover *handover;
 	struct second_copy *second_copy; /* optional */
+	struct warm_holdings *warm;
 	struct downloader *downloader;
 	struct replicas *replicas;
 	struct worker_metrics metrics;
@@ -102,6 +105,7 @@ static void report_blocks(struct worker *worker, Kvy__Heartbeat *heartbeat)
 	struct store *store = block_service_store(worker->blocks);
 	struct store_usage usage = store_usage(store);
 
+	heartbeat->warm = warm_holdings_check(worker->warm); /* first, as it may announce hashes */
 	heartbeat->local_url = (char *)block_service_local_url(worker->blocks);
 	heartbeat->data_url = (char *)block_service_data_url(worker->blocks);
 	heartbeat->last_events = block_events_last_number(worker->directory.events);
@@ -260,6 +264,15 @@ static void take_order(struct worker *worker, struct stream *stream, const void 
 	message_free(order);
 }
 
+static void take_warm_table(struct worker *worker, struct stream *stream, const void *data,
+                            size_t size)
+{
+	bool taken = warm_holdings_take_table(worker->warm, data, size);
+
+	send_heartbeat(worker);
+	stream_end(stream, taken ? NULL : "the table of warm prefixes is malformed");
+}
+
 static void on_called(void *context, struct stream *stream, unsigned method, const void *data,
                       size_t size)
 {
@@ -289,6 +302,15 @@ static void on_called(void *context, struct stream *stream, unsigned method, con
 		break;
 	case KVY__METHOD__METHOD_HANDOVER:
 		handover_serve(worker->handover, stream, data, size);
+		break;
+	case KVY__METHOD__METHOD_WARM:
+		take_warm_table(worker, stream, data, size);
+		break;
+	case KVY__METHOD__METHOD_WATCH:
+		block_watch_accept(&worker->directory, worker->loop, stream, data, size);
+		break;
+	case KVY__METHOD__METHOD_CHAINS:
+		warm_holdings_send_chains(worker->warm, stream, data, size);
 		break;
 	case KVY__METHOD__METHOD_RELAY:
 		tunnel_accept(worker->loop, stream, worker->blocks, data, size);
@@ -362,6 +384,8 @@ static bool start(struct worker *worker, const struct settings *settings, const 
 	worker->started = clock_unix_ms();
 	worker_directory_start(&worker->directory, worker->loop, worker->bus, worker->blocks,
 	                       worker->boot);
+	worker->warm = warm_holdings_create(&worker->directory, &worker->tenants,
+	                                    &worker->metrics.samples);
 	if (!start_replicas(worker, settings, error))
 		return false;
 	worker->metrics = (struct worker_metrics){settings,         worker->bus,
@@ -467,6 +491,7 @@ void worker_destroy(struct worker *worker)
 	downloader_destroy(worker->downloader);
 	stop_offers(worker);
 	copy_orders_destroy(worker->copy_orders);
+	warm_holdings_destroy(worker->warm);
 	worker_directory_stop(&worker->directory);
 	block_service_destroy(worker->blocks);
 	worker_metrics_finish(&worker->metrics);

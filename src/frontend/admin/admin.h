@@ -46,6 +46,10 @@ operation_step admin_remove_model;
 operation_step admin_set_model;
 operation_step admin_read_logs;
 
+operation_step admin_warm_cache;
+operation_step admin_list_cache;
+operation_step admin_remove_cache;
+
 /* These fail the operation, and return NULL, for a bad input. */
 const Kvy__Node *admin_find_node(struct operation *operation);
 struct dispatch;

@@ -3,7 +3,6 @@
 #include "frontend/admin/input.h"
 #include "frontend/state/downloads.h"
 
-#define MAX_BODY MIB
 #define OUTAGE_TIMEOUT (15 * SECOND) /* longer than an election of a JetStream leader */
 #define QUIET_PERIOD SECOND /* so that the client can tell a long wait from a dead frontend */
 
@@ -154,10 +153,11 @@ void operation_write(struct operation *operation, enum record_kind kind, const v
 	control_write(operation->control, kind, operation->name, value, on_written, operation);
 }
 
-void operation_start(struct api *api, struct http_request *request, operation_step *first)
+void operation_start(struct api *api, struct http_request *request, operation_step *first,
+                     size_t max_body)
 {
 	struct operation *operation = xcalloc(1, sizeof(*operation));
-	struct error error = {"the body is larger than 1 MiB"};
+	struct error error;
 	size_t size;
 	char *body = http_take_body(request, &size);
 
@@ -170,8 +170,10 @@ void operation_start(struct api *api, struct http_request *request, operation_st
 	operation->waiter = (struct waiter){.poll = on_change, .context = operation};
 	if (strcmp(http_method(request), "GET") != 0 && strcmp(http_method(request), "HEAD") != 0)
 		audit_begin(&operation->audit, request);
-	if (size <= MAX_BODY)
+	if (size <= max_body)
 		operation->input = size ? json_parse_body(body, size, &error) : json_object();
+	else
+		error_format(&error, "the body is larger than %zu MiB", (size_t)(max_body / MIB));
 	free(body);
 	http_watch(request, &(struct http_watcher){.gone = on_gone, .context = operation});
 	if (operation->input)

@@ -38,7 +38,8 @@ struct operation {
 };
 
 /* Every call but a GET leaves a line in the log when it ends. */
-void operation_start(struct api *api, struct http_request *request, operation_step *first);
+void operation_start(struct api *api, struct http_request *request, operation_step *first,
+                     size_t max_body);
 
 /* Each finishes it. */
 void operation_succeed(struct operation *operation);

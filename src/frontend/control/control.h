@@ -37,6 +37,8 @@ struct control {
 	struct revocations *revocations;
 	struct sources *sources;
 	struct usage_store *usage_store;
+	struct warm_push *warm_push;
+	struct warm_runs *warm_runs;
 	struct worker_scrape *worker_scrape;
 	struct fair_slots relays;
 	size_t offers;          /* under way */

@@ -12,6 +12,8 @@
 #include "frontend/control/revocations.h"
 #include "frontend/control/sources.h"
 #include "frontend/control/usage_store.h"
+#include "frontend/control/warm_push.h"
+#include "frontend/control/warm_run.h"
 #include "frontend/control/worker_scrape.h"
 #include "frontend/policy/scale.h"
 #include "loop/pool.h"
@@ -125,6 +127,8 @@ static void run_pass(void *context)
 	timer_once(control->pass_timer, PASS_PERIOD);
 	revocations_reconcile(control->revocations);
 	config_push_reconcile(control);
+	warm_push_reconcile(control);
+	warm_runs_reconcile(control->warm_runs);
 	download_runs_reconcile(control->download_runs);
 	job_runs_reconcile(control);
 	scale_plan(&control->cluster, start, &actions);
@@ -272,6 +276,8 @@ struct control *control_create(struct loop *loop, const struct settings *setting
 	control->revocations = revocations_create(control);
 	control->sources = sources_create(control);
 	control->download_runs = download_runs_create(control);
+	control->warm_push = warm_push_create();
+	control->warm_runs = warm_runs_create(control);
 	control->worker_scrape = worker_scrape_create();
 	if (connect_control(control, error))
 		return control;
@@ -318,6 +324,8 @@ void control_destroy(struct control *control)
 	job_runs_finish(control);
 	request_queues_destroy(control->request_queues);
 	rate_sync_destroy(control->rate_sync);
+	warm_runs_destroy(control->warm_runs);
+	warm_push_destroy(control->warm_push);
 	worker_scrape_destroy(control->worker_scrape);
 	directory_sync_destroy(control->directory_sync);
 	config_push_destroy(control->config_push);

@@ -120,6 +120,8 @@ void op_abandon_pull(struct block_op *op);
 /* lookups.c */
 /* Tells the control loop of the operation, if it is a lookup under a grant. */
 void op_tell_lookup(struct block_connection *connection);
+/* Tells it how the operation has ended, if it is a lookup or a put under a grant. */
+void op_tell_grant_use(struct block_connection *connection);
 
 /* writes.c */
 step serve_put, await_data;

@@ -35,3 +35,34 @@ void op_tell_lookup(struct block_connection *connection)
 	*message = (struct lookup_message){&plane->hooks, lookup};
 	mailbox_post(plane->control, deliver, message);
 }
+
+struct use_message {
+	const struct block_hooks *hooks;
+	struct grant_use use;
+};
+
+static void deliver_use(void *context)
+{
+	struct use_message *message = context;
+
+	message->hooks->grant_used(message->hooks->context, &message->use);
+	free(message);
+}
+
+void op_tell_grant_use(struct block_connection *connection)
+{
+	const struct data_plane *plane = connection->loop->plane;
+	const struct block_op *op = &connection->op;
+	bool is_put = op->type == FRAME_PUT || op->type == FRAME_RESERVE;
+
+	if (connection->access.kind != ACCESS_GRANT || !op->request || !op->count ||
+	    (!is_put && op->type != FRAME_LOOKUP) || !plane->hooks.grant_used)
+		return;
+	struct use_message *message = xmalloc(sizeof(*message));
+	*message = (struct use_message){&plane->hooks,
+	                                {connection->access.secret, op->owner, is_put, op->status,
+	                                 op_name(connection, op->count - 1), .count = op->done}};
+	if (op->done)
+		message->use.reached = op_name(connection, op->done - 1).key;
+	mailbox_post(plane->control, deliver_use, message);
+}

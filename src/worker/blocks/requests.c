@@ -228,6 +228,7 @@ enum flow op_end(struct block_connection *connection)
 	struct block_op *op = &connection->op;
 
 	op_add_to_stats(connection);
+	op_tell_grant_use(connection);
 	op_abandon_pull(op);
 	overflow_destroy(op->overflow);
 	if (op->write)

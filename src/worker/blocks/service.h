@@ -28,6 +28,17 @@ struct engine_lookup {
 	struct block_name names[];
 };
 
+/* A lookup or a put under a grant, as it ended. */
+struct grant_use {
+	struct digest grant;
+	struct store_owner owner;
+	bool is_put;
+	kvy_status status;
+	struct block_name last; /* that it named */
+	size_t count;           /* leading blocks that it found or stored */
+	struct digest reached;  /* the key of the last of those */
+};
+
 struct block_hooks {
 	/* Who holds this chain? Must be answered once, now or later, by block_service_located(). */
 	void (*locate)(void *context, struct locate *locate, const Kvy__Locate *question);
@@ -37,6 +48,7 @@ struct block_hooks {
 
 	/* The rest are optional. */
 	void (*looked_up)(void *context, const struct engine_lookup *lookup);
+	void (*grant_used)(void *context, const struct grant_use *use);
 	/* For each of so many blocks, of which the first has that hint. */
 	struct recompute (*recompute)(void *context, const struct digest *grant, uint64_t hint,
 	                              size_t count);

@@ -1,4 +1,5 @@
 #include "worker/directory/directory.h"
+#include "worker/warm/watches.h"
 
 #include <sys/param.h>
 
@@ -152,6 +153,11 @@ static void on_looked_up(void *context, const struct engine_lookup *lookup)
 	block_events_schedule(directory->events);
 }
 
+static void on_grant_used(void *directory, const struct grant_use *use)
+{
+	block_watch_note(directory, use);
+}
+
 static void on_events_ready(void *context)
 {
 	struct worker_directory *directory = context;
@@ -180,6 +186,7 @@ struct block_hooks worker_directory_hooks(struct worker_directory *directory)
 	                            .events_ready = on_events_ready,
 	                            .context = directory,
 	                            .looked_up = on_looked_up,
+	                            .grant_used = on_grant_used,
 	                            .recompute = on_recompute,
 	                            .pull_declined = on_pull_declined,
 	                            .split = on_split,

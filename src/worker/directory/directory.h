@@ -31,6 +31,7 @@ struct worker_directory {
 	struct block_events *events;
 	struct directory_client *client;
 	struct active_prompt *prompts;
+	struct block_watch *watches; /* see warm/watches.h */
 };
 
 /* Before worker_directory_start() and after _stop(), they find nobody and announce nothing. */

@@ -118,8 +118,9 @@ static void prepare_request(UNUSED const struct launch *launch, struct engine_re
 	words_add(&request->headers, xformat(HEADER_CALL ": %" PRIu64, request->call));
 	if (message->prefill_only || message->split)
 		words_add(&request->headers,
-		          xformat(HEADER_SPLIT ": %s",
-		                  message->prefill_only ? SPLIT_PREFILL : SPLIT_DECODE));
+		          xformat(HEADER_SPLIT ": %s", message->watch_ticket   ? SPLIT_WARM
+		                                       : message->prefill_only ? SPLIT_PREFILL
+		                                                               : SPLIT_DECODE));
 	if (!block_service_grant(request->blocks, message->tenant_id.data, message->domain,
 	                         request->grant))
 		return;

@@ -5,6 +5,7 @@
 #include "http/reply.h"
 #include "http/token_meter.h"
 #include "worker/blocks/split_wait.h"
+#include "worker/warm/watches.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -299,6 +300,9 @@ static void call_engine(struct proxy_request *proxy, struct engine_request *requ
 		.context = proxy,
 	};
 	announce_prompt(proxy);
+	if (message->watch_ticket)
+		block_watch_bind(proxy->proxies->host->directory, message->watch_ticket,
+		                 proxy->grant);
 	proxy->call = launch_call(engine, proxy->proxies->http, message->path, spec);
 	set_waiting(proxy, true);
 }

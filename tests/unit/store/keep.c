@@ -29,10 +29,9 @@ static struct store_keep *keep_chain(uint32_t length)
 
 static bool holds_chain(uint32_t length)
 {
-	const struct store_owner owner = rig_owner(0, 0);
-	const struct block_name leaf = rig_name(link_of(length - 1));
-
-	return store_holds_chains(rig.store, &owner, &leaf, 1);
+	while (length > 0 && rig_tier(&rig, link_of(length - 1)) != TIER_NONE)
+		length--;
+	return length == 0;
 }
 
 /* Each block is used again, so that it is worth more than the chain. */
