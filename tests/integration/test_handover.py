@@ -66,13 +66,13 @@ def test_sigterm_moves_whole_conversations_with_snapshots_and_requests_follow(ri
     worker = rig.restart("w1", "--data-listen", "none")
     add(cluster, "m", write_architecture(tmp_path / "m.gguf", "qwen35"), "--min-replicas", "3")
     wait_for(lambda: len(rig.nodes_of()) == 3, "the replicas", 90)
-    prompts = [noise(600, f"conversation {n}") for n in range(4)]
+    prompts = [noise(2000, f"conversation {n}") for n in range(4)]
     answers = [complete(cluster, "m", prompt, "w1")[2] for prompt in prompts]
     worker.terminate()
     assert worker.wait(60) == 0
 
     again = [complete(cluster, "m", prompt) for prompt in prompts]
-    assert [reply[1:] for reply in again] == [(576, answer) for answer in answers]
+    assert [reply[1:] for reply in again] == [(1984, answer) for answer in answers]
     assert {reply[0] for reply in again} == {"w2", "w3"}
     scrape = Scrape(cluster)
     assert scrape("copied_bytes_total", reason="handover") > 0

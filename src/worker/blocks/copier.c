@@ -15,7 +15,7 @@
 /* A piece grows while it takes less than the first, and shrinks once it takes the second. */
 #define QUICK_PIECE (250 * MILLISECOND)
 #define SLOW_PIECE SECOND
-#define FIRST_PIECE_BYTES (64 * KIB)
+#define FIRST_PIECE_BYTES (256 * KIB)
 #define MAX_PIECE_BYTES (64 * MIB)
 #define MAX_PIECE_BLOCKS 1024
 #define YIELD_STEP (10 * MILLISECOND)
@@ -27,6 +27,9 @@ struct copy_run {
 	struct copier *copier;
 	struct block_copy *copy;
 	struct pull_order order; /* of the current piece, whose first block is `next` */
+	struct digest keys[MAX_PIECE_BLOCKS];
+	const struct digest *parents[MAX_PIECE_BLOCKS];
+	size_t indexes[MAX_PIECE_BLOCKS]; /* in the set */
 	size_t next;
 	bool *lacking; /* for each block: the source did not give it, or one before it */
 	uint64_t piece_bytes;
@@ -139,36 +142,34 @@ static bool is_held(const struct copy_run *run, size_t index)
 	return store_peek(run->copier->store, &run->order.owner, &name) != TIER_NONE;
 }
 
-static void skip_to_next_wanted(struct copy_run *run)
+/* For one block after another. */
+static bool is_wanted(struct copy_run *run, size_t index)
 {
-	const Kvy__ChainSet *chains = run->copy->chains;
+	uint32_t parent = run->copy->chains->parents[index];
 
-	for (; run->next < chains_count(chains); run->next++) {
-		uint32_t parent = chains->parents[run->next];
-
-		run->lacking[run->next] |= parent && run->lacking[parent - 1];
-		if (!run->lacking[run->next] && !is_held(run, run->next))
-			return;
-	}
+	run->lacking[index] |= parent && run->lacking[parent - 1];
+	return !run->lacking[index] && !is_held(run, index);
 }
 
-/* A run of blocks from `next` on, each the child of the one before. */
+/* The wanted blocks from `next` on, of as many chains as fit: each piece costs a round trip. */
 static void choose_piece(struct copy_run *run)
 {
 	const Kvy__ChainSet *chains = run->copy->chains;
-	uint32_t parent = chains->parents[run->next];
-	uint64_t bytes = chains->sizes[run->next];
-	size_t end = run->next + 1;
+	uint64_t bytes = 0;
+	size_t count = 0;
 
-	while (end < MIN(chains_count(chains), run->next + MAX_PIECE_BLOCKS) &&
-	       chains->parents[end] == end && (bytes += chains->sizes[end]) <= run->piece_bytes &&
-	       !is_held(run, end))
-		end++;
-	run->order.keys = (struct digest *)chains_key(chains, run->next);
-	run->order.count = end - run->next;
-	run->order.has_parent = parent != 0;
-	if (parent)
-		run->order.parent = *chains_key(chains, parent - 1);
+	for (size_t i = run->next; i < chains_count(chains) && count < MAX_PIECE_BLOCKS; i++) {
+		uint32_t parent = chains->parents[i];
+
+		if (i > run->next && !is_wanted(run, i))
+			continue;
+		if ((bytes += chains->sizes[i]) > run->piece_bytes && count > 0)
+			break;
+		run->keys[count] = *chains_key(chains, i);
+		run->parents[count] = parent ? chains_key(chains, parent - 1) : NULL;
+		run->indexes[count++] = i;
+	}
+	run->order.count = count;
 	run->transfer = (struct block_transfer){
 		.store = run->copier->store,
 		.order = &run->order,
@@ -205,7 +206,8 @@ static void advance(void *context)
 {
 	struct copy_run *run = context;
 
-	skip_to_next_wanted(run);
+	while (run->next < chains_count(run->copy->chains) && !is_wanted(run, run->next))
+		run->next++;
 	if (run->next == chains_count(run->copy->chains)) {
 		finish(run);
 	} else if (run->copy->cancelled || run->copier->closing) {
@@ -225,11 +227,14 @@ static void advance(void *context)
 
 static void resize_pieces(struct copy_run *run)
 {
-	kvy_duration took = clock_now() - run->transfer.started;
+	const struct block_transfer *transfer = &run->transfer;
+	/* Without the first round trip, which no smaller piece would shorten. */
+	kvy_duration took =
+		clock_now() - (transfer->bytes ? transfer->answered : transfer->started);
 	uint64_t most = MIN(MAX_PIECE_BYTES, max_unwritten(run->copier));
 
 	if (took < QUICK_PIECE)
-		run->piece_bytes = MIN(MAX(run->piece_bytes, 2 * run->transfer.bytes), most);
+		run->piece_bytes = MIN(MAX(run->piece_bytes, 4 * transfer->bytes), most);
 	else if (took > SLOW_PIECE)
 		run->piece_bytes /= 2;
 }
@@ -240,7 +245,8 @@ static void on_transferred(void *context)
 	const struct block_transfer *transfer = &run->transfer;
 	kvy_status status = transfer->status;
 
-	run->next += transfer->next;
+	run->next = transfer->next < transfer->end ? run->indexes[transfer->next]
+	                                           : run->indexes[transfer->end - 1] + 1;
 	run->copy->bytes += transfer->bytes;
 	run->yield_until = clock_now() + MAX_YIELD;
 	resize_pieces(run);
@@ -284,6 +290,8 @@ void copier_start(struct copier *copier, struct block_copy *copy)
 		.pause = timer_new(copier->loop, advance, run),
 		.yield_until = clock_now() + MAX_YIELD,
 	};
+	run->order.keys = run->keys;
+	run->order.parents = run->parents;
 	memcpy(run->order.owner.tenant_id, copy->chains->tenant_id.data, TENANT_ID_SIZE);
 	peers_expire(&copier->peers, clock_now());
 	DL_APPEND2(copier->runs, run, prev, next_run);

@@ -57,6 +57,8 @@ static const struct digest *parent_of(const struct pull_order *order, size_t ind
 {
 	if (order->overflow)
 		return NULL;
+	if (order->parents)
+		return order->parents[index];
 	if (index)
 		return &order->keys[index - 1];
 	return order->has_parent ? &order->parent : NULL;

@@ -16,6 +16,8 @@ struct pull_order {
 	struct digest parent;
 	struct digest *keys;
 	size_t count;
+	/* Optional, for keys that are no chain: each one's parent, or NULL where it has none. */
+	const struct digest **parents;
 	struct block_overflow *overflow; /* optional: takes the blocks in place of the store */
 };
 

@@ -5,8 +5,7 @@
 #include <sys/param.h>
 
 #define LISTING_PAGE 1024
-/* Enough to spread a store over its peers, and few enough that each is worth its round trip. */
-#define USUAL_BATCHES 64
+#define USUAL_BATCHES 64 /* enough to spread a store over its peers */
 #define MAX_BATCH_BYTES (256 * MIB)
 #define MAX_BATCH_BLOCKS 1024
 
@@ -164,7 +163,8 @@ static void add_chain(struct planner *planner, struct plan_block *block)
 	planner->cost += cost;
 }
 
-struct copy_plan copy_plan_make(struct block_listing *listings, size_t count, uint64_t max_bytes)
+struct copy_plan copy_plan_make(struct block_listing *listings, size_t count,
+                                const struct copy_survey *survey)
 {
 	struct copy_plan plan = {.blocks = count};
 
@@ -185,8 +185,9 @@ struct copy_plan copy_plan_make(struct block_listing *listings, size_t count, ui
 		cost += chains_cost(listings[i].size);
 	}
 	qsort(ranked, count, sizeof(*ranked), compare_plan_blocks);
-	planner.batch_cost = MIN(cost / USUAL_BATCHES, MAX_BATCH_BYTES);
-	for (size_t i = 0; i < count && planner.cost < max_bytes; i++)
+	planner.batch_cost =
+		MIN(MAX(cost / USUAL_BATCHES, survey->min_batch_bytes), MAX_BATCH_BYTES);
+	for (size_t i = 0; i < count && planner.cost < survey->max_bytes; i++)
 		if (!ranked[i]->taken)
 			add_chain(&planner, ranked[i]);
 
@@ -231,7 +232,7 @@ struct copy_plan copy_plan_survey(struct store *store, const struct copy_survey 
 			memmove(&listings[count++], &page[i], sizeof(*page));
 		}
 	} while (listed > 0);
-	struct copy_plan plan = copy_plan_make(listings, count, survey->max_bytes);
+	struct copy_plan plan = copy_plan_make(listings, count, survey);
 	plan.blocks = blocks;
 	plan.bytes = bytes;
 	free(listings);

@@ -10,6 +10,8 @@
 #include "store/listing.h"
 
 #define COPY_PLAN_MAX_BLOCKS ((size_t)1 << 20) /* of more, at least the best half of this stays */
+/* Less is not worth the round trips of an offer. */
+#define COPY_PLAN_MIN_BATCH_BYTES (2 * MIB)
 
 struct copy_batch {
 	struct store_owner owner;
@@ -29,10 +31,12 @@ struct copy_survey {
 	unsigned min_hits;
 	const struct digest *skipped_layout; /* optional */
 	uint64_t max_bytes;                  /* no chain is added once the batches have this much */
+	uint64_t min_batch_bytes; /* however small the store, a batch is filled up to this */
 };
 
 /* It reads the whole index, so it is not for a loop's thread. */
 struct copy_plan copy_plan_survey(struct store *store, const struct copy_survey *survey);
-/* The same of given blocks, which it reorders. Free of I/O. */
-struct copy_plan copy_plan_make(struct block_listing *blocks, size_t count, uint64_t max_bytes);
+/* The same of blocks that are already listed, which it reorders. Free of I/O. */
+struct copy_plan copy_plan_make(struct block_listing *blocks, size_t count,
+                                const struct copy_survey *survey);
 void copy_plan_finish(struct copy_plan *plan);

@@ -122,7 +122,7 @@ static void start_round(struct handover *handover)
 {
 	const struct offer_round round = {
 		.reason = KVY__COPY_ORDER__REASON__HANDOVER,
-		.survey.max_bytes = UINT64_MAX,
+		.survey = {.max_bytes = UINT64_MAX, .min_batch_bytes = COPY_PLAN_MIN_BATCH_BYTES},
 		.receivers = &handover->receivers,
 		.deadline = handover->deadline,
 		.done = on_round_ended,

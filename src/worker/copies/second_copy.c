@@ -37,7 +37,8 @@ static void start_round(void *context)
 	const struct offer_round round = {
 		.reason = KVY__COPY_ORDER__REASON__SECOND_COPY,
 		.survey = {HOT_HITS, &second_copy->values_layout,
-	                   copy_share_bytes(host->store, host->settings->second_copy_percent)},
+	                   copy_share_bytes(host->store, host->settings->second_copy_percent),
+	                   COPY_PLAN_MIN_BATCH_BYTES},
 		.receivers = &second_copy->receivers,
 		.deadline = clock_now() + ROUND_TIMEOUT,
 		.done = on_round_ended,
