@@ -77,3 +77,11 @@ Test(frontend_set, reuses_the_places_of_frontends_that_have_gone)
 	hear_for("a", 3);
 	cr_assert_eq(picks_of("a"), 60);
 }
+
+Test(frontend_set, forgets_one_that_leaves_at_once)
+{
+	hear_for("ab", 3);
+	frontend_set_forget(&set, "a");
+	cr_assert(!frontend_set_hears(&set, "a", now) && frontend_set_hears(&set, "b", now));
+	cr_assert_eq(picks_of("a"), 0);
+}
