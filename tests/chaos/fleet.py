@@ -1,5 +1,6 @@
 """Three NATS servers, two frontends and three workers, set up as an operator would."""
 
+import json
 import os
 import re
 import subprocess
@@ -56,6 +57,8 @@ class Fleet:
             join = self.directory / f"{name}.join"
             self.insist("node", "add", name, "--replace", "--output", join)
             self.start(name)
+        # It stays below its fair share of each store, so that the load never evicts its blocks.
+        self.quiet_key = json.loads(self.insist("tenant", "add", "quiet", "--json"))["api_key"]
 
     def insist(self, *command):
         """Runs an admin command until it works, and returns its output."""

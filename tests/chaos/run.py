@@ -1,4 +1,4 @@
-"""Kills, pauses and partitions each part of a cluster under load, and checks what clients saw."""
+"""Kills, stops, pauses and partitions each part of a cluster under load, and checks the answers."""
 
 import argparse
 import itertools
@@ -49,18 +49,47 @@ def partition(fleet, name, chance):
     fleet.hosts[name].cut_from([])
 
 
+@contextmanager
+def stop(fleet, name, chance):
+    """With SIGTERM, and half of the time after `node drain`. Its peers must then have its blocks."""
+    tokens, file = str(chance.getrandbits(31)), fleet.directory / "handed"
+    payload = chance.randbytes(64 << 10)
+
+    def block(verb, node):
+        url = fleet.apis["f1"].node(node)["local_url"]
+        command = ["block", verb, "--url", url, "--tokens", tokens, "--file", file]
+        return fleet.apis["f1"].report(*command, key=fleet.quiet_key, check=False)["status"]
+
+    file.write_bytes(payload)
+    assert block("put", name) == "OK"
+    if chance.random() < 0.5:
+        fleet.insist("node", "drain", name)
+    fleet.processes[name].terminate()
+    assert fleet.processes[name].wait(HUNG_SECONDS) == 0, f"{name} did not end well"
+    file.unlink()
+    reader = chance.choice([each for each in WORKERS if each != name])
+    # After an earlier fault, the reader may avoid the new holder for a few seconds.
+    wait_for(lambda: block("get", reader) == "HIT", f"the block that {name} had")
+    assert file.read_bytes() == payload, "a handover changed a block"
+    yield
+    fleet.start(name)
+    fleet.insist("node", "resume", name)
+
+
 def short_plan(chance):
-    """Each fault on one part of each kind."""
+    """Each fault on one part of each kind, and then a handover."""
     kinds = itertools.product([kill, pause, partition], [SERVERS, FRONTENDS, WORKERS])
     steps = [(fault, chance.choice(names)) for fault, names in kinds]
     for step in chance.sample(steps, len(steps)):
         yield *step, chance.uniform(*SHORT_FAULT_SECONDS)
+    yield stop, chance.choice(WORKERS), 0
 
 
 def long_plan(chance, minutes):
     """Each fault on each part, round after round."""
     end = time.monotonic() + minutes * 60
     steps = list(itertools.product([kill, pause, partition], SERVERS + FRONTENDS + WORKERS))
+    steps += [(stop, name) for name in WORKERS]
     while True:
         for step in chance.sample(steps, len(steps)):
             if time.monotonic() > end:

@@ -57,7 +57,6 @@ static void configure(struct sim_process *process)
 	settings->load_wait = LOAD_WAIT;
 	settings->drain_timeout = DRAIN_TIMEOUT;
 	settings->staging_over = "nats";
-	settings->second_copy_percent = 50; /* of a store that has only a few blocks */
 }
 
 static bool start_frontend(struct sim_process *process, struct error *error)
@@ -158,6 +157,7 @@ static void leave(void *context)
 	} else if (process->state != PROCESS_LEAVING) {
 		process->state = PROCESS_LEAVING;
 		process->deadline = sim_now() + ENGINE_EXIT_TIMEOUT;
+		check_worker_leaves(process->host);
 		worker_leave(process->worker);
 		sim_schedule(&process->exit_poll, 0);
 	}

@@ -94,6 +94,8 @@ static void report(uint64_t count, uint64_t failures)
 	        (double)tally->simulated_ms / 1000 / (double)count, tally->events / count,
 	        tally->faults, tally->commands, tally->requests, tally->answered, tally->loads,
 	        tally->takeovers, tally->replacements);
+	fprintf(stderr, "%" PRIu64 " blocks copied, %" PRIu64 " checked after a handover\n",
+	        tally->blocks_copied, tally->blocks_kept);
 }
 
 int main(int argc, char **argv)

@@ -4,7 +4,7 @@
 executable('kvyard-sim',
   'admin.c', 'backlog.c', 'catalogue.c', 'chance.c', 'clients.c', 'cluster.c', 'describe.c',
   'faults.c', 'main.c', 'schedule.c', 'scheduler.c', 'trace.c', 'wire.c',
-  'check/convergence.c', 'check/events.c', 'check/jobs.c', 'check/leftovers.c', 'check/loads.c',
+  'check/convergence.c', 'check/events.c', 'check/handovers.c', 'check/jobs.c', 'check/leftovers.c', 'check/loads.c',
   'check/models.c', 'check/queues.c', 'check/routing.c', 'check/shares.c', 'check/updates.c',
   'check/usage.c',
   'fake/blocks.c', 'fake/bucket.c', 'fake/bus.c', 'fake/checkpoints.c', 'fake/clock.c',

@@ -157,6 +157,20 @@ MUTANTS = [
         "if (inference->stream) {",
     ),
     Mutant(
+        "a worker stops before its handover has ended",
+        "handover",
+        "src/worker/worker.c",
+        " && !handover_is_under_way(worker->handover)",
+        "",
+    ),
+    Mutant(
+        "blocks that a drained node holds count as handed over",
+        "handover",
+        "src/frontend/policy/copy_target.c",
+        "node != search->question->source && node_is_active(node)",
+        "node != search->question->source && node->online",
+    ),
+    Mutant(
         "usage whose write failed is taken for stored",
         "usage",
         "src/frontend/control/usage_store.c",

@@ -21,6 +21,7 @@
 #define STEADY (3 * SECOND)
 #define DUPLICATE_LIMIT (10 * SECOND)
 #define LONG_LOAD_ODDS 200
+#define CALM_STOP_ODDS 4
 #define BACKLOG_ODDS 20
 #define WARM_UP (3 * SECOND)
 
@@ -128,6 +129,19 @@ static void settle(void)
 	run_until(is_idle, 0, MINUTE);
 }
 
+static void stop_a_worker(void)
+{
+	size_t node = chance_below(NODES);
+
+	if (!cluster_has_member(node))
+		return;
+	trace(NULL, "== %s is stopped", nodes[node].name);
+	check_calm_stop_begins(&hosts[node]);
+	cluster_terminate(&hosts[node], SECOND);
+	run_for(LEAST_QUIET);
+	run_until(is_settled, 0, SETTLING_LIMIT);
+}
+
 static void remove_models(void)
 {
 	trace(NULL, "== the models are removed");
@@ -179,6 +193,8 @@ void schedule_run(uint64_t seed)
 	set_up();
 	go_through_storm();
 	settle();
+	if (seed % CALM_STOP_ODDS == 2)
+		stop_a_worker();
 	remove_models();
 	if (seed % LONG_LOAD_ODDS == 0)
 		load_for_long();

@@ -87,6 +87,11 @@ static void note_call(const struct bus *sender, const char *peer, struct frame_v
 		message = read_call(view, &kvy__infer_request__descriptor);
 		check_request_sent(host, node_number(peer), message);
 		break;
+	case KVY__METHOD__METHOD_COPY:
+		message = read_call(view, &kvy__copy_order__descriptor);
+		trace(host, "has %s copy from %s", peer, ((Kvy__CopyOrder *)message)->source->node);
+		check_copy_sent(host, node_number(peer), message);
+		break;
 	case KVY__METHOD__METHOD_TENANTS:
 		message = read_call(view, &kvy__tenant_table__descriptor);
 		check_tenants_sent(host, node_number(peer), message);

@@ -34,7 +34,13 @@ void check_engine_stopped(const struct sim_engine *engine);
 /* unreplaced has a bit for each model that the reply names as such. */
 void check_node_drained(size_t node, kvy_time asked, unsigned unreplaced);
 
+/* handovers.c */
+/* The worker gets SIGTERM in a cluster that has settled. */
+void check_calm_stop_begins(const struct sim_host *host);
+void check_worker_leaves(const struct sim_host *host);
+
 /* routing.c */
+void check_copy_sent(const struct sim_host *host, size_t node, const Kvy__CopyOrder *order);
 void check_request_sent(const struct sim_host *host, size_t node, const Kvy__InferRequest *request);
 void check_tenants_sent(const struct sim_host *host, size_t node, const Kvy__TenantTable *table);
 void check_request_refused(unsigned long id, size_t tenant, size_t model, kvy_time sent);

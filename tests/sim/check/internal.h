@@ -49,6 +49,8 @@ void jobs_note_order(const struct sim_host *host, const Kvy__Order *order);
 void jobs_step(void);
 void jobs_forget(const struct sim_host *host);
 
+void handovers_note_drained(size_t node, kvy_time asked);
+
 void loads_note_order(const struct sim_host *host, const Kvy__Order *order);
 void loads_note_ready(const struct sim_engine *engine);
 void loads_step(void);

@@ -164,6 +164,13 @@ void check_request_sent(const struct sim_host *host, size_t node, const Kvy__Inf
 		check_health(host, node, request);
 }
 
+void check_copy_sent(const struct sim_host *host, size_t node, const Kvy__CopyOrder *order)
+{
+	if (!may_use(host, order->chains->tenant_id, node))
+		check_fail("tenants", "%s sends %s the blocks of a tenant that may not use it",
+		           host->name, nodes[node].name);
+}
+
 void check_tenants_sent(const struct sim_host *host, size_t node, const Kvy__TenantTable *table)
 {
 	for (size_t i = 0; i < table->n_tenants; i++)

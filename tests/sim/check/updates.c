@@ -158,6 +158,7 @@ static bool had_free_room(const Kvy__Model *record, kvy_time since)
 
 void check_node_drained(size_t node, kvy_time asked, unsigned unreplaced)
 {
+	handovers_note_drained(node, asked);
 	for (size_t model = 0; model < MODELS && has_been_calm(asked); model++) {
 		const Kvy__Model *record = jetstream_value(RECORD_MODEL, models[model].name, NULL);
 

@@ -5,6 +5,7 @@
 #include "fake/loop.h"
 #include "model/chains.h"
 #include "store/listing.h"
+#include "tally.h"
 #include "worker/blocks/copier.h"
 #include "worker/blocks/keyring.h"
 #include "worker/blocks/service.h"
@@ -27,6 +28,7 @@ struct held_block {
 	struct block_listing listing;
 	struct store_event event;
 	unsigned hits;
+	kvy_time came;
 };
 
 struct store {
@@ -56,6 +58,7 @@ struct block_service {
 	struct timer *bell;
 	struct open_grant *grants;
 	unsigned grants_made, locates;
+	kvy_time dropped[MAX_KNOWN_BLOCKS]; /* when, for each known block; 0 for never */
 };
 
 static struct block_service *services[HOSTS];
@@ -67,14 +70,19 @@ const struct known_block *blocks_known(size_t index)
 	return index < known_count ? &known[index] : NULL;
 }
 
-static void remember(const struct store_event *event)
+static size_t known_index(uint64_t hint)
 {
 	size_t i = 0;
 
-	while (i < known_count && known[i].hint != event->hint)
+	while (i < known_count && known[i].hint != hint)
 		i++;
 	assert(i < MAX_KNOWN_BLOCKS);
-	if (i == known_count)
+	return i;
+}
+
+static void remember(const struct store_event *event)
+{
+	if (known_index(event->hint) == known_count)
 		known[known_count++] = (struct known_block){event->hint, event->layout};
 }
 
@@ -91,6 +99,29 @@ unsigned blocks_tier(const struct sim_host *host, uint64_t hint)
 	const struct held_block *block = find(&services[host->number]->store, hint);
 
 	return block ? block->event.tier : TIER_NONE;
+}
+
+kvy_time blocks_held_until(const struct sim_host *host, uint64_t hint)
+{
+	struct block_service *service = services[host->number];
+
+	if (service && find(&service->store, hint))
+		return sim_now();
+	return service && service->dropped[known_index(hint)] ? service->dropped[known_index(hint)]
+	                                                      : -HOUR;
+}
+
+bool blocks_next(const struct sim_host *host, size_t *cursor, struct stored_block *block)
+{
+	while (*cursor < CAPACITY) {
+		const struct held_block *held = &services[host->number]->store.blocks[(*cursor)++];
+
+		*block = (struct stored_block){held->event.hint, held->listing.owner.tenant_id,
+		                               held->came};
+		if (held->event.tier)
+			return true;
+	}
+	return false;
 }
 
 size_t blocks_open_grants(const struct sim_host *host)
@@ -113,6 +144,8 @@ static void move(struct block_service *service, struct held_block *block, enum s
 	if (block->event.tier == tier)
 		return;
 	block->event.tier = tier;
+	if (!tier)
+		service->dropped[known_index(block->event.hint)] = sim_now();
 	if (service->event_count < MAX_QUEUED_EVENTS)
 		service->events[service->event_count++] = block->event;
 	else
@@ -167,6 +200,7 @@ static void put(struct block_service *service, const struct store_owner *owner,
 		block = &service->store.blocks[chance_below(CAPACITY)];
 		move(service, block, TIER_NONE);
 		*block = (struct held_block){{*owner, *name, .size = BLOCK_BYTES}, .event = event};
+		block->came = sim_now();
 		block->listing.has_parent = parent != NULL;
 		if (parent)
 			block->listing.parent = *parent;
@@ -411,9 +445,10 @@ kvy_status store_invalidate(struct store *store, const struct store_owner *owner
 	return block ? KVY_OK : KVY_MISS_ABSENT;
 }
 
+/* More than it holds, so that a handover always finds room, and its check can be strict. */
 uint64_t store_capacity(UNUSED const struct store *store)
 {
-	return (uint64_t)CAPACITY * BLOCK_BYTES;
+	return (uint64_t)100 * CAPACITY * BLOCK_BYTES;
 }
 
 struct copy_run {
@@ -453,6 +488,7 @@ static void take_blocks(struct block_service *target, struct block_service *sour
 			continue;
 		put(target, &owner, &name, block.has_parent ? &block.parent : NULL);
 		copy->bytes += BLOCK_BYTES;
+		tally->blocks_copied++;
 	}
 }
 

@@ -11,6 +11,12 @@ struct known_block {
 	uint32_t layout;
 };
 
+struct stored_block {
+	uint64_t hint;
+	const uint8_t *tenant_id;
+	kvy_time came;
+};
+
 /* An engine looks a prompt's chain up, asks who holds what it lacks, and stores the chain. */
 void blocks_use(const struct sim_host *host, const char *grant_text,
                 const struct sim_revision *revision, unsigned conversation);
@@ -23,6 +29,10 @@ void blocks_evict(const struct sim_host *host);
 const struct known_block *blocks_known(size_t index);
 /* 0 when the host lacks it. */
 unsigned blocks_tier(const struct sim_host *host, uint64_t hint);
+/* The last time at which the host's present store held the block; negative for never. */
+kvy_time blocks_held_until(const struct sim_host *host, uint64_t hint);
+/* Walks the host's blocks from *cursor (0 at first) on. */
+bool blocks_next(const struct sim_host *host, size_t *cursor, struct stored_block *block);
 size_t blocks_open_grants(const struct sim_host *host);
 /* NULL before the first. */
 const Kvy__TenantTable *blocks_tenants(const struct sim_host *host);
