@@ -28,12 +28,18 @@ REQUESTS = 300
 WATCHED_SECONDS = 5
 
 
-def measure_trace(trace: Path, directory: Path) -> None:
+def write_requests(trace: Path, directory: Path) -> Path:
+    """In the form that the simulated fleet reads."""
     lines = trace.read_text(encoding="utf-8-sig").splitlines()
     requests = [json.loads(line) for line in lines if line.strip()]
     rows = [[int(r["timestamp"]), r["output_length"], r["hash_ids"]] for r in requests]
     path = directory / "requests.json"
     path.write_text(json.dumps([each for each in rows if each[2]]))
+    return path
+
+
+def measure_trace(trace: Path, directory: Path) -> None:
+    path = write_requests(trace, directory)
     for capacity in CAPACITIES:
         command = [ROOT / "build/kvyard", "bench", "trace", trace, "--capacity-blocks", capacity]
         pool = output_of(*command, "--json")["hit_rate"]

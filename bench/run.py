@@ -7,6 +7,7 @@ AREAS = [
     "serving",
     "split",
     "routing",
+    "handover",
     "fairness",
     "frontend",
     "translation",

@@ -1,0 +1,30 @@
+"""Reuse after a worker was drained and stopped, on a simulated fleet.
+
+It needs AGENT_TRACE=agent_trace.jsonl.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+from routing import PROGRAMS, TRACE_WORKERS, write_requests
+from store import output_of, row
+
+BLOCKS = 16_000
+
+
+def main() -> None:
+    if not (trace := os.environ.get("AGENT_TRACE")):
+        print("skipped, as AGENT_TRACE is not set")
+        return
+    with tempfile.TemporaryDirectory(prefix="kvyard-bench-") as directory:
+        requests = write_requests(Path(trace), Path(directory))
+        run = output_of(PROGRAMS / "bench-routing-drain", requests, TRACE_WORKERS, BLOCKS)
+    print(f"{'measure':<62}{'ours':>9}{'peer':>9}{'ratio':>7}  target")
+    print(f"{TRACE_WORKERS} workers with {BLOCKS:,} blocks in all; {run['turns']} next turns")
+    row("  blocks reused after a handover, against no drain", run["held"], run["usual"], ">= 0.9")
+    row("  the same with no handover", run["held_without"], run["usual_without"])
+
+
+if __name__ == "__main__":
+    main()
