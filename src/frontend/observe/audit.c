@@ -47,8 +47,8 @@ static void write_line(struct audit_call *call, const struct log_field *more, co
 /* Any other text may hold a secret, as a command, a variable or a URL does. */
 static bool is_public_text(const char *field)
 {
-	static const char *const fields[] = {"key_name", "expires", "node",
-	                                     "selector", "labels",  "remove_labels"};
+	static const char *const fields[] = {"key_name", "expires",       "node",  "selector",
+	                                     "labels",   "remove_labels", "tenant"};
 
 	for (size_t i = 0; i < COUNT_OF(fields); i++)
 		if (strcmp(field, fields[i]) == 0)

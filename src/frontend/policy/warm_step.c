@@ -18,9 +18,10 @@ enum drawback {
 	FAILED_LAST = 4,
 };
 
-struct node_list {
+struct source_list {
 	const struct node **items;
 	size_t count;
+	bool spares_first; /* the node that computed the prefix */
 };
 
 bool warm_chooses(const struct cluster *cluster, const Kvy__WarmPrefix *prefix,
@@ -146,11 +147,13 @@ static size_t count_shared_labels(const struct node *a, const struct node *b)
 }
 
 /* The nodes that hold it, or are being sent it. */
-static struct node_list list_sources(const struct cluster *cluster, const Kvy__WarmPrefix *prefix,
-                                     const struct warm_history *history)
+static struct source_list list_sources(const struct cluster *cluster, const Kvy__WarmPrefix *prefix,
+                                       const struct warm_history *history)
 {
 	const Kvy__Tenant *tenant = tenant_by_id(&cluster->tenants, prefix->tenant_id);
-	struct node_list list = {xcalloc(HASH_COUNT(cluster->nodes) + 1, sizeof(*list.items)), 0};
+	struct source_list list = {
+		.items = xcalloc(HASH_COUNT(cluster->nodes) + 1, sizeof(*list.items))};
+	size_t other_holders = 0;
 
 	NODES_EACH (node, cluster) {
 		const struct warm_attempts *attempts = warm_attempts_on(history, node);
@@ -158,7 +161,10 @@ static struct node_list list_sources(const struct cluster *cluster, const Kvy__W
 		if ((warm_is_held_on(prefix, node) || (attempts && attempts->is_under_way)) &&
 		    access_allows_node(tenant, node))
 			list.items[list.count++] = node;
+		other_holders += warm_is_held_on(prefix, node) && !is_first(prefix, node);
 	}
+	/* The holders tell it too, for a history that began after the first copies. */
+	list.spares_first = MAX(history->first_node_sends, other_holders) >= WARM_FIRST_NODE_SENDS;
 	return list;
 }
 
@@ -168,11 +174,10 @@ static bool is_free_source(const Kvy__WarmPrefix *prefix, const struct warm_traf
 	return !traffic->sends[node->number] && warm_is_held_on(prefix, node);
 }
 
-static unsigned drawbacks_of(const Kvy__WarmPrefix *prefix, const struct warm_history *history,
+static unsigned drawbacks_of(const Kvy__WarmPrefix *prefix, bool spares_first,
                              const struct warm_attempts *attempts, const struct node *source)
 {
-	bool has_sent_enough =
-		history->first_node_sends >= WARM_FIRST_NODE_SENDS && is_first(prefix, source);
+	bool has_sent_enough = spares_first && is_first(prefix, source);
 
 	return (has_port(source) ? 0 : NEEDS_RELAY) | (has_sent_enough ? HAS_SENT_ENOUGH : 0) |
 	       (attempts && attempts->failures && attempts->source == source ? FAILED_LAST : 0);
@@ -181,7 +186,7 @@ static unsigned drawbacks_of(const Kvy__WarmPrefix *prefix, const struct warm_hi
 static const struct node *choose_source(const Kvy__WarmPrefix *prefix,
                                         const struct warm_history *history,
                                         const struct warm_traffic *traffic,
-                                        struct node_list sources, const struct node *target)
+                                        struct source_list sources, const struct node *target)
 {
 	const struct warm_attempts *attempts = warm_attempts_on(history, target);
 	const struct node *best = NULL;
@@ -189,7 +194,7 @@ static const struct node *choose_source(const Kvy__WarmPrefix *prefix,
 
 	for (size_t i = 0; i < sources.count; i++) {
 		const struct node *source = sources.items[i];
-		unsigned drawbacks = drawbacks_of(prefix, history, attempts, source);
+		unsigned drawbacks = drawbacks_of(prefix, sources.spares_first, attempts, source);
 
 		if (drawbacks < least) {
 			least = drawbacks;
@@ -217,7 +222,7 @@ struct warm_copy warm_step(const struct cluster *cluster, const Kvy__WarmPrefix 
                            const struct warm_history *history, const struct warm_traffic *traffic,
                            kvy_time now)
 {
-	struct node_list sources = list_sources(cluster, prefix, history);
+	struct source_list sources = list_sources(cluster, prefix, history);
 	struct warm_copy best = {0};
 	bool any_free = false;
 

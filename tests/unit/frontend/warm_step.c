@@ -157,6 +157,15 @@ Test(warm_step, the_first_node_sends_again_when_no_other_holder_is_left)
 	expect_copy("w0", "w2");
 }
 
+Test(warm_step, a_node_that_joins_later_gets_it_from_another_than_the_first)
+{
+	REPORT("w0", .holds = true);
+	REPORT("w1", .holds = true);
+	REPORT("w2", .holds = true);
+	REPORT("w3", .holds = false);
+	expect_copy("w1", "w3");
+}
+
 Test(warm_step, a_failed_copy_is_tried_later_from_another_source_and_ever_more_seldom)
 {
 	REPORT("w0", .holds = true);
@@ -203,14 +212,16 @@ Test(warm_step, an_engine_of_another_layout_gets_no_copy)
 
 Test(warm_step, the_prefiller_is_the_fastest_replica_whose_blocks_the_chosen_nodes_can_read)
 {
+	static char *selector[] = {"w0"};
+
 	cr_assert_null(warm_choose_prefiller(&cluster, &prefix));
 	REPORT("w0", .is_loaded = true, .layout = 1, .speed = 10);
 	REPORT("w1", .is_loaded = true, .layout = 1, .speed = 100);
 	REPORT("w2", .is_loaded = true, .layout = 2, .speed = 1000);
-	prefix.selector = (char *[]){"w0"};
+	prefix.selector = selector;
 	prefix.n_selector = 1;
 	cr_assert_str_eq(warm_choose_prefiller(&cluster, &prefix)->name, "w1");
-	prefix.selector = (char *[]){"w2"};
+	selector[0] = "w2";
 	cr_assert_str_eq(warm_choose_prefiller(&cluster, &prefix)->name, "w2");
 }
 
