@@ -117,7 +117,7 @@ static void print_warmed(const json_t *prefix)
 	       count_of(prefix, "tokens"), format_size(count_of(prefix, "bytes")).text,
 	       text_of(prefix, "computed_on"),
 	       count_of(prefix, "tokens") - count_of(prefix, "cached_tokens"));
-	print_cold_nodes(prefix, "Not on ");
+	print_cold_nodes(prefix, "Node ");
 	if (*text_of(prefix, "id"))
 		printf("Kept until %s, as %s.\n", text_of(prefix, "expires"),
 		       text_of(prefix, "id"));
@@ -141,7 +141,7 @@ static bool warm(struct invocation *call, struct error *error)
 	bool is_warm = is_in_state(result, "warm") ||
 	               fail(error, is_in_state(result, "lost")
 	                                   ? "the prefix was lost before it could be copied"
-	                                   : "some nodes that are online do not have the prefix");
+	                                   : "the prefix is not warm on every node that is online");
 	json_decref(result);
 	return is_warm;
 }
@@ -169,7 +169,7 @@ static void print_prefixes(json_t *prefixes)
 	print_table(rows);
 	json_array_foreach (prefixes, i, prefix) {
 		const char *id = text_of(prefix, "id");
-		char *heading = xformat("%s is not on ", id);
+		char *heading = xformat("%s, node ", id);
 
 		if (is_in_state(prefix, "outdated"))
 			printf("%s is of an earlier revision of its model; warm it again\n", id);

@@ -4,6 +4,7 @@
 #include "worker/checkpoints/downloader.h"
 #include "worker/copies/copy_order.h"
 #include "worker/engines/replicas.h"
+#include "worker/warm/holdings.h"
 
 static const char *const protocols[STATS_PROTOCOLS] = {"link", "resp"};
 static const char *const places[FOUND_PLACES] = {"ram", "disk", "peer"};
@@ -198,6 +199,7 @@ static size_t read_all(struct worker_metrics *metrics, Kvy__TenantUsage *usage)
 	samples_renew(&metrics->samples, bus_is_connected(metrics->bus));
 	read_store(metrics);
 	read_models(metrics);
+	warm_holdings_read_metrics(metrics->warm, &metrics->samples);
 	return read_tenants(metrics, usage);
 }
 

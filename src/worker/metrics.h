@@ -14,6 +14,7 @@ struct worker_metrics {
 	struct downloader *downloader;
 	struct replicas *replicas;
 	const struct node_tenants *tenants;
+	const struct warm_holdings *warm;
 	const struct copy_orders *copy_orders;
 
 	struct samples samples;

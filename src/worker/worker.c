@@ -384,13 +384,13 @@ static bool start(struct worker *worker, const struct settings *settings, const 
 	worker->started = clock_unix_ms();
 	worker_directory_start(&worker->directory, worker->loop, worker->bus, worker->blocks,
 	                       worker->boot);
-	worker->warm = warm_holdings_create(&worker->directory, &worker->tenants,
-	                                    &worker->metrics.samples);
+	worker->warm = warm_holdings_create(&worker->directory, &worker->tenants);
 	if (!start_replicas(worker, settings, error))
 		return false;
 	worker->metrics = (struct worker_metrics){settings,         worker->bus,
 	                                          worker->blocks,   worker->downloader,
 	                                          worker->replicas, .tenants = &worker->tenants};
+	worker->metrics.warm = worker->warm;
 	worker_metrics_start(&worker->metrics);
 	start_copies(worker, settings);
 	return true;

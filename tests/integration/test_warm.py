@@ -1,8 +1,10 @@
 """`cache warm`, `cache ls` and `cache rm`, with the built-in engine."""
 
 import json
+import re
 import shutil
 import subprocess
+import urllib.request
 
 import pytest
 from cluster import wait_for
@@ -186,6 +188,10 @@ def test_a_kept_prefix_outlasts_eviction_and_reaches_nodes_that_restart(
     refused = run_warm(cluster, "m", system(text[::-1]), "--keep", "1h")
     assert refused.returncode != 0
     assert states(json.loads(refused.stdout)) == {"w1": "no_room", "w2": "no_room"}
+    admin = {"Authorization": f"Bearer {cluster.exports['KVYARD_ADMIN_KEY']}"}
+    with cluster.open(urllib.request.Request(cluster.url + "/metrics", headers=admin)) as reply:
+        gauges = re.findall(r'kvyard_warm_prefixes{.*state="(\w+)".*} 1\n', reply.read().decode())
+    assert sorted(gauges) == ["no_room", "no_room", "warm", "warm"]
     cluster.run("cache", "rm", json.loads(refused.stdout)["id"][:6].upper())
     assert (fill("w1"), fill("w2")) == ("NO_SPACE", "NO_SPACE")
 

@@ -121,6 +121,14 @@ static bool check_room(struct operation *operation, uint64_t id)
 	return false;
 }
 
+/* Older prefixes get room first, so a new one must not tie with one of the same second. */
+static int64_t after_all_others(const struct cluster *cluster, int64_t time)
+{
+	RECORDS_EACH (record, cluster->records, RECORD_WARM)
+		time = MAX(time, ((const Kvy__WarmPrefix *)record->value)->created + 1);
+	return time;
+}
+
 static void record_prefix(struct operation *operation, const struct warm_prefill_result *result)
 {
 	struct warming *warming = operation->state;
@@ -135,7 +143,8 @@ static void record_prefix(struct operation *operation, const struct warm_prefill
 	prefix.bytes = result->blocks->bytes;
 	prefix.blocks = result->blocks->blocks;
 	prefix.tokens = (uint32_t)result->usage.prompt;
-	prefix.created = earlier ? earlier->created : now / 1000;
+	prefix.created =
+		earlier ? earlier->created : after_all_others(operation->cluster, now / 1000);
 	prefix.expires = howmany(now + lifetime, 1000);
 	prefix.owner = operation->control->cluster.name;
 	warming->cached_tokens = result->usage.cached;

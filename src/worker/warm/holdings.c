@@ -16,7 +16,6 @@ struct warm_holding {
 struct warm_holdings {
 	struct worker_directory *directory;
 	const struct node_tenants *tenants;
-	struct samples *samples;
 	struct store *store;
 
 	Kvy__WarmTable *table; /* NULL before the first */
@@ -175,7 +174,7 @@ static bool is_kept(const struct warm_holdings *holdings, const Kvy__WarmPrefix 
 	                               prefix->expires - holdings->table->time;
 }
 
-static void update_metrics(const struct warm_holdings *holdings)
+void warm_holdings_read_metrics(const struct warm_holdings *holdings, struct samples *samples)
 {
 	const Kvy__WarmReport *report = &holdings->report;
 	size_t others = report->n_missing + report->n_over_share + report->n_over_quota;
@@ -187,8 +186,8 @@ static void update_metrics(const struct warm_holdings *holdings)
 	              {"no_room", report->n_over_share},
 	              {"over_quota", report->n_over_quota}};
 
-	for (size_t i = 0; i < COUNT_OF(counts); i++)
-		samples_set(holdings->samples, METRIC_warm_prefixes, LABELS(counts[i].state),
+	for (size_t i = 0; count_items(holdings) > 0 && i < COUNT_OF(counts); i++)
+		samples_set(samples, METRIC_warm_prefixes, LABELS(counts[i].state),
 		            (double)counts[i].count);
 }
 
@@ -223,7 +222,6 @@ Kvy__WarmReport *warm_holdings_check(struct warm_holdings *holdings)
 	sort_ids(report->missing, report->n_missing);
 	sort_ids(report->over_share, report->n_over_share);
 	sort_ids(report->over_quota, report->n_over_quota);
-	update_metrics(holdings);
 	return report;
 }
 
@@ -324,14 +322,13 @@ void warm_holdings_send_chains(struct warm_holdings *holdings, struct stream *st
 }
 
 struct warm_holdings *warm_holdings_create(struct worker_directory *directory,
-                                           const struct node_tenants *tenants,
-                                           struct samples *samples)
+                                           const struct node_tenants *tenants)
 {
 	struct warm_holdings *holdings = xmalloc(sizeof(*holdings));
 
-	*holdings = (struct warm_holdings){directory, tenants, samples,
-	                                   block_service_store(directory->blocks),
-	                                   .report = KVY__WARM_REPORT__INIT};
+	*holdings =
+		(struct warm_holdings){directory, tenants, block_service_store(directory->blocks),
+	                               .report = KVY__WARM_REPORT__INIT};
 	return holdings;
 }
 
