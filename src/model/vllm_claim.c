@@ -59,8 +59,8 @@ static enum vllm_flag flag_of(const char *word)
 /* NAN for what only a shell or vLLM can read. */
 static double number_of(const char *word)
 {
-	char *end = NULL;
-	double value = word ? strtod(word, &end) : 0;
+	char *end;
+	double value = strtod(word ? word : "", &end);
 
 	return value > 0 && !*end ? value : NAN;
 }

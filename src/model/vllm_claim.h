@@ -11,7 +11,7 @@ struct vllm_claim {
 	bool is_bounded;    /* the flags show that it will take no more than that */
 };
 
-struct vllm_claim vllm_claim_of(const Kvy__Variant *command);
+struct vllm_claim vllm_claim_of(const Kvy__Variant *variant);
 /* On any node. */
 bool spec_runs_vllm(const Kvy__ModelSpec *spec);
 /* Zero unless the node has GPUs, and its command for the spec runs vLLM. */

@@ -63,7 +63,9 @@ static const char *feature_of_message(const json_t *message)
 const char *feature_of_body(const json_t *completion)
 {
 	const json_t *messages = json_object_get(completion, "messages");
-	const char *feature = NULL;
+	const json_t *second_prompt = json_array_get(json_object_get(completion, "prompt"), 1);
+	const char *feature =
+		second_prompt && !json_is_number(second_prompt) ? "several prompts" : NULL;
 
 	for (size_t i = 0; i < COUNT_OF(newer_fields) && !feature; i++)
 		if (!is_neutral(json_object_get(completion, newer_fields[i].field),

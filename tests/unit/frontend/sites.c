@@ -402,6 +402,8 @@ Test(sites, only_values_that_ask_for_something_need_a_newer_engine)
 	         "images and other media"},
 		{"{\"response_format\": {\"type\": \"json_object\"}}", "structured output"},
 		{"{\"logprobs\": 0}", "logprobs"},
+		{"{\"prompt\": [1, 2]}", ""},
+		{"{\"prompt\": [\"a\", \"b\"]}", "several prompts"},
 	};
 
 	for (size_t i = 0; i < COUNT_OF(cases); i++) {
