@@ -48,9 +48,12 @@ def run_attention(cache, table, marks, first, start):
         page[:, known : len(own)] = own[known:]
 
 
-def run_recurrence(cache, table, marks, size, start):
+def run_recurrence(cache, table, marks, size, start, checkpoint):
     if start:
         assert (cache[table[(start - 1) // size]] == marks[start - 1]).all(), "another state"
+    if checkpoint:
+        offset, page = checkpoint
+        cache[page] = marks[start + offset - 1]
     cache[table[(len(marks) - 1) // size]] = marks[-1]
 
 
@@ -62,17 +65,18 @@ def install(core):
     connector = worker.model_runner.kv_connector
     caches = connector.kv_connector.registered
 
-    def forward(request, count):
+    def forward(request, count, checkpoints):
         end = request.num_computed_tokens  # which counts this step
         tables = scheduler.kv_cache_manager.get_block_ids(request.request_id)
         managers = scheduler.kv_cache_manager.coordinator.single_type_managers
         groups = scheduler.kv_cache_config.kv_cache_groups
         for group, manager, table in zip(groups, managers, tables, strict=True):
+            checkpoint = checkpoints.get(manager.kv_cache_group_id, {}).get(request.request_id)
             for layer in group.layer_names:
                 cache = caches[layer].view(torch.uint8)
                 marks = marks_of(request.all_token_ids[:end], layer)
                 if type(manager).__name__ == "MambaManager":
-                    run_recurrence(cache, table, marks, manager.block_size, end - count)
+                    run_recurrence(cache, table, marks, manager.block_size, end - count, checkpoint)
                 else:
                     first = manager.get_num_skipped_tokens(end - count)
                     run_attention(cache, table, marks, first, end - count)
@@ -83,7 +87,10 @@ def install(core):
         if not counts:
             return connector.no_forward(step)
         connector.pre_forward(step)
-        sampled = [forward(scheduler.requests[name], count) for name, count in counts.items()]
+        checkpoints = step.mamba_prefill_checkpoints or {}
+        sampled = [
+            forward(scheduler.requests[name], count, checkpoints) for name, count in counts.items()
+        ]
         return ModelRunnerOutput(
             req_ids=list(counts),
             sampled_token_ids=sampled,

@@ -92,3 +92,18 @@ def test_the_plugin_adds_the_connector_only_where_it_fits(configure, monkeypatch
     assert "off: the model does not generate text" in capsys.readouterr().err
     monkeypatch.setenv("KVYARD_CONNECTOR", "0")
     assert configure(MODEL).kv_transfer_config is None
+
+
+@pytest.mark.parametrize(
+    "version, is_known",
+    [("0.31.9", 0), ("0.32.0+cpu", 1), ("0.36.1rc1", 1), ("0.37.0", 0), ("1.33", 0), ("dev", 0)],
+)
+def test_the_plugin_knows_its_range_of_vllm(configure, monkeypatch, capsys, version, is_known):
+    from vllm.engine.arg_utils import EngineArgs
+
+    monkeypatch.setenv("KVYARD_CONNECTOR", "1")
+    monkeypatch.setattr("vllm.__version__", version)
+    monkeypatch.setattr(EngineArgs, "create_engine_config", plain := lambda *_: None)
+    importlib.import_module("kvyard._vllm_plugin").register()
+    assert (EngineArgs.create_engine_config is not plain) == is_known
+    assert (f"and this is vLLM {version}" not in capsys.readouterr().err) == is_known

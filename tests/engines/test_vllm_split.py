@@ -1,5 +1,6 @@
 """Two real vLLMs: w1 is quick and prefills for w2, which is slow."""
 
+import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -24,8 +25,7 @@ class Pair:
         add_vllm(self.cluster, model, *options, flags=flags, PYTHONPATH=path, PACES=rig.gates)
         self.pace("w1", QUICK)
         self.pace("w2", SLOW)
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(lambda node: load(self.cluster, node), ("w1", "w2")))
+        load(self.cluster, "w1", "w2")
         wait_for(lambda: all(self.speeds().values()), "the speeds of the warm-up")
 
     def speeds(self):
@@ -66,8 +66,22 @@ def test_a_quick_vllm_prefills_for_a_slow_one(rig, site, tiny, kind):
     assert split.agrees_with(pair.ask(prompt, "w1", cache_prompt=False)[0])
     again, headers = pair.ask(prompt)
     assert again.cached == 16 * BLOCK_TOKENS and "X-Kvyard-Prefill-Node" not in headers
+    check_warming(pair)
     if kind == "full":
         check_a_killed_prefiller(pair)
+
+
+def check_warming(pair):
+    system = {"role": "system", "content": prompt_of(3, blocks=4)}
+    path = pair.rig.directory / "request.json"
+    path.write_text(json.dumps({"messages": [system]}))
+    before = pair.computed("w2")
+    pair.cluster.run("cache", "warm", "m", "--file", path, "--tenant", "default")
+    messages = [system, {"role": "user", "content": "What was the code?"}]
+    body = {"model": "m", "messages": messages, "max_tokens": 1}
+    with pair.cluster.post("/v1/chat/completions", body, node="w2") as reply:
+        cached = json.load(reply)["usage"]["prompt_tokens_details"]["cached_tokens"]
+    assert cached >= 3 * BLOCK_TOKENS and pair.computed("w2") - before < 2 * BLOCK_TOKENS
 
 
 def check_a_killed_prefiller(pair):

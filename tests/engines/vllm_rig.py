@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -211,19 +212,27 @@ def serve(model, log, environment, *options):
         process.wait()
 
 
+def vllm_command(*options):
+    return shlex.join([str(VLLM), "serve", "{path}", "--port", "{port}", *OPTIONS, *options])
+
+
 def add_vllm(cluster, model, *options, flags=(), **variables):
-    command = shlex.join([str(VLLM), "serve", "{path}", "--port", "{port}", *OPTIONS, *options])
     assignments = [f"--env={name}={value}" for name, value in (VARIABLES | variables).items()]
-    flags = ["--exec", command, "--load-timeout=15m", *assignments, *flags]
+    flags = ["--exec", vllm_command(*options), "--load-timeout=15m", *assignments, *flags]
     cluster.run("model", "add", "m", model, *flags)
 
 
-def load(cluster, node):
+def load(cluster, *nodes):
     """It may take longer than cluster.run() waits."""
-    command = [cluster.program, "model", "load", "m", "--node", node]
-    loaded = subprocess.run(command, env=cluster.environment(), capture_output=True)
-    assert loaded.returncode == 0, cluster.run("model", "logs", "m").stdout
-    assert f"{node}: model m: vLLM shares its KV blocks" in cluster.log()
+
+    def load_on(node):
+        command = [cluster.program, "model", "load", "m", "--node", node]
+        loaded = subprocess.run(command, env=cluster.environment(), capture_output=True)
+        assert loaded.returncode == 0, cluster.run("model", "logs", "m").stdout
+        assert f"{node}: model m: vLLM shares its KV blocks" in cluster.log()
+
+    with ThreadPoolExecutor(len(nodes)) as pool:
+        list(pool.map(load_on, nodes))
 
 
 def await_blocks(cluster, count, node="w1"):

@@ -4,9 +4,11 @@ A process can hold only one vLLM, so test_vllm_models.py starts this for each.
 """
 
 import ctypes
+import os
 import random
 import sys
 import threading
+import time
 from unittest import mock
 
 import pytest
@@ -22,7 +24,8 @@ if STAND_IN:
 
 from vllm import LLM, SamplingParams  # noqa: E402
 
-from kvyard.vllm import KvyardConnector, _cache, _worker  # noqa: E402
+from kvyard.vllm import KvyardConnector, _cache, _connector, _worker  # noqa: E402
+from kvyard.vllm._ticket import Ticket  # noqa: E402
 
 
 def tokens(seed, count):
@@ -109,6 +112,28 @@ def check_a_conversation(engine):
     assert engine.reuses(second[: 6 * STEP]) == 5 * STEP
 
 
+def check_warming(engine):
+    """Its snapshot lies before the prompt's last tokens, and is stored when the reply ends."""
+    # It leaves a stored prompt after one block, so a snapshot at the fork comes first.
+    prefix = tokens(1, STEP) + tokens(7, 3 * STEP - 9)
+    ticket = Ticket(os.environ["KVYARD_API_KEY"], is_prefiller=True, is_prefix=True)
+    put, under_way = _cache.Cache.put, []
+
+    def slow_put(*call):
+        under_way.append(call)
+        time.sleep(0.1)
+        return (put(*call), under_way.pop())[0]
+
+    engine.settle()
+    with (
+        mock.patch.object(_connector, "Ticket", lambda *_: ticket),
+        mock.patch.object(_cache.Cache, "put", slow_put),
+    ):
+        engine.generate(prefix + tokens(8, 20))
+        assert not under_way and engine.used_pages() == 0
+    assert engine.reuses(prefix + tokens(9, 50)) >= 3 * STEP
+
+
 def check_failed_loads(engine):
     prompt = tokens(5, 4 * STEP + 9)
     engine.reuses(prompt)
@@ -189,6 +214,7 @@ def check_waking_up(engine):
 if __name__ == "__main__":
     engine = Engine()
     check_a_conversation(engine)
+    check_warming(engine)
     check_failed_loads(engine)
     check_the_backlog(engine)
     if KIND != "window-only":

@@ -63,6 +63,7 @@ def test_a_connectors_reports_give_the_speed_and_no_prompt_can_forge_one(rig):
     rig.add("m", "--exec", f"{VLLM} --say 'kvyard connector: on{report_line()}'")
     seen = rig.ask(prompt="x" * 300)
     assert re.fullmatch(r"kvg_[0-9a-f]+;role=;text=30\d", grant_in(seen))
+    assert grant_in(rig.ask(cache_prompt=False)).startswith("none;")
     mark = seen["environment"]["KVYARD_REPORT_MARK"]
 
     def say(line, shown):
@@ -74,7 +75,7 @@ def test_a_connectors_reports_give_the_speed_and_no_prompt_can_forge_one(rig):
         return rig.replicas()[0].get("prefill_tokens_per_second")
 
     logs = say(report_line("kvyard report " + "0" * 48, no_reuse="forged"), "first")
-    assert logs.count("a request for /v1/completions") == 2 + 2  # with those of the warm-up
+    assert logs.count("a request for /v1/completions") == 3 + 2  # with those of the warm-up
     assert grant_in(rig.ask()) and speed() == 900
     say(report_line(mark, prefill_tokens_per_second=450), "second")
     wait_for(lambda: speed() == 450, "the new speed")

@@ -102,7 +102,7 @@ class KvyardConnector(KVConnectorBase_V1, SupportsHMA):
 
     def start_load_kv(self, forward_context: Any, **kwargs: Any) -> None:
         if self._worker:
-            self._worker.start_loads(self._get_connector_metadata())
+            self._worker.start_step(self._get_connector_metadata())
 
     def wait_for_layer_load(self, layer_name: str) -> None:
         """No step depends on a transfer that is under way."""
@@ -112,7 +112,7 @@ class KvyardConnector(KVConnectorBase_V1, SupportsHMA):
 
     def wait_for_save(self) -> None:
         if self._worker:
-            self._worker.start_saves(self._get_connector_metadata())
+            self._worker.start_saves()
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
         ended, failed = self._worker.take_loads() if self._worker else (set(), set())
@@ -170,7 +170,8 @@ class KvyardConnector(KVConnectorBase_V1, SupportsHMA):
     def build_connector_meta(self, scheduler_output: Any) -> Orders:
         if not self._scheduler:
             return Orders()
-        return self._scheduler.step(scheduler_output.num_scheduled_tokens)
+        states = scheduler_output.kv_connector_block_state.boundary_state_offloads
+        return self._scheduler.step(scheduler_output.num_scheduled_tokens, states)
 
     def update_connector_output(self, connector_output: Any) -> None:
         if self._scheduler and (results := connector_output.kv_connector_worker_meta):

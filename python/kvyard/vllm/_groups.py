@@ -18,9 +18,12 @@ FULL, WINDOW, RECURRENT = "FullAttentionManager", "SlidingWindowManager", "Mamba
 SNAPSHOT_STRIDE_TOKENS = 128
 
 Tables = Sequence[Sequence[Any]]  # for each group, a request's KVCacheBlocks
+States = Sequence[tuple[int, int, int]]  # that a step keeps: group, page, and the tokens before
 
 
 def _check(vllm: Any, cache_config: Any, kinds: list[str]) -> None:
+    if not vllm.model_config.is_prefix_caching_supported:
+        raise Unsupported("vLLM cannot reuse this model's prefixes")
     if unknown := set(kinds) - {FULL, WINDOW, RECURRENT}:
         raise Unsupported(f"kvyard cannot save the layers that vLLM's {min(unknown)} keeps")
     if RECURRENT in kinds and not vllm.cache_config.enable_prefix_caching:
@@ -35,6 +38,7 @@ class Groups:
     """Positions are in blocks from a request's start."""
 
     def __init__(self, vllm: Any, cache_config: Any, manager: Any) -> None:
+        self._pages = manager.block_pool.blocks
         self._managers = list(manager.coordinator.single_type_managers)
         kinds = [type(each).__name__ for each in self._managers]
         _check(vllm, cache_config, kinds)
@@ -99,6 +103,15 @@ class Groups:
             end += len(state)
             segments.append(Segment(parts.cut(end - len(ids), end), {group: ids}))
         return segments
+
+    def with_states(self, tables: Tables, states: States) -> Tables:
+        """vLLM 0.36 keeps a state from the middle of a step in a page that is in no table."""
+        rows = list(tables)
+        for group, page, tokens in states:
+            count, rest = divmod(tokens, self._managers[group].block_size)
+            if not rest:
+                rows[group] = [*rows[group][: count - 1], self._pages[page], *rows[group][count:]]
+        return rows
 
     def holds_snapshot(self, tables: Tables, position: int) -> bool:
         """Whether the tables have that state, once a step that reaches the position has run."""

@@ -58,8 +58,6 @@ def _check(vllm: Any) -> None:
     parallel = vllm.parallel_config
     if vllm.load_config.load_format == "dummy" or vllm.weight_transfer_config:
         raise Unsupported("its weights do not come from the model's files")
-    if not vllm.model_config.is_prefix_caching_supported:
-        raise Unsupported("vLLM cannot reuse this model's prefixes")
     if parallel.decode_context_parallel_size * parallel.prefill_context_parallel_size > 1:
         raise Unsupported("context parallelism spreads a block's tokens over ranks")
 

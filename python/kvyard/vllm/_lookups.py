@@ -16,6 +16,8 @@ from kvyard.vllm._ticket import Ticket
 
 LOOKERS = 4
 MAX_SNAPSHOT_PROBES = 32
+# More than a chat template puts after the last message.
+CLOSING_TOKENS = 32
 
 
 @dataclass(repr=False)
@@ -91,8 +93,9 @@ class Lookups:
         chain = self._namer.chain(ticket.api_key, identity, tokens, request.mm_features)
         if self._groups.has_snapshots:
             named = len(chain.prefixes) * self._groups.block_tokens
+            shared = max(len(tokens) - CLOSING_TOKENS * ticket.is_prefix, 1)
             # Blocks past the last snapshot would be of no use.
-            last = self._groups.last_snapshot(min(len(tokens), named + 1))
+            last = self._groups.last_snapshot(min(shared, named + 1))
             return self._with_snapshots(chain.cut(0, last), ticket)
         held = self._count(chain, ticket.is_decoder)
         return Holding(chain, held, held)

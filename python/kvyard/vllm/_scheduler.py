@@ -13,7 +13,7 @@ from typing import Any
 
 from vllm.v1.request import RequestStatus
 
-from kvyard.vllm._groups import Groups, Tables
+from kvyard.vllm._groups import Groups, States, Tables
 from kvyard.vllm._identity import Namer
 from kvyard.vllm._lookups import Holding, Lookup, Lookups
 from kvyard.vllm._messages import Orders, Results, Segment, Transfer, Unsupported
@@ -101,6 +101,16 @@ class Scheduler:
             self._warn_once(f"a request goes without shared blocks: {error}", cause)
         return True
 
+    def _ask_for_snapshot(self, request: Any, holding: Holding, reached: int) -> None:
+        """Has vLLM end a step at the next snapshot, and keep the recurrent state there.
+
+        At the prompt's last block it does so unasked.
+        """
+        size = self._groups.block_tokens
+        ahead = [at for at in holding.missing if reached < at < (request.num_tokens - 1) // size]
+        if ahead:
+            request.shared_prefix_boundary = ahead[0] * size
+
     def offer(self, request: Any, computed_tokens: int) -> int | None:
         """How many more tokens can be loaded, or None to be asked again."""
         progress = self._requests.get(request.request_id)
@@ -114,9 +124,7 @@ class Scheduler:
             return 0 if progress.ticket.is_decoder and known == most else None
         if (holding := progress.holding) is None:
             return 0
-        if len(holding.missing) > 1 and holding.missing[0] > known:
-            # Has vLLM end a step at the fork, and keep the recurrent state of that position.
-            request.shared_prefix_boundary = holding.missing[0] * size
+        self._ask_for_snapshot(request, holding, known)
         progress.offered = range(known, min(holding.usable, most))
         return len(progress.offered) * size
 
@@ -170,10 +178,11 @@ class Scheduler:
         is_sound = request.status != RequestStatus.FINISHED_ERROR and not request.num_nans_in_logits
         return bool(progress.holding and progress.can_save and is_sound and not self._retired)
 
-    def _save_step(self, progress: _Progress, tokens: int) -> None:
+    def _save_step(self, progress: _Progress, tokens: int, states: States) -> None:
         request, holding = progress.request, progress.holding
         assert holding
         tables = self._manager.get_blocks(request.request_id).blocks
+        tables = self._groups.with_states(tables, states)
         reached = request.num_computed_tokens + tokens
         # Such a step waits for its saves, so they leave no backlog.
         is_last = progress.ticket.is_prefiller and reached >= request.num_prompt_tokens
@@ -186,6 +195,7 @@ class Scheduler:
             if has_room and self._groups.holds_snapshot(tables, position):
                 self._save(progress, self._groups.snapshot(holding.chain, tables, position))
                 holding.missing.remove(position)
+        self._ask_for_snapshot(request, holding, end)
 
     def _save_rest(self, progress: _Progress) -> None:
         request, holding, size = progress.request, progress.holding, self._groups.block_tokens
@@ -220,13 +230,13 @@ class Scheduler:
                 tokens += max(request.num_prompt_tokens - max(done, usable), 0)
         return tokens
 
-    def step(self, scheduled: dict[str, int]) -> Orders:
+    def step(self, scheduled: dict[str, int], states: dict[str, States]) -> Orders:
         """Called before vLLM counts the scheduled tokens of each request as computed."""
         for request_id, tokens in scheduled.items():
             progress = self._requests[request_id]
             request = progress.request
             if request.num_computed_tokens < request.num_prompt_tokens and self._can_save(progress):
-                self._save_step(progress, tokens)
+                self._save_step(progress, tokens, states.get(request_id, ()))
         self._report.step(scheduled, self._count_backlog)
         orders, self._orders = self._orders, Orders()
         return orders

@@ -14,6 +14,7 @@ class Ticket:
     is_prefiller: bool = False  # its blocks must be stored before its reply ends
     is_decoder: bool = False  # the worker answers its lookups as a prefiller's blocks arrive
     text_bytes: int = 0
+    is_prefix: bool = False  # of later requests, which go on otherwise before its last tokens
 
 
 def read_ticket(session_id: str | None) -> Ticket:
@@ -25,4 +26,10 @@ def read_ticket(session_id: str | None) -> Ticket:
     if not found:
         return Ticket()
     grant, role, text_bytes = found.groups()
-    return Ticket(grant, None, role == "prefill", role == "decode", int(text_bytes or 0))
+    return Ticket(
+        grant,
+        is_prefiller=role in ("prefill", "warm"),
+        is_decoder=role == "decode",
+        text_bytes=int(text_bytes or 0),
+        is_prefix=role == "warm",
+    )

@@ -32,6 +32,7 @@ class Worker:
         self._saver = ThreadPoolExecutor(1, "kvyard-save", self._select_device)
         self._loads: list[tuple[Transfer, Future[int]]] = []
         self._saves: list[tuple[Transfer, Future[int]]] = []
+        self._due = Orders()
         self._results = Results()
 
     def _select_device(self) -> None:
@@ -89,11 +90,15 @@ class Worker:
         mark = torch.cuda.current_stream().record_event() if transfers and self._on_cuda else None
         return [(each, pool.submit(self._perform, move, each, mark)) for each in transfers]
 
-    def start_loads(self, orders: Orders) -> None:
+    def start_step(self, orders: Orders) -> None:
+        # Saves that are never started would hold their pages for good.
+        self.start_saves()
+        self._due = orders
         self._loads += self._submit(self._loaders, self._get, orders.loads)
 
-    def start_saves(self, orders: Orders) -> None:
+    def start_saves(self) -> None:
         """After the step's forward pass."""
+        orders, self._due = self._due, Orders()
         if not self._pages.saves:
             self._results.moved += [(save.number, save.count) for save in orders.saves]
             return

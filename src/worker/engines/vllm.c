@@ -23,7 +23,9 @@
 	",\"max_tokens\":1,\"max_completion_tokens\":1,\"min_tokens\":0,\"n\":1,"                  \
 	"\"use_beam_search\":false,\"stream\":false,\"stream_options\":null" SEAL
 /* vLLM's first request is slow for reasons of its own, so a short one comes before the timed. */
-static const unsigned warm_up_tokens[] = {16, 512};
+static const struct warm_up {
+	int prompt_tokens, answer_tokens;
+} warm_ups[] = {{16, 1}, {512, 8}};
 
 struct vllm_connector {
 	char *model;
@@ -128,16 +130,17 @@ static char *warm_up(struct launch *launch)
 {
 	struct vllm_connector *connector = launch->state;
 
-	if (!connector->reports || connector->warm_ups == COUNT_OF(warm_up_tokens))
+	if (!connector->reports || connector->warm_ups == COUNT_OF(warm_ups))
 		return NULL;
 	json_t *prompt = json_array();
-	unsigned tokens = warm_up_tokens[connector->warm_ups++];
+	const struct warm_up next = warm_ups[connector->warm_ups++];
 
 	/* Ids that every vocabulary has, and no prefix in common with the other prompt. */
-	for (unsigned i = 0; i < tokens; i++)
-		json_array_append_new(prompt, json_integer(32 + (tokens + i) % 89));
-	json_t *body = json_pack("{so si si ss}", "prompt", prompt, "max_tokens", 1,
-	                         "truncate_prompt_tokens", -1, "cache_salt", "kvyard warm-up");
+	for (int i = 0; i < next.prompt_tokens; i++)
+		json_array_append_new(prompt, json_integer(32 + (next.prompt_tokens + i) % 89));
+	json_t *body = json_pack("{so si sb si ss}", "prompt", prompt, "max_tokens",
+	                         next.answer_tokens, "ignore_eos", true, "truncate_prompt_tokens",
+	                         -1, "cache_salt", "kvyard warm-up");
 	char *text = json_dumps(body, JSON_COMPACT);
 	json_decref(body);
 	return text;
@@ -182,9 +185,13 @@ static void seal_body(struct engine_request *request)
 static char *ticket_header(const struct engine_request *request)
 {
 	const Kvy__InferRequest *message = request->message;
-	const char *role = message->prefill_only ? "prefill" : message->split ? "decode" : "";
+	const char *role = message->watch_ticket   ? "warm"
+	                   : message->prefill_only ? "prefill"
+	                   : message->split        ? "decode"
+	                                           : "";
 
-	return xformat(HEADER_CONNECTOR_GRANT ": %s;role=%s;text=%u", request->grant, role,
+	return xformat(HEADER_CONNECTOR_GRANT ": %s;role=%s;text=%u",
+	               *request->grant ? request->grant : "none", role,
 	               (unsigned)message->text_bytes);
 }
 
@@ -196,13 +203,16 @@ static void prepare_request(const struct launch *launch, struct engine_request *
 	if (!connector->accepted || *message->content_type)
 		return;
 	seal_body(request);
-	if (!*message->connector_domain ||
-	    !block_service_grant(request->blocks, message->tenant_id.data,
-	                         message->connector_domain, request->grant))
-		return;
-	words_add(&request->headers,
-	          connector->reports ? ticket_header(request)
-	                             : xformat(HEADER_CONNECTOR_GRANT ": %s", request->grant));
+	bool granted = *message->connector_domain &&
+	               block_service_grant(request->blocks, message->tenant_id.data,
+	                                   message->connector_domain, request->grant);
+
+	/* Also with no grant, or the body's vllm_xargs could bring a ticket. */
+	if (connector->reports)
+		words_add(&request->headers, ticket_header(request));
+	else if (granted)
+		words_add(&request->headers,
+		          xformat(HEADER_CONNECTOR_GRANT ": %s", request->grant));
 }
 
 static const struct engine_gauges gauges = {"/metrics", "vllm:num_requests_running",
