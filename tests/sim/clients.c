@@ -12,9 +12,10 @@
 #include <utlist.h>
 
 #define CONVERSATIONS 4
-#define LOAD_NEWS_DELAY                                                                            \
-	(1500 * MILLISECOND) /* until every frontend knows that a request has ended */
-#define PROMPT_BYTES 600     /* enough for two prefix hashes */
+#define MOST_HELD_TOKENS 64 /* of a prompt that is split: its first prefix hash */
+/* Until every frontend knows that a request has ended. */
+#define LOAD_NEWS_DELAY (1500 * MILLISECOND)
+#define PROMPT_BYTES 600 /* enough for two prefix hashes */
 
 static struct sim_request *under_way;
 static unsigned long last_id;
@@ -64,9 +65,24 @@ static bool is_answered(const struct sim_request *request, const struct api_repl
 	return answered;
 }
 
+/* After a split it is the prefiller's count, or what the router or the decoder found held. */
+static void adopt_cached_tokens(struct sim_request *request, const struct api_reply *reply)
+{
+	const char *name = "\"cached_tokens\":", *at = strstr(reply->body, name);
+	struct engine_work *work = &request->spec.work;
+	unsigned cached = at ? (unsigned)strtoul(at + strlen(name), NULL, 10) : work->cached_tokens;
+
+	if (cached != work->cached_tokens && cached > MOST_HELD_TOKENS)
+		check_fail("splits", "request %lu has %u tokens cached, and not %u", request->id,
+		           cached, work->cached_tokens);
+	work->cached_tokens = cached;
+}
+
 static void on_reply(void *context, const struct api_reply *reply)
 {
 	struct sim_request *request = context;
+
+	adopt_cached_tokens(request, reply);
 	bool answered = is_answered(request, reply);
 	const char *error = strstr(reply->body, "{\"error\":");
 

@@ -96,6 +96,8 @@ static void report(uint64_t count, uint64_t failures)
 	        tally->takeovers, tally->replacements);
 	fprintf(stderr, "%" PRIu64 " blocks copied, %" PRIu64 " checked after a handover\n",
 	        tally->blocks_copied, tally->blocks_kept);
+	fprintf(stderr, "%" PRIu64 " prefills split, %" PRIu64 " more given up\n", tally->splits,
+	        tally->failed_splits);
 }
 
 int main(int argc, char **argv)

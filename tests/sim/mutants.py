@@ -31,6 +31,20 @@ class Mutant:
 
 MUTANTS = [
     Mutant(
+        "what a prefiller computed counts as cached",
+        "splits",
+        "src/frontend/api/prefill_call.c",
+        "result->received_tokens ? cached : UINT64_MAX",
+        "cached | UINT64_MAX",
+    ),
+    Mutant(
+        "a prefiller is chosen outside the tenant's selector",
+        "tenants",
+        "src/frontend/policy/split.c",
+        "!access_allows_node(dispatch->tenant, endpoint->node)",
+        "false",
+    ),
+    Mutant(
         "a worker obeys the order of a job's earlier owner",
         "owner",
         "src/worker/engines/replicas.c",

@@ -6,6 +6,7 @@
 struct tally {
 	uint64_t simulated_ms, events;
 	uint64_t faults, commands, requests, answered;
+	uint64_t splits, failed_splits;
 	uint64_t loads, takeovers, replacements;
 	uint64_t blocks_copied, blocks_kept; /* the second as the check of handovers found them */
 };

@@ -56,6 +56,7 @@ void check_request_billable(const struct sim_request *request, bool answered)
 			(struct answer){sim_now(), spec->tenant, spec->model, work};
 	} else {
 		work.prompt_tokens = MAX(work.prompt_tokens, MOST_ESTIMATED_PROMPT);
+		work.cached_tokens = work.prompt_tokens;
 		work.pieces = MOST_ESTIMATED_COMPLETION;
 	}
 	add(most[spec->tenant][spec->model], &work);

@@ -9,6 +9,7 @@
 #include "worker/blocks/copier.h"
 #include "worker/blocks/keyring.h"
 #include "worker/blocks/service.h"
+#include "worker/blocks/split_wait.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -243,6 +244,15 @@ static struct open_grant *find_grant(const struct block_service *service, const 
 	return grant;
 }
 
+static struct block_name name_of(const struct sim_revision *revision, unsigned conversation,
+                                 size_t index)
+{
+	struct block_name name = {revision->digest, revision->digest};
+
+	name.key.bytes[0] = (uint8_t)((size_t)conversation * CHAIN_BLOCKS + index);
+	return name;
+}
+
 void blocks_use(const struct sim_host *host, const char *grant_text,
                 const struct sim_revision *revision, unsigned conversation)
 {
@@ -259,8 +269,7 @@ void blocks_use(const struct sim_host *host, const char *grant_text,
 	lookup->owner = grant->owner;
 	lookup->count = CHAIN_BLOCKS;
 	for (size_t i = 0; i < CHAIN_BLOCKS; i++) {
-		lookup->names[i].key = lookup->names[i].layout = revision->digest;
-		lookup->names[i].key.bytes[0] = (uint8_t)(conversation * CHAIN_BLOCKS + i);
+		lookup->names[i] = name_of(revision, conversation, i);
 		hints[i] = block_hint(lookup->owner.tenant_id, &lookup->names[i].key);
 	}
 	uint32_t layout = block_layout_tag(&revision->digest);
@@ -470,6 +479,34 @@ static struct block_service *service_named(const char *name)
 		if (services[i] && strcmp(services[i]->host->name, name) == 0)
 			return services[i];
 	return NULL;
+}
+
+enum split_arrival blocks_poll_prefiller(const struct sim_host *host, const char *grant_text,
+                                         const struct sim_revision *revision, unsigned conversation)
+{
+	struct block_service *service = services[host->number];
+	const struct open_grant *grant = find_grant(service, grant_text);
+	const struct digest secret = digest_of(grant_text, strlen(grant_text));
+	struct split_wait *wait = service->hooks.split(service->hooks.context, &secret);
+	const struct block_name last = name_of(revision, conversation, CHAIN_BLOCKS - 1);
+
+	if (!grant || !wait)
+		return ARRIVAL_NONE;
+	struct block_service *source = service_named(wait->order->prefiller->node);
+	bool has_come =
+		source && !source->host->paused && store_peek(&source->store, &grant->owner, &last);
+	const struct split_poll poll = {
+		.status = has_come ? KVY_OK : KVY_MISS_ABSENT,
+		.is_last = wait->prefiller_ended,
+		.received = has_come ? CHAIN_BLOCKS : 0,
+	};
+
+	split_wait_begin(wait, CHAIN_BLOCKS, 10 * MILLISECOND, clock_now());
+	if (clock_now() >= wait->deadline.at)
+		split_wait_give_up(wait, "late");
+	else
+		split_wait_step(wait, &poll);
+	return wait->failure ? ARRIVAL_NONE : has_come ? ARRIVAL_WHOLE : ARRIVAL_PENDING;
 }
 
 static void take_blocks(struct block_service *target, struct block_service *source,

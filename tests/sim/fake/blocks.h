@@ -20,6 +20,13 @@ struct stored_block {
 /* An engine looks a prompt's chain up, asks who holds what it lacks, and stores the chain. */
 void blocks_use(const struct sim_host *host, const char *grant_text,
                 const struct sim_revision *revision, unsigned conversation);
+/* One poll of a decoder's lookup, with the real rules of its wait. */
+enum split_arrival {
+	ARRIVAL_PENDING,
+	ARRIVAL_WHOLE,
+	ARRIVAL_NONE
+} blocks_poll_prefiller(const struct sim_host *host, const char *grant_text,
+                        const struct sim_revision *revision, unsigned conversation);
 /* The queue of changes overflows. */
 void blocks_lose_events(const struct sim_host *host);
 /* Moves a block to the disk, or evicts it. */

@@ -7,6 +7,7 @@
 #include "fake/loop.h"
 #include "http/client.h"
 #include "http/reply.h"
+#include "tally.h"
 #include "trace.h"
 #include "worker/engines/process.h"
 
@@ -17,7 +18,8 @@
 #include <sys/param.h>
 #include <utlist.h>
 
-#define HEALTH "{\"prefill_tokens_per_second\":900,\"block_tokens\":256}"
+#define HEALTH(rate) "{\"prefill_tokens_per_second\":" #rate ",\"block_tokens\":16,\"layout\":1}"
+#define POLL_PERIOD (10 * MILLISECOND)
 
 struct engine_process {
 	struct sim_engine engine; /* first, so that one converts to the other */
@@ -42,6 +44,7 @@ struct http_call {
 	struct sim_event step;
 	kvy_time started, last_byte;
 	bool is_request;
+	bool only_prefills, awaits_prefiller;
 	struct engine_work work;
 	unsigned status, pieces_left;
 	unsigned long id;
@@ -357,7 +360,7 @@ static void answer_probe(struct http_call *call)
 		engine->sound_from = MAX(engine->sound_from, sim_now());
 		check_engine_ready(engine);
 	}
-	answer_at_once(call, 200, HEALTH);
+	answer_at_once(call, 200, engine->host->number % 2 ? HEALTH(900) : HEALTH(4000));
 }
 
 static void answer_count(struct http_call *call)
@@ -406,6 +409,32 @@ static void send_piece(struct http_call *call)
 		end(call, NULL);
 }
 
+static void prefill_for_decoder(struct http_call *call)
+{
+	struct engine_work work = call->work;
+
+	if (*call->grant)
+		blocks_use(call->host, call->grant, call->process->engine.revision,
+		           work.conversation);
+	work.pieces = 0;
+	work.streams = call->work.streams = false;
+	answer_at_once(call, 200, engine_usage_of(&work).text);
+}
+
+/* An engine takes what it imports for cached. */
+static void await_prefiller(struct http_call *call)
+{
+	enum split_arrival arrival = blocks_poll_prefiller(
+		call->host, call->grant, call->process->engine.revision, call->work.conversation);
+
+	call->awaits_prefiller = arrival == ARRIVAL_PENDING;
+	if (arrival == ARRIVAL_WHOLE)
+		call->work.cached_tokens = call->work.prompt_tokens;
+	tally->splits += arrival == ARRIVAL_WHOLE;
+	tally->failed_splits += arrival == ARRIVAL_NONE;
+	sim_schedule(&call->step, POLL_PERIOD);
+}
+
 static void hold_until(struct http_call *call, kvy_time until)
 {
 	kvy_time timeout = call->spec.silence ? call->last_byte + call->spec.silence : INT64_MAX;
@@ -433,6 +462,10 @@ static void step(void *context)
 		answer_probe(call);
 	else if (!call->status && suffers(process, ENGINE_OVERLOADS))
 		answer_at_once(call, chance_percent(50) ? 503 : 429, "{\"error\":{}}");
+	else if (call->only_prefills)
+		prefill_for_decoder(call);
+	else if (call->awaits_prefiller)
+		await_prefiller(call);
 	else
 		send_piece(call);
 }
@@ -456,6 +489,8 @@ static void read_request(struct http_call *call, const struct http_call_spec *sp
 	for (const char *const *header = spec->headers; header && *header; header++) {
 		if (strncmp(*header, grant, strlen(grant)) == 0)
 			snprintf(call->grant, sizeof(call->grant), "%s", *header + strlen(grant));
+		call->only_prefills |= strcmp(*header, HEADER_SPLIT ": " SPLIT_PREFILL) == 0;
+		call->awaits_prefiller |= strcmp(*header, HEADER_SPLIT ": " SPLIT_DECODE) == 0;
 		if (strncmp(*header, number, strlen(number)) == 0)
 			call->number = strtoull(*header + strlen(number), NULL, 10);
 	}
@@ -483,7 +518,7 @@ struct http_call *http_call_start(struct http_client *client, const struct http_
 	DL_APPEND(calls[host->number], call);
 	if (call->is_request && call->process) {
 		call->process->engine.requests++;
-		check_request_begun(&call->process->engine, call->id);
+		check_request_begun(&call->process->engine, call->only_prefills ? 0 : call->id);
 	}
 	sim_schedule(&call->step,
 	             chance_between(100 * MICROSECOND,
