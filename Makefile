@@ -67,7 +67,7 @@ endif
 
 # Plants bugs in copies of the product's files, and fails unless the simulation catches each.
 sim-mutants: build-sim python
-	@$(PYTHON) tests/sim/mutants.py build-sim
+	@$(PYTHON) tests/sim/mutants.py build-sim $(ONLY)
 
 # Faults under load, in network namespaces. State and logs stay in build/chaos.
 chaos: all python

@@ -248,17 +248,19 @@ def find_failure(mutant: Mutant, program: Path, sound_program: Path) -> str | No
     return None
 
 
-def main(directory: Path) -> int:
+def main(directory: Path, words: str) -> int:
+    """Plants the bugs whose descriptions have these words."""
+    chosen = [mutant for mutant in MUTANTS if words in mutant.bug]
     missed = 0
-    for mutant in MUTANTS:
+    for mutant in chosen:
         with tempfile.TemporaryDirectory() as scratch:
             program = build(mutant, directory, Path(scratch))
             failure = find_failure(mutant, program, directory / PROGRAM)
         print(f"{mutant.bug}\n    {failure or f'NOT CAUGHT in {MAX_SEEDS} seeds'}", flush=True)
         missed += not failure
-    print(f"{len(MUTANTS) - missed} of {len(MUTANTS)} caught")
+    print(f"{len(chosen) - missed} of {len(chosen)} caught")
     return 1 if missed else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).resolve()))
+    sys.exit(main(Path(sys.argv[1]).resolve(), " ".join(sys.argv[2:])))

@@ -66,7 +66,8 @@ static bool has_clearly_fit(const struct sim_revision *revision, size_t node, kv
 	}
 	ENGINES_EACH (engine, &hosts[node])
 		needed += engine->revision == revision ? 0 : engine->revision->memory;
-	return needed <= nodes[node].memory && engines_last_death() < since - SECOND;
+	/* A replica keeps its room while it waits to start its engine again. */
+	return needed <= nodes[node].memory && engines_last_death() < since - AFTERMATH;
 }
 
 /* An update takes over the nodes that the one before it was replacing in place. */
