@@ -1,5 +1,6 @@
 #include "routing_replay.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
@@ -209,6 +210,7 @@ static size_t choose(const struct replay *replay, const struct trace_request *re
 {
 	uint32_t start;
 
+	assert(replay->worker_count > 0);
 	memcpy(&start, request->keys[request->blocks > 1].bytes, sizeof(start));
 	if (strcmp(replay->policy, "round-robin") == 0)
 		return replay->submitted % replay->worker_count;

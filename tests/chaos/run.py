@@ -51,7 +51,7 @@ def partition(fleet, name, chance):
 
 @contextmanager
 def stop(fleet, name, chance):
-    """With SIGTERM, and half of the time after `node drain`. Its peers must then have its blocks."""
+    """With SIGTERM, half of the time after `node drain`. Its peers must then have its blocks."""
     tokens, file = str(chance.getrandbits(31)), fleet.directory / "handed"
     payload = chance.randbytes(64 << 10)
 

@@ -126,6 +126,24 @@ def test_a_small_peer_gets_the_most_valuable_blocks_and_keeps_them_through_the_s
     assert found(client(cluster, "w2"), used) == 10
 
 
+def test_a_block_that_is_too_large_for_the_peer_does_not_hold_up_the_rest(rig):
+    cluster = rig.start(workers=2, **PATIENT)
+    rig.reconfigure("w2", "--ram-budget", "1MiB")
+    put(client(cluster, "w1"), values("small", 3, KIB) | values("large", 1, 1500 * KIB))
+    handover = cluster.report("node", "drain", "w1")["handover"]
+    assert handover["handed_blocks"] == 3 and "refused a block: NO_SPACE" in handover["shortfall"]
+
+
+def test_a_receiver_that_freezes_is_passed_over(rig):
+    cluster = rig.start(workers=3, **PATIENT)
+    cluster.run("node", "set", "w1", "--label", "site=a")
+    cluster.run("node", "set", "w2", "--label", "site=a")
+    client(cluster, "w1").set("key", "value")
+    rig.signal("w2", signal.SIGSTOP)
+    stop(rig, "w1")
+    assert client(cluster, "w3").get("key") == b"value"
+
+
 def test_blocks_that_come_while_a_request_finishes_are_handed_over_too(rig):
     cluster = rig.start(workers=2, **PATIENT)
     rig.add()

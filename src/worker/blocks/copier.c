@@ -18,6 +18,7 @@
 #define FIRST_PIECE_BYTES (256 * KIB)
 #define MAX_PIECE_BYTES (64 * MIB)
 #define MAX_PIECE_BLOCKS 1024
+#define MAX_REFUSALS 8 /* a few blocks may be too large for the store, and the rest fit */
 #define YIELD_STEP (10 * MILLISECOND)
 #define MAX_YIELD SECOND /* for each piece, so that a worker that always pulls still copies */
 /* Blocks that came faster than the disk takes them would push each other out of RAM. */
@@ -31,7 +32,8 @@ struct copy_run {
 	const struct digest *parents[MAX_PIECE_BLOCKS];
 	size_t indexes[MAX_PIECE_BLOCKS]; /* in the set */
 	size_t next;
-	bool *lacking; /* for each block: the source did not give it, or one before it */
+	bool *lacking;     /* for each block: it could not be had, or one before it */
+	unsigned refusals; /* by this worker's store */
 	uint64_t piece_bytes;
 	struct timer *pause;
 	kvy_time yield_until;
@@ -250,7 +252,8 @@ static void on_transferred(void *context)
 	run->copy->bytes += transfer->bytes;
 	run->yield_until = clock_now() + MAX_YIELD;
 	resize_pieces(run);
-	if (transfer->store_failed) {
+	if (transfer->store_failed &&
+	    (status == KVY_UNAUTHORIZED || ++run->refusals > MAX_REFUSALS)) {
 		interrupt(run, "its store refused a block: ", kvy_status_name(status));
 		return;
 	}
@@ -268,7 +271,9 @@ static void on_transferred(void *context)
 	} else if (status != KVY_OK && status != KVY_MISS_TIMEOUT && status != KVY_CANCELLED &&
 	           !transfer->peer_failed) {
 		run->lacking[run->next] = true;
-		error_format(&run->copy->error, "the source could not give a block: %s",
+		error_format(&run->copy->error, "%s a block: %s",
+		             transfer->store_failed ? "its store refused"
+		                                    : "the source could not give",
 		             kvy_status_name(status));
 	}
 	advance(run);

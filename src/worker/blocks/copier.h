@@ -18,7 +18,7 @@ struct block_copy {
 
 	/* The result. */
 	uint64_t bytes;
-	bool interrupted;   /* otherwise it has every block that the source could give */
+	bool interrupted;   /* otherwise it has every block that could be had */
 	struct error error; /* empty when that was all of them */
 };
 

@@ -24,7 +24,7 @@ struct plan_block {
 	bool taken;
 };
 
-struct planner {
+struct copy_planner {
 	struct batch_draft **drafts;
 	size_t count;
 	uint64_t batch_cost, cost;
@@ -120,14 +120,14 @@ static size_t take_chain(struct plan_block *block, struct plan_block **chain)
 	return count;
 }
 
-static bool has_room(const struct planner *planner, const struct batch_draft *draft, size_t blocks,
-                     uint64_t cost)
+static bool has_room(const struct copy_planner *planner, const struct batch_draft *draft,
+                     size_t blocks, uint64_t cost)
 {
 	return draft && draft->batch.count + blocks <= MAX_BATCH_BLOCKS &&
 	       draft->cost + cost <= planner->batch_cost;
 }
 
-static struct batch_draft *draft_for(struct planner *planner, const struct plan_block *first,
+static struct batch_draft *draft_for(struct copy_planner *planner, const struct plan_block *first,
                                      size_t blocks, uint64_t cost)
 {
 	struct batch_draft *stem = first->parent ? first->parent->draft : NULL;
@@ -143,7 +143,7 @@ static struct batch_draft *draft_for(struct planner *planner, const struct plan_
 	return planner->drafts[planner->count++] = *open;
 }
 
-static void add_chain(struct planner *planner, struct plan_block *block)
+static void add_chain(struct copy_planner *planner, struct plan_block *block)
 {
 	struct plan_block **chain = planner->chain;
 	size_t length = take_chain(block, chain);
@@ -173,8 +173,8 @@ struct copy_plan copy_plan_make(struct block_listing *listings, size_t count,
 	struct plan_block *blocks = xcalloc(count, sizeof(*blocks));
 	struct plan_block **ranked = xcalloc(count, sizeof(*ranked));
 	struct batch_draft **open = xcalloc(count, sizeof(*open));
-	struct planner planner = {.drafts = xcalloc(count, sizeof(*planner.drafts)),
-	                          .chain = xcalloc(count, sizeof(*planner.chain))};
+	struct copy_planner planner = {.drafts = xcalloc(count, sizeof(*planner.drafts)),
+	                               .chain = xcalloc(count, sizeof(*planner.chain))};
 	uint64_t cost = 0;
 
 	qsort(listings, count, sizeof(*listings), compare_names);

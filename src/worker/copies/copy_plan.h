@@ -37,6 +37,6 @@ struct copy_survey {
 /* It reads the whole index, so it is not for a loop's thread. */
 struct copy_plan copy_plan_survey(struct store *store, const struct copy_survey *survey);
 /* The same of blocks that are already listed, which it reorders. Free of I/O. */
-struct copy_plan copy_plan_make(struct block_listing *blocks, size_t count,
+struct copy_plan copy_plan_make(struct block_listing *listings, size_t count,
                                 const struct copy_survey *survey);
 void copy_plan_finish(struct copy_plan *plan);

@@ -3,6 +3,7 @@
 #include "store/listing.h"
 #include "worker/copies/chain_set.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 struct shared_name {
@@ -38,24 +39,26 @@ uint64_t copy_share_bytes(const struct store *store, uint64_t percent)
 	return store_capacity(store) / 100 * percent;
 }
 
-static void move(struct shared_block *block, struct shared_list *list)
+static void enlist(struct shared_list *list, struct shared_block *block)
 {
-	if (block->list) {
-		DL_DELETE(block->list->blocks, block);
-		block->list->cost -= block->cost;
-		block->list->count--;
-	}
 	block->list = list;
-	if (!list)
-		return;
 	DL_APPEND(list->blocks, block);
 	list->cost += block->cost;
 	list->count++;
 }
 
-static void forget(struct copy_share *share, struct shared_block *block)
+static void unlist(struct shared_list *list, struct shared_block *block)
 {
-	move(block, NULL);
+	assert(block->list == list && (block->next || list->blocks->prev == block));
+	DL_DELETE(list->blocks, block);
+	list->cost -= block->cost;
+	list->count--;
+}
+
+static void forget(struct copy_share *share, struct shared_list *list, struct shared_block *block)
+{
+	assert(share->table);
+	unlist(list, block);
 	HASH_DEL(share->table, block);
 	free(block);
 }
@@ -85,8 +88,11 @@ uint64_t copy_share_used(const struct copy_share *share)
 
 uint64_t copy_share_room(struct copy_share *share, kvy_time now)
 {
-	while (share->tenured.blocks && now - share->tenured.blocks->since >= COPY_SHARE_TENURE)
-		move(share->tenured.blocks, &share->expired);
+	for (struct shared_block *oldest;
+	     (oldest = share->tenured.blocks) && now - oldest->since >= COPY_SHARE_TENURE;) {
+		unlist(&share->tenured, oldest);
+		enlist(&share->expired, oldest);
+	}
 	return share->tenured.count < COPY_SHARE_MAX_BLOCKS ? share->limit - share->tenured.cost
 	                                                    : 0;
 }
@@ -100,7 +106,7 @@ static void displace_oldest(struct copy_share *share)
 	if (store_describe(share->store, &id->owner, &id->name, &block) && !block.was_hit &&
 	    !block.has_children)
 		store_invalidate(share->store, &id->owner, &id->name, 0);
-	forget(share, oldest);
+	forget(share, &share->expired, oldest);
 }
 
 bool copy_share_admit(struct copy_share *share, const Kvy__ChainSet *chains, kvy_time now)
@@ -124,13 +130,15 @@ bool copy_share_admit(struct copy_share *share, const Kvy__ChainSet *chains, kvy
 
 		if (!counts[i])
 			continue;
-		if (!block) {
+		if (block) {
+			unlist(block->list, block);
+		} else {
 			block = xmalloc(sizeof(*block));
 			*block = (struct shared_block){id, .cost = chains_cost(chains->sizes[i])};
 			HASH_ADD(hh, share->table, id, sizeof(id), block);
 		}
 		block->since = now;
-		move(block, &share->tenured);
+		enlist(&share->tenured, block);
 	}
 	while (share->expired.blocks && (copy_share_used(share) > share->limit ||
 	                                 HASH_COUNT(share->table) > COPY_SHARE_MAX_BLOCKS))
@@ -146,7 +154,7 @@ void copy_share_settle(struct copy_share *share, const Kvy__ChainSet *chains)
 		struct shared_block *block = find(share, &id);
 
 		if (block && !is_held(share, &id))
-			forget(share, block);
+			forget(share, block->list, block);
 	}
 }
 

@@ -77,6 +77,16 @@ static void tell_watchers(struct handover *handover)
 	}
 }
 
+static void log_result(const Kvy__HandoverReport *report, const char *shortfall)
+{
+	if (report->blocks)
+		log_info("peers hold %" PRIu64 " of this node's %" PRIu64
+		         " blocks, after it has handed over %s%s%s",
+		         report->held_blocks, report->blocks,
+		         format_size(report->copied_bytes).text,
+		         *shortfall ? "; for the rest, " : "", shortfall);
+}
+
 static void end(struct handover *handover)
 {
 	handover->under_way = false;
@@ -85,11 +95,7 @@ static void end(struct handover *handover)
 	tell_watchers(handover);
 
 	const Kvy__HandoverReport report = report_of(handover);
-	if (report.blocks)
-		log_info("peers hold %" PRIu64 " of this node's %" PRIu64
-		         " blocks, after it has handed over %s%s%s",
-		         report.held_blocks, report.blocks, format_size(report.copied_bytes).text,
-		         *report.shortfall ? "; for the rest, " : "", report.shortfall);
+	log_result(&report, report.shortfall);
 }
 
 static void check(void *context);
@@ -208,6 +214,11 @@ void handover_destroy(struct handover *handover)
 {
 	if (!handover)
 		return;
+	if (handover->under_way) {
+		const Kvy__HandoverReport report = report_of(handover);
+
+		log_result(&report, report.held_blocks < report.blocks ? "the time ran out" : "");
+	}
 	offerer_destroy(handover->offerer);
 	timer_free(handover->check);
 	receivers_clear(&handover->receivers);

@@ -428,7 +428,7 @@ bool store_describe(struct store *store, const struct store_owner *owner,
 }
 
 size_t store_list(struct store *store, unsigned min_hits, uint64_t *cursor,
-                  struct block_listing *listings, size_t capacity)
+                  struct block_listing *blocks, size_t capacity)
 {
 	size_t count = 0;
 
@@ -437,7 +437,7 @@ size_t store_list(struct store *store, unsigned min_hits, uint64_t *cursor,
 
 		if (!block->event.tier || block->hits < min_hits)
 			continue;
-		listings[count++] = block->listing;
+		blocks[count++] = block->listing;
 		if (min_hits)
 			block->hits = 0;
 	}
