@@ -22,8 +22,10 @@ def main() -> None:
         run = output_of(PROGRAMS / "bench-routing-drain", requests, TRACE_WORKERS, BLOCKS)
     print(f"{'measure':<62}{'ours':>9}{'peer':>9}{'ratio':>7}  target")
     print(f"{TRACE_WORKERS} workers with {BLOCKS:,} blocks in all; {run['turns']} next turns")
-    row("  blocks reused after a handover, against no drain", run["held"], run["usual"], ">= 0.9")
-    row("  the same with no handover", run["held_without"], run["usual_without"])
+    names = "held", "usual", "held_without", "usual_without"
+    held, usual, held_without, usual_without = (run[name] / run["turns"] for name in names)
+    row("  blocks reused a turn after a handover, against no drain", held, usual, ">= 0.9")
+    row("  the same with no handover", held_without, usual_without)
 
 
 if __name__ == "__main__":
