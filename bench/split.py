@@ -44,7 +44,7 @@ class Fleet:
         self.start(self.dc, "frontend", PROGRAM, "frontend", "--join", "../frontend.join")
         wait_for(lambda: self.api.run("node", "ls", check=False).returncode == 0, "the API", 60)
         self.api.exports["KVYARD_API_KEY"] = self.api.report("tenant", "add", "default")["api_key"]
-        self.add_worker(self.dc)
+        self.add_worker(self.dc, "--second-copy-percent", "0")  # nothing else on the link
         self.add_worker(self.edge, "--data-listen", "none")
         self.salts = 0
 
