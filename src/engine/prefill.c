@@ -58,8 +58,9 @@ static bool prefill_in_chunks(struct run *run, size_t count)
 static void prefill_to_snapshot(struct run *run, size_t position, bool is_fork)
 {
 	position = position / BLOCK_TOKENS * BLOCK_TOKENS;
-	if ((only_prefills(run) ? prefill_in_chunks(run, position) : prefill(run, position)) &&
-	    run->transfer)
+	if (!run->transfer)
+		prefill(run, position);
+	else if (only_prefills(run) ? prefill_in_chunks(run, position) : prefill(run, position))
 		snapshots_save(run->transfer, position, is_fork);
 }
 

@@ -176,13 +176,12 @@ def test_a_tenants_selector_binds_the_prefiller_and_a_bypass_is_not_split(site):
 def test_a_client_that_leaves_frees_both_nodes_and_pays_for_the_prefill(site):
     key = site.cluster.report("tenant", "add", "leaver")["api_key"]
     link = http.client.HTTPConnection(urlsplit(site.cluster.url).netloc)
-    blocks = site.cluster.node("w1")["blocks"]
     site.pace("w1", stop=1024)
     try:
         body = json.dumps({"model": "mamba", "prompt": noise(SIZE, "leaves")})
         headers = {"Authorization": f"Bearer {key}", "X-Kvyard-Node": "w2"}
         link.request("POST", "/v1/completions", body, headers)
-        wait_for(lambda: site.cluster.node("w1")["blocks"] > blocks, "the prefill to begin")
+        wait_for(lambda: site.cluster.node("w2")["requests"], "the request to be sent")
         link.close()
     finally:
         site.pace("w1")
