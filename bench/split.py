@@ -107,10 +107,8 @@ def sized_prompt(fleet: Fleet) -> str:
 def run_round(fleet: Fleet, text: str, figures: dict[str, list[float]]) -> None:
     def note(name: str, answer: Answer, right: Answer | None = None) -> Answer:
         figures[name].append(answer.first_token_seconds)
-        print(
-            f"  {name}: {answer.first_token_seconds:.2f} s, prefilled on {answer.prefill_node or 'itself'}",
-            flush=True,
-        )
+        prefiller = f", with blocks from {answer.prefill_node}" if answer.prefill_node else ""
+        print(f"  {name}: {answer.first_token_seconds:.2f} s{prefiller}", flush=True)
         if right and answer.text != right.text:
             sys.exit(f"{name}: the text is {answer.text!r}, and unsplit it is {right.text!r}")
         return answer
@@ -120,6 +118,7 @@ def run_round(fleet: Fleet, text: str, figures: dict[str, list[float]]) -> None:
         before = fleet.edge.received_bytes()
         note(name, fleet.ask(model, "edge", text), right)
         figures[f"{name} bytes"].append(fleet.edge.received_bytes() - before)
+        print(f"    {figures[f'{name} bytes'][-1] / 1e6:.1f} MB on the link", flush=True)
 
     remote = note("remote", fleet.ask("f16", "dc", text))
     note("alone", fleet.ask("f16", "edge", text, cache_prompt=False), remote)
@@ -159,11 +158,11 @@ def measure() -> None:
     figures: dict[str, list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
         fleet = Fleet(Path(directory) / "site")
-        fleet.load("f16", "--context", "8192", "--slots", "1")
-        fleet.load("q8", "--context", "8192", "--slots", "1", "--cache-type", "q8_0")
+        fleet.load("f16", "--context", "8192")
+        fleet.load("q8", "--context", "8192", "--cache-type", "q8_0")
         text = sized_prompt(fleet)
         for node in ("dc", "edge"):  # so that both speeds are measured
-            fleet.ask("q8", node, text[: len(text) // 4], cache_prompt=False)
+            fleet.ask("q8", node, text[: len(text) // 8], cache_prompt=False)
         for number in range(int(os.environ.get("ROUNDS", "3"))):
             print(f"round {number + 1}", flush=True)
             run_round(fleet, text, figures)

@@ -9,8 +9,9 @@
 #define PREFIX "KVYARD_"
 
 /* Engines and the Python package read these. */
-static const char *const client_variables[] = {"KVYARD_BLOCKS_URL", "KVYARD_CONNECTOR",
-                                               "KVYARD_MODEL_PATH", "KVYARD_MODEL_REVISION"};
+static const char *const client_variables[] = {"KVYARD_BLOCKS_URL",   "KVYARD_CONNECTOR",
+                                               "KVYARD_MODEL_PATH",   "KVYARD_MODEL_REVISION",
+                                               "KVYARD_PAGED_KERNEL", "KVYARD_REPORT_MARK"};
 
 static bool is_in(const struct command *command, const char *group)
 {
