@@ -1,4 +1,4 @@
-/* The list of a checkpoint's files and chunks. docs/checkpoints.md gives the format. */
+/* The list of a checkpoint's files and chunks. docs/formats.md gives the format. */
 #pragma once
 
 #include "base/digest.h"
