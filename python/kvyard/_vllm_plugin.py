@@ -38,6 +38,7 @@ def _with_connector(create: Any, arguments: Any, *rest: Any, **options: Any) -> 
     """The engine's configuration with the connector in it, or None where it cannot be."""
     from vllm.config import KVTransferConfig
 
+    wants_caching = arguments.enable_prefix_caching is not False
     arguments = copy.copy(arguments)
     arguments.kv_transfer_config = KVTransferConfig(
         kv_connector="KvyardConnector", kv_connector_module_path="kvyard.vllm", kv_role="kv_both"
@@ -49,6 +50,9 @@ def _with_connector(create: Any, arguments: Any, *rest: Any, **options: Any) -> 
         return None
     if model.runner_type != "generate":
         announce("the model does not generate text")
+        return None
+    if wants_caching and not config.cache_config.enable_prefix_caching:
+        announce("vLLM has turned prefix caching off for this model or backend")
         return None
     return config
 

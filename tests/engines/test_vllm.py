@@ -4,13 +4,15 @@ import base64
 import io
 import json
 import os
+import re
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import torch
-from cluster import wait_for
+from cluster import DIRECT, wait_for
 from PIL import Image
 from rig import refusal
 from safetensors.torch import save_file
@@ -29,6 +31,11 @@ from vllm_rig import (
     write_vision_model,
 )
 
+CONNECTOR = {
+    "kv_connector": "KvyardConnector",
+    "kv_connector_module_path": "kvyard.vllm",
+    "kv_role": "kv_both",
+}
 BLOCK_BYTES = BLOCK_TOKENS * 30 * 2 * 3 * 64 * 4  # layers, K and V, heads, their size, float32
 
 
@@ -137,17 +144,27 @@ def test_two_ranks_share_the_blocks_of_the_same_image_only(up, site, tmp_path):
     assert theirs.cached == 0 and theirs.agrees_with(blue)
 
 
-def test_two_ranks_with_latent_attention_store_each_block_once(up, site, tiny):
+def test_two_ranks_with_latent_attention_store_each_block_once(up, site, tiny, tmp_path):
+    """The CPU's MLA gives other tokens after any cached prefix, so vLLM's own is the reference."""
     cluster = up(workers=1)
-    options = ["--tensor-parallel-size", "2", "--no-enable-prefix-caching", "--block-size", "16"]
-    add_vllm(cluster, tiny("latent"), *options, PYTHONPATH=site)
-    load(cluster, "w1")
-    cold = complete(cluster.post, prompt_of(1), max_tokens=1)
-    blocks = cold.usage["prompt_tokens"] // 16
-    await_blocks(cluster, blocks)
-    warm = complete(cluster.post, prompt_of(1), max_tokens=1)
-    assert warm.cached == blocks * 16 and warm.agrees_with(cold)
-    assert cluster.node("w1")["blocks"] == blocks
+    variables = {"PYTHONPATH": f"{site}:{Path(__file__).parent}", "VLLM_SERVER_DEV_MODE": "1"}
+    variables |= {"KVYARD_BLOCKS_URL": cluster.node("w1")["local_url"]}
+    options = ["--tensor-parallel-size", "2", "--block-size", "16"]
+    options += ["--scheduler-cls", "caching_scheduler.Caching"]
+    options += ["--kv-transfer-config", json.dumps(CONNECTOR)]
+    environment = cluster.environment() | variables
+    with serve(tiny("latent"), tmp_path / "vllm.log", environment, *options) as server:
+        blocks = server.ask(prompt_of(1), max_tokens=1).usage["prompt_tokens"] // 16
+        await_blocks(cluster, blocks)
+        resident = server.ask(prompt_of(1), max_tokens=4)
+        server.post("/reset_prefix_cache", {}).close()
+        imported = server.ask(prompt_of(1), max_tokens=4)
+        with DIRECT.open(server.url + "/metrics") as reply:
+            hits = re.search(
+                r"^vllm:external_prefix_cache_hits_total\S* (\d+)", reply.read().decode(), re.M
+            )
+    assert int(hits[1]) == blocks * 16
+    assert resident.cached == imported.cached == blocks * 16 and imported.agrees_with(resident)
 
 
 def test_a_vllm_of_ones_own_imports_blocks_and_outlives_the_worker(rig, site, tmp_path):
@@ -160,12 +177,7 @@ def test_a_vllm_of_ones_own_imports_blocks_and_outlives_the_worker(rig, site, tm
 
     def start(model, *adapters):
         # The test leaves out kv_load_failure_policy, as users will.
-        connector = {
-            "kv_connector": "KvyardConnector",
-            "kv_connector_module_path": "kvyard.vllm",
-            "kv_role": "kv_both",
-            "kv_connector_extra_config": {"url": relay.url, "timeout": 10},
-        }
+        connector = CONNECTOR | {"kv_connector_extra_config": {"url": relay.url, "timeout": 10}}
         options = ["--kv-transfer-config", json.dumps(connector), "--enable-lora"]
         # Every hit is then kvyard's.
         options += ["--no-enable-prefix-caching", "--lora-modules", *adapters]

@@ -1,9 +1,11 @@
 """What the connector makes of the real vLLM's configuration. No engine is started."""
 
 import importlib
+import os
 import shutil
 from dataclasses import asdict
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -13,7 +15,8 @@ from vllm_rig import BLOCK_TOKENS, MODEL, VARIABLES, write_vision_model
 
 @pytest.fixture(scope="module")
 def configure(package):
-    with pytest.MonkeyPatch.context() as patch:
+    # vLLM's configuration sets LD_PRELOAD and more.
+    with mock.patch.dict(os.environ), pytest.MonkeyPatch.context() as patch:
         for name, value in VARIABLES.items():
             patch.setenv(name, value)
         from vllm.engine.arg_utils import EngineArgs
@@ -69,6 +72,11 @@ def test_weights_that_vllm_may_not_hold_get_no_name(namer, tmp_path, monkeypatch
         namer(model)
 
 
+def test_a_vllm_that_resumes_no_prompt_gets_no_blocks(namer):
+    with pytest.raises(Exception, match="neither prefix caching nor chunked prefill"):
+        namer(MODEL, enable_prefix_caching=False, enable_chunked_prefill=False)
+
+
 def test_blocks_end_before_an_image_that_vllm_does_not_hash(namer, tmp_path):
     model = write_vision_model(tmp_path / "model")
     place = SimpleNamespace(offset=BLOCK_TOKENS + 1, length=9)
@@ -79,7 +87,7 @@ def test_blocks_end_before_an_image_that_vllm_does_not_hash(namer, tmp_path):
         assert len(chain.prefixes) == blocks
 
 
-def test_the_plugin_adds_the_connector_only_where_it_fits(configure, monkeypatch, capsys):
+def test_the_plugin_adds_the_connector_only_where_it_fits(configure, tiny, monkeypatch, capsys):
     from vllm.config import KVTransferConfig
 
     monkeypatch.setenv("KVYARD_CONNECTOR", "1")
@@ -90,6 +98,9 @@ def test_the_plugin_adds_the_connector_only_where_it_fits(configure, monkeypatch
     assert "off: the command has its own --kv-transfer-config" in capsys.readouterr().err
     assert configure(MODEL, runner="pooling").kv_transfer_config is None
     assert "off: the model does not generate text" in capsys.readouterr().err
+    if not torch.cpu._is_amx_tile_supported():
+        assert configure(tiny("latent")).kv_transfer_config is None
+        assert "off: vLLM has turned prefix caching off" in capsys.readouterr().err
     monkeypatch.setenv("KVYARD_CONNECTOR", "0")
     assert configure(MODEL).kv_transfer_config is None
 

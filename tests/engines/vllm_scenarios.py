@@ -46,7 +46,7 @@ class Engine:
         connector |= {"kv_connector_extra_config": {"timeout": 60}}
         self.llm = LLM(
             MODEL,
-            dtype="bfloat16" if KIND in ("recurrent", "latent") else "float32",
+            dtype="bfloat16" if KIND == "recurrent" else "float32",
             enforce_eager=True,
             max_model_len=1024,
             max_num_batched_tokens=2 * STEP,
@@ -87,7 +87,7 @@ class Engine:
         ours, theirs = warm.outputs[0], cold.outputs[0]
         assert ours.token_ids == theirs.token_ids
         if not STAND_IN:
-            tolerance = 0.05 if KIND in ("recurrent", "latent") else 1e-3
+            tolerance = 0.05 if KIND == "recurrent" else 1e-3
             assert ours.cumulative_logprob == pytest.approx(
                 theirs.cumulative_logprob, abs=tolerance
             )
@@ -154,7 +154,7 @@ def check_failed_loads(engine):
         return mock.patch.object(_cache.Cache, "get", broken)
 
     with breaking_after(2):
-        assert engine.reuses(prompt) == (0 if HAS_SNAPSHOTS else 2 * size)
+        assert engine.reuses(prompt) == 0
     if HAS_SNAPSHOTS:
         with breaking_after(blocks):
             assert engine.reuses(prompt) == 0

@@ -58,6 +58,13 @@ def _check(vllm: Any) -> None:
     parallel = vllm.parallel_config
     if vllm.load_config.load_format == "dummy" or vllm.weight_transfer_config:
         raise Unsupported("its weights do not come from the model's files")
+    if vllm.attention_config.use_non_causal:
+        raise Unsupported("a token's KV depends on later tokens")
+    # vLLM turns both off where a prefill from the middle of a prompt would give other tokens.
+    if not (
+        vllm.cache_config.enable_prefix_caching or vllm.scheduler_config.enable_chunked_prefill
+    ):
+        raise Unsupported("with neither prefix caching nor chunked prefill, vLLM resumes no prompt")
     if parallel.decode_context_parallel_size * parallel.prefill_context_parallel_size > 1:
         raise Unsupported("context parallelism spreads a block's tokens over ranks")
 

@@ -28,14 +28,6 @@ def _specs(group: Any) -> dict[str, Any]:
     return getattr(owner, "kv_cache_specs", None) or dict.fromkeys(group.layer_names, owner)
 
 
-def _check_causal(config: Any, caches: dict[str, Any]) -> None:
-    # From vLLM 0.35 only the layer's class tells.
-    modules = config.compilation_config.static_forward_context
-    is_prefix_lm = any("PrefixLM" in type(modules.get(name)).__name__ for name in caches)
-    if is_prefix_lm or config.attention_config.use_non_causal:
-        raise Unsupported("a token's KV depends on later tokens")
-
-
 def _platform(device: Any) -> str:
     if device.type == "cuda":
         return "cuda"
@@ -137,7 +129,6 @@ class Selection:
 class Pages:
     def __init__(self, config: Any, cache_config: Any, caches: dict[str, Any], paged: bool) -> None:
         """paged arranges payloads as libkvyard's kernel copies them, and uses it on a GPU."""
-        _check_causal(config, caches)
         groups = [_Group(_specs(group), caches) for group in cache_config.kv_cache_groups]
         layers = [layer for group in groups for layer in group.layers]
         if {each.data_ptr() for each in caches.values()} - {each.data_ptr() for each in layers}:

@@ -143,14 +143,15 @@ class Scheduler:
         self._orders.loads.append(self._order(progress, segments, None))
 
     def _note_failed_load(self, progress: _Progress, moved: int) -> None:
-        """vLLM asks again, and is offered less. The rest is saved anew."""
+        """vLLM drops all that was loaded. What the store seems to lack is saved anew."""
         holding, offered = progress.holding, progress.offered
         assert holding
-        logger.warning("kvyard: a load broke off after %d blocks; vLLM computes the rest", moved)
+        logger.warning("kvyard: a load broke off after %d blocks; vLLM computes the prompt", moved)
+        holding.usable = 0
         if moved < len(offered):
-            holding.held = holding.usable = offered.start + moved
+            holding.held = offered.start + moved
         if self._groups.has_snapshots:
-            holding.usable, holding.missing = 0, sorted({offered.stop, *holding.missing})
+            holding.missing = sorted({offered.stop, *holding.missing})
 
     # Saves.
 
