@@ -87,7 +87,7 @@ def install(core):
         if not counts:
             return connector.no_forward(step)
         connector.pre_forward(step)
-        checkpoints = step.mamba_prefill_checkpoints or {}
+        checkpoints = getattr(step, "mamba_prefill_checkpoints", None) or {}  # from 0.36
         sampled = [
             forward(scheduler.requests[name], count, checkpoints) for name, count in counts.items()
         ]
