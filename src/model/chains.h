@@ -19,6 +19,17 @@ static inline uint64_t chains_cost(uint32_t size)
 	return size ? (size + page - 1) / page * page : page;
 }
 
+/*
+ * An offer's receiver named "NODE/TENANT" has what is left of this for the tenant on the node.
+ * With more than half of a quota, the later and lesser chains would push out the first.
+ */
+#define TENANT_RECEIVER_FORMAT "%s/%s"
+
+static inline uint64_t chains_tenant_room(uint64_t quota)
+{
+	return quota ? quota / 2 : UINT64_MAX;
+}
+
 static inline size_t chains_count(const Kvy__ChainSet *chains)
 {
 	return chains->n_parents;

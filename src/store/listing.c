@@ -12,6 +12,7 @@ static struct block_listing listing_of(const struct store *store, const struct s
 		.has_parent = entry->parent && !entry->parent->stand_in,
 		.has_children = entry->children > 0,
 		.was_hit = entry->was_hit,
+		.is_kept = entry->kept,
 		.size = entry->size,
 		.age = store->now - entry->used_at,
 		.worth = reuse_worth(&entry->tenant->reuse, entry_mark(entry), store->now),

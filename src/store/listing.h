@@ -12,6 +12,7 @@ struct block_listing {
 	bool has_parent;
 	bool has_children;
 	bool was_hit; /* since it came */
+	bool is_kept; /* by a store_keep() */
 	uint32_t size;
 	uint32_t age; /* in blocks that have arrived since its last use */
 	float worth;  /* as eviction estimates it */

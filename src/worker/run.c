@@ -113,15 +113,24 @@ static void finish_writing(struct worker_process *process, kvy_duration patience
 		log_warn("stopping with %s of blocks not yet on disk", format_size(left).text);
 }
 
-static void leave(struct worker_process *process)
+static size_t count_replicas(void *worker)
+{
+	return worker_count_replicas(worker);
+}
+
+/* False when a signal came meanwhile. The engines get their time to exit either way. */
+static bool leave(struct worker_process *process)
 {
 	kvy_time deadline = clock_now() + ENGINE_EXIT_TIMEOUT;
+	bool undisturbed = true;
 
 	exporter_destroy(process->exporter);
 	process->exporter = NULL;
 	worker_leave(process->worker);
-	while (worker_count_replicas(process->worker) > 0 && clock_now() < deadline)
-		loop_run_for(process->loop, 10 * MILLISECOND);
+	while (!loop_run_until_none(process->loop, count_replicas, process->worker,
+	                            MAX(deadline - clock_now(), 0)))
+		undisturbed = false;
+	return undisturbed;
 }
 
 static bool serve(struct worker_process *process, kvy_duration drain_timeout, struct error *error)
@@ -133,8 +142,7 @@ static bool serve(struct worker_process *process, kvy_duration drain_timeout, st
 	kvy_time deadline = clock_after(clock_now(), drain_timeout);
 	bool is_clean = loop_was_signalled(process->loop) && drain(process, drain_timeout);
 	bool succeeded = worker_check(process->worker, error);
-	leave(process);
-	if (is_clean)
+	if (leave(process) && is_clean)
 		finish_writing(process, MAX(deadline - clock_now(), MIN_WRITING_TIME));
 	return succeeded;
 }

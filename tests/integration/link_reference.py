@@ -34,12 +34,19 @@ def layout_of(identity):
     return tagged_hash("layout", enumerate((identity.get(n, "").encode() for n in LAYOUT), 16))
 
 
+def crc_step(crc):
+    for _ in range(8):
+        crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    return crc
+
+
+CRC_STEPS = [crc_step(byte) for byte in range(256)]
+
+
 def crc32c(data):
     crc = 0xFFFFFFFF
     for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+        crc = crc >> 8 ^ CRC_STEPS[crc & 0xFF ^ byte]
     return crc ^ 0xFFFFFFFF
 
 

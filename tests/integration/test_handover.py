@@ -3,12 +3,14 @@
 import json
 import random
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import redis
 from cluster import wait_for
 from engine_rig import add, noise
+from link_reference import Link, prefix_of
 from models import write_architecture
 from test_metrics import Scrape
 
@@ -17,27 +19,32 @@ KIB = 1 << 10
 PATIENT = {"drain_timeout": "1h", "resp_listen": "127.0.0.1:0"}
 
 
-def client(cluster, node, key=None):
+def client(cluster, node):
     url = cluster.node(node)["resp_url"]
-    return redis.from_url(url, password=key or cluster.api_key, socket_timeout=60)
+    return redis.from_url(url, password=cluster.api_key, socket_timeout=60)
 
 
 def values(prefix, count, size):
     return {f"{prefix}{n}": random.Random(f"{prefix}{n}").randbytes(size) for n in range(count)}
 
 
-def put(connection, given):
-    pipeline = connection.pipeline(transaction=False)
-    for key, value in given.items():
-        pipeline.set(key, value)
-    pipeline.execute()
+def link(cluster, node, key=None):
+    return closing(Link(cluster.node(node)["data_url"], key or cluster.api_key, {}))
 
 
-def found(connection, given):
-    """How many of the values come back. None may come back changed."""
-    got = dict(zip(given, connection.mget(list(given)), strict=True))
-    assert all(value in (None, given[key]) for key, value in got.items())
-    return sum(value is not None for value in got.values())
+def prefix(name):
+    return prefix_of(name.encode())
+
+
+def put(cluster, node, given, key=None):
+    with link(cluster, node, key) as blocks:
+        for name, payload in given.items():
+            blocks.put(prefix(name), payload)
+
+
+def holds(cluster, node, given):
+    with link(cluster, node) as blocks:
+        return all(blocks.get(prefix(name)) == payload for name, payload in given.items())
 
 
 def await_exit(pid):
@@ -84,13 +91,12 @@ def test_a_drain_hands_over_what_tenants_allow_from_ram_and_disk_and_says_so(rig
     cluster.run("node", "set", "w1", "--label", "site=a")
     bound = cluster.report("tenant", "add", "bound", "--selector", "site=a")["api_key"]
     purged = cluster.report("tenant", "add", "purged")["api_key"]
-    given, source = values("v", 60, 60 * KIB), client(cluster, "w1")
-    for count, key in enumerate(given, 1):
-        source.set(key, given[key])
-        if count % 6 == 0:
-            wait_for(lambda n=count: cluster.node("w1")["disk_bytes"] > (n - 3) * 60 * KIB, "it")
+    given = values("v", 24, 60 * KIB)
+    for count in 12, 24:
+        put(cluster, "w1", dict(list(given.items())[count - 12 : count]))
+        wait_for(lambda n=count: cluster.node("w1")["disk_bytes"] > (n - 3) * 60 * KIB, "it")
     for key in bound, purged:
-        put(client(cluster, "w1", key), values("t", 3, KIB))
+        put(cluster, "w1", values("t", 3, KIB), key)
     cluster.run("tenant", "purge", "purged")
     path = tmp_path / "block"
     path.write_text("a client's block")
@@ -98,14 +104,14 @@ def test_a_drain_hands_over_what_tenants_allow_from_ram_and_disk_and_says_so(rig
     cluster.run("block", "put", "--url", cluster.node("w1")["local_url"], *block)
 
     said = cluster.run("node", "drain", "w1").stdout
-    assert "Other nodes hold 61 of its 64 blocks (3.5 MiB of 3.5 MiB)" in said
-    assert "It handed 3.5 MiB to w2" in said and "selector allows no other node" in said
+    assert "Other nodes hold 25 of its 28 blocks (1.4 MiB of 1.4 MiB)" in said
+    assert "It handed 1.4 MiB to w2" in said and "selector allows no other node" in said
     second = cluster.report("node", "drain", "w1")["handover"]
-    assert (second["handed_blocks"], second["copied_bytes"], second["nodes"]) == (61, 0, [])
+    assert (second["handed_blocks"], second["copied_bytes"], second["nodes"]) == (25, 0, [])
 
     rig.kill("w1")
-    wait_for(lambda: cluster.node("w2")["blocks"] == 61, "w2 to count them")
-    assert found(client(cluster, "w2"), given) == 60
+    wait_for(lambda: cluster.node("w2")["blocks"] == 25, "w2 to count them")
+    assert holds(cluster, "w2", given)
     path.unlink()
     cluster.run("block", "get", "--url", cluster.node("w2")["local_url"], *block)
     assert path.read_text() == "a client's block"
@@ -114,47 +120,59 @@ def test_a_drain_hands_over_what_tenants_allow_from_ram_and_disk_and_says_so(rig
 def test_a_small_peer_gets_the_most_valuable_blocks_and_keeps_them_through_the_stop(rig):
     cluster = rig.start(workers=2, disk_budget="0", **PATIENT)
     rig.reconfigure("w2", "--ram-budget", "1MiB")
-    source, used = client(cluster, "w1"), values("used", 10, 30 * KIB)
-    put(source, used)
+    used = values("used", 10, 30 * KIB)
+    put(cluster, "w1", used)
     for turn in range(5):
-        put(source, values(f"once{turn}-", 20, 30 * KIB))
-        assert found(source, used) == 10
+        put(cluster, "w1", values(f"once{turn}-", 20, 30 * KIB))
+        assert holds(cluster, "w1", used)
     handover = cluster.report("node", "drain", "w1")["handover"]
     assert (handover["blocks"], handover["handed_blocks"]) == (110, 32)
     assert handover["shortfall"] == "the other nodes have no room left"
     stop(rig, "w1")
-    assert found(client(cluster, "w2"), used) == 10
+    assert holds(cluster, "w2", used)
 
 
-def test_a_block_that_is_too_large_for_the_peer_does_not_hold_up_the_rest(rig):
+def test_a_peer_takes_no_redis_value_half_a_quota_and_the_rest_after_too_large_a_block(rig):
     cluster = rig.start(workers=2, **PATIENT)
     rig.reconfigure("w2", "--ram-budget", "1MiB")
-    put(client(cluster, "w1"), values("small", 3, KIB) | values("large", 1, 1500 * KIB))
+    put(cluster, "w1", values("small", 3, KIB) | values("large", 1, 1100 * KIB))
+    client(cluster, "w1").set("key", "value")
     handover = cluster.report("node", "drain", "w1")["handover"]
     assert handover["handed_blocks"] == 3 and "refused a block: NO_SPACE" in handover["shortfall"]
+    assert handover["blocks"] == 4
+
+    # The second drain must remember what the first has sent.
+    cluster.run("tenant", "purge", "default")
+    cluster.run("node", "resume", "w1")
+    key = cluster.report("tenant", "add", "capped", "--max-bytes", "64KiB")["api_key"]
+    put(cluster, "w1", values("t", 12, KIB), key)
+    for _ in range(2):
+        handover = cluster.report("node", "drain", "w1")["handover"]
+        assert (handover["blocks"], handover["handed_blocks"]) == (12, 8)
+    assert handover["shortfall"] == "the other nodes have no room left for their tenant"
 
 
 def test_a_receiver_that_freezes_is_passed_over(rig):
     cluster = rig.start(workers=3, **PATIENT)
     cluster.run("node", "set", "w1", "--label", "site=a")
     cluster.run("node", "set", "w2", "--label", "site=a")
-    client(cluster, "w1").set("key", "value")
+    put(cluster, "w1", {"key": b"value"})
     rig.signal("w2", signal.SIGSTOP)
     stop(rig, "w1")
-    assert client(cluster, "w3").get("key") == b"value"
+    assert holds(cluster, "w3", {"key": b"value"})
 
 
 def test_blocks_that_come_while_a_request_finishes_are_handed_over_too(rig):
     cluster = rig.start(workers=2, **PATIENT)
     rig.add()
-    pid, source = rig.member_pid("w1"), client(cluster, "w1")
-    source.set("early", "1")
+    pid = rig.member_pid("w1")
+    put(cluster, "w1", {"early": b"1"})
     with cluster.post("/v1/completions", {"model": "m", "stream": True}, node="w1"):
         rig.signal("w1", signal.SIGTERM)
         wait_for(lambda: cluster.node("w2")["blocks"] == 1, "the first round")
-        source.set("late", "2")
+        put(cluster, "w1", {"late": b"2"})
     await_exit(pid)
-    assert client(cluster, "w2").mget("early", "late") == [b"1", b"2"]
+    assert holds(cluster, "w2", {"early": b"1", "late": b"2"})
 
 
 def test_a_stop_waits_for_no_peer_or_frontend_that_is_not_there(rig):
@@ -162,7 +180,7 @@ def test_a_stop_waits_for_no_peer_or_frontend_that_is_not_there(rig):
     rig.kill("w3")
     quiet = rig.restart("w3", "--no-handover")
     for node in "w2", "w3":
-        client(cluster, node).set(node, "value")
+        put(cluster, node, {node: b"value"})
     quiet.terminate()
     assert quiet.wait(60) == 0 and "peers hold" not in cluster.log()
     rig.kill("w1")
@@ -178,7 +196,10 @@ def test_a_stop_waits_for_no_peer_or_frontend_that_is_not_there(rig):
 def test_a_whole_cluster_that_stops_writes_every_block_to_disk(rig):
     cluster = rig.start(workers=2, **PATIENT)
     given = values("v", 20_000, 100)
-    put(client(cluster, "w1"), given)
+    pipeline = client(cluster, "w1").pipeline(transaction=False)
+    for key, value in given.items():
+        pipeline.set(key, value)
+    pipeline.execute()
     cluster.stop()
     assert cluster.start().node("w1")["blocks"] == len(given)
 

@@ -2,6 +2,7 @@
 #include "base/words.h"
 #include "frontend/policy/access.h"
 #include "frontend/state/replica_set.h"
+#include "frontend/state/roles.h"
 #include "model/chains.h"
 
 #include <string.h>
@@ -81,11 +82,16 @@ static void find_replicas(struct target_search *search)
 {
 	const Kvy__Heartbeat *source = search->question->source->heartbeat;
 
-	for (size_t i = 0; i < source->n_replicas; i++)
+	for (size_t i = 0; i < source->n_replicas; i++) {
+		const Kvy__Model *model =
+			cluster_model(search->cluster, source->replicas[i]->model);
+
 		ENDPOINTS_EACH (endpoint, search->cluster, source->replicas[i]->spec_digest)
 			search->serves[endpoint->node->number] |=
 				endpoint->ready && endpoint->replica &&
-				layout_of(endpoint->replica) == layout_of(source->replicas[i]);
+				layout_of(endpoint->replica) == layout_of(source->replicas[i]) &&
+				!(model && node_only_prefills(endpoint->node, model));
+	}
 }
 
 static size_t count_shared_labels(const struct node *source, const struct node *node)
@@ -117,6 +123,22 @@ static Kvy__Receiver receiver_of(const Kvy__Offer *offer, const struct node *nod
 		receiver.failures = offer->receivers[i]->failures;
 	}
 	return receiver;
+}
+
+static uint64_t tenant_room_on(const struct copy_question *question, const struct node *node)
+{
+	const Kvy__Offer *offer = question->offer;
+	uint64_t room = chains_tenant_room(question->tenant->max_bytes);
+
+	if (!question->tenant->max_bytes)
+		return room;
+	char *name = xformat(TENANT_RECEIVER_FORMAT, node->name, question->tenant->name);
+
+	for (size_t i = 0; i < offer->n_receivers; i++)
+		if (strcmp(offer->receivers[i]->node, name) == 0)
+			room = MIN(room, offer->receivers[i]->room);
+	free(name);
+	return room;
 }
 
 /* What the node that was looked at lacks of the blocks to send, up to the first that won't fit. */
@@ -178,7 +200,8 @@ static void find_target(struct target_search *search, struct copy_choice *choice
 		if (!is_open || !is_allowed)
 			continue;
 		look_at(search, node);
-		const struct copy_fit fit = fit_into(search, choice, receiver.room);
+		uint64_t room = MIN(receiver.room, tenant_room_on(question, node));
+		const struct copy_fit fit = fit_into(search, choice, room);
 		const uint64_t rank[PREFERENCES] = {
 			[PREFER_NO_FAILURES] = MAX_COPY_FAILURES - receiver.failures,
 			[PREFER_FIT] = fit.end,
@@ -204,7 +227,9 @@ static void find_target(struct target_search *search, struct copy_choice *choice
 	else if (!allowed)
 		decline(choice, "their tenant's selector allows no other node");
 	else if (end < search->count)
-		decline(choice, "the other nodes have no room left");
+		decline(choice, open && question->tenant->max_bytes
+		                        ? "the other nodes have no room left for their tenant"
+		                        : "the other nodes have no room left");
 	if (!open)
 		choice->outcome = KVY__OFFER_RESULT__OUTCOME__NO_PEER;
 }

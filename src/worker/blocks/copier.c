@@ -21,6 +21,7 @@
 #define MAX_REFUSALS 8 /* a few blocks may be too large for the store, and the rest fit */
 #define YIELD_STEP (10 * MILLISECOND)
 #define MAX_YIELD SECOND /* for each piece, so that a worker that always pulls still copies */
+#define REST_FACTOR 4    /* after a piece of a copy that can wait, times as long as it took */
 /* Blocks that came faster than the disk takes them would push each other out of RAM. */
 #define UNWRITTEN_FRACTION 4
 
@@ -30,6 +31,7 @@ struct copy_run {
 	struct pull_order order; /* of the current piece, whose first block is `next` */
 	struct digest keys[MAX_PIECE_BLOCKS];
 	const struct digest *parents[MAX_PIECE_BLOCKS];
+	uint32_t sizes[MAX_PIECE_BLOCKS];
 	size_t indexes[MAX_PIECE_BLOCKS]; /* in the set */
 	size_t next;
 	bool *lacking;     /* for each block: it could not be had, or one before it */
@@ -56,6 +58,9 @@ struct copier {
 	bool closing;
 	struct block_peers peers; /* apart from the live pulls', whose speeds these would distort */
 	struct copy_run *runs;
+	/* The copies that can wait share one link, so they take turns and rest together. */
+	bool turn_is_taken;
+	kvy_time rest_until;
 };
 
 static void on_dialed(int fd, UNUSED short what, void *context)
@@ -169,6 +174,7 @@ static void choose_piece(struct copy_run *run)
 			break;
 		run->keys[count] = *chains_key(chains, i);
 		run->parents[count] = parent ? chains_key(chains, parent - 1) : NULL;
+		run->sizes[count] = chains->sizes[i];
 		run->indexes[count++] = i;
 	}
 	run->order.count = count;
@@ -178,6 +184,7 @@ static void choose_piece(struct copy_run *run)
 		.peer = run->relayed ? &run->dialer : &run->peer->address,
 		.cancel = run->copier->cancel,
 		.link = run->transfer.link,
+		.started = clock_now(),
 		.end = run->order.count,
 	};
 }
@@ -191,8 +198,13 @@ static bool must_wait(const struct copy_run *run)
 {
 	const struct copier *copier = run->copier;
 
-	return store_unwritten_bytes(copier->store) > max_unwritten(copier) ||
-	       (block_service_is_pulling(copier->service) && clock_now() < run->yield_until);
+	if (store_unwritten_bytes(copier->store) > max_unwritten(copier))
+		return true;
+	bool is_pulling = block_service_is_pulling(copier->service);
+
+	if (run->copy->can_wait)
+		return is_pulling || copier->turn_is_taken || clock_now() < copier->rest_until;
+	return is_pulling && clock_now() < run->yield_until;
 }
 
 static void transfer_piece(void *context)
@@ -224,6 +236,8 @@ static void advance(void *context)
 		choose_piece(run);
 		if (!pool_submit(run->copier->pool, transfer_piece, on_transferred, run))
 			interrupt(run, "it has too many copies under way", "");
+		else if (run->copy->can_wait)
+			run->copier->turn_is_taken = true;
 	}
 }
 
@@ -251,6 +265,11 @@ static void on_transferred(void *context)
 	                                           : run->indexes[transfer->end - 1] + 1;
 	run->copy->bytes += transfer->bytes;
 	run->yield_until = clock_now() + MAX_YIELD;
+	if (run->copy->can_wait) {
+		run->copier->turn_is_taken = false;
+		run->copier->rest_until =
+			clock_now() + REST_FACTOR * (clock_now() - transfer->started);
+	}
 	resize_pieces(run);
 	if (transfer->store_failed &&
 	    (status == KVY_UNAUTHORIZED || ++run->refusals > MAX_REFUSALS)) {
@@ -297,6 +316,7 @@ void copier_start(struct copier *copier, struct block_copy *copy)
 	};
 	run->order.keys = run->keys;
 	run->order.parents = run->parents;
+	run->order.max_sizes = run->sizes;
 	memcpy(run->order.owner.tenant_id, copy->chains->tenant_id.data, TENANT_ID_SIZE);
 	peers_expire(&copier->peers, clock_now());
 	DL_APPEND2(copier->runs, run, prev, next_run);

@@ -12,6 +12,7 @@ struct block_copy {
 	const Kvy__Holder *source;
 	struct digest peer_key;
 	kvy_time deadline;
+	bool can_wait;  /* it takes a small part of the link's time, and none from live pulls */
 	bool cancelled; /* may be set at any time; the copy ends after its current piece */
 	void (*done)(void *context);
 	void *context;

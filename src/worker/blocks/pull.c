@@ -74,7 +74,7 @@ void puller_report(const struct puller *puller, Kvy__Heartbeat *heartbeat)
 
 bool puller_is_busy(const struct puller *puller)
 {
-	return puller->transferring != NULL;
+	return puller->transferring || puller->polling;
 }
 
 struct block_pull *pull_create(struct puller *puller, const struct store_owner *owner, size_t count)

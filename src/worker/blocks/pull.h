@@ -27,7 +27,7 @@ struct puller *puller_create(struct loop *control, struct store *store,
 void puller_destroy(struct puller *puller);
 
 void puller_report(const struct puller *puller, Kvy__Heartbeat *heartbeat);
-/* Whether a transfer is under way, or waits for a thread. */
+/* Whether a transfer is under way, or waits for a thread or for its next poll of a prefiller. */
 bool puller_is_busy(const struct puller *puller);
 
 /* With room for count keys and hints; NULL when the owner has its share under way. From any thread.

@@ -118,6 +118,10 @@ static kvy_status copy_next(struct block_transfer *transfer, const struct link_t
 		channel_receive_head(&transfer->link, KVY_MAX_BLOCK_BYTES, &head, timeout);
 	if (status != KVY_OK)
 		return status;
+	if (order->max_sizes && head.hit.size > order->max_sizes[transfer->next]) {
+		link_finish(&transfer->link);
+		return KVY_TOO_LARGE;
+	}
 	if (!transfer->bytes)
 		transfer->answered = clock_now();
 	status = store_reserve(transfer->store, &order->owner, &name,

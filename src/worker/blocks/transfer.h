@@ -18,6 +18,7 @@ struct pull_order {
 	size_t count;
 	/* Optional, for keys that are no chain: each one's parent, or NULL where it has none. */
 	const struct digest **parents;
+	const uint32_t *max_sizes;       /* optional: a larger block is KVY_TOO_LARGE */
 	struct block_overflow *overflow; /* optional: takes the blocks in place of the store */
 };
 

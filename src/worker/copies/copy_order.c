@@ -132,6 +132,7 @@ void copy_orders_serve(struct copy_orders *orders, struct stream *stream, const 
 		.chains = order->chains,
 		.source = order->source,
 		.deadline = clock_now() + MIN(duration_of_ms(order->timeout_ms), MAX_COPY_TIME),
+		.can_wait = order->reason == KVY__COPY_ORDER__REASON__SECOND_COPY,
 		.done = on_copied,
 		.context = served,
 	};

@@ -4,6 +4,7 @@
 #include "worker/copies/chain_set.h"
 
 #include <assert.h>
+#include <sys/param.h>
 #include <utlist.h>
 
 struct shared_name {
@@ -97,14 +98,22 @@ uint64_t copy_share_room(struct copy_share *share, kvy_time now)
 	                                                    : 0;
 }
 
-static void displace_oldest(struct copy_share *share)
+static bool has_free_room(struct store *store, uint64_t cost)
+{
+	const struct store_usage usage = store_usage(store);
+
+	return MAX(usage.ram_bytes, usage.disk_bytes) + cost <= store_capacity(store);
+}
+
+/* It may be the last copy by now, so it is removed only if some block has to be. */
+static void displace_oldest(struct copy_share *share, bool needs_room)
 {
 	struct shared_block *oldest = share->expired.blocks;
 	const struct shared_name *id = &oldest->id;
 	struct block_listing block;
 
-	if (store_describe(share->store, &id->owner, &id->name, &block) && !block.was_hit &&
-	    !block.has_children)
+	if (needs_room && store_describe(share->store, &id->owner, &id->name, &block) &&
+	    !block.was_hit && !block.has_children && !block.is_kept)
 		store_invalidate(share->store, &id->owner, &id->name, 0);
 	forget(share, &share->expired, oldest);
 }
@@ -140,9 +149,11 @@ bool copy_share_admit(struct copy_share *share, const Kvy__ChainSet *chains, kvy
 		block->since = now;
 		enlist(&share->tenured, block);
 	}
+	bool needs_room = !has_free_room(share->store, cost);
+
 	while (share->expired.blocks && (copy_share_used(share) > share->limit ||
 	                                 HASH_COUNT(share->table) > COPY_SHARE_MAX_BLOCKS))
-		displace_oldest(share);
+		displace_oldest(share, needs_room);
 	free(counts);
 	return cost <= room;
 }

@@ -1,7 +1,7 @@
 /*
  * Keeps the second copies that a worker holds for its peers within their share of its store. A copy
  * keeps its place for COPY_SHARE_TENURE, which also bounds the traffic, and then gives way to newer
- * ones. One that has been hit here by then stays, as an ordinary block.
+ * ones. It stays as an ordinary block if it has been hit here, is kept, or the store has free room.
  */
 #pragma once
 

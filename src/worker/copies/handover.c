@@ -3,6 +3,7 @@
 #include "base/message.h"
 #include "base/units.h"
 #include "worker/copies/offerer.h"
+#include "worker/resp/value.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -30,6 +31,8 @@ struct handover {
 	kvy_time deadline, reported, ended;
 	struct offer_progress earlier; /* of the rounds that have ended */
 	struct handover_watcher *watchers;
+	/* A copy of a Redis value would come back after its key was overwritten or deleted. */
+	struct digest values_layout;
 };
 
 /* A round finds again what the ones before it handed over, unless it is cut short. */
@@ -128,7 +131,9 @@ static void start_round(struct handover *handover)
 {
 	const struct offer_round round = {
 		.reason = KVY__COPY_ORDER__REASON__HANDOVER,
-		.survey = {.max_bytes = UINT64_MAX, .min_batch_bytes = COPY_PLAN_MIN_BATCH_BYTES},
+		.survey = {.skipped_layout = &handover->values_layout,
+	                   .max_bytes = UINT64_MAX,
+	                   .min_batch_bytes = COPY_PLAN_MIN_BATCH_BYTES},
 		.receivers = &handover->receivers,
 		.deadline = handover->deadline,
 		.done = on_round_ended,
@@ -206,7 +211,8 @@ struct handover *handover_create(const struct copy_host *host)
 
 	*handover = (struct handover){.host = host,
 	                              .offerer = offerer_create(host),
-	                              .check = timer_new(host->loop, check, handover)};
+	                              .check = timer_new(host->loop, check, handover),
+	                              .values_layout = value_scope("", "").layout};
 	return handover;
 }
 

@@ -1,6 +1,6 @@
 /*
- * Offers all of a worker's blocks to its peers, the most valuable first. It begins at once, and
- * goes through the store again when the requests that were under way have ended.
+ * Offers a worker's blocks, but no Redis values, to its peers, the most valuable first. It begins
+ * at once, and goes through the store again when the requests that were under way have ended.
  */
 #pragma once
 

@@ -102,6 +102,18 @@ static void count_held(struct offerer *offerer, const uint8_t *held)
 	free(own);
 }
 
+/* A result has only the bytes that were copied, so they get the padding that the set averages. */
+static uint64_t cost_of(const Kvy__ChainSet *chains, uint64_t bytes)
+{
+	uint64_t cost = 0;
+
+	for (size_t i = 0; i < chains_count(chains); i++)
+		cost += chains_cost(chains->sizes[i]);
+	return bytes >= chains->bytes
+	               ? cost
+	               : (uint64_t)((double)cost * (double)bytes / (double)chains->bytes);
+}
+
 static void take_result(struct offerer *offerer, const Kvy__OfferResult *result)
 {
 	struct offer_progress *progress = &offerer->progress;
@@ -114,6 +126,9 @@ static void take_result(struct offerer *offerer, const Kvy__OfferResult *result)
 	if (!member_name_is_valid(node))
 		return;
 	receivers_note(offerer->round.receivers, result->receiver);
+	receivers_charge(offerer->round.receivers, node,
+	                 node_tenants_find(offerer->host->tenants, offerer->chains->tenant_id),
+	                 cost_of(offerer->chains, result->bytes));
 	if (result->bytes && !words_contain(progress->nodes.items, progress->nodes.count, node))
 		words_add(&progress->nodes, xstrdup(node));
 }

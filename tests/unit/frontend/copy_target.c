@@ -153,6 +153,37 @@ Test(copy_target, prefers_a_replica_to_a_label_and_that_to_room)
 	cr_assert_eq(choose(), w2, "that replica could not use the blocks");
 }
 
+Test(copy_target, gains_nothing_by_a_replica_that_only_prefills)
+{
+	struct error error;
+
+	cr_assert(add_model("m1", 1, &error));
+	const struct node *prefiller = sized(HEAR("w3", {"m1", .phase = READY}), 10);
+	cr_assert_eq(choose(), prefiller);
+	prefiller->heartbeat->resources->runs_llama_server = true;
+	Kvy__Policy *policy = model("m")->policy, before = *policy;
+	policy->prefill_selector = (char *[]){"w3"};
+	policy->n_prefill_selector = 1;
+	policy->prefill_only = true;
+	cr_expect_eq(choose(), w1);
+	*policy = before;
+}
+
+Test(copy_target, takes_half_of_a_tenants_quota_and_leaves_its_room_to_other_tenants)
+{
+	tenant.name = "t";
+	tenant.max_bytes = 8 * PAGE;
+	cr_assert_eq(choose(), w1);
+	cr_assert_str_eq(text_of_flags(choice.sent), "xxxx..");
+	cr_assert_eq(choice.receiver.room, 100 * PAGE);
+	remember("w1/t", 0, 0);
+	cr_assert_eq(choose(), w2);
+	w2->online = false;
+	cr_assert(!choose() && choice.outcome == OUTCOME(DECLINED));
+	tenant.name = "other";
+	cr_assert_eq(choose(), w1);
+}
+
 Test(copy_target, that_has_failed_comes_last_and_then_not_at_all)
 {
 	remember("w1", 100, 1);

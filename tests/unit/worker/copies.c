@@ -188,6 +188,7 @@ Test(copies, second_copies_stay_within_their_share_and_give_way_when_they_are_ol
 	cr_assert_eq(copy_share_room(share, 0), 0);
 	cr_assert_not(take(share, 300, 1, COPY_SHARE_TENURE - 1));
 
+	put_run(&target, 1000, STORE_PAGES - 13); /* which leaves one page */
 	hit(&target, 200, 1);
 	cr_assert(take(share, 300, 2, COPY_SHARE_TENURE));
 	cr_assert(rig_tier(&target, block_of(103)) && !rig_tier(&target, block_of(104)));
@@ -195,6 +196,25 @@ Test(copies, second_copies_stay_within_their_share_and_give_way_when_they_are_ol
 	cr_assert(rig_tier(&target, block_of(101)) && !rig_tier(&target, block_of(102)));
 	cr_assert(rig_tier(&target, block_of(200)) && !rig_tier(&target, block_of(201)));
 	cr_assert_eq(copy_share_used(share), 10 * PAGE);
+	copy_share_destroy(share);
+}
+
+Test(copies, an_old_second_copy_stays_while_the_store_has_room_or_it_is_kept)
+{
+	struct copy_share *share = copy_share_create(target.store, 2);
+	const struct block_name leaf = rig_name(block_of(201));
+	const struct store_owner owner = rig_owner(0, 0);
+
+	cr_assert(take(share, 100, 2, 0));
+	cr_assert(take(share, 200, 2, COPY_SHARE_TENURE));
+	cr_assert(rig_tier(&target, block_of(101)));
+	cr_assert_eq(copy_share_used(share), 2 * PAGE);
+
+	struct store_keep *keep = store_keep(target.store, &owner, &leaf, 1);
+	put_run(&target, 1000, STORE_PAGES - 4);
+	cr_assert(take(share, 300, 2, 2 * COPY_SHARE_TENURE));
+	cr_assert(store_keep_is_whole(target.store, keep));
+	store_unkeep(target.store, keep);
 	copy_share_destroy(share);
 }
 
