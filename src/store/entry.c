@@ -234,6 +234,18 @@ void entry_set_copy(struct store *store, struct store_entry *entry, struct ram_c
 		copy_unref(store, entry, old, entry->size);
 }
 
+static void count_kept(struct store *store, const struct store_entry *entry, bool adds)
+{
+	if (!entry->kept)
+		return;
+	enum level level = entry->on_disk ? LEVEL_DISK : LEVEL_RAM;
+	uint64_t bytes =
+		entry->on_disk ? record_footprint(entry->size) : arena_footprint(entry->size);
+
+	store->kept_in[level] += adds ? bytes : -bytes;
+	entry->tenant->kept_in[level] += adds ? bytes : -bytes;
+}
+
 static void count_file(struct store *store, struct store_entry *entry, bool on_disk)
 {
 	uint64_t change = on_disk ? record_footprint(entry->size) : -record_footprint(entry->size);
@@ -247,7 +259,9 @@ static void count_file(struct store *store, struct store_entry *entry, bool on_d
 		store->used[LEVEL_DISK] += change;
 		entry->tenant->level_bytes[LEVEL_DISK] += change;
 	}
+	count_kept(store, entry, false);
 	entry->on_disk = on_disk;
+	count_kept(store, entry, true);
 	entry->durable &= on_disk;
 }
 
@@ -262,9 +276,12 @@ void entry_set_kept(struct store *store, struct store_entry *entry, bool kept)
 {
 	uint64_t bytes = arena_footprint(entry->size);
 
-	if (entry->kept != kept)
-		store->kept_bytes += kept ? bytes : -bytes;
+	if (entry->kept == kept)
+		return;
+	store->kept_bytes += kept ? bytes : -bytes;
+	count_kept(store, entry, false);
 	entry->kept = kept;
+	count_kept(store, entry, true);
 }
 
 void entry_drop(struct store *store, struct store_entry *entry)

@@ -115,7 +115,8 @@ struct store_tenant {
 	_Atomic uint64_t claimed; /* RAM that is pinned or reserved, each copy once */
 	_Atomic uint64_t bytes;   /* against its quota: each block and reservation once */
 	_Atomic uint64_t level_bytes[LEVEL_COUNT];
-	atomic_size_t references; /* entries, and evictions under way */
+	_Atomic uint64_t kept_in[LEVEL_COUNT]; /* a kept block counts in its lowest level */
+	atomic_size_t references;              /* entries, and evictions under way */
 	atomic_size_t blocks;
 
 	_Atomic uint64_t searches;

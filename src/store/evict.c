@@ -1,6 +1,8 @@
 /* Making room, and which tenant gives way for it. Many threads may do so at once. */
 #include "store/internal.h"
 
+#include <sys/param.h>
+
 #define RESTRAINT_TIME MINUTE
 #define REMINDER_PERIOD (10 * MILLISECOND)
 
@@ -51,10 +53,38 @@ bool evict_for_quota(struct store *store, struct store_tenant *tenant, uint64_t 
 	return true;
 }
 
-/* What a tenant would hold once the demand is met. */
-static uint64_t claim_of(const struct store_tenant *tenant, const struct room_demand *demand)
+/*
+ * Kept blocks that cannot leave a level lie outside its fair shares. With a disk, those beyond
+ * their fraction of RAM can leave it.
+ */
+static uint64_t set_aside(const struct store *store, enum level level)
 {
-	return tenant->level_bytes[demand->level] + (tenant == demand->tenant ? demand->bytes : 0);
+	uint64_t kept = store->kept_in[level];
+
+	return level == LEVEL_RAM && store->disk ? MIN(kept, store->budget[level] / KEPT_FRACTION)
+	                                         : kept;
+}
+
+/* Less its part of what is set aside. */
+static uint64_t held_by(const struct store *store, const struct store_tenant *tenant,
+                        enum level level)
+{
+	uint64_t held = tenant->level_bytes[level], kept = tenant->kept_in[level];
+
+	if (!kept)
+		return held;
+	uint64_t all = store->kept_in[level], aside = set_aside(store, level);
+	if (aside < all)
+		kept = (uint64_t)((double)kept * (double)aside / (double)all);
+	return held - MIN(held, kept);
+}
+
+/* What a tenant would hold once the demand is met. */
+static uint64_t claim_of(const struct store *store, const struct store_tenant *tenant,
+                         const struct room_demand *demand)
+{
+	return held_by(store, tenant, demand->level) +
+	       (tenant == demand->tenant ? demand->bytes : 0);
 }
 
 static bool is_above(const struct tenant_rank *a, const struct tenant_rank *b)
@@ -66,7 +96,7 @@ static bool is_above(const struct tenant_rank *a, const struct tenant_rank *b)
 	return (uintptr_t)a->tenant > (uintptr_t)b->tenant;
 }
 
-/* The highest below `spent`, with a reference. *share is the budget split evenly. */
+/* The highest below `spent`, with a reference. *share is the open budget split evenly. */
 static struct tenant_rank next_claimant(struct store *store, const struct room_demand *demand,
                                         const struct tenant_rank *spent, uint64_t *share)
 {
@@ -76,7 +106,8 @@ static struct tenant_rank next_claimant(struct store *store, const struct room_d
 
 	shard_lock(any);
 	for (struct store_tenant *tenant = store->tenants; tenant; tenant = tenant->next) {
-		struct tenant_rank rank = {tenant, tenant->retired, claim_of(tenant, demand)};
+		struct tenant_rank rank = {tenant, tenant->retired,
+		                           claim_of(store, tenant, demand)};
 
 		if (!rank.claim)
 			continue;
@@ -87,18 +118,20 @@ static struct tenant_rank next_claimant(struct store *store, const struct room_d
 	if (highest.tenant)
 		tenant_ref(highest.tenant);
 	shard_unlock(any);
-	*share = demand->budget / (claimants ? claimants : 1);
+	uint64_t aside = set_aside(store, demand->level);
+	*share = (demand->budget - MIN(demand->budget, aside)) / (claimants ? claimants : 1);
 	return highest;
 }
 
 /* Another tenant gives up only what it has above its share, unless the asker is within its own. */
-static bool is_fair(const struct room_demand *demand, const struct store_tenant *loser, size_t size,
-                    uint64_t share)
+static bool is_fair(const struct store *store, const struct room_demand *demand,
+                    const struct store_tenant *loser, size_t size, uint64_t share)
 {
-	uint64_t held = loser->level_bytes[demand->level];
+	uint64_t held = held_by(store, loser, demand->level);
 	uint64_t loss = demand->level == LEVEL_RAM ? arena_footprint(size) : record_footprint(size);
 
-	return held >= share + loss || (held > share && claim_of(demand->tenant, demand) <= share);
+	return held >= share + loss ||
+	       (held > share && claim_of(store, demand->tenant, demand) <= share);
 }
 
 /* False when the tenant has nothing to give. */
@@ -116,7 +149,7 @@ static bool take_from(struct store *store, const struct room_demand *demand,
 		return true;
 	}
 	lock_before_shards(&tenant->surplus_lock);
-	bool fair = is_fair(demand, tenant, victim.size, share);
+	bool fair = is_fair(store, demand, tenant, victim.size, share);
 	if (fair)
 		victim_evict(store, &filter, &victim);
 	pthread_mutex_unlock(&tenant->surplus_lock);
@@ -133,7 +166,7 @@ static void restrain_claims(struct store *store, const struct room_demand *deman
 	struct store_tenant *worst = NULL;
 	uint64_t most = share;
 
-	if (demand->level != LEVEL_RAM || claim_of(demand->tenant, demand) > share)
+	if (demand->level != LEVEL_RAM || claim_of(store, demand->tenant, demand) > share)
 		return;
 	shard_lock(any);
 	for (struct store_tenant *tenant = store->tenants; tenant; tenant = tenant->next) {

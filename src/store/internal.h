@@ -105,7 +105,8 @@ struct store {
 	pthread_mutex_t keep_lock; /* before a shard's */
 	struct kept_block *kept_blocks;
 	_Atomic uint64_t kept_bytes;
-	_Atomic uint64_t kept_losses; /* kept blocks that were dropped all the same */
+	_Atomic uint64_t kept_in[LEVEL_COUNT]; /* the sum of the tenants' */
+	_Atomic uint64_t kept_losses;          /* kept blocks that were dropped all the same */
 
 	pthread_mutex_t table_lock;    /* before a shard's */
 	struct tenant_set *tenant_set; /* NULL before the first table */
@@ -276,6 +277,7 @@ void entry_commit(struct store *store, struct store_entry *entry, const struct b
 void entry_set_copy(struct store *store, struct store_entry *entry, struct ram_copy *copy);
 void entry_set_on_disk(struct store *store, struct store_entry *entry, bool on_disk);
 /* For a committed entry. */
+#define KEPT_FRACTION 2 /* of RAM, that kept blocks may hold when the disk takes none */
 void entry_set_kept(struct store *store, struct store_entry *entry, bool kept);
 /* Gives up a committed entry's file, and drops the entry if no other tier has it. */
 void entry_leave_disk(struct store *store, struct store_entry *entry);

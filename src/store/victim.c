@@ -8,7 +8,6 @@
 #define MAX_SCAN 65536
 /* The newest blocks, up to this fraction of a tenant's, wait for their first reader and child. */
 #define PROBATION_FRACTION 16
-#define KEPT_FRACTION 2 /* of RAM, that kept blocks may hold when the disk takes none */
 #define SEARCHES_PER_UPDATE 256
 
 struct victim_search {

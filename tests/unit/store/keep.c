@@ -1,5 +1,6 @@
 #include "expect.h"
 #include "faults.h"
+#include "store/internal.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -60,6 +61,35 @@ Test(keep, outlasts_floods_of_any_tenant_until_it_is_given_up)
 	store_unkeep(rig.store, keep);
 	flood((struct block){.tenant = 0});
 	cr_assert_not(holds_chain(LENGTH));
+}
+
+/* The second tenant holds less than a third, which would be its share of the whole. */
+static void expect_room_for_a_third_tenant(bool durable)
+{
+	put_chain(LENGTH);
+	struct store_keep *keep = keep_chain(LENGTH);
+	if (durable)
+		AWAIT(rig_count_files(&rig) == LENGTH);
+	for (uint32_t id = 100; id < 100 + LENGTH; id++)
+		expect(rig_put(&rig, (struct block){id, PAGE, .tenant = 1, .durable = durable},
+		               NULL),
+		       KVY_OK);
+	expect(rig_put(&rig, (struct block){200, PAGE, .tenant = 2, .durable = durable}, NULL),
+	       KVY_OK);
+	cr_assert(store_keep_is_whole(rig.store, keep));
+	store_unkeep(rig.store, keep);
+}
+
+Test(keep, does_not_shut_a_new_tenant_out_of_ram)
+{
+	start((LENGTH + 2) * PAGE, 0);
+	expect_room_for_a_third_tenant(false);
+}
+
+Test(keep, does_not_shut_a_new_tenant_out_of_the_disk)
+{
+	start(8 * LENGTH * PAGE, (LENGTH + 2) * record_footprint(PAGE));
+	expect_room_for_a_third_tenant(true);
 }
 
 Test(keep, a_block_stays_while_any_of_its_keepers_is_left)
