@@ -119,13 +119,19 @@ static uint64_t size_of_gpus(const struct room *room, uint64_t devices)
 struct gpu_need {
 	uint64_t share;
 	double utilization;
+	uint64_t likely_share; /* it only guides the choice among GPUs */
 };
 
 static struct gpu_need gpu_need_of(const struct room *room, const Kvy__ModelSpec *spec,
                                    uint32_t count)
 {
-	return (struct gpu_need){spec->memory / count,
-	                         vllm_claim_on(room->resources, spec).utilization};
+	/* A directory may hold weights in several formats, or vLLM may quantize or offload them. */
+	bool is_binding =
+		spec->gpus || spec->memory_source == KVY__MODEL_SPEC__MEMORY_SOURCE__ADMIN;
+
+	return (struct gpu_need){is_binding ? spec->memory / count : 0,
+	                         vllm_claim_on(room->resources, spec).utilization,
+	                         spec->memory / count};
 }
 
 static bool is_measured_free(const struct room *room, size_t gpu, struct gpu_need need)
@@ -137,15 +143,26 @@ static bool is_measured_free(const struct room *room, size_t gpu, struct gpu_nee
 	       (double)bytes >= need.utilization * (double)room->resources->gpu_memory[gpu];
 }
 
+static int grade_gpu(const struct room *room, size_t gpu, struct gpu_need need)
+{
+	const struct gpu_need likely = {.share = need.likely_share,
+	                                .utilization = need.utilization};
+
+	return is_measured_free(room, gpu, need) + is_measured_free(room, gpu, likely);
+}
+
 static bool is_better_gpu(const struct room *room, size_t gpu, size_t best, struct gpu_need need)
 {
 	const uint64_t *sizes = room->resources->gpu_memory;
-	bool has_memory = is_measured_free(room, gpu, need);
 
 	if (best == MAX_GPUS)
 		return true;
-	return has_memory != is_measured_free(room, best, need) ? has_memory
-	                                                        : sizes[gpu] < sizes[best];
+	int lead = grade_gpu(room, gpu, need) - grade_gpu(room, best, need);
+	if (lead != 0)
+		return lead > 0;
+	/* The smallest that will do, or else the one that comes nearest. */
+	return MIN(sizes[gpu], sizes[best]) >= need.likely_share ? sizes[gpu] < sizes[best]
+	                                                         : sizes[gpu] > sizes[best];
 }
 
 /* Each GPU must hold its share by itself: free memory on other cards does not help. */
@@ -163,11 +180,12 @@ static bool reserve(struct room *room, const Kvy__ModelSpec *spec, uint32_t coun
 			    is_better_gpu(room, gpu, best, need))
 				best = gpu;
 		if (best == MAX_GPUS)
-			return fail(
-				error,
-				"has %u of %zu GPUs free with %s or more, and the model needs %u%s",
-				found, gpu_count(room), format_size(need.share).text, count,
-				spec->gpus ? "" : " for vLLM (see --gpus)");
+			return fail(error,
+			            "has %u of %zu GPUs free%s%s%s, and the model needs %u%s",
+			            found, gpu_count(room), need.share ? " with " : "",
+			            need.share ? format_size(need.share).text : "",
+			            need.share ? " or more" : "", count,
+			            spec->gpus ? "" : " for vLLM (see --gpus)");
 		room->reserved |= (uint64_t)1 << best;
 	}
 	return room->shared_bytes <= shared_capacity(room) ||

@@ -240,3 +240,29 @@ Test(room, vllm_reserves_nothing_without_gpus_or_with_a_record_or_worker_of_the_
 	resources.runs_llama_server = false;
 	cr_assert_eq(gpus_for_vllm("vllm serve m -tp 2"), 0);
 }
+
+Test(room, vllm_is_refused_a_small_gpu_only_for_memory_or_gpus_that_the_admin_gave)
+{
+	Kvy__Variant command = KVY__VARIANT__INIT, *commands = &command;
+	Kvy__Server server = KVY__SERVER__INIT;
+
+	command.words = (char *[]){"vllm", "serve", "m"};
+	command.n_words = 3;
+	command.runs_vllm = true;
+	server.commands = &commands;
+	server.n_commands = 1;
+	spec.server = &server;
+	spec.memory = 30 * GIB;
+	resources.runs_llama_server = spec.vllm_gpus = true;
+	resources.n_gpu_memory = 2;
+	cr_assert_eq(reserved_devices(), 2, "the GPU that holds the whole checkpoint comes first");
+	resources.n_gpu_memory = 1;
+	measure(32, 24, 0);
+	cr_assert_eq(reserved_devices(), 1);
+	cr_assert(room_has_free_memory(&room, &spec, 1));
+	spec.gpus = 1;
+	cr_assert_eq(reserved_devices(), UINT64_MAX);
+	spec.gpus = 0;
+	spec.memory_source = KVY__MODEL_SPEC__MEMORY_SOURCE__ADMIN;
+	cr_assert_eq(reserved_devices(), UINT64_MAX);
+}
