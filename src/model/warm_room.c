@@ -1,7 +1,13 @@
 #include "model/warm_room.h"
 #include "base/memory.h"
 
+#include <sys/param.h>
+
 #define KEPT_FRACTION 2
+#define FIRST_PAUSE (10 * SECOND)
+#define MAX_PAUSE (30 * MINUTE)
+#define MAX_DOUBLINGS 8
+#define LOSS_MEMORY (30 * MINUTE) /* from the end of a pause; a slow copy takes much of it */
 
 struct warm_room_tenant {
 	const Kvy__Tenant *tenant;
@@ -46,4 +52,15 @@ void warm_room_finish(struct warm_room *room)
 
 	TABLE_DRAIN (room->tenants, account, next)
 		free(account);
+}
+
+void warm_note_loss(struct warm_losses *losses, kvy_time now)
+{
+	if (now - losses->retry_at >= LOSS_MEMORY)
+		losses->count = 0;
+	losses->retry_at = now;
+	if (losses->count > 0)
+		losses->retry_at +=
+			MIN(FIRST_PAUSE << MIN(losses->count - 1, MAX_DOUBLINGS), MAX_PAUSE);
+	losses->count++;
 }

@@ -13,9 +13,11 @@
 #include "frontend/api/salt.h"
 #include "frontend/control/warm_push.h"
 #include "frontend/control/warm_run.h"
+#include "frontend/policy/features.h"
 #include "model/room.h"
 
 #include <endian.h>
+#include <stdio.h>
 #include <sys/param.h>
 
 #define MAX_KEEP_MS (3650 * 24 * (HOUR / MILLISECOND))
@@ -35,6 +37,7 @@ struct warming {
 
 	const char *path;
 	struct request_body body;
+	struct digest request_digest;
 	struct dispatch dispatch; /* only to load the model */
 	struct warm_prefill *prefill;
 	unsigned prefills;
@@ -205,11 +208,9 @@ static void await_load(struct operation *operation, const Kvy__Model *model)
 			replica_json(node ? node->name : "",
 		                     replica && replica_is_live(replica) ? replica : NULL));
 	else if (result == DISPATCH_READY || result == DISPATCH_QUEUED)
-		operation_fail(
-			operation, 503,
-			"model %s runs only where its engine is silent, or on workers that are "
-			"too old for `cache warm`; see `kvyard status`",
-			warming->model);
+		operation_fail(operation, 503,
+		               "model %s runs only where its engine is silent; see `kvyard status`",
+		               warming->model);
 	else
 		operation_fail(operation, 503, "%s", error.message);
 }
@@ -301,6 +302,7 @@ static bool read_request(struct warming *warming, json_t *request, const Kvy__Mo
 	warming->path = warm_request_prepare(request, model->spec->name, error);
 	if (!warming->path)
 		return false;
+	warming->request_digest = warm_request_digest(request, &body->salt_key);
 	body->data = json_dump_body(request, JSON_COMPACT);
 	body->size = strlen(body->data);
 	body->dialect = dialect_of(warming->path);
@@ -332,18 +334,27 @@ static bool read_options(struct warming *warming, const json_t *input, struct er
 	return true;
 }
 
-/* The same for the same prompt and nodes, so that warming it again renews it. */
+/* The same for the same request and nodes, so that warming it again renews it. */
 static uint64_t kept_id(const struct warming *warming)
 {
 	char *selector = words_join(warming->selector.items, warming->selector.count, ",");
-	char *text = xformat("%s/%s/%s", warm_name_of(warming->body.prefixes.whole).text, selector,
-	                     warming->model);
+	char *request = text_hex(warming->request_digest.bytes, DIGEST_SIZE);
+	char *text = xformat("%s/%s", request, selector);
 	uint64_t id;
 
 	memcpy(&id, digest_of(text, strlen(text)).bytes, sizeof(id));
 	free(text);
+	free(request);
 	free(selector);
 	return le64toh(id);
+}
+
+/* A replica on a chosen node computes blocks that at least that node can read. */
+static void prefer_chosen(struct node_preference *preferred, const struct words *selector)
+{
+	preferred->count = MIN(selector->count, MAX_PREFERRED_LABELS);
+	for (size_t i = 0; i < preferred->count; i++)
+		snprintf(preferred->labels[i], LABEL_SIZE, "%s", selector->items[i]);
 }
 
 static void fill_draft(struct warming *warming, const Kvy__Model *model, const Kvy__Tenant *tenant)
@@ -361,6 +372,8 @@ static void fill_draft(struct warming *warming, const Kvy__Model *model, const K
 	draft->id = draft->kept ? kept_id(warming) : random_u64();
 	warming->dispatch.path = warming->path;
 	warming->dispatch.is_json = true;
+	warming->dispatch.feature = FEATURE_WARM;
+	prefer_chosen(&warming->dispatch.preferred, &warming->selector);
 	warming->since = clock_now();
 }
 

@@ -109,3 +109,22 @@ const char *warm_request_prepare(json_t *request, const char *model, struct erro
 	                    json_integer(1));
 	return path;
 }
+
+struct digest warm_request_digest(json_t *request, const struct digest *key)
+{
+	json_t *fields = json_object(), *value;
+	const char *name;
+
+	json_object_foreach (request, name, value) {
+		char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+
+		json_object_set_new_nocheck(fields, name, json_string_nocheck(text));
+		free(text);
+	}
+	char *text = json_dumps(fields, JSON_COMPACT | JSON_SORT_KEYS);
+	const struct digest seed[] = {*key, digest_of(text, strlen(text))};
+
+	free(text);
+	json_decref(fields);
+	return digest_of(seed, sizeof(seed));
+}

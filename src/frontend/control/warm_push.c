@@ -1,6 +1,7 @@
 #include "frontend/control/warm_push.h"
 #include "frontend/policy/access.h"
 #include "frontend/policy/warm_step.h"
+#include "model/room.h"
 
 #include <sys/param.h>
 
@@ -10,7 +11,7 @@
 
 /* What a node's table depends on. */
 struct warm_basis {
-	uint64_t revision, boot, labels_revision;
+	uint64_t revision, boot, labels_revision, layouts;
 };
 
 struct warm_receiver {
@@ -31,13 +32,28 @@ struct warm_draft {
 	Kvy__WarmPrefix *entries;
 };
 
+/* Changes when a replica with a known layout comes or goes. */
+static uint64_t sum_layouts(const Kvy__Heartbeat *heartbeat)
+{
+	uint64_t sum = 0;
+
+	for (size_t i = 0; i < heartbeat->n_replicas; i++) {
+		const Kvy__Replica *replica = heartbeat->replicas[i];
+
+		if (replica->load)
+			sum += (spec_tag(replica->spec_digest) | 1) * replica->load->layout;
+	}
+	return sum;
+}
+
 static struct warm_basis basis_of(const struct cluster *cluster, const struct node *node)
 {
 	static const enum record_kind kinds[] = {RECORD_WARM, RECORD_TENANT, RECORD_MODEL,
 	                                         RECORD_NODE};
 	const Kvy__Resources *resources = node->heartbeat->resources;
 	struct warm_basis basis = {0, node->heartbeat->boot,
-	                           resources ? resources->labels_revision : 0};
+	                           resources ? resources->labels_revision : 0,
+	                           sum_layouts(node->heartbeat)};
 
 	for (size_t i = 0; i < COUNT_OF(kinds); i++)
 		basis.revision = MAX(basis.revision, records_revision(cluster->records, kinds[i]));
@@ -67,7 +83,7 @@ static void add_prefix(struct warm_draft *draft, const struct cluster *cluster,
 	if (warm_validity(cluster, prefix) != WARM_CURRENT ||
 	    !access_allows_node(tenant_by_id(&cluster->tenants, prefix->tenant_id), node))
 		return;
-	bool is_chosen = warm_chooses(cluster, prefix, node);
+	bool is_chosen = warm_is_of_use(cluster, prefix, node);
 	if (!is_chosen && strcmp(prefix->first_node, node->name) != 0)
 		return;
 	const uint64_t version[] = {record->revision, is_chosen};

@@ -78,5 +78,7 @@ const char *feature_of_body(const json_t *completion)
 
 bool node_has_feature(const struct node *node, const Kvy__ModelSpec *spec, const char *feature)
 {
+	if (feature && strcmp(feature, FEATURE_WARM) == 0)
+		return node->heartbeat->warm != NULL;
 	return !feature || spec->server || node->heartbeat->resources->runs_llama_server;
 }

@@ -9,5 +9,7 @@
 const char *feature_of_path(const char *path);
 const char *feature_of_body(const json_t *completion); /* of a chat or not; it may be NULL */
 
+#define FEATURE_WARM "`cache warm`" /* of the worker, whatever the engine */
+
 /* feature may be NULL. Any other engine is the same on every worker. */
 bool node_has_feature(const struct node *node, const Kvy__ModelSpec *spec, const char *feature);

@@ -31,6 +31,13 @@ bool warm_chooses(const struct cluster *cluster, const Kvy__WarmPrefix *prefix,
 	       warm_selects(prefix, cluster_model(cluster, prefix->model), node);
 }
 
+bool warm_is_of_use(const struct cluster *cluster, const Kvy__WarmPrefix *prefix,
+                    const struct node *node)
+{
+	return warm_chooses(cluster, prefix, node) &&
+	       warm_state_on(prefix, node) != WARM_OTHER_LAYOUT;
+}
+
 static uint32_t layout_of(const struct replica_endpoint *endpoint)
 {
 	return endpoint->replica && endpoint->replica->load ? endpoint->replica->load->layout : 0;

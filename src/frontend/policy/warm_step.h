@@ -40,6 +40,9 @@ struct warm_copy {
 /* Whether the node is to hold a prefix that is not void. */
 bool warm_chooses(const struct cluster *cluster, const Kvy__WarmPrefix *prefix,
                   const struct node *node);
+/* Whether it is chosen and, as far as is known, its engine can read the blocks. */
+bool warm_is_of_use(const struct cluster *cluster, const Kvy__WarmPrefix *prefix,
+                    const struct node *node);
 /* The node with the ready replica that should compute it, or NULL. */
 const struct node *warm_choose_prefiller(const struct cluster *cluster,
                                          const Kvy__WarmPrefix *prefix);

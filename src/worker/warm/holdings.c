@@ -11,6 +11,7 @@ struct warm_holding {
 	size_t leaf_count;
 	struct store_keep *keep; /* NULL unless it is protected */
 	bool is_held;
+	struct warm_losses losses;
 };
 
 struct warm_holdings {
@@ -142,6 +143,8 @@ static bool has_leaves(const struct warm_holdings *holdings, const struct warm_h
 static void check_item(struct warm_holdings *holdings, struct warm_holding *item, bool protects)
 {
 	if (item->keep && (!protects || !store_keep_is_whole(holdings->store, item->keep))) {
+		if (protects)
+			warm_note_loss(&item->losses, clock_now());
 		store_unkeep(holdings->store, item->keep);
 		item->keep = NULL;
 		item->is_held = false;
@@ -208,6 +211,8 @@ Kvy__WarmReport *warm_holdings_check(struct warm_holdings *holdings)
 		enum warm_fit fit = warm_room_take(&room, prefix, tenant, kept);
 
 		check_item(holdings, item, kept && fit == WARM_FITS);
+		if (fit == WARM_FITS && !item->is_held && clock_now() < item->losses.retry_at)
+			fit = WARM_EXCEEDS_SHARE;
 		if (item->is_held)
 			report->held[report->n_held++] = prefix->id;
 		if (fit == WARM_EXCEEDS_SHARE)
@@ -247,6 +252,7 @@ static void take_over(struct warm_holding *item, struct warm_holdings *earlier)
 			continue;
 		item->keep = old->keep;
 		item->is_held = old->is_held;
+		item->losses = old->losses;
 		old->keep = NULL;
 		return;
 	}

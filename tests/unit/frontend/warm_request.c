@@ -79,3 +79,23 @@ Test(warm_request, one_that_names_no_single_prefix_is_refused)
 	expect_refusal("{'prompt':['a','b']}", "several");
 	expect_refusal("{'prompt':'a','cache_prompt':false}", "cache_prompt");
 }
+
+static bool same_digest(const char *first, const char *second, uint8_t second_key)
+{
+	json_t *a = parse(first), *b = parse(second);
+	const struct digest digests[] = {warm_request_digest(a, &(struct digest){{0}}),
+	                                 warm_request_digest(b, &(struct digest){{second_key}})};
+
+	json_decref(a);
+	json_decref(b);
+	return memcmp(&digests[0], &digests[1], sizeof(digests[0])) == 0;
+}
+
+Test(warm_request, the_digest_covers_every_field_and_the_key)
+{
+	cr_assert(same_digest("{'system':'a','tools':[]}", "{'tools':[], 'system':'a'}", 0));
+	cr_assert_not(same_digest("{'system':'a'}", "{'system':'a'}", 1));
+	cr_assert_not(same_digest("{'documents':['a']}", "{'documents':['b']}", 0));
+	cr_assert_not(same_digest("{'messages':[{'name':'a'}]}", "{'messages':[{'name':'b'}]}", 0));
+	cr_assert_not(same_digest("{'tools':[{'a':1,'b':2}]}", "{'tools':[{'b':2,'a':1}]}", 0));
+}

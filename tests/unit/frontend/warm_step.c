@@ -1,6 +1,7 @@
 #include "frontend/policy/warm_step.h"
 #include "base/message.h"
 #include "fleet.h"
+#include "frontend/policy/features.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>
@@ -207,6 +208,8 @@ Test(warm_step, an_engine_of_another_layout_gets_no_copy)
 	const struct node *other = REPORT("w1", .is_loaded = true, .layout = 2);
 	cr_assert_null(begin_next().target);
 	cr_assert_eq(warm_state_on(&prefix, other), WARM_OTHER_LAYOUT);
+	cr_assert_not(warm_is_of_use(&cluster, &prefix, other));
+	cr_assert(warm_is_of_use(&cluster, &prefix, REPORT("w1", .is_loaded = true, .layout = 1)));
 	cr_assert_eq(warm_state_on(&prefix, HEAR_EMPTY("w2")), WARM_OLD_WORKER);
 }
 
@@ -223,6 +226,16 @@ Test(warm_step, the_prefiller_is_the_fastest_replica_whose_blocks_the_chosen_nod
 	cr_assert_str_eq(warm_choose_prefiller(&cluster, &prefix)->name, "w1");
 	selector[0] = "w2";
 	cr_assert_str_eq(warm_choose_prefiller(&cluster, &prefix)->name, "w2");
+}
+
+Test(warm_step, an_old_worker_cannot_warm_with_any_engine)
+{
+	Kvy__ModelSpec spec = KVY__MODEL_SPEC__INIT;
+	Kvy__Server server = KVY__SERVER__INIT;
+
+	spec.server = &server;
+	cr_assert_not(node_has_feature(HEAR_EMPTY("w0"), &spec, FEATURE_WARM));
+	cr_assert(node_has_feature(REPORT("w1", .holds = false), &spec, FEATURE_WARM));
 }
 
 static enum warm_duty duty_at(int64_t unix_time)

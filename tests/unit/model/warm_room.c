@@ -44,3 +44,24 @@ Test(warm_room, one_that_is_not_kept_need_only_fit_the_store_and_the_quota)
 	cr_assert_eq(take(100, NULL, false), WARM_FITS);
 	cr_assert_eq(take(101, NULL, false), WARM_EXCEEDS_SHARE);
 }
+
+static kvy_duration pause_after_loss(struct warm_losses *losses, kvy_duration held)
+{
+	kvy_time now = losses->retry_at + held;
+
+	warm_note_loss(losses, now);
+	return losses->retry_at - now;
+}
+
+Test(warm_room, a_prefix_that_is_lost_again_and_again_is_copied_ever_more_seldom)
+{
+	struct warm_losses losses = {0};
+
+	cr_assert_eq(pause_after_loss(&losses, SECOND), 0);
+	cr_assert_eq(pause_after_loss(&losses, SECOND), 10 * SECOND);
+	cr_assert_eq(pause_after_loss(&losses, SECOND), 20 * SECOND);
+	for (int i = 0; i < 100; i++)
+		pause_after_loss(&losses, SECOND);
+	cr_assert_eq(pause_after_loss(&losses, SECOND), 30 * MINUTE);
+	cr_assert_eq(pause_after_loss(&losses, HOUR), 0);
+}
