@@ -3,11 +3,10 @@
 #include "model/chains.h"
 #include "store/listing.h"
 #include "worker/blocks/peers.h"
+#include "worker/blocks/relay_dialer.h"
 
 #include <string.h>
 #include <sys/param.h>
-#include <sys/socket.h>
-#include <unistd.h>
 #include <utlist.h>
 
 #define THREADS 2
@@ -42,8 +41,7 @@ struct copy_run {
 
 	struct block_peer *peer; /* entered; NULL between two ways */
 	bool relayed;
-	struct address dialer;
-	struct event *dialed;
+	struct relay_dialer dialer;
 	struct block_transfer transfer;
 	struct copy_run *prev, *next_run;
 };
@@ -63,33 +61,6 @@ struct copier {
 	kvy_time rest_until;
 };
 
-static void on_dialed(int fd, UNUSED short what, void *context)
-{
-	const struct copy_run *run = context;
-	const struct block_hooks *hooks = &run->copier->hooks;
-	Kvy__Relay request = KVY__RELAY__INIT;
-	int connection;
-
-	request.node = run->copy->source->node;
-	request.tenant_id = run->copy->chains->tenant_id;
-	if (dialer_receive(fd, &connection) == FLOW_DONE && connection >= 0)
-		hooks->relay(hooks->context, &request, connection);
-}
-
-static bool open_dialer(struct copy_run *run)
-{
-	int pair[2];
-
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
-		return false;
-	run->dialer =
-		(struct address){.kind = ADDRESS_DIALER, .dialer = pair[0], .tunnelled = true};
-	run->dialed = event_new(loop_base(run->copier->loop), pair[1], EV_READ | EV_PERSIST,
-	                        on_dialed, run);
-	event_add(run->dialed, NULL);
-	return true;
-}
-
 /* The direct link, unless that has failed of late; or else the relay. */
 static bool enter_peer(struct copy_run *run)
 {
@@ -99,7 +70,8 @@ static bool enter_peer(struct copy_run *run)
 	struct block_peer *peer = peers_find(peers, source->data_url, false, now);
 
 	run->relayed |= now < peer->retry_at;
-	if (run->relayed && !open_dialer(run))
+	if (run->relayed && !relay_dialer_open(&run->dialer, run->copier->loop, &run->copier->hooks,
+	                                       source->node, run->copy->chains->tenant_id))
 		return false;
 	run->peer = run->relayed ? peers_find(peers, source->node, true, now) : peer;
 	run->transfer = (struct block_transfer){0};
@@ -114,13 +86,7 @@ static void leave_peer(struct copy_run *run)
 	link_finish(&run->transfer.link);
 	peer_leave(&run->copier->peers, run->peer, &run->transfer);
 	run->peer = NULL;
-	if (!run->dialed)
-		return;
-	int fd = event_get_fd(run->dialed);
-	event_free(run->dialed);
-	run->dialed = NULL;
-	close(fd);
-	close(run->dialer.dialer);
+	relay_dialer_close(&run->dialer);
 }
 
 static void finish(struct copy_run *run)
@@ -181,7 +147,7 @@ static void choose_piece(struct copy_run *run)
 	run->transfer = (struct block_transfer){
 		.store = run->copier->store,
 		.order = &run->order,
-		.peer = run->relayed ? &run->dialer : &run->peer->address,
+		.peer = run->relayed ? &run->dialer.address : &run->peer->address,
 		.cancel = run->copier->cancel,
 		.link = run->transfer.link,
 		.started = clock_now(),

@@ -5,6 +5,7 @@
 #include "model/fair_slots.h"
 #include "worker/blocks/peers.h"
 #include "worker/blocks/pull.h"
+#include "worker/blocks/relay_dialer.h"
 
 #include <pthread.h>
 
@@ -18,9 +19,8 @@ struct locate {
 	size_t tried; /* ways to them: each one's direct link, then each one's relay */
 	struct recompute recompute;
 	struct block_peer *peer;
-	bool sampling;         /* the transfer takes only a part of what its holder has */
-	struct address dialer; /* of a relayed transfer */
-	struct event *dialed;
+	bool sampling;              /* the transfer takes only a part of what its holder has */
+	struct relay_dialer dialer; /* of a relayed transfer */
 	struct block_transfer transfer;
 	struct fair_ticket ticket; /* for a thread */
 	struct locate *followers;  /* they want what the transfer brings */

@@ -5,8 +5,6 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/socket.h>
-#include <unistd.h>
 #include <utlist.h>
 
 /* One tenant can have half of each. */
@@ -219,35 +217,6 @@ static void start_waiting_transfers(struct puller *puller)
 		fair_queue_start(&puller->threads, ticket, 0);
 }
 
-static void on_dialed(int fd, UNUSED short what, void *context)
-{
-	struct locate *locate = context;
-	const struct block_hooks *hooks = &locate->puller->hooks;
-	Kvy__Relay request = KVY__RELAY__INIT;
-	int connection;
-
-	request.node = locate->peer->name;
-	request.tenant_id = tenant_id_of(locate);
-	if (dialer_receive(fd, &connection) == FLOW_DONE && connection >= 0)
-		hooks->relay(hooks->context, &request, connection);
-}
-
-/* The transfer dials as it would any worker, and the hook carries its connection over NATS. */
-static bool open_dialer(struct locate *locate)
-{
-	int pair[2];
-
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
-		return false;
-	locate->dialer =
-		(struct address){.kind = ADDRESS_DIALER, .dialer = pair[0], .tunnelled = true};
-	locate->transfer.peer = &locate->dialer;
-	locate->dialed =
-		event_new(loop_base(locate->puller->loop), pair[1], EV_READ, on_dialed, locate);
-	event_add(locate->dialed, NULL);
-	return true;
-}
-
 static void leave_peer(struct locate *locate)
 {
 	/* Opening a relay for each poll would cost the frontend two streams. */
@@ -256,13 +225,7 @@ static void leave_peer(struct locate *locate)
 		link_init(&locate->transfer.link, -1);
 	}
 	peer_leave(&locate->puller->peers, locate->peer, &locate->transfer);
-	if (!locate->dialed)
-		return;
-	int fd = event_get_fd(locate->dialed);
-	event_free(locate->dialed);
-	locate->dialed = NULL;
-	close(fd);
-	close(locate->dialer.dialer);
+	relay_dialer_close(&locate->dialer);
 }
 
 static void on_transferred(void *context)
@@ -319,7 +282,8 @@ bool locate_start_transfer(struct locate *locate, struct block_peer *peer, size_
 	locate->polls = split.at != 0;
 	locate->transfer = (struct block_transfer){.store = puller->store,
 	                                           .order = &locate->pull.order,
-	                                           .peer = &peer->address,
+	                                           .peer = peer->relayed ? &locate->dialer.address
+	                                                                 : &peer->address,
 	                                           .cancel = puller->cancel,
 	                                           .next = locate->have,
 	                                           .end = locate->have + count,
@@ -329,7 +293,8 @@ bool locate_start_transfer(struct locate *locate, struct block_peer *peer, size_
 		locate->transfer.link = locate->relayed;
 		link_init(&locate->relayed, -1);
 	}
-	if (peer->relayed && !open_dialer(locate)) {
+	if (peer->relayed && !relay_dialer_open(&locate->dialer, puller->loop, &puller->hooks,
+	                                        peer->name, tenant_id_of(locate))) {
 		leave_peer(locate);
 		return false;
 	}

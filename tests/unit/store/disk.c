@@ -310,5 +310,5 @@ Test(disk, a_damaged_block_that_is_read_ahead_is_quarantined)
 	fault_arm(CALL_READV, 0, 1, EIO);
 	rig_read_ahead(&rig, durable);
 	expect(rig_get(&rig, durable, 0), KVY_MISS_QUARANTINED);
-	cr_assert_eq(store_usage(rig.store).ram_bytes, 0);
+	AWAIT(store_usage(rig.store).ram_bytes == 0);
 }

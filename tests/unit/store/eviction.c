@@ -22,12 +22,14 @@ static uint32_t request(uint32_t chain, uint32_t length)
 	return hits;
 }
 
+/* The parent is looked up first, since the disk's writer may evict both between two lookups. */
 static void expect_none_stranded(uint32_t chains)
 {
 	for (uint32_t chain = 0; chain < chains; chain++)
 		for (uint32_t depth = 1; depth < LENGTH; depth++)
-			if (rig_lookup(&rig, link_of(chain, depth), NULL) == KVY_OK)
-				expect(rig_lookup(&rig, link_of(chain, depth - 1), NULL), KVY_OK);
+			if (rig_lookup(&rig, link_of(chain, depth - 1), NULL) != KVY_OK)
+				cr_assert_neq(rig_lookup(&rig, link_of(chain, depth), NULL),
+				              KVY_OK);
 }
 
 static void churn_chains(void)
