@@ -265,4 +265,5 @@ Test(room, vllm_is_refused_a_small_gpu_only_for_memory_or_gpus_that_the_admin_ga
 	spec.gpus = 0;
 	spec.memory_source = KVY__MODEL_SPEC__MEMORY_SOURCE__ADMIN;
 	cr_assert_eq(reserved_devices(), UINT64_MAX);
+	spec.server = NULL;
 }
