@@ -115,8 +115,11 @@ def run_round(fleet: Fleet, text: str, figures: dict[str, list[float]]) -> None:
 
     def split(name: str, model: str, rate: float, right: Answer | None) -> None:
         fleet.edge.limit_rate(rate)
-        before = fleet.edge.received_bytes()
-        note(name, fleet.ask(model, "edge", text), right)
+        before, logged = fleet.edge.received_bytes(), len(fleet.api.log())
+        answer = note(name, fleet.ask(model, "edge", text), right)
+        is_whole = answer.prefill_node and "without its prefiller" not in fleet.api.log()[logged:]
+        if rate > MBIT and not is_whole:
+            sys.exit(f"{name}: the prefill was not split to its end")
         figures[f"{name} bytes"].append(fleet.edge.received_bytes() - before)
         print(f"    {figures[f'{name} bytes'][-1] / 1e6:.1f} MB on the link", flush=True)
 

@@ -26,6 +26,7 @@ struct locate {
 	struct locate *followers;  /* they want what the transfer brings */
 	/* Of a transfer from a prefiller. */
 	bool polls, is_last_poll;
+	bool falls_back;     /* the wait has been given up */
 	struct link relayed; /* kept from the last poll, or closed */
 	struct locate *prev, *next;
 };
@@ -64,5 +65,7 @@ bool locate_start_transfer(struct locate *locate, struct block_peer *peer, size_
 /* False unless the pull is for a request that has a prefiller. */
 bool split_pull_begin(struct locate *locate);
 void split_pull_take_transfer(struct locate *locate, size_t received);
+/* For an ordinary transfer: none, unless it follows a failed split. */
+struct split_deadline split_pull_fallback_deadline(const struct locate *locate);
 /* The puller's poll_timer. */
 void split_pull_poll_all(void *context);

@@ -123,6 +123,9 @@ void peer_leave(struct block_peers *peers, struct block_peer *peer, struct block
 	struct bandwidth *overall = peer->relayed ? &peers->relayed : &peers->direct;
 
 	peer->users--;
+	/* The link was thought quick enough, so its earlier samples are out of date. */
+	if (transfer->cut_short)
+		peer->bandwidth = (struct bandwidth){.evidence = peer->bandwidth.evidence};
 	if (sample.bytes) {
 		peer->failures = 0;
 		bandwidth_add(&peer->bandwidth, &sample);

@@ -279,7 +279,6 @@ bool locate_start_transfer(struct locate *locate, struct block_peer *peer, size_
 	struct puller *puller = locate->puller;
 
 	locate->peer = peer;
-	locate->polls = split.at != 0;
 	locate->transfer = (struct block_transfer){.store = puller->store,
 	                                           .order = &locate->pull.order,
 	                                           .peer = peer->relayed ? &locate->dialer.address
@@ -320,7 +319,8 @@ static bool try_way(struct locate *locate, size_t way)
 	if (count == 0 && peer && hooks->pull_declined)
 		hooks->pull_declined(hooks->context, &locate->pull.grant);
 	locate->sampling = locate->have + count < end;
-	return count && locate_start_transfer(locate, peer, count, (struct split_deadline){0});
+	return count &&
+	       locate_start_transfer(locate, peer, count, split_pull_fallback_deadline(locate));
 }
 
 static void advance(struct locate *locate)

@@ -6,6 +6,7 @@
 
 #define POLL_PERIOD (10 * MILLISECOND) /* of a prefiller that has no new block */
 #define POLL_BLOCKS 32
+#define FALLBACK_PATIENCE SECOND
 /* A lookup that waits for a prefiller has a long timeout, which no other peer may use up. */
 #define AFTER_SPLIT_TIMEOUT (30 * SECOND)
 
@@ -33,6 +34,7 @@ static const char *start_poll(struct locate *locate, const struct split_wait *sp
 	if (!split->received && lacking > 1 &&
 	    !bandwidth_allow(&peer->bandwidth, clock_now(), locate->recompute, lacking))
 		return "slow_link";
+	locate->polls = true;
 	locate->is_last_poll = split->prefiller_ended;
 	bool started =
 		locate_start_transfer(locate, peer, MIN(lacking, POLL_BLOCKS), split->deadline);
@@ -56,8 +58,21 @@ static void poll_prefiller(struct locate *locate)
 	if (!failure)
 		return;
 	split_wait_give_up(split, failure);
+	locate->polls = false;
+	locate->falls_back = true;
 	order->deadline = MIN(order->deadline, clock_now() + AFTER_SPLIT_TIMEOUT);
 	locate_ask_who_holds(locate);
+}
+
+/* The prefiller may be the holder, behind the very link that has just proved slow. */
+struct split_deadline split_pull_fallback_deadline(const struct locate *locate)
+{
+	kvy_duration block_time = locate->recompute.block_time;
+	kvy_duration patience = FALLBACK_PATIENCE + block_time;
+
+	if (!locate->falls_back)
+		return (struct split_deadline){0};
+	return split_deadline_at(clock_now() + patience, block_time, patience);
 }
 
 void split_pull_poll_all(void *context)
@@ -93,7 +108,7 @@ void split_pull_take_transfer(struct locate *locate, size_t received)
 		.store_failed = transfer->store_failed,
 		.is_last = locate->is_last_poll,
 		.received = received,
-		.deadline = transfer->split.at,
+		.deadline = transfer->split,
 		.looked_up = locate->have,
 	};
 	enum split_step step = split_wait_step(split, &poll);

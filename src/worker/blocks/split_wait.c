@@ -2,16 +2,27 @@
 
 #include <sys/param.h>
 
+#define GAP_GROWTH 3
 #define STAGES 8
 #define MIN_STAGE_BLOCKS 8
 
+struct split_deadline split_deadline_at(kvy_time first, kvy_duration block_time,
+                                        kvy_duration patience)
+{
+	return (struct split_deadline){first, block_time, patience, .earned = first};
+}
+
 void split_deadline_extend(struct split_deadline *deadline, size_t blocks, kvy_time now)
 {
-	if (!deadline->at)
+	if (!deadline->at || !blocks)
 		return;
-	kvy_time earned = clock_after(deadline->at, (kvy_duration)blocks * deadline->block_time);
-
-	deadline->at = MAX(deadline->at, MIN(earned, now + deadline->patience));
+	if (deadline->last_arrival)
+		deadline->patience =
+			MAX(deadline->patience, GAP_GROWTH * (now - deadline->last_arrival));
+	deadline->last_arrival = now;
+	deadline->earned =
+		clock_after(deadline->earned, (kvy_duration)blocks * deadline->block_time);
+	deadline->at = MAX(deadline->at, MIN(deadline->earned, now + deadline->patience));
 }
 
 void split_wait_begin(struct split_wait *wait, size_t lacking, kvy_duration block_time,
@@ -21,8 +32,8 @@ void split_wait_begin(struct split_wait *wait, size_t lacking, kvy_duration bloc
 
 	if (wait->deadline.at)
 		return;
-	wait->deadline = (struct split_deadline){
-		now + duration_of_ms(wait->order->start_ms) + patience, block_time, patience};
+	wait->deadline = split_deadline_at(now + duration_of_ms(wait->order->start_ms) + patience,
+	                                   block_time, patience);
 	wait->stage = wait->in_stages ? MAX(lacking / STAGES, MIN_STAGE_BLOCKS) : 0;
 }
 
@@ -48,7 +59,8 @@ static bool is_link_failure(kvy_status status)
 enum split_step split_wait_step(struct split_wait *wait, const struct split_poll *poll)
 {
 	wait->received += poll->received;
-	wait->deadline.at = MAX(wait->deadline.at, poll->deadline);
+	if (poll->deadline.earned > wait->deadline.earned)
+		wait->deadline = poll->deadline;
 	if (poll->store_failed) {
 		split_wait_give_up(wait, "no_space");
 		return SPLIT_ANSWER;

@@ -1,9 +1,10 @@
 /*
  * A decoder's wait for the blocks of its prefiller. No I/O.
  *
- * Each block that arrives moves the deadline on by the time that it saves the decoder, but never
- * past the patience. So a prefiller or a link that stalls or is slow costs a request at most its
- * first allowance, compared with prefilling alone.
+ * Each block that arrives earns the time that it saves the decoder, so a prefiller or a link that
+ * is slow costs a request at most its first allowance, compared with prefilling alone. A stall is
+ * found sooner: the next block must come within the patience. That grows with the gaps so far,
+ * since each chunk of a prompt takes longer than the one before.
  */
 #pragma once
 
@@ -17,6 +18,7 @@
 struct split_deadline {
 	kvy_time at; /* 0 for none */
 	kvy_duration block_time, patience;
+	kvy_time earned, last_arrival;
 };
 
 /* Zero it, and set the first four. */
@@ -38,10 +40,10 @@ struct split_wait {
 struct split_poll {
 	kvy_status status;
 	bool store_failed;
-	bool is_last;      /* it began after the prefiller had ended */
-	size_t received;   /* blocks */
-	kvy_time deadline; /* as those have moved it */
-	size_t looked_up;  /* blocks that the lookup has gained by now */
+	bool is_last;                   /* it began after the prefiller had ended */
+	size_t received;                /* blocks */
+	struct split_deadline deadline; /* as those have moved it */
+	size_t looked_up;               /* blocks that the lookup has gained by now */
 };
 
 enum split_step {
@@ -50,6 +52,8 @@ enum split_step {
 	SPLIT_ANSWER, /* the lookup, with what it has */
 };
 
+struct split_deadline split_deadline_at(kvy_time first, kvy_duration block_time,
+                                        kvy_duration patience);
 void split_deadline_extend(struct split_deadline *deadline, size_t blocks, kvy_time now);
 
 /* For each lookup, which lacks so many blocks. The first starts the clock. */

@@ -99,6 +99,7 @@ static kvy_status receive_block(struct block_transfer *transfer, const struct bl
 
 	/* On a very slow link, a part of one block is all that there is to measure. */
 	if (status == KVY_MISS_TIMEOUT && is_past_split_deadline(transfer)) {
+		transfer->cut_short = true;
 		transfer->bytes += head->hit.size - payload.left;
 		transfer->advanced = clock_now();
 	}

@@ -36,6 +36,7 @@ struct block_transfer {
 	uint64_t bytes; /* of the blocks that it finished, and of one that `split` cut short */
 	kvy_status status;
 	struct error error; /* the same in words */
+	bool cut_short;     /* by `split`, in the middle of a block */
 	bool peer_failed;   /* it was dead, stalled, or too slow to finish a block */
 	bool store_failed;  /* so no other peer would help */
 };

@@ -59,3 +59,18 @@ Test(peers, one_that_is_no_longer_asked_for_is_forgotten_and_its_link_closed)
 	cr_assert_eq(peers.count, 0);
 	close(pair[1]);
 }
+
+Test(peers, a_link_that_has_become_too_slow_for_a_split_is_known_at_once)
+{
+	const struct recompute block = {MIB, SECOND};
+	struct block_peer *peer = find(1, 0);
+	struct block_transfer quick = {.advanced = SECOND, .bytes = 100 * MIB};
+	struct block_transfer slow = {.advanced = 5 * SECOND, .bytes = MIB / 2, .cut_short = true};
+
+	peer_enter(peer, &quick);
+	peer_leave(&peers, peer, &quick);
+	cr_assert_eq(bandwidth_allow(&peer->bandwidth, MINUTE, block, 50), 50);
+	peer_enter(peer, &slow);
+	peer_leave(&peers, peer, &slow);
+	cr_assert_eq(bandwidth_allow(&peer->bandwidth, MINUTE, block, 50), 0);
+}

@@ -96,3 +96,15 @@ Test(split_wait, an_engine_with_snapshots_is_answered_after_each_stage)
 	cr_assert_eq(split_wait_step(&wait, &poll), SPLIT_ANSWER, "also behind a slower link");
 	cr_assert_null(wait.failure);
 }
+
+Test(split_wait, chunks_may_take_ever_longer_while_the_split_is_ahead)
+{
+	struct split_wait wait = begin(false);
+	kvy_time now = START;
+
+	for (kvy_duration gap = 500 * MILLISECOND; gap < 6 * SECOND; gap += gap / 2) {
+		now += gap;
+		cr_assert_lt(now, wait.deadline.at);
+		split_deadline_extend(&wait.deadline, 8, now);
+	}
+}
