@@ -26,6 +26,7 @@ PROGRAM = ROOT / "build/kvyard"
 TOKENS = 4000
 DECODER_SHARE = 1 / 5
 MBIT = 1e6
+LINK_MEMORY_SECONDS = 330  # a worker remembers a slow link for 5 minutes
 QUESTION = "\n\nWho is the harbour master of Skerry Bay?"
 
 
@@ -47,6 +48,7 @@ class Fleet:
         self.add_worker(self.dc, "--second-copy-percent", "0")  # nothing else on the link
         self.add_worker(self.edge, "--data-listen", "none")
         self.salts = 0
+        self.link_forgotten = 0.0
 
     def start(self, host: network.Host, name: str, *command: str | Path) -> None:
         home = self.directory / name
@@ -125,14 +127,17 @@ def run_round(fleet: Fleet, text: str, figures: dict[str, list[float]]) -> None:
 
     remote = note("remote", fleet.ask("f16", "dc", text))
     note("alone", fleet.ask("f16", "edge", text, cache_prompt=False), remote)
+    time.sleep(max(fleet.link_forgotten - time.monotonic(), 0))
     split("1 Gbit/s", "f16", 1000 * MBIT, remote)
     note("tail", fleet.ask("f16", "edge", text, cold=False), remote)
     split("100 Mbit/s", "f16", 100 * MBIT, remote)
-    # The link was fast until now, so the split is tried and must be given up.
-    split("1 Mbit/s", "f16", MBIT, remote)
     split("q8_0", "q8", 1000 * MBIT, None)
     frozen = fleet.ask_with_frozen_prefiller(text, remote.first_token_seconds / 10)
     note("frozen", frozen, remote)
+    # The link was fast until now, so the split is tried and must be given up.
+    fleet.link_forgotten = time.monotonic() + LINK_MEMORY_SECONDS
+    split("1 Mbit/s", "f16", MBIT, remote)
+    fleet.edge.limit_rate(1000 * MBIT)
 
 
 def report(figures: dict[str, float]) -> None:
