@@ -109,6 +109,7 @@ static void copy(struct replay_worker *target, const Kvy__ChainSet *chains)
 static void offer(struct replay_worker *source, Kvy__ChainSet *chains, struct receivers *receivers)
 {
 	uint64_t *hints = xcalloc(chains_count(chains), sizeof(*hints));
+	const Kvy__Tenant tenant = KVY__TENANT__INIT;
 	Kvy__Offer message = KVY__OFFER__INIT;
 	struct fleet_view view;
 
@@ -119,7 +120,7 @@ static void offer(struct replay_worker *source, Kvy__ChainSet *chains, struct re
 		hints[i] = block_hint(chains->tenant_id.data, chains_key(chains, i));
 	look_at_fleet(&view, source->replay);
 	const struct copy_question question = {
-		&message, &view.nodes[source->candidate.node],
+		&message, &view.nodes[source->candidate.node], &tenant,
 		.blocks = {hints, chains_count(chains), block_layout_tag(chains_layout(chains))}};
 	struct copy_choice choice = copy_target_choose(&view.cluster, &question);
 	if (choice.target) {
