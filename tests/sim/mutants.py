@@ -41,8 +41,8 @@ MUTANTS = [
         "a prefiller is chosen outside the tenant's selector",
         "tenants",
         "src/frontend/policy/split.c",
-        "!access_allows_node(dispatch->tenant, endpoint->node)",
-        "false",
+        "!dispatch_reaches(dispatch, endpoint)",
+        "!endpoint->ready || !endpoint->node->online",
     ),
     Mutant(
         "a worker obeys the order of a job's earlier owner",

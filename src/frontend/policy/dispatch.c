@@ -63,7 +63,7 @@ static bool is_silent(const struct replica_endpoint *endpoint)
 	return endpoint->replica && endpoint->replica->health == KVY__REPLICA__HEALTH__SILENT;
 }
 
-static bool is_reachable(const struct dispatch *dispatch, const struct replica_endpoint *endpoint)
+bool dispatch_reaches(const struct dispatch *dispatch, const struct replica_endpoint *endpoint)
 {
 	return endpoint->ready && endpoint->node->online &&
 	       access_allows_node(dispatch->tenant, endpoint->node);
@@ -143,7 +143,7 @@ static void swap(struct candidate **list, size_t a, size_t b)
 	list[b] = first;
 }
 
-static bool is_unloading(const struct cluster *cluster, const struct replica_endpoint *endpoint)
+bool endpoint_is_unloading(const struct cluster *cluster, const struct replica_endpoint *endpoint)
 {
 	return job_status(cluster, endpoint->node, endpoint->replica->model).state == JOB_UNLOADING;
 }
@@ -162,7 +162,7 @@ static struct route_choice route_within(const struct cluster *cluster,
 	                          .now = now};
 
 	ENDPOINTS_EACH (endpoint, cluster, revision.spec_digest) {
-		if (!is_reachable(dispatch, endpoint))
+		if (!dispatch_reaches(dispatch, endpoint))
 			continue;
 		list[routing.count++] = &endpoint->candidate;
 		if (preference_for(dispatch, model, revision.spec, endpoint) == filter.preference &&
@@ -179,7 +179,7 @@ static struct route_choice route_within(const struct cluster *cluster,
 		                                                  : route_by_time(&routing);
 		struct replica_endpoint *endpoint = (struct replica_endpoint *)list[found.index];
 
-		if (!is_unloading(cluster, endpoint))
+		if (!endpoint_is_unloading(cluster, endpoint))
 			return (struct route_choice){endpoint, revision, found.prefill,
 			                             found.uncached};
 		swap(list, found.index, --routing.serving);
@@ -475,10 +475,11 @@ bool dispatch_has_alternative(const struct cluster *cluster, const struct dispat
 		return false;
 	for (size_t i = 0; i < revisions.count; i++)
 		ENDPOINTS_EACH (endpoint, cluster, revisions.items[i].spec_digest)
-			if (endpoint->node != dispatch->node && is_reachable(dispatch, endpoint) &&
+			if (endpoint->node != dispatch->node &&
+			    dispatch_reaches(dispatch, endpoint) &&
 			    preference_for(dispatch, model, revisions.items[i].spec, endpoint) <=
 			            PREFER_BUSY &&
-			    !is_unloading(cluster, endpoint))
+			    !endpoint_is_unloading(cluster, endpoint))
 				return true;
 	return false;
 }

@@ -57,6 +57,10 @@ enum dispatch_result dispatch_poll(const struct cluster *cluster, struct dispatc
                                    const Kvy__Model *model, kvy_time now, struct actions *actions,
                                    struct error *error);
 
+/* Whether the replica is ready, on a node that is online and that the tenant may use. */
+bool dispatch_reaches(const struct dispatch *dispatch, const struct replica_endpoint *endpoint);
+bool endpoint_is_unloading(const struct cluster *cluster, const struct replica_endpoint *endpoint);
+
 /* The rest are about the replica that was just found. */
 
 /* Whether a replica on a node that has not been tried could take the request now. */

@@ -22,7 +22,7 @@ static bool can_prefill_for(const struct cluster *cluster, const struct dispatch
 	       endpoint->candidate.layout == dispatch->endpoint->candidate.layout &&
 	       endpoint->replica->health == KVY__REPLICA__HEALTH__HEALTHY &&
 	       endpoint_has_room(endpoint) && node_may_prefill(endpoint->node, model) &&
-	       job_status(cluster, endpoint->node, model->spec->name).state != JOB_UNLOADING;
+	       !endpoint_is_unloading(cluster, endpoint);
 }
 
 /* The replicas that the tenant may use, with those that can prefill first. */
@@ -30,8 +30,7 @@ static void list_replicas(const struct cluster *cluster, const struct dispatch *
                           const Kvy__Model *model, struct routing *routing, struct candidate **list)
 {
 	ENDPOINTS_EACH (endpoint, cluster, dispatch->revision.spec_digest) {
-		if (!endpoint->ready || !endpoint->node->online ||
-		    !access_allows_node(dispatch->tenant, endpoint->node))
+		if (!dispatch_reaches(dispatch, endpoint))
 			continue;
 		list[routing->count++] = &endpoint->candidate;
 		if (can_prefill_for(cluster, dispatch, model, endpoint)) {
