@@ -234,7 +234,9 @@ def test_a_hybrid_goes_on_from_a_snapshot_when_its_prefiller_dies(site):
 def test_a_prefiller_with_no_inbound_port_is_reached_over_nats(site):
     if site.cluster.node("w1")["data_url"]:
         site.rig.reconfigure("w1", "--data-listen", "none")
-    site.reload("llama")
+    site.cluster.run("model", "unload", "llama")
+    site.rig.reconfigure("w2")  # which otherwise avoids a peer that has died for 5 s
+    site.load(["llama"])
 
     def attempt(seed):
         text = noise(SIZE, f"relayed {seed}")
