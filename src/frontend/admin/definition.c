@@ -6,7 +6,7 @@
 #include "frontend/admin/engine_options.h"
 #include "frontend/admin/input.h"
 #include "frontend/api/connector.h"
-#include "frontend/control/sources.h"
+#include "frontend/control/hashing.h"
 #include "frontend/state/roles.h"
 #include "llama/memory_plan.h"
 #include "model/room.h"

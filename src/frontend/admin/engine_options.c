@@ -4,7 +4,7 @@
 #include "frontend/admin/input.h"
 #include "frontend/admin/model_report.h"
 #include "frontend/admin/sampling.h"
-#include "frontend/control/sources.h"
+#include "frontend/control/hashing.h"
 #include "http/json.h"
 #include "llama/memory_plan.h"
 #include "llama/server_args.h"

@@ -1,7 +1,7 @@
 #include "frontend/admin/inspection.h"
 #include "checkpoint/listing.h"
 #include "frontend/admin/engine_options.h"
-#include "frontend/control/sources.h"
+#include "frontend/control/hashing.h"
 #include "llama/memory_plan.h"
 #include "model/room.h"
 

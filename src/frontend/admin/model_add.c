@@ -194,7 +194,7 @@ static void on_looked(void *context)
 		model_check_finish(operation, registration->spec);
 	} else if (!registration->has_files) {
 		operation_poll(operation, store);
-	} else if (!sources_hash(operation->control->sources, hashing)) {
+	} else if (!hashers_submit(sources_hashers(operation->control->sources), hashing)) {
 		operation_fail(operation, 503, "%s", hashing->error.message);
 	} else {
 		operation_hold(operation);

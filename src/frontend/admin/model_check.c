@@ -6,7 +6,7 @@
 #include "frontend/admin/definition.h"
 #include "frontend/admin/export.h"
 #include "frontend/admin/input.h"
-#include "frontend/control/sources.h"
+#include "frontend/control/hashing.h"
 #include "frontend/policy/registration.h"
 #include "frontend/policy/update.h"
 #include "frontend/state/revisions.h"

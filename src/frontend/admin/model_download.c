@@ -233,9 +233,9 @@ static void reserve(void *context)
 	const struct operation *operation = context;
 	struct download_order *order = operation->state;
 
-	order->lease = download_cache_reserve(sources_download_cache(operation->control->sources),
-	                                      order->record.spec->remote, order->name.query,
-	                                      &order->referenced, &order->error);
+	order->lease = download_cache_reserve(
+		hashers_download_cache(sources_hashers(operation->control->sources)),
+		order->record.spec->remote, order->name.query, &order->referenced, &order->error);
 }
 
 static void on_reserved(void *context)

@@ -258,7 +258,7 @@ void admin_roll_back_model(struct operation *operation)
 	hashing->context = operation;
 	operation->cancel = cancel_hashing;
 	operation->release = release_hashing;
-	if (!sources_hash(operation->control->sources, hashing)) {
+	if (!hashers_submit(sources_hashers(operation->control->sources), hashing)) {
 		operation_fail(operation, 503, "%s", hashing->error.message);
 		return;
 	}

@@ -109,7 +109,7 @@ static void start(struct download_run *run, const Kvy__Download *download)
 	hashing->done = on_hashed;
 	hashing->context = run;
 	run->work.stage = WORK_FETCHING;
-	if (!sources_hash(control->sources, hashing))
+	if (!hashers_submit(sources_hashers(control->sources), hashing))
 		on_hashed(run);
 }
 
@@ -170,7 +170,8 @@ static void collect(void *context)
 	struct download_runs *runs = context;
 
 	runs->collection.is_complete = download_cache_collect(
-		sources_download_cache(runs->control->sources), &runs->collection.referenced);
+		hashers_download_cache(sources_hashers(runs->control->sources)),
+		&runs->collection.referenced);
 }
 
 static void on_collected(void *context)
@@ -191,7 +192,7 @@ static void consider_collecting(struct download_runs *runs)
 	uint64_t revision = MAX(records_revision(cluster->records, RECORD_MODEL),
 	                        records_revision(cluster->records, RECORD_DOWNLOAD));
 
-	runs->has_files |= sources_have_fetched(runs->control->sources);
+	runs->has_files |= hashers_have_fetched(sources_hashers(runs->control->sources));
 	if (!runs->has_files || collection->is_running || rested < COLLECT_REST ||
 	    !cluster->connected || cluster->trouble ||
 	    (collection->is_complete && revision == collection->revision &&
@@ -241,7 +242,8 @@ struct download_runs *download_runs_create(struct control *control)
 	struct stat status;
 
 	runs->control = control;
-	runs->has_files = stat(sources_download_cache(control->sources)->directory, &status) == 0;
+	runs->has_files = stat(hashers_download_cache(sources_hashers(control->sources))->directory,
+	                       &status) == 0;
 	return runs;
 }
 

@@ -56,7 +56,7 @@ static void look_up(void *context)
 {
 	struct file_lookup *lookup = context;
 
-	lookup->readable = sources_can_read(lookup->path);
+	lookup->readable = path_is_readable(lookup->path);
 }
 
 static void on_looked_up(void *context)
@@ -84,7 +84,8 @@ static void check_files(struct job_run *run, const Kvy__ModelSpec *spec)
 	struct file_lookup *lookup = xmalloc(sizeof(*lookup));
 
 	abandon_lookup(run);
-	*lookup = (struct file_lookup){run, sources_local_path(run->control->sources, spec), true};
+	*lookup = (struct file_lookup){
+		run, hashers_local_path(sources_hashers(run->control->sources), spec), true};
 	run->lookup = lookup;
 	if (!pool_submit(run->control->fs_pool, look_up, on_looked_up, lookup))
 		on_looked_up(lookup);

@@ -1,25 +1,21 @@
 #include "frontend/control/sources.h"
 #include "base/message.h"
 #include "checkpoint/chunk_server.h"
-#include "download/resolve.h"
 #include "frontend/control/chunk_tracker.h"
 #include "frontend/control/download_files.h"
 #include "frontend/state/revisions.h"
 #include "link/member.h"
 #include "loop/pool.h"
 
-#include <unistd.h>
 #include <utlist.h>
 
-#define HASHING_THREADS 8  /* checkpoints at once; each has threads of its own */
-#define FETCHING_THREADS 8 /* downloads at once */
 #define READING_THREADS 4
-#define MAX_QUEUED 4096
 #define MAX_READS 20 /* chunks in memory at once; later fetches wait */
 #define IDLE_LIFE MINUTE
 #define IDLE_LEASE (15 * SECOND) /* shorter, since a download that is open cannot be evicted */
 
 struct open_source {
+	struct sources *sources;
 	struct hashing hashing;
 	bool opening;
 	bool stale; /* serves no new fetch */
@@ -50,10 +46,8 @@ struct chunk_send {
 
 struct sources {
 	struct control *control;
-	char *cache;
-	struct download_cache downloads;
-	struct pool *hashers, *readers;
-	struct pool *fetchers; /* made at the first download */
+	struct hashers *hashers;
+	struct pool *readers;
 	struct open_source *entries;
 	struct chunk_send *sends;
 	unsigned reads;
@@ -62,131 +56,6 @@ struct sources {
 };
 
 static void advance(struct sources *sources);
-
-static void open_files(struct hashing *hashing, const Kvy__ModelSpec *spec, const char *roots)
-{
-	const char *list[1 + MAX_ADAPTERS] = {spec->path};
-	struct checkpoint_paths paths = {list, 1, roots};
-
-	for (size_t i = 0; i < spec->n_adapters && i < MAX_ADAPTERS; i++)
-		list[paths.count++] = spec->adapters[i]->path;
-	hashing->source =
-		source_open(&paths, hashing->sources->cache, &hashing->progress, &hashing->error);
-}
-
-static void hash(void *context)
-{
-	struct hashing *hashing = context;
-
-	open_files(hashing, hashing->spec, hashing->sources->control->settings->model_roots);
-}
-
-static void open_download(struct hashing *hashing)
-{
-	const char *given = hashing->sources->control->settings->model_roots;
-	char *roots =
-		given ? xformat("%s:%s", given, download_lease_directory(hashing->lease)) : NULL;
-	Kvy__ModelSpec *local = download_files_localize(hashing->spec, hashing->lease);
-
-	if (!hashing->inspect ||
-	    hashing->inspect(local, roots, hashing->needs_gguf, &hashing->error))
-		open_files(hashing, local, roots);
-	if (hashing->inspect) {
-		download_files_restore(local, hashing->spec->path, hashing->lease);
-		message_free(hashing->spec);
-		hashing->spec = local;
-	} else {
-		message_free(local);
-	}
-	free(roots);
-}
-
-static void fetch_and_hash(void *context)
-{
-	struct hashing *hashing = context;
-	const Kvy__Remote *remote = hashing->spec->remote;
-
-	hashing->lease = download_cache_reserve(&hashing->sources->downloads, remote, NULL,
-	                                        &hashing->referenced, &hashing->error);
-	hashing->is_fetched =
-		hashing->lease &&
-		download_lease_fetch(hashing->lease, remote, &hashing->fetching, &hashing->error);
-	if (hashing->is_fetched)
-		open_download(hashing);
-	else
-		error_prefix(&hashing->error, "%.300s", hashing->spec->path);
-}
-
-static void on_hashed(void *context)
-{
-	struct hashing *hashing = context;
-
-	hashing->done(hashing->context);
-}
-
-static bool submit_download(struct sources *sources, struct hashing *hashing)
-{
-	if (!sources->fetchers) {
-		remote_start_library();
-		sources->fetchers =
-			pool_create(sources->control->loop, FETCHING_THREADS, MAX_QUEUED);
-	}
-	hashing->fetching.cancel = &hashing->progress.cancel;
-	hashing->referenced = download_files_referenced(&sources->control->cluster);
-	/* Files that are here already must not wait for other models' downloads. */
-	char *marker = sources_local_path(sources, hashing->spec);
-	struct pool *pool = sources_can_read(marker) ? sources->hashers : sources->fetchers;
-	free(marker);
-	return pool_submit(pool, fetch_and_hash, on_hashed, hashing) ||
-	       fail(&hashing->error, "too many downloads are waiting");
-}
-
-bool sources_hash(struct sources *sources, struct hashing *hashing)
-{
-	hashing->sources = sources;
-	if (hashing->spec->remote)
-		return submit_download(sources, hashing);
-	return pool_submit(sources->hashers, hash, on_hashed, hashing) ||
-	       fail(&hashing->error, "too many checkpoints are waiting to be hashed");
-}
-
-/* Holes take no memory, just as they take no disk. */
-static uint64_t data_bytes(const struct source *source)
-{
-	struct error ignored;
-	size_t size;
-	const void *encoded = source_manifest(source, &size);
-	struct manifest *manifest = manifest_decode(encoded, size, &ignored);
-	uint64_t bytes = 0;
-
-	for (uint64_t i = 0; manifest && i < manifest->chunk_count; i++) {
-		struct chunk chunk = manifest_chunk(manifest, i);
-
-		bytes += chunk_is_blank(&chunk) ? 0 : chunk.size;
-	}
-	manifest_free(manifest);
-	return bytes;
-}
-
-void hashing_complete_spec(struct hashing *hashing)
-{
-	Kvy__ModelSpec *spec = hashing->spec;
-
-	spec->revision = (ProtobufCBinaryData){
-		DIGEST_SIZE,
-		memcpy(xmalloc(DIGEST_SIZE), source_revision(hashing->source), DIGEST_SIZE)};
-	spec->bytes = source_bytes(hashing->source);
-	if (!spec->memory)
-		spec->memory = data_bytes(hashing->source);
-}
-
-void hashing_finish(struct hashing *hashing)
-{
-	source_close(hashing->source);
-	download_lease_release(hashing->lease);
-	words_finish(&hashing->referenced);
-	message_free(hashing->spec);
-}
 
 static void on_opened(void *context)
 {
@@ -208,7 +77,7 @@ static void on_opened(void *context)
 	}
 	entry->opening = false;
 	entry->stale |= !hashing->source;
-	advance(hashing->sources);
+	advance(entry->sources);
 }
 
 static struct open_source *find_entry(const struct sources *sources, const Kvy__ModelSpec *spec)
@@ -228,10 +97,11 @@ static void attach(struct chunk_send *send, const Kvy__ModelSpec *spec)
 
 	if (!entry) {
 		entry = xcalloc(1, sizeof(*entry));
+		entry->sources = send->sources;
 		entry->hashing.spec = message_clone(spec);
 		entry->hashing.done = on_opened;
 		entry->hashing.context = entry;
-		entry->opening = sources_hash(send->sources, &entry->hashing);
+		entry->opening = hashers_submit(send->sources->hashers, &entry->hashing);
 		entry->stale = !entry->opening;
 		DL_APPEND(send->sources->entries, entry);
 	}
@@ -436,25 +306,9 @@ uint64_t sources_hashed(const struct sources *sources, const Kvy__ModelSpec *spe
 	return entry->hashing.fetching.moved + entry->hashing.progress.hashed;
 }
 
-const struct download_cache *sources_download_cache(const struct sources *sources)
+struct hashers *sources_hashers(const struct sources *sources)
 {
-	return &sources->downloads;
-}
-
-bool sources_have_fetched(const struct sources *sources)
-{
-	return sources->fetchers != NULL;
-}
-
-char *sources_local_path(const struct sources *sources, const Kvy__ModelSpec *spec)
-{
-	return spec->remote ? download_cache_marker(&sources->downloads, spec->remote)
-	                    : xstrdup(spec->path);
-}
-
-bool sources_can_read(const char *path)
-{
-	return access(path, R_OK) == 0;
+	return sources->hashers;
 }
 
 static void close_entry(struct sources *sources, struct open_source *entry)
@@ -489,13 +343,7 @@ struct sources *sources_create(struct control *control)
 	struct sources *sources = xcalloc(1, sizeof(*sources));
 
 	sources->control = control;
-	sources->cache = xformat("%s/hashes", control->settings->dir);
-	char *directory = realpath(control->settings->dir, NULL);
-	sources->downloads = (struct download_cache){
-		xformat("%s/downloads", directory ? directory : control->settings->dir),
-		control->settings->download_budget};
-	free(directory);
-	sources->hashers = pool_create(control->loop, HASHING_THREADS, MAX_QUEUED);
+	sources->hashers = hashers_create(control);
 	sources->readers = pool_create(control->loop, READING_THREADS, MAX_READS);
 	sources->chunk_server =
 		chunk_server_create(control->loop, &(struct chunk_finder){find_chunk, sources});
@@ -510,12 +358,9 @@ void sources_destroy(struct sources *sources)
 		entry->hashing.progress.cancel = true;
 	chunk_server_destroy(sources->chunk_server);
 	pool_destroy(sources->readers);
-	pool_destroy(sources->hashers);
-	pool_destroy(sources->fetchers);
+	hashers_destroy(sources->hashers);
 	DL_FOREACH_SAFE (sources->entries, entry, next)
 		close_entry(sources, entry);
 	free(sources->url);
-	free(sources->downloads.directory);
-	free(sources->cache);
 	free(sources);
 }
