@@ -9,12 +9,14 @@
 #include "frontend/admin/model_report.h"
 #include "frontend/admin/warm_prefill.h"
 #include "frontend/admin/warm_request.h"
-#include "frontend/api/inference.h"
+#include "frontend/api/engine_request.h"
 #include "frontend/api/salt.h"
 #include "frontend/control/warm_push.h"
 #include "frontend/control/warm_run.h"
+#include "frontend/policy/dispatch.h"
 #include "frontend/policy/features.h"
 #include "model/room.h"
+#include "model/vllm_claim.h"
 
 #include <endian.h>
 #include <stdio.h>
@@ -270,14 +272,6 @@ static void check_nodes(struct operation *operation)
 		                                       : "can run the model");
 }
 
-static bool may_use_store(const Kvy__ModelSpec *spec)
-{
-	for (size_t i = 0; spec->server && i < spec->server->n_commands; i++)
-		if (spec->server->commands[i]->runs_vllm)
-			return true;
-	return !spec->server;
-}
-
 static bool check_model(const Kvy__Model *model, const Kvy__Tenant *tenant, struct error *error)
 {
 	const Kvy__ModelSpec *spec = model_target(model).spec;
@@ -285,7 +279,7 @@ static bool check_model(const Kvy__Model *model, const Kvy__Tenant *tenant, stru
 	if (!access_allows_model(tenant, model) || !access_allows_tenant(spec, tenant->id))
 		return fail(error, "tenant %s may not use model %s; give another with --tenant",
 		            tenant->name, spec->name);
-	return may_use_store(spec) ||
+	return !spec->server || spec_runs_vllm(spec) ||
 	       fail(error,
 	            "the engine of model %s keeps no blocks in kvyard; only the built-in one and "
 	            "`vllm serve` can be warmed",
@@ -309,8 +303,8 @@ static bool read_request(struct warming *warming, json_t *request, const Kvy__Mo
 	body->is_completion = !body->dialect;
 	if (request_body_read(body, error))
 		return false;
-	return !body->dialect || body->chat ||
-	       spec_lists_path(model_target(model).spec, warming->path) ||
+	return body->chat ||
+	       !engine_request_is_translated(body, model_target(model).spec, warming->path) ||
 	       fail(error, "as a request to %s: %s", warming->path,
 	            body->translation.error.message);
 }

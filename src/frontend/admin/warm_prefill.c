@@ -1,8 +1,7 @@
 #include "frontend/admin/warm_prefill.h"
 #include "base/message.h"
-#include "frontend/api/connector.h"
-#include "frontend/api/inference.h"
-#include "frontend/api/salt.h"
+#include "frontend/api/engine_request.h"
+#include "http/reply.h"
 
 #include <sys/param.h>
 
@@ -53,10 +52,8 @@ static void finish(struct warm_prefill *prefill, unsigned status, const char *ca
 static void pass_on_refusal(struct warm_prefill *prefill)
 {
 	json_t *reply = json_loadb(prefill->refusal, prefill->refusal_size, 0, NULL);
-	const json_t *error = member(reply, "error");
-	const char *message = json_string_value(member(error ? error : reply, "message"));
-	char *cause = xformat("its engine answered %u%s%.1000s", prefill->head->status,
-	                      message ? ": " : "", message ? message : "");
+	char *cause = xformat("its engine answered %u: %.1000s", prefill->head->status,
+	                      http_error_message(reply));
 
 	finish(prefill, prefill->head->status < 500 ? 400 : 503, cause);
 	free(cause);
@@ -131,32 +128,19 @@ static void on_watch_ended(void *context, enum stream_result result, const char 
 
 static void write_request(struct warm_prefill *prefill, const struct warm_prefill_order *order)
 {
-	const Kvy__ModelSpec *spec = order->revision.spec;
 	struct request_body *body = order->body;
-	Kvy__InferRequest request = KVY__INFER_REQUEST__INIT;
-	char *salt = spec_is_salted(spec) ? salt_for(&body->salt_key, body) : NULL;
-	const struct engine_form form = {spec->name, salt,
-	                                 .translated = body->dialect &&
-	                                               !spec_lists_path(spec, order->path)};
 
 	prefix_hash_set_model(&body->prefixes, order->revision.spec_digest.data);
-	request.spec_digest = order->revision.spec_digest;
-	request.path = form.translated ? CHAT_PATH : (char *)order->path;
+	Kvy__InferRequest request = engine_request_describe(body, order->revision, order->path);
 	request.tenant_id = order->tenant->id;
 	request.request_id = "cache-warm";
-	request.domain = body->domain;
-	request.connector_domain = connector_domain(spec, &body->salt_key, body);
-	request.marks = body->prefixes.hashes;
-	request.mark_ends = body->prefixes.ends;
-	request.n_marks = request.n_mark_ends = body->prefixes.count;
-	request.text_bytes = (uint32_t)body->prefixes.size;
 	request.uncached_tokens = (uint32_t)body->tokens.prompt;
 	request.prefill_only = true;
 	request.watch_ticket = random_u64() | 1;
 	prefill->request = message_clone(&request);
-	prefill->body = request_body_write(body, &form, &prefill->body_size);
+	prefill->body = engine_request_write(body, order->revision.spec, order->path, false,
+	                                     &prefill->body_size);
 	free(request.connector_domain);
-	free(salt);
 }
 
 struct warm_prefill *warm_prefill_start(struct control *control,

@@ -1,9 +1,8 @@
 #include "frontend/admin/warm_request.h"
-#include "frontend/api/inference.h"
+#include "frontend/api/engine_request.h"
 
 /* The built-in engine finds where a user's text begins by comparing it with "?". */
 #define PLACEHOLDER "."
-#define COMPLETIONS_PATH "/v1/completions"
 
 static bool has_messages_part(const json_t *content)
 {

@@ -1,7 +1,5 @@
 #include "frontend/api/attempt.h"
 #include "base/message.h"
-#include "frontend/api/connector.h"
-#include "frontend/api/salt.h"
 
 #include <sys/param.h>
 #include <utlist.h>
@@ -280,27 +278,18 @@ static struct split_plan plan_split(struct inference *inference)
 /* Its connector_domain is the caller's to free. */
 static Kvy__InferRequest describe_request(struct inference *inference, kvy_duration prefill)
 {
-	const struct request_body *body = &inference->body;
 	const struct dispatch *dispatch = &inference->dispatch;
-	const Kvy__ModelSpec *spec = dispatch->revision.spec;
-	Kvy__InferRequest request = KVY__INFER_REQUEST__INIT;
+	Kvy__InferRequest request =
+		engine_request_describe(&inference->body, dispatch->revision, dispatch->path);
 
-	request.spec_digest = dispatch->revision.spec_digest;
-	request.path = inference->is_translated ? CHAT_PATH : (char *)dispatch->path;
+	if (is_stateless(dispatch->revision.spec))
+		request.n_marks = request.n_mark_ends = 0;
 	request.tenant_id = tenant_id_of(inference);
 	request.request_id = inference->log->id;
-	request.domain = body->domain;
-	request.connector_domain = connector_domain(spec, &body->salt_key, body);
-	request.content_type = body->type;
-	request.marks = inference->body.prefixes.hashes;
-	request.mark_ends = inference->body.prefixes.ends;
-	request.n_marks = request.n_mark_ends = is_stateless(spec) ? 0 : body->prefixes.count;
-	request.text_bytes = (uint32_t)body->prefixes.size;
 	request.prefill_ms = (uint32_t)(prefill / MILLISECOND);
 	request.uncached_tokens = (uint32_t)dispatch->uncached_tokens;
 	request.standby = dispatch->is_standby;
 	request.wants_notice = true;
-	request.flex = body->is_flex;
 	if (inference->log->usage.expects_count)
 		request.count_ticket = inference->log->usage.ticket;
 	return request;
@@ -308,18 +297,13 @@ static Kvy__InferRequest describe_request(struct inference *inference, kvy_durat
 
 static char *write_body(struct inference *inference, size_t *size)
 {
-	const struct request_body *body = &inference->body;
-	const Kvy__ModelSpec *spec = inference->dispatch.revision.spec;
-	char *salt = spec_is_salted(spec) ? salt_for(&body->salt_key, body) : NULL;
+	const struct dispatch *dispatch = &inference->dispatch;
 
-	inference->has_usage_option = body->lacks_stream_options &&
+	inference->has_usage_option = inference->body.lacks_stream_options &&
 	                              !inference->omits_usage_option &&
-	                              !inference->dispatch.endpoint->refuses_usage_option;
-	const struct engine_form form = {spec->name, salt, inference->is_translated,
-	                                 inference->has_usage_option};
-	char *text = request_body_write(body, &form, size);
-	free(salt);
-	return text;
+	                              !dispatch->endpoint->refuses_usage_option;
+	return engine_request_write(&inference->body, dispatch->revision.spec, dispatch->path,
+	                            inference->has_usage_option, size);
 }
 
 static void send_request(struct inference *inference, Kvy__InferRequest request,
@@ -346,7 +330,8 @@ void attempt_start(struct inference *inference)
 	const struct dispatch *dispatch = &inference->dispatch;
 	size_t size;
 
-	inference->is_translated = inference_needs_translation(inference, dispatch->revision.spec);
+	inference->is_translated = engine_request_is_translated(
+		&inference->body, dispatch->revision.spec, dispatch->path);
 	const struct split_plan plan = plan_split(inference);
 	kvy_duration prefill = plan.prefiller ? plan.decoder_work : dispatch->prefill;
 

@@ -60,16 +60,12 @@ const Kvy__Model *inference_find_model(struct inference *inference)
 	return tenant && model && access_allows_model(tenant, model) ? model : NULL;
 }
 
-bool inference_needs_translation(const struct inference *inference, const Kvy__ModelSpec *spec)
-{
-	return inference->body.dialect && !spec_lists_path(spec, inference->dispatch.path);
-}
-
 bool inference_check_translation(struct inference *inference, const Kvy__ModelSpec *spec)
 {
 	const struct translation *translation = &inference->body.translation;
 
-	if (inference->body.chat || !inference_needs_translation(inference, spec))
+	if (inference->body.chat ||
+	    !engine_request_is_translated(&inference->body, spec, inference->dispatch.path))
 		return true;
 	if (translation->code) {
 		inference->error = translation->error;
@@ -348,7 +344,7 @@ void infer_handle(struct api *api, struct http_request *request, const Kvy__Tena
 	client_reply_init(&inference->reply, request);
 	inference->body.dialect = dialect_of(http_path(request));
 	inference->body.is_completion = strcmp(http_path(request), CHAT_PATH) == 0 ||
-	                                strcmp(http_path(request), "/v1/completions") == 0;
+	                                strcmp(http_path(request), COMPLETIONS_PATH) == 0;
 	memcpy(inference->tenant_id, tenant->id.data, sizeof(inference->tenant_id));
 	if (pinned && !dispatch_pin(&api->control->cluster, &inference->dispatch, pinned,
 	                            &inference->error)) {

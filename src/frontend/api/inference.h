@@ -4,13 +4,11 @@
 #include "frontend/api/api.h"
 #include "frontend/api/body_parser.h"
 #include "frontend/api/client_reply.h"
+#include "frontend/api/engine_request.h"
 #include "frontend/api/prefill_call.h"
-#include "frontend/api/request_body.h"
 #include "frontend/control/request_queue.h"
 #include "frontend/observe/request_log.h"
 #include "frontend/policy/dispatch.h"
-
-#define CHAT_PATH "/v1/chat/completions"
 
 struct inference {
 	struct api *api;
@@ -49,7 +47,6 @@ void inference_refuse(struct inference *inference, unsigned status, const char *
                       const char *param);
 /* Also sets the dispatch's tenant. NULL once the tenant has gone, or may not use the model. */
 const Kvy__Model *inference_find_model(struct inference *inference);
-bool inference_needs_translation(const struct inference *inference, const Kvy__ModelSpec *spec);
 /* False, with the request refused, if this revision needs a translation that cannot be made. */
 bool inference_check_translation(struct inference *inference, const Kvy__ModelSpec *spec);
 /* False, with the request refused, once it has waited too long here and on workers. */
