@@ -206,26 +206,26 @@ kvy_duration route_duration(double seconds)
  * A replica costs one probe, and a walk along its prefixes only when it may be the best so far. The
  * likeliest comes first.
  */
-struct route_result route_by_time(const struct routing *routing)
+static struct route_result find_soonest(const struct route_decision *decision)
 {
-	const struct route_decision decision = survey(routing);
+	const struct routing *routing = decision->routing;
 	struct estimate best = {.cost = INFINITY};
 	size_t chosen = 0, vain_walks = 0;
 
 	for (size_t turn = 0; turn < routing->serving; turn++) {
-		size_t i = (decision.holder + turn) % routing->serving;
+		size_t i = (decision->holder + turn) % routing->serving;
 		const struct candidate *candidate = routing->candidates[i];
-		size_t needed = prefixes_needed(&decision, candidate, best.cost);
+		size_t needed = prefixes_needed(decision, candidate, best.cost);
 
-		if (needed > decision.longest)
+		if (needed > decision->longest)
 			continue;
 		uint8_t tier = needed ? directory_tier(routing->directory, candidate->node,
-		                                       &decision.chain, needed - 1)
+		                                       &decision->chain, needed - 1)
 		                      : 0;
 		if (needed && (!tier || (tier == DISK_TIER && vain_walks >= MAX_VAIN_WALKS)))
 			continue;
 		struct estimate next =
-			estimate(&decision, candidate, holding_of(&decision, candidate));
+			estimate(decision, candidate, holding_of(decision, candidate));
 		if (next.cost < best.cost) {
 			best = next;
 			chosen = i;
@@ -234,7 +234,14 @@ struct route_result route_by_time(const struct routing *routing)
 		}
 	}
 	return (struct route_result){chosen, route_duration(best.work),
-	                             bytes_after(&decision, decision.longest)};
+	                             bytes_after(decision, decision->longest)};
+}
+
+struct route_result route_by_time(const struct routing *routing)
+{
+	const struct route_decision decision = survey(routing);
+
+	return find_soonest(&decision);
 }
 
 struct route_result route_by_affinity(const struct routing *routing)
@@ -266,15 +273,24 @@ struct route_result route_by_affinity(const struct routing *routing)
 	return (struct route_result){chosen, 0, bytes_after(&decision, longest)};
 }
 
-struct route_estimate route_estimate(const struct routing *routing,
-                                     const struct candidate *candidate)
+static struct route_estimate estimate_on(const struct route_decision *decision,
+                                         const struct candidate *candidate)
 {
-	const struct route_decision decision = survey(routing);
-	const struct cached_text holding = holding_of(&decision, candidate);
-	const struct estimate found = estimate(&decision, candidate, holding);
-	size_t stored = directory_run(routing->directory, candidate->node, &decision.chain);
+	const struct cached_text holding = holding_of(decision, candidate);
+	const struct estimate found = estimate(decision, candidate, holding);
+	size_t stored =
+		directory_run(decision->routing->directory, candidate->node, &decision->chain);
 
 	return (struct route_estimate){found.wait, found.shared_work, (size_t)holding.all,
-	                               (size_t)bytes_before(&decision, stored),
-	                               bytes_after(&decision, decision.longest)};
+	                               (size_t)bytes_before(decision, stored),
+	                               bytes_after(decision, decision->longest)};
+}
+
+struct route_comparison route_compare(const struct routing *routing, const struct candidate *given)
+{
+	const struct route_decision decision = survey(routing);
+	size_t index = find_soonest(&decision).index;
+
+	return (struct route_comparison){index, estimate_on(&decision, routing->candidates[index]),
+	                                 estimate_on(&decision, given)};
 }

@@ -32,7 +32,12 @@ struct route_estimate {
 	size_t held, stored, uncached;
 };
 
-struct route_estimate route_estimate(const struct routing *routing,
-                                     const struct candidate *candidate);
+struct route_comparison {
+	size_t index; /* as route_by_time() chooses */
+	struct route_estimate chosen, given;
+};
+
+/* The best of the serving replicas beside a given one, with one look at the directory. */
+struct route_comparison route_compare(const struct routing *routing, const struct candidate *given);
 /* At most an hour. */
 kvy_duration route_duration(double seconds);

@@ -120,11 +120,11 @@ static double patience_seconds(const struct split_pair *pair)
 	return MAX(MIN_PATIENCE_SECONDS + TOLERANCE * gap, PATIENCE_SHARE * pair->alone.work);
 }
 
-static struct split_plan plan(const struct routing *routing, const struct candidate *decoder,
-                              struct candidate *prefiller)
+static struct split_plan plan(const struct routing *routing, const struct candidate *decoder)
 {
-	const struct split_pair pair = {decoder, prefiller, route_estimate(routing, decoder),
-	                                route_estimate(routing, prefiller),
+	const struct route_comparison found = route_compare(routing, decoder);
+	struct candidate *prefiller = routing->candidates[found.index];
+	const struct split_pair pair = {decoder, prefiller, found.given, found.chosen,
 	                                (double)routing->prefixes->size};
 	double cached = pair.text_bytes - (double)pair.remote.uncached;
 
@@ -153,5 +153,5 @@ struct split_plan split_choose(const struct cluster *cluster, const struct dispa
 	list_replicas(cluster, dispatch, model, &routing, list);
 	if (!routing.serving)
 		return (struct split_plan){0};
-	return plan(&routing, &dispatch->endpoint->candidate, list[route_by_time(&routing).index]);
+	return plan(&routing, &dispatch->endpoint->candidate);
 }
