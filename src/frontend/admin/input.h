@@ -10,8 +10,8 @@ bool input_is_name(const char *text);
 bool input_text(const json_t *input, const char *field, const char **value, struct error *error);
 bool input_count(const json_t *input, const char *field, uint64_t max, uint64_t *value,
                  struct error *error);
-/* Sets *list to NULL when the field is absent. */
 bool input_u32(const json_t *input, const char *field, uint32_t max, uint32_t *value,
                struct error *error);
+/* Sets *list to NULL when the field is absent. */
 bool input_list(const json_t *input, const char *field, size_t max, json_t **list,
                 struct error *error);

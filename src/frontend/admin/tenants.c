@@ -93,15 +93,6 @@ static void save_with_new_key(struct operation *operation, Kvy__Tenant tenant)
 	save(operation, &tenant, admin_await_tenant);
 }
 
-static bool read_limit(const json_t *input, const char *field, uint32_t *limit, struct error *error)
-{
-	uint64_t value = *limit;
-	bool read = input_count(input, field, UINT32_MAX, &value, error);
-
-	*limit = (uint32_t)value;
-	return read;
-}
-
 static bool read_weight(const json_t *input, uint32_t *weight, struct error *error)
 {
 	uint64_t value = MAX(*weight, 1);
@@ -176,10 +167,11 @@ static void revise(struct operation *operation, Kvy__Tenant tenant, bool new_key
 	struct error error;
 
 	if (!input_count(input, "max_bytes", INT64_MAX, &next->max_bytes, &error) ||
-	    !read_limit(input, "max_pins", &next->max_pins, &error) ||
-	    !read_limit(input, "max_writers", &next->max_writers, &error) ||
-	    !read_limit(input, "max_requests", &next->max_requests, &error) ||
-	    !read_limit(input, "requests_per_minute", &next->requests_per_minute, &error) ||
+	    !input_u32(input, "max_pins", UINT32_MAX, &next->max_pins, &error) ||
+	    !input_u32(input, "max_writers", UINT32_MAX, &next->max_writers, &error) ||
+	    !input_u32(input, "max_requests", UINT32_MAX, &next->max_requests, &error) ||
+	    !input_u32(input, "requests_per_minute", UINT32_MAX, &next->requests_per_minute,
+	               &error) ||
 	    !input_count(input, "tokens_per_minute", MAX_TOKENS_PER_MINUTE,
 	                 &next->tokens_per_minute, &error) ||
 	    !read_weight(input, &next->weight, &error) || !read_models(input, &draft, &error) ||

@@ -94,7 +94,7 @@ static void find_replicas(struct target_search *search)
 	}
 }
 
-static size_t count_shared_labels(const struct node *source, const struct node *node)
+size_t count_shared_labels(const struct node *source, const struct node *node)
 {
 	const Kvy__Node *ours = node_member(source), *theirs = node_member(node);
 	size_t count = 0;

@@ -33,3 +33,6 @@ struct copy_choice {
 struct copy_choice copy_target_choose(const struct cluster *cluster,
                                       const struct copy_question *question);
 void copy_choice_finish(struct copy_choice *choice);
+
+/* Of the admin's labels. It stands for how near the two ends of a copy are. */
+size_t count_shared_labels(const struct node *source, const struct node *node);

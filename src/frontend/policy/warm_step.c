@@ -1,6 +1,7 @@
 #include "frontend/policy/warm_step.h"
 #include "base/words.h"
 #include "frontend/policy/access.h"
+#include "frontend/policy/copy_target.h"
 #include "frontend/state/replica_set.h"
 #include "frontend/state/roles.h"
 
@@ -141,16 +142,6 @@ static bool has_port(const struct node *node)
 static bool is_first(const Kvy__WarmPrefix *prefix, const struct node *node)
 {
 	return strcmp(prefix->first_node, node->name) == 0;
-}
-
-static size_t count_shared_labels(const struct node *a, const struct node *b)
-{
-	const Kvy__Node *first = node_member(a), *second = node_member(b);
-	size_t count = 0;
-
-	for (size_t i = 0; first && second && i < first->n_labels; i++)
-		count += words_contain(second->labels, second->n_labels, first->labels[i]);
-	return count;
 }
 
 /* The nodes that hold it, or are being sent it. */
