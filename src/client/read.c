@@ -34,7 +34,7 @@ static kvy_status receive_next(struct client_exchange *exchange)
 		return status;
 	struct block_name name = block_name_of(&exchange->connection->scope, &block->prefix);
 	const struct iovec run = {block->data, head.hit.size};
-	status = channel_receive_block(link, &name, &head, &run, &exchange->timeout);
+	status = channel_receive_block(link, &name, &head, &run, &exchange->timeout, NULL);
 	if (status == KVY_CHECKSUM_MISMATCH)
 		channel_report_mismatch(link, exchange->count - exchange->done - 1,
 		                        &(struct wanted){block->prefix, head.hit.generation, 0},

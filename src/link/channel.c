@@ -203,11 +203,13 @@ kvy_status channel_receive_payload(struct link *link, struct payload *payload,
 
 kvy_status channel_receive_block(struct link *link, const struct block_name *name,
                                  const struct block_head *head, const struct iovec *runs,
-                                 const struct link_timeout *timeout)
+                                 const struct link_timeout *timeout, size_t *received)
 {
 	struct payload payload = {runs, 0, head->hit.size, checksum_begin(name)};
 	kvy_status status = channel_receive_payload(link, &payload, timeout);
 
+	if (received)
+		*received = head->hit.size - payload.left;
 	if (status == KVY_OK && payload.checksum != head->checksum)
 		return KVY_CHECKSUM_MISMATCH;
 	return status;

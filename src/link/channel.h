@@ -51,10 +51,10 @@ kvy_status channel_receive_payload(struct link *link, struct payload *payload,
  */
 kvy_status channel_receive_head(struct link *link, size_t capacity, struct block_head *head,
                                 const struct link_timeout *timeout);
-/* Fills runs with that block's payload, and verifies it. */
+/* Fills runs with that block's payload, and verifies it. *received, unless NULL, is what came. */
 kvy_status channel_receive_block(struct link *link, const struct block_name *name,
                                  const struct block_head *head, const struct iovec *runs,
-                                 const struct link_timeout *timeout);
+                                 const struct link_timeout *timeout, size_t *received);
 /* Drops the `unread` answers left of a get, then reports a block that did not verify. */
 void channel_report_mismatch(struct link *link, size_t unread, const struct wanted *block,
                              const struct link_timeout *timeout);

@@ -1,5 +1,4 @@
 #include "worker/blocks/transfer.h"
-#include "block/checksum.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -94,17 +93,17 @@ static kvy_status receive_block(struct block_transfer *transfer, const struct bl
                                 const struct block_head *head, const struct iovec *runs,
                                 const struct link_timeout *timeout)
 {
-	struct payload payload = {runs, 0, head->hit.size, checksum_begin(name)};
-	kvy_status status = channel_receive_payload(&transfer->link, &payload, timeout);
+	size_t received;
+	kvy_status status =
+		channel_receive_block(&transfer->link, name, head, runs, timeout, &received);
 
 	/* On a very slow link, a part of one block is all that there is to measure. */
 	if (status == KVY_MISS_TIMEOUT && is_past_split_deadline(transfer)) {
 		transfer->cut_short = true;
-		transfer->bytes += head->hit.size - payload.left;
+		transfer->bytes += received;
 		transfer->advanced = clock_now();
 	}
-	return status == KVY_OK && payload.checksum != head->checksum ? KVY_CHECKSUM_MISMATCH
-	                                                              : status;
+	return status;
 }
 
 static kvy_status copy_next(struct block_transfer *transfer, const struct link_timeout *timeout)
