@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
 #define GROUP_PAGES 64
 #define NO_GROUP SIZE_MAX
@@ -116,11 +117,6 @@ static uint64_t page_mask(size_t first, size_t count)
 	return (count == GROUP_PAGES ? UINT64_MAX : (1ULL << count) - 1) << first;
 }
 
-static size_t smaller(size_t a, size_t b)
-{
-	return a < b ? a : b;
-}
-
 /* The kernel clears each fresh page, which would otherwise halve the speed of a first write. */
 static void *fault_ahead(void *context)
 {
@@ -144,7 +140,7 @@ static void *fault_ahead(void *context)
 		}
 		arena->fault_from += HUGE_PAGE;
 		pthread_mutex_unlock(&arena->lock);
-		madvise(arena->base + from, smaller(HUGE_PAGE, arena->size - from),
+		madvise(arena->base + from, MIN(HUGE_PAGE, arena->size - from),
 		        MADV_POPULATE_WRITE);
 		pthread_mutex_lock(&arena->lock);
 	}
@@ -155,7 +151,7 @@ static void *fault_ahead(void *context)
 static void fault_up_to(struct arena *arena, size_t end)
 {
 	if (arena->fault_to < end)
-		arena->fault_to = smaller(arena->size, end);
+		arena->fault_to = MIN(arena->size, end);
 	pthread_cond_signal(&arena->wake);
 }
 
@@ -175,7 +171,7 @@ static void note_use(struct arena *arena, const struct iovec *run)
 	arena->grown = clock_now();
 	if (arena->fault_from < next)
 		arena->fault_from = next;
-	fault_up_to(arena, next + smaller(MAX_FAULTED_AHEAD, 4 * next));
+	fault_up_to(arena, next + MIN(MAX_FAULTED_AHEAD, 4 * next));
 	pthread_mutex_unlock(&arena->lock);
 }
 
@@ -214,7 +210,7 @@ struct arena *arena_create(uint64_t size, struct error *error)
 	arena->whole = (struct group_set){xcalloc(words, sizeof(uint64_t)), words, 0};
 	arena->broken = (struct group_set){xcalloc(words, sizeof(uint64_t)), words, 0};
 	for (size_t i = 0; i < groups; i++) {
-		arena->taken[i] = ~page_mask(0, smaller(GROUP_PAGES, pages - i * GROUP_PAGES));
+		arena->taken[i] = ~page_mask(0, MIN(GROUP_PAGES, pages - i * GROUP_PAGES));
 		classify(arena, i);
 	}
 	pthread_mutex_init(&arena->lock, NULL);
@@ -323,7 +319,7 @@ static size_t take_some(struct arena *arena, struct run_list *runs, size_t wante
 	uint64_t above = taken >> first;
 	size_t length = above ? (size_t)__builtin_ctzll(above) : GROUP_PAGES - first;
 
-	return take_pages(arena, runs, group, first, smaller(length, wanted));
+	return take_pages(arena, runs, group, first, MIN(length, wanted));
 }
 
 struct iovec *arena_take(struct arena *arena, size_t size, size_t *count)
@@ -349,7 +345,7 @@ void arena_give(struct arena *arena, const struct iovec *runs, size_t count)
 		while (page < end) {
 			size_t group = page / GROUP_PAGES;
 			size_t first = page % GROUP_PAGES;
-			size_t length = smaller(end - page, GROUP_PAGES - first);
+			size_t length = MIN(end - page, GROUP_PAGES - first);
 
 			arena->taken[group] &= ~page_mask(first, length);
 			classify(arena, group);

@@ -1,6 +1,7 @@
 /* The GPUs of the VRAM tier: taken at the start, released to models, and given back at the end. */
 #include "store/vram/vram_device.h"
 #include "base/log.h"
+#include "base/table.h"
 #include "base/units.h"
 #include "store/vram/vram.h"
 
@@ -63,11 +64,9 @@ void vram_destroy(struct vram *vram)
 		return;
 	DEVICES_EACH(device, vram)
 	{
-		struct vram_mirror *mirror = device->mirrors;
+		struct vram_mirror *mirror, *next;
 
-		HASH_CLEAR(hh, device->mirrors);
-		for (struct vram_mirror *next; mirror; mirror = next) {
-			next = mirror->hh.next;
+		TABLE_DRAIN (device->mirrors, mirror, next) {
 			mirror_evict(vram, mirror);
 			free(mirror);
 		}

@@ -1,4 +1,5 @@
 #include "worker/blocks/keyring.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "records/tenant_keys.h"
 
@@ -6,7 +7,6 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/param.h>
-#include <uthash.h>
 #include <utlist.h>
 
 #define GRANT_AFTERLIFE (30 * SECOND)
@@ -79,14 +79,12 @@ static void grant_free(struct keyring_grant *grant)
 
 void keyring_destroy(struct keyring *keyring)
 {
+	struct keyring_grant *grant, *next;
+
 	if (!keyring)
 		return;
-	struct keyring_grant *grant = keyring->grants;
-	HASH_CLEAR(hh, keyring->grants);
-	for (struct keyring_grant *next; grant; grant = next) {
-		next = grant->hh.next;
+	TABLE_DRAIN (keyring->grants, grant, next)
 		grant_free(grant);
-	}
 	drop_tenants(keyring);
 	pthread_rwlock_destroy(&keyring->lock);
 	free(keyring);

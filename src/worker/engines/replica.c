@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "base/units.h"
+#include "llama/memory_plan.h"
 #include "model/budget.h"
 #include "worker/engines/gpu_claim.h"
 
@@ -10,7 +11,6 @@
 #include <sys/param.h>
 #include <utlist.h>
 
-#define DEFAULT_SLOTS 4
 #define NOTABLE_IDLENESS (500 * MILLISECOND)
 #define LOAD_PERIOD (250 * MILLISECOND)
 #define FILE_CHECK_TIMEOUT (2 * MINUTE)
@@ -431,7 +431,7 @@ void replica_take_order(struct replica *replica, const Kvy__Order *order)
 	replica->status.order_revision = order->revision;
 	replica->status.memory = memory_of(replica);
 	replica->proxies.stats.load.slots =
-		spec_of(replica)->slots ? spec_of(replica)->slots : DEFAULT_SLOTS;
+		spec_of(replica)->slots ? spec_of(replica)->slots : ENGINE_DEFAULT_SLOTS;
 	replica->proxies.capacity = spec_of(replica)->server && !spec_of(replica)->slots
 	                                    ? UNKNOWN_CAPACITY
 	                                    : replica->proxies.stats.load.slots;
