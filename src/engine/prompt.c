@@ -23,8 +23,7 @@ static bool check_length(const struct model *model, const char *bound, size_t co
 	       refuse(refusal, TOO_LONG, "",
 	              "this model's maximum context length is %" PRIu64
 	              " tokens, the reply included, and the prompt has %s%zu; shorten it, or give "
-	              "the "
-	              "model a larger --context",
+	              "the model a larger --context",
 	              model->plan.context, bound, count);
 }
 

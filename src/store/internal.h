@@ -19,6 +19,7 @@
 #include <semaphore.h>
 
 #define LOADER_THREADS 8
+#define KEPT_FRACTION 2 /* of RAM, that kept blocks may hold when the disk takes none */
 
 /* The live tenants in the order of their ids. Immutable. */
 struct tenant_set {
@@ -277,7 +278,6 @@ void entry_commit(struct store *store, struct store_entry *entry, const struct b
 void entry_set_copy(struct store *store, struct store_entry *entry, struct ram_copy *copy);
 void entry_set_on_disk(struct store *store, struct store_entry *entry, bool on_disk);
 /* For a committed entry. */
-#define KEPT_FRACTION 2 /* of RAM, that kept blocks may hold when the disk takes none */
 void entry_set_kept(struct store *store, struct store_entry *entry, bool kept);
 /* Gives up a committed entry's file, and drops the entry if no other tier has it. */
 void entry_leave_disk(struct store *store, struct store_entry *entry);

@@ -138,8 +138,8 @@ enum store_tier store_peek(struct store *store, const struct store_owner *owner,
                            const struct block_name *name);
 
 /*
- * The same for a chain, and faster. Returns the number of leading hits; *status is KVY_OK, or why
- * the next one is none.
+ * store_lookup() for a chain, and faster. Returns the number of leading hits; *status is KVY_OK, or
+ * why the next one is none.
  */
 size_t store_lookup_chain(struct store *store, const struct store_owner *owner,
                           const struct block_name *names, size_t count, struct store_hit *hits,

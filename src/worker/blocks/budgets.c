@@ -19,8 +19,7 @@ static void check_ram(const struct settings *settings)
 			format_size(settings->ram_budget).text, format_size(total).text);
 	else if (total && settings->model_memory > total - settings->ram_budget)
 		log_warn("--ram-budget and --model-memory are %s and %s, but the host or its "
-		         "control "
-		         "group has %s of memory; lower one of them",
+		         "control group has %s of memory; lower one of them",
 		         format_size(settings->ram_budget).text,
 		         format_size(settings->model_memory).text, format_size(total).text);
 }

@@ -184,9 +184,8 @@ static void end_overdrafts(void *context)
 	}
 	if (closed)
 		log_warn("closed %zu connection%s whose pins and reservations kept another tenant "
-		         "from its "
-		         "share of RAM; raise --ram-budget, or set --max-bytes for the tenant that "
-		         "holds them",
+		         "from its share of RAM; raise --ram-budget, or set --max-bytes for the "
+		         "tenant that holds them",
 		         closed, closed == 1 ? "" : "s");
 }
 
