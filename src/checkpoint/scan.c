@@ -1,17 +1,16 @@
 #include "checkpoint/listing.h"
 #include "checkpoint/roots.h"
+#include "checkpoint/shard.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #define LFS_SIGNATURE "version https://git-lfs.github.com/spec/"
 #define LFS_POINTER_MAX_BYTES 1024
-#define SHARD_SUFFIX_LENGTH (sizeof("-00001-of-00002.gguf") - 1)
 
 struct checkpoint_scan {
 	struct checkpoint_listing *listing;
@@ -21,45 +20,17 @@ struct checkpoint_scan {
 	struct error *error;
 };
 
-struct split_name {
-	unsigned number, count;
-};
-
-static bool parse_shard(const char *path, struct split_name *shard)
-{
-	size_t length = strlen(path);
-
-	if (length < SHARD_SUFFIX_LENGTH)
-		return false;
-	const char *suffix = path + length - SHARD_SUFFIX_LENGTH;
-	if (suffix[0] != '-' || strspn(suffix + 1, "0123456789") != 5 ||
-	    strncasecmp(suffix + 6, "-of-", 4) != 0 || strspn(suffix + 10, "0123456789") != 5 ||
-	    strcasecmp(suffix + 15, ".gguf") != 0)
-		return false;
-	shard->number = (unsigned)strtoul(suffix + 1, NULL, 10);
-	shard->count = (unsigned)strtoul(suffix + 10, NULL, 10);
-	return shard->number >= 1 && shard->number <= shard->count;
-}
-
-static char *shard_path(const char *path, unsigned number)
-{
-	int stem = (int)(strlen(path) - SHARD_SUFFIX_LENGTH);
-
-	return xformat("%.*s-%05u%s", stem, path, number, path + stem + 6);
-}
-
 /* Each shard vouches for the next and the last for the first, which finds any gap. */
 static bool check_next_shard(const char *path, struct error *error)
 {
-	struct split_name shard;
+	unsigned count = shard_count(path);
 	struct stat status;
 
-	if (!parse_shard(path, &shard))
+	if (!count)
 		return true;
-	char *next = shard_path(path, shard.number % shard.count + 1);
-	bool present =
-		lstat(next, &status) == 0 ||
-		fail(error, "%s is missing: the model is split into %u shards", next, shard.count);
+	char *next = shard_name(path, shard_number(path) % count + 1);
+	bool present = lstat(next, &status) == 0 ||
+	               fail(error, "%s is missing: the model is split into %u shards", next, count);
 	free(next);
 	return present;
 }
@@ -178,13 +149,13 @@ static bool add_directory(struct checkpoint_scan *scan, char *path)
 
 static bool add_file_or_shards(struct checkpoint_scan *scan, const char *path)
 {
-	struct split_name shard;
+	unsigned count = shard_count(path);
 	bool added = true;
 
-	if (!parse_shard(path, &shard))
+	if (!count)
 		return add_file(scan, path, basename(path));
-	for (unsigned number = 1; added && number <= shard.count; number++) {
-		char *sibling = shard_path(path, number);
+	for (unsigned number = 1; added && number <= count; number++) {
+		char *sibling = shard_name(path, number);
 
 		added = add_file(scan, sibling, basename(sibling));
 		free(sibling);
@@ -196,14 +167,13 @@ static bool add_file_or_shards(struct checkpoint_scan *scan, const char *path)
 static char *normalize(const struct checkpoint_scan *scan, const char *given)
 {
 	char *path = roots_locate(&scan->roots, given);
-	struct split_name shard;
 	struct stat status;
 
 	for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
 		path[--length] = '\0';
-	if (!parse_shard(path, &shard) || stat(path, &status) != 0 || S_ISDIR(status.st_mode))
+	if (!shard_count(path) || stat(path, &status) != 0 || S_ISDIR(status.st_mode))
 		return path;
-	char *first = shard_path(path, 1);
+	char *first = shard_name(path, 1);
 	free(path);
 	return first;
 }

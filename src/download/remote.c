@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define SHARD_SUFFIX_LENGTH (sizeof("-00001-of-00002.gguf") - 1)
-
 Kvy__Remote *remote_new(Kvy__Remote__Kind kind)
 {
 	Kvy__Remote *remote = xmalloc(sizeof(*remote));
@@ -138,28 +136,4 @@ struct remote_key remote_key(const Kvy__Remote *remote)
 	text_write_hex(key.text, digest.bytes, REMOTE_KEY_LENGTH / 2);
 	free(text);
 	return key;
-}
-
-unsigned shard_count(const char *name)
-{
-	size_t length = strlen(name);
-
-	if (length < SHARD_SUFFIX_LENGTH)
-		return 0;
-	const char *suffix = name + length - SHARD_SUFFIX_LENGTH;
-	if (suffix[0] != '-' || strspn(suffix + 1, "0123456789") != 5 ||
-	    strncasecmp(suffix + 6, "-of-", 4) != 0 || strspn(suffix + 10, "0123456789") != 5 ||
-	    strcasecmp(suffix + 15, ".gguf") != 0)
-		return 0;
-	unsigned long number = strtoul(suffix + 1, NULL, 10),
-		      count = strtoul(suffix + 10, NULL, 10);
-	return number >= 1 && number <= count ? (unsigned)count : 0;
-}
-
-char *shard_name(const char *name, unsigned number)
-{
-	if (!shard_count(name))
-		return xstrdup(name);
-	int stem = (int)(strlen(name) - SHARD_SUFFIX_LENGTH);
-	return xformat("%.*s-%05u%s", stem, name, number, name + stem + 6);
 }

@@ -35,8 +35,3 @@ bool remote_check(const Kvy__Remote *remote, struct error *error);
 /* Of a list that has passed that check. */
 uint64_t remote_bytes(const Kvy__Remote *remote);
 struct remote_key remote_key(const Kvy__Remote *remote);
-
-/* For a name that ends like "-00001-of-00003.gguf", the number of shards; otherwise 0. */
-unsigned shard_count(const char *name);
-/* The name of another shard of that set, for the caller to free. */
-char *shard_name(const char *name, unsigned number);

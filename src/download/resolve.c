@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/shard.h"
 #include "download/listing.h"
 
 #include <inttypes.h>

@@ -2,6 +2,7 @@
 #include "base/message.h"
 #include "base/table.h"
 #include "base/words.h"
+#include "checkpoint/shard.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
