@@ -102,6 +102,27 @@ bool put_text(json_t *object, const char *key, const char *text, struct error *e
 	       fail(error, "the %s is not valid UTF-8", key);
 }
 
+bool put_joined(json_t *object, const char *key, const struct flag_list *list, struct error *error)
+{
+	char *text = words_join((char *const *)list->items, list->count, ",");
+	bool put = put_text(object, key, text, error);
+
+	free(text);
+	return put;
+}
+
+bool put_list(json_t *object, const char *key, const char *flag, const struct flag_list *list,
+              struct error *error)
+{
+	json_t *items = json_array();
+
+	json_object_set_new(object, key, items);
+	for (size_t i = 0; i < list->count; i++)
+		if (json_array_append_new(items, json_string(list->items[i])) != 0)
+			return fail(error, "a value of %s is not valid UTF-8", flag);
+	return true;
+}
+
 json_t *named_input(const struct invocation *call, struct error *error)
 {
 	json_t *input = json_object();

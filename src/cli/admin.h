@@ -27,6 +27,10 @@ bool admin_run_named(const struct invocation *call, const char *path, void (*pri
 void put_count(json_t *object, const char *key, uint64_t value);
 /* Sets a member unless text is NULL. False for text that is not UTF-8. */
 bool put_text(json_t *object, const char *key, const char *text, struct error *error);
+/* The same for a repeatable flag: as one text with commas, or as an array. */
+bool put_joined(json_t *object, const char *key, const struct flag_list *list, struct error *error);
+bool put_list(json_t *object, const char *key, const char *flag, const struct flag_list *list,
+              struct error *error);
 /* {"name": the first operand}, or NULL. */
 json_t *named_input(const struct invocation *call, struct error *error);
 

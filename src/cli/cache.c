@@ -1,7 +1,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "base/words.h"
 #include "cli/admin.h"
 #include "cli/progress.h"
 #include "http/json.h"
@@ -66,15 +65,9 @@ static bool fill_input(json_t *input, const struct warm_options *options, struct
 		return fail(error, "--keep must be from 1s to 3650d");
 	if (options->keep != NOT_GIVEN)
 		put_count(input, "keep_ms", (uint64_t)(options->keep / MILLISECOND));
-	char *selector =
-		words_join((char *const *)options->selector.items, options->selector.count, ",");
-	bool filled =
-		put_text(input, "selector", selector, error) &&
-		put_text(input, "tenant", options->tenant, error) &&
-		json_object_set_new(input, "request", read_request(options->file, error)) == 0;
-
-	free(selector);
-	return filled;
+	return put_joined(input, "selector", &options->selector, error) &&
+	       put_text(input, "tenant", options->tenant, error) &&
+	       json_object_set_new(input, "request", read_request(options->file, error)) == 0;
 }
 
 static bool is_in_state(const json_t *object, const char *state)

@@ -1,4 +1,5 @@
 /* The checks that need no other host. They change nothing. */
+#include "base/descriptors.h"
 #include "base/units.h"
 #include "cli/doctor.h"
 #include "cluster/nats_program.h"
@@ -14,7 +15,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define WANTED_DESCRIPTORS 8192 /* half of them are for the direct link's connections */
 #define BLOCK_NAME_LENGTH 255
 #define MIN_FREE_DISK GIB
 
@@ -218,7 +218,7 @@ static void check_limits(struct doctor *doctor)
 	getrlimit(RLIMIT_FSIZE, &file_size);
 	getrlimit(RLIMIT_AS, &addresses);
 	/* A member raises its own soft limit. */
-	bool few = files.rlim_max < WANTED_DESCRIPTORS;
+	bool few = files.rlim_max < ENOUGH_DESCRIPTORS;
 	doctor_note(doctor, few ? FINDING_WARNING : FINDING_OK, "limits",
 	            few ? "raise the hard limit to 8192 or more (ulimit -Hn, LimitNOFILE=)" : NULL,
 	            "a process may have %llu open files", (unsigned long long)files.rlim_max);

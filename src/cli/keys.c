@@ -1,7 +1,6 @@
 /* Tenants' named keys, and the read-only key. */
 #include "cli/admin.h"
-
-#include <curl/curl.h>
+#include "download/name.h"
 
 struct key_options {
 	const char *expires;
@@ -98,12 +97,12 @@ static bool list(struct invocation *call, struct error *error)
 {
 	if (!call->operand_count)
 		return admin_run(call, "tenants/keys", NULL, print_keys, error);
-	char *name = curl_easy_escape(NULL, call->operands[0], 0);
+	char *name = url_escape(call->operands[0], "");
 	char *path = xformat("tenants/keys?name=%s", name);
 	bool listed = admin_run(call, path, NULL, print_keys, error);
 
 	free(path);
-	curl_free(name);
+	free(name);
 	return listed;
 }
 

@@ -2,7 +2,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "base/words.h"
 #include "cli/admin.h"
 #include "trust/document.h"
 #include "trust/join.h"
@@ -46,13 +45,11 @@ static void print_revocation(const json_t *result)
 static json_t *add_input(const struct invocation *call, struct error *error)
 {
 	const struct add_options *options = call->options;
-	char *labels = words_join((char *const *)options->labels.items, options->labels.count, ",");
 	json_t *input = named_input(call, error);
-	bool valid = input && put_text(input, "labels", labels, error) &&
+	bool valid = input && put_joined(input, "labels", &options->labels, error) &&
 	             put_text(input, "advertise", options->advertise, error) &&
 	             put_text(input, "listen", options->listen, error);
 
-	free(labels);
 	json_object_set_new(input, "replace", json_boolean(options->replace));
 	if (valid)
 		return input;

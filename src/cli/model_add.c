@@ -263,18 +263,6 @@ static bool put_projector(json_t *input, const char *text, struct error *error)
 	return put_path(input, "mmproj", text, strlen(text), error);
 }
 
-static bool put_list(json_t *input, const char *key, const char *flag, const struct flag_list *args,
-                     struct error *error)
-{
-	json_t *list = json_array();
-
-	json_object_set_new(input, key, list);
-	for (size_t i = 0; i < args->count; i++)
-		if (json_array_append_new(list, json_string(args->items[i])) != 0)
-			return fail(error, "an %s is not valid UTF-8", flag);
-	return true;
-}
-
 static bool put_engine_options(json_t *input, const struct model_options *options,
                                struct error *error)
 {

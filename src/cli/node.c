@@ -1,5 +1,4 @@
 #include "base/units.h"
-#include "base/words.h"
 #include "cli/admin.h"
 
 #include <inttypes.h>
@@ -65,16 +64,6 @@ static void print_labels(json_t *result)
 		     "the "
 		     "worker is upgraded.");
 	print_unconfirmed(result);
-}
-
-static bool put_joined(json_t *input, const char *key, const struct flag_list *list,
-                       struct error *error)
-{
-	char *text = words_join((char *const *)list->items, list->count, ",");
-	bool put = put_text(input, key, text, error);
-
-	free(text);
-	return put;
 }
 
 static bool set(struct invocation *call, struct error *error)

@@ -49,14 +49,8 @@ static bool put_models(json_t *input, const struct quotas *quotas, struct error 
 {
 	if (quotas->all_models && quotas->models.count)
 		return fail(error, "give --model or --all-models, not both");
-	if (!quotas->all_models && !quotas->models.count)
-		return true;
-	json_t *models = json_array();
-	json_object_set_new(input, "models", models);
-	for (size_t i = 0; i < quotas->models.count; i++)
-		if (json_array_append_new(models, json_string(quotas->models.items[i])) != 0)
-			return fail(error, "a --model is not valid UTF-8");
-	return true;
+	return (!quotas->all_models && !quotas->models.count) ||
+	       put_list(input, "models", "--model", &quotas->models, error);
 }
 
 json_t *tenant_input(const struct invocation *call, struct error *error)

@@ -79,8 +79,7 @@ static void session_close(struct backup_session *session)
 	bus_stop(session->bus);
 	mirror_close(session->mirror);
 	bus_destroy(session->bus);
-	if (session->loop)
-		loop_destroy(session->loop);
+	loop_destroy(session->loop);
 }
 
 /* The result may lie in room. */
