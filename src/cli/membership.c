@@ -6,8 +6,10 @@
 #include "trust/document.h"
 #include "trust/join.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <string.h>
 #include <unistd.h>
 
 struct add_options {
@@ -61,12 +63,13 @@ static json_t *add_input(const struct invocation *call, struct error *error)
 static bool check_output(const char *path, bool replace, bool *created, struct error *error)
 {
 	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	int cause = errno;
 
 	*created = fd >= 0;
 	if (fd >= 0)
 		return close(fd) == 0;
 	if (access(path, F_OK) != 0)
-		return fail(error, "cannot write %s: %m", path);
+		return fail(error, "cannot write %s: %s", path, strerror(cause));
 	return file_check_replaceable(path, error) &&
 	       (replace || fail(error, "%s exists; give another --output, or --replace", path));
 }

@@ -290,6 +290,7 @@ def test_a_file_of_several_authorities_is_read_whole(secure, tmp_path):
         (["add", "a", "--advertise", "NATS.member.kvyard"], "the cluster's own"),
         (["add", "a", "--advertise", "0.0.0.0:7000"], "that others dial"),
         (["add", "a", "--output", "/no/such/place"], "cannot write"),
+        (["add", "a", "--output", "new/"], "cannot write new/: Is a directory"),
         (["add", "a", "--output", ".", "--replace"], "name of a file"),
         (["add", "a", "--url", "127.0.0.1:1"], "must begin with https://"),
         (["drain", "nope"], "no node named"),
