@@ -33,7 +33,10 @@ struct bus_handlers {
  */
 struct bus *bus_connect(struct loop *loop, const struct bus_login *login, enum member_kind kind,
                         const char *name, const struct bus_handlers *handlers, struct error *error);
-/* Ends the streams that are left, with their callbacks, and hears nothing more. Safe on NULL. */
+/*
+ * Ends the streams that are left, with their callbacks, and hears nothing more. Call it again
+ * before destroying the owner of a stream that may have been opened since. Safe on NULL.
+ */
 void bus_stop(struct bus *bus);
 void bus_destroy(struct bus *bus); /* safe on NULL */
 

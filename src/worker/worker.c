@@ -461,6 +461,7 @@ void worker_leave(struct worker *worker)
 	worker->leaving = true;
 	send_heartbeat(worker);
 	timer_stop(worker->heartbeat_timer);
+	directory_client_forget_all(worker->directory.client);
 	bus_stop(worker->bus);
 	stop_offers(worker);
 	replicas_stop(worker->replicas);
@@ -485,8 +486,8 @@ void worker_destroy(struct worker *worker)
 {
 	if (!worker)
 		return;
-	if (!worker->leaving)
-		bus_stop(worker->bus);
+	/* Also after worker_leave(), since the loop has run on and may have opened streams. */
+	bus_stop(worker->bus);
 	replicas_destroy(worker->replicas);
 	downloader_destroy(worker->downloader);
 	stop_offers(worker);

@@ -5,10 +5,11 @@ import json
 import os
 import re
 import signal
+import subprocess
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -191,3 +192,22 @@ def test_hung_shared_storage_holds_up_only_the_restart_that_needs_it(rig: Rig) -
     finally:
         rig.gate("hung", False)
     assert rig.ask()["pid"] == rig.starts()[4][0]
+
+
+def test_a_worker_that_waits_for_its_engine_to_exit_asks_no_frontend_for_a_block(rig: Rig) -> None:
+    cluster = rig.start()
+    rig.kill("w1")
+    worker = rig.restart("w1")
+    rig.add("m", "--exec", COMMAND)
+    engine = rig.ask()["pid"]
+    get = ["block", "get", "--url", cluster.node("w1")["local_url"], "--tokens", "1"]
+    os.kill(engine, signal.SIGSTOP)
+    with heartbeats_of(rig) as heartbeats:
+        worker.terminate()
+        wait_for(lambda: any(field(beat, LEAVING) for beat in heartbeats.take()), "its leaving")
+    # No answer could come, so a call would still be open when the worker frees its caller.
+    client = rig.spawn(cluster.program, *get)
+    with suppress(subprocess.TimeoutExpired):
+        client.wait(0.7)
+    os.kill(engine, signal.SIGKILL)
+    assert worker.wait(60) == 0

@@ -32,6 +32,11 @@ void directory_client_forget(struct directory_client *client, const char *fronte
 	frontend_set_forget(&client->frontends, frontend);
 }
 
+void directory_client_forget_all(struct directory_client *client)
+{
+	client->frontends = (struct frontend_set){0};
+}
+
 bool directory_client_hears(struct directory_client *client, const char *frontend)
 {
 	return bus_is_connected(client->bus) &&

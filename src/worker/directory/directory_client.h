@@ -12,6 +12,8 @@ void directory_client_destroy(struct directory_client *client);
 void directory_client_hear(struct directory_client *client, const char *frontend);
 /* The frontend has said that it stops. */
 void directory_client_forget(struct directory_client *client, const char *frontend);
+/* For a worker that leaves, and so would hear no answer. */
+void directory_client_forget_all(struct directory_client *client);
 bool directory_client_hears(struct directory_client *client, const char *frontend);
 /* The one whose turn it is; NULL when none can be reached. */
 const char *directory_client_pick_frontend(struct directory_client *client);
