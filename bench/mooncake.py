@@ -18,10 +18,9 @@ from typing import NamedTuple
 
 from blocks import BUILD, MIB, WORKING_SET, Entrant, race, row
 from cluster import ROOT, Cluster, free_port, wait_for
+from network import UNSHARE
 
 HOME = ROOT / ".deps" / "mooncake"
-# Process 1 of its own namespaces, so that everything ends with it.
-UNSHARE = "unshare --user --map-root-user --net --pid --mount-proc --fork --kill-child"
 LOOPBACK_UP = ["sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "sh"]
 ROUNDS = int(os.environ.get("MOONCAKE_ROUNDS", "3"))
 PASSES = 3  # in a turn
@@ -148,7 +147,7 @@ def measure(stack: ExitStack) -> None:
 
 def main() -> None:
     subprocess.run([ROOT / "scripts/setup.sh", "mooncake"], check=True)
-    subprocess.run([*UNSHARE.split(), *LOOPBACK_UP, sys.executable, __file__], check=True)
+    subprocess.run([*UNSHARE, *LOOPBACK_UP, sys.executable, __file__], check=True)
 
 
 if __name__ == "__main__":

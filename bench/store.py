@@ -1,6 +1,7 @@
 """The block store alone: index size, memory, lookups, start-up and eviction.
 
-TRACE=conversation_trace.jsonl adds the hit rates on that trace. TMPDIR chooses the disk.
+TRACE=conversation_trace.jsonl and AGENT_TRACE=agent_trace.jsonl add the hit rates on those traces.
+TMPDIR chooses the disk.
 """
 
 import json
@@ -20,7 +21,10 @@ MIB = 1 << 20
 INDEX_BYTES = 256
 CHURN_MIB = 512
 DISK_BLOCKS = 100_000
-TRACE_TARGETS = {1_000: 1.5, 3_000: 1.5, 10_000: 1.0, 30_000: 1.0}
+TRACE_TARGETS = {
+    "TRACE": {1_000: 1.5, 3_000: 1.5, 10_000: 1.0, 30_000: 1.0},
+    "AGENT_TRACE": dict.fromkeys((500, 1_000, 2_000, 4_000), 1.0),
+}
 # A policy that knows nothing of a workload beforehand pays a little to learn that LRU suits it.
 SYNTHETIC_TARGETS = dict.fromkeys((1_000, 3_000, 10_000), 0.98)
 
@@ -90,10 +94,11 @@ def compare_with_lru(name: str, trace: Path, targets: dict[int, float]) -> None:
 
 
 def measure_eviction(directory: Path) -> None:
-    if trace := os.environ.get("TRACE"):
-        compare_with_lru(Path(trace).stem, Path(trace), TRACE_TARGETS)
-    else:
-        print("hit rate on a real trace: skipped, as TRACE is not set")
+    for variable, targets in TRACE_TARGETS.items():
+        if trace := os.environ.get(variable):
+            compare_with_lru(Path(trace).stem, Path(trace), targets)
+        else:
+            print(f"hit rate on a real trace: skipped, as {variable} is not set")
     for name, workload in WORKLOADS.items():
         path = directory / "trace.jsonl"
         chains = workload(random.Random(1))
