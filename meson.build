@@ -1,4 +1,4 @@
-project('kvyard', 'c', version: '0.1.0', license: 'Apache-2.0', meson_version: '>=0.61',
+project('kvyard', 'c', version: '0.2.0', license: 'Apache-2.0', meson_version: '>=0.61',
         default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'])
 
 cc = meson.get_compiler('c')

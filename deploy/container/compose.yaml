@@ -2,7 +2,7 @@
 name: kvyard
 
 x-kvyard: &kvyard
-  image: kvyard:0.1.0
+  image: kvyard:0.2.0
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]

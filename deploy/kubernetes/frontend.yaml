@@ -48,7 +48,7 @@ spec:
             matchLabels: {app: frontend}
       containers:
         - name: frontend
-          image: kvyard:0.1.0
+          image: kvyard:0.2.0
           args: [kvyard, frontend, --join, /secrets/frontend.join]
           env:
             - {name: KVYARD_MODEL_ROOTS, value: /srv/models}

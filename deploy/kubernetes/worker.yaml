@@ -39,7 +39,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: worker
-          image: kvyard:0.1.0
+          image: kvyard:0.2.0
           args: [kvyard, worker, --join, /secrets/worker.join]
           env:
             - name: POD
