@@ -6,42 +6,30 @@ or part of that, chooses measures, and BLOCKS_TARGETS=1 leaves out the sizes tha
 
 import json
 import os
-import secrets
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cluster import ROOT, Cluster, free_port, wait_for
-from targets import verdict
+from blocks_race import (
+    BUILD,
+    DEPTHS,
+    KIB,
+    MIB,
+    ROUNDS,
+    WORKING_SET,
+    Entrant,
+    Redis,
+    race,
+    redis_server,
+)
+from cluster import ROOT, Cluster, wait_for
+from rows import decimal_row, heading
 
-BUILD = ROOT / "build"
-KIB, MIB = 1 << 10, 1 << 20
-WORKING_SET = 256 * MIB  # or as much as is under way at once
 DISK_SET = 256 * MIB
-ROUNDS = 5
-# Blocks under way on each connection, by their size. The targets are for 1 MiB.
-DEPTHS = {MIB: 16} if os.environ.get("BLOCKS_TARGETS") else {64 * KIB: 64, MIB: 16, 32 * MIB: 2}
 CONNECTIONS = (1, 8)
-# Huge pages, and memory that is never handed back, as kvyard's arena has.
-REDIS_ALLOCATOR = "thp:always,dirty_decay_ms:-1,muzzy_decay_ms:-1,oversize_threshold:0"
-
-
-class Entrant(NamedTuple):
-    kind: str
-    url: str = ""
-    secret: str = ""
-    ca: str = ""
-    depth: int = 0  # 0 for that of DEPTHS
-
-
-class Redis(NamedTuple):
-    unix: Entrant
-    tcp: Entrant
-    tls: Entrant
 
 
 class Peers(NamedTuple):
@@ -50,74 +38,9 @@ class Peers(NamedTuple):
     stock: Redis  # only puts can gain from it
 
 
-@contextmanager
-def redis_server(directory: Path, io_threads: int = 1, tuned: bool = True) -> Iterator[Redis]:
-    directory.mkdir()
-    key, certificate, path = (directory / name for name in ("key.pem", "ca.pem", "socket"))
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=redis"
-    subprocess.run(
-        [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
-        + ["-keyout", str(key), "-out", str(certificate)],
-        check=True,
-        capture_output=True,
-    )
-    port, tls_port, password = free_port(), free_port(), secrets.token_hex()
-    settings = {
-        "bind": "127.0.0.1",
-        "port": port,
-        "unixsocket": path,
-        "requirepass": password,
-        "save": "",
-        "disable-thp": "no" if tuned else "yes",
-        "io-threads": io_threads,
-        "io-threads-do-reads": "yes",
-        "tls-port": tls_port,
-        "tls-cert-file": certificate,
-        "tls-key-file": key,
-        "tls-auth-clients": "no",
-        "tls-ciphersuites": "TLS_AES_128_GCM_SHA256",
-    }
-    words = [word for name, value in settings.items() for word in (f"--{name}", str(value))]
-    environment = os.environ | {"MALLOC_CONF": REDIS_ALLOCATOR if tuned else ""}
-    with subprocess.Popen(
-        ["redis-server", *words], cwd=directory, env=environment, stdout=subprocess.DEVNULL
-    ) as server:
-        try:
-            wait_for(path.exists, "redis-server")
-            yield Redis(
-                Entrant("redis", f"unix://{path}", password),
-                Entrant("redis", f"tcp://127.0.0.1:{port}", password),
-                Entrant("redis", f"tls://127.0.0.1:{tls_port}", password, str(certificate)),
-            )
-        finally:
-            server.terminate()
-
-
 def worker(cluster: Cluster, url: str) -> Entrant:
     ca = cluster.exports.get("KVYARD_CA", "")
     return Entrant("kvyard", cluster.node("w1")[url], cluster.api_key, ca)
-
-
-def race(
-    measure: str,
-    entrants: list[Entrant],
-    size: int = MIB,
-    connections: int = 1,
-    rounds: int = ROUNDS,
-    total: int = WORKING_SET,
-) -> list[float]:
-    """Each entrant's median."""
-    command = [BUILD / "bench/bench-blocks", measure, size, total // size, connections, rounds]
-    for entrant in entrants:
-        command += [*entrant[:-1], entrant.depth or DEPTHS[size]]
-    output = subprocess.check_output([str(word) for word in command], timeout=600)
-    lines = [map(float, line.split()) for line in output.splitlines()]
-    return [statistics.median(column) for column in zip(*lines, strict=True)]
-
-
-def row(name: str, ours: float, peer: float, unit: str, target: str = "") -> None:
-    figures = f"{ours:>9.2f}{peer:>9.2f} {unit:<5}{ours / peer:>6.2f}"
-    print(f"{name:<66}{figures}  {target:<8}{verdict(ours / peer, target)}", flush=True)
 
 
 class Case(NamedTuple):
@@ -144,7 +67,7 @@ class Case(NamedTuple):
         size = f"{self.size // MIB} MiB" if self.size >= MIB else f"{self.size // KIB} KiB"
         bound = f">= {target:g}" if target and self.size == MIB else ""
         if peer:
-            row(f"{name}: {size} x {self.connections}", ours, peer, "GB/s", bound)
+            decimal_row(f"{name}: {size} x {self.connections}", ours, peer, bound, unit="GB/s")
 
 
 CASES = [Case(size, connections) for size in DEPTHS for connections in CONNECTIONS]
@@ -183,12 +106,14 @@ def measure_tls(cluster: Cluster, peers: Peers) -> None:
 def measure_lookups(cluster: Cluster, peers: Peers) -> None:
     ours, redis = worker(cluster, "data_url"), peers.tuned
     mine, peer = race("lookup", [ours, redis.tcp], total=MIB)
-    row("lookup of 512 blocks, TCP, against pipelined EXISTS", mine, peer, "us", "<= 1")
+    decimal_row(
+        "lookup of 512 blocks, TCP, against pipelined EXISTS", mine, peer, "<= 1", unit="us"
+    )
     other = ours._replace(secret=cluster.report("tenant", "add", "streamer")["api_key"])
     entrants = [entrant._replace(depth=1) for entrant in (ours, other, redis.tcp, redis.tcp)]
     # With two streams, one shares the lookup's thread on a worker that has two.
     mine, peer = race("busy", entrants, 32 * MIB, connections=2, rounds=3)
-    row("its p99 while another tenant gets 32 MiB blocks", mine, peer, "us", "<= 1")
+    decimal_row("its p99 while another tenant gets 32 MiB blocks", mine, peer, "<= 1", unit="us")
 
 
 def forget(files: list[Path]) -> None:
@@ -242,7 +167,7 @@ def measure_disk(directory: Path) -> None:
 def main() -> None:
     chosen = os.environ.get("BLOCKS_ONLY", "get put tls lookup disk").split()
     subprocess.run([ROOT / "scripts/setup.sh", "bench"], check=True)
-    print(f"{'measure: block size x connections':<66}{'kvyard':>9}{'peer':>9}{'ratio':>12}  target")
+    heading("measure: block size x connections")
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         peers = Peers(

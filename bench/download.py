@@ -7,9 +7,7 @@ hashing of the checkpoint. curl does none of those. DOWNLOAD_GIB (2) sets the si
 
 import hashlib
 import os
-import re
 import signal
-import socket
 import statistics
 import subprocess
 import tempfile
@@ -18,19 +16,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cluster import ROOT, Cluster, free_port, wait_for
-from staging import ENGINE, GIB, MEMORY_LIMIT, MIB, PROGRAM, random_file, remove, row, running
-
-NGINX = ROOT / ".deps/nginx/usr/sbin/nginx"
-CONFIG = """daemon off; master_process off; pid {home}/pid; error_log stderr;
-events {{}}
-http {{
-    log_format sent $body_bytes_sent; access_log {home}/sent sent;
-    client_body_temp_path {home}; proxy_temp_path {home}; fastcgi_temp_path {home};
-    uwsgi_temp_path {home}; scgi_temp_path {home};
-    sendfile on; limit_rate {rate};
-    server {{ listen 127.0.0.1:{port}; root {home}; }}
-}}"""
+from cluster import ROOT, Cluster, wait_for
+from processes import await_exit, frontend_pid, nginx, peak_mib, running
+from rows import decimal_row, heading
+from staging_common import ENGINE, GIB, MEMORY_LIMIT, MIB, PROGRAM, random_file, remove
 
 
 class Site:
@@ -46,15 +35,10 @@ class Site:
 
 @contextmanager
 def serving(file: Path, rate: int) -> Iterator[Site]:
-    port, config = free_port(), file.with_name("nginx.conf")
-    config.write_text(CONFIG.format(home=file.parent, port=port, rate=rate))
-
-    def listens() -> bool:
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    with running([NGINX, "-e", "stderr", "-c", config]):
-        wait_for(listens, "nginx")
+    home = file.parent
+    log = f"log_format sent $body_bytes_sent; access_log {home}/sent sent;"
+    http = f"{log} sendfile on; limit_rate {rate};"
+    with nginx(home, "master_process off; error_log stderr;", http, f"root {home};") as port:
         yield Site(file, port)
 
 
@@ -65,14 +49,6 @@ def fresh_cluster(site: Site) -> Iterator[Cluster]:
     with Cluster(PROGRAM, directory, 1, settings) as cluster:
         yield cluster
     remove(directory)
-
-
-def frontend_of(cluster: Cluster) -> Path:
-    assert cluster.process
-    up = cluster.process.pid
-    children = Path(f"/proc/{up}/task/{up}/children").read_text().split()
-    processes = (Path("/proc", pid) for pid in children)
-    return next(each for each in processes if "frontend.join" in (each / "cmdline").read_text())
 
 
 def time_curl(site: Site) -> float:
@@ -90,15 +66,16 @@ def time_kvyard(site: Site) -> tuple[float, float]:
         start = time.monotonic()
         cluster.run("model", "add", "m", site.source)
         seconds = time.monotonic() - start
-        status = (frontend_of(cluster) / "status").read_text()
-        return seconds, int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+        peak = peak_mib(frontend_pid(cluster))
+        assert peak is not None
+        return seconds, peak
 
 
 def kill_and_resume(site: Site) -> float:
     """The share that the server sends twice when the frontend is killed at 90%."""
-    before = site.sent()
+    before, quiet = site.sent(), subprocess.DEVNULL
     with fresh_cluster(site) as cluster:
-        frontend, env = frontend_of(cluster), cluster.environment() | cluster.settings
+        frontend, env = frontend_pid(cluster), cluster.environment() | cluster.settings
 
         def share_done() -> float:
             models = cluster.report("model", "ls")
@@ -108,12 +85,13 @@ def kill_and_resume(site: Site) -> float:
             listed = cluster.run("model", "ls", "--json", check=False)
             return listed.returncode == 0 and '"download"' not in listed.stdout
 
-        with running([PROGRAM, "model", "add", "m", site.source], env):
+        with running([PROGRAM, "model", "add", "m", site.source], env=env, stderr=quiet):
             if wait_for(lambda: (done := share_done()) >= 0.9 and done, "90%", 3600) == 1:
                 raise RuntimeError("the download ended before the kill; lower DOWNLOAD_MIB_S")
-            os.kill(int(frontend.name), signal.SIGKILL)
-        wait_for(lambda: not frontend.exists(), "the frontend to die")
-        with running([PROGRAM, "frontend", "--join", cluster.directory / "frontend.join"], env):
+            os.kill(frontend, signal.SIGKILL)
+        await_exit(frontend, "the frontend")
+        join = cluster.directory / "frontend.join"
+        with running([PROGRAM, "frontend", "--join", join], env=env, stderr=quiet):
             wait_for(is_added, "the model", 600)
             assert cluster.report("model", "ls")[0]["bytes"] == site.size
     return (site.sent() - before) / site.size - 1
@@ -123,8 +101,7 @@ def main() -> None:
     subprocess.run([ROOT / "scripts" / "setup.sh", "bench"], check=True)
     size = int(float(os.environ.get("DOWNLOAD_GIB", 2)) * GIB)
     rate = int(os.environ.get("DOWNLOAD_MIB_S", 25))
-    title = f"downloading {size / GIB:.2g} GiB, at {rate} MiB/s a connection"
-    print(f"{title:<60}{'kvyard':>9}{'peer':>9}{'ratio':>7}  target")
+    heading(f"downloading {size / GIB:.2g} GiB, at {rate} MiB/s a connection")
     with (
         tempfile.TemporaryDirectory() as scratch,
         serving(random_file(Path(scratch, "weights.bin"), size), rate * MIB) as site,
@@ -134,9 +111,11 @@ def main() -> None:
             *((time_curl(site), *time_kvyard(site)) for _ in rounds), strict=True
         )
         mine, theirs = (size / 1e6 / statistics.median(seconds) for seconds in (ours, curl))
-        row("`model add`, against one curl (MB/s)", mine, theirs, ">= 3")
-        row("the frontend's peak memory (MiB)", max(peaks), None, f"<= {MEMORY_LIMIT}")
-        row("fetched again after a kill at 90% (%)", 100 * kill_and_resume(site), None, "<= 2")
+        decimal_row("`model add`, against one curl (MB/s)", mine, theirs, ">= 3")
+        decimal_row("the frontend's peak memory (MiB)", max(peaks), None, f"<= {MEMORY_LIMIT}")
+        decimal_row(
+            "fetched again after a kill at 90% (%)", 100 * kill_and_resume(site), None, "<= 2"
+        )
 
 
 if __name__ == "__main__":

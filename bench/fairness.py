@@ -6,11 +6,10 @@ import os
 import re
 import resource
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -18,7 +17,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from cluster import ROOT, Cluster, wait_for
-from store import row
+from processes import running
+from rows import row
 from tiny_model import write_model
 
 SLOTS = 4
@@ -139,14 +139,8 @@ async def measure_shares(heavy: Tenant, plain: Tenant) -> None:
 def second_frontend(cluster: Cluster) -> Iterator[str]:
     log = cluster.directory / "second.log"
     flags = ["--join", cluster.directory / "frontend.join", "--dir", cluster.directory / "second"]
-    with ExitStack() as stack:
-        process = stack.enter_context(
-            subprocess.Popen(
-                [cluster.program, "frontend", *map(str, flags), "--listen", "127.0.0.1:0"],
-                stderr=stack.enter_context(log.open("w")),
-            )
-        )
-        stack.callback(process.terminate)
+    command = [cluster.program, "frontend", *map(str, flags), "--listen", "127.0.0.1:0"]
+    with log.open("w") as output, running([str(word) for word in command], stderr=output):
         yield wait_for(lambda: re.search(r"API at (\S+)", log.read_text()), "a frontend")[1]
 
 

@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from cluster import ROOT, Cluster, free_port, wait_for
-from store import row
+from cluster import ROOT, Cluster
+from processes import nginx
+from rows import row
 
 ROUNDS = 5
 CONNECTIONS = 32
@@ -24,23 +25,13 @@ REPLY = {"choices": [{"text": "x"}], "usage": {"prompt_tokens": 3, "completion_t
 
 
 @contextmanager
-def nginx(directory: Path, location: str, upstream: str = "", workers: str = "1") -> Iterator[str]:
-    directory.mkdir()
-    port = free_port()
-    kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
-    paths = "".join(f"{kind}_temp_path {directory};" for kind in kinds)
-    (directory / "nginx.conf").write_text(
-        f"daemon off; worker_processes {workers}; pid {directory}/pid; events {{}}"
-        f"http {{ access_log off; {paths} client_max_body_size 0; keepalive_requests 1000000;"
-        f"{upstream} server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }} }}"
-    )
-    program = ROOT / ".deps/nginx/usr/sbin/nginx"
-    with subprocess.Popen([program, "-e", "stderr", "-c", directory / "nginx.conf"]) as process:
-        try:
-            wait_for((directory / "pid").exists, "nginx")
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.terminate()
+def web_server(
+    directory: Path, location: str, upstream: str = "", workers: str = "1"
+) -> Iterator[str]:
+    http = f"access_log off; client_max_body_size 0; keepalive_requests 1000000; {upstream}"
+    server = f"location / {{ {location} }}"
+    with nginx(directory, f"worker_processes {workers};", http, server) as port:
+        yield f"http://127.0.0.1:{port}"
 
 
 def requests_per_second(url: str, script: Path) -> float:
@@ -60,7 +51,7 @@ def measure_rate(cluster: Cluster, engine: str, directory: Path) -> None:
     )
     upstream = f"upstream engine {{ server {engine.removeprefix('http://')}; keepalive 64; }}"
     location = 'proxy_pass http://engine; proxy_http_version 1.1; proxy_set_header Connection "";'
-    with nginx(directory / "proxy", location, upstream, "auto") as proxy:
+    with web_server(directory / "proxy", location, upstream, "auto") as proxy:
         rounds = [
             [requests_per_second(url, script) / 1000 for url in (cluster.url, proxy)]
             for _ in range(ROUNDS)
@@ -111,7 +102,7 @@ def main() -> None:
     answer = f"default_type application/json; return 200 '{json.dumps(REPLY)}';"
     with (
         tempfile.TemporaryDirectory() as scratch,
-        nginx(Path(scratch) / "engine", answer) as engine,
+        web_server(Path(scratch) / "engine", answer) as engine,
         Cluster(ROOT / "build/kvyard", Path(scratch) / "up", 1) as cluster,
     ):
         cluster.run("model", "add", "m", "--url", engine, "--stateless")

@@ -7,8 +7,9 @@ import os
 import tempfile
 from pathlib import Path
 
-from routing import PROGRAMS, TRACE_WORKERS, write_requests
-from store import output_of, row
+from processes import output_of
+from routing_common import PROGRAMS, TRACE_WORKERS, write_requests
+from rows import heading, row
 
 BLOCKS = 16_000
 
@@ -20,7 +21,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="kvyard-bench-") as directory:
         requests = write_requests(Path(trace), Path(directory))
         run = output_of(PROGRAMS / "bench-routing-drain", requests, TRACE_WORKERS, BLOCKS)
-    print(f"{'measure':<62}{'ours':>9}{'peer':>9}{'ratio':>7}  target")
+    heading()
     print(f"{TRACE_WORKERS} workers with {BLOCKS:,} blocks in all; {run['turns']} next turns")
     names = "held", "usual", "held_without", "usual_without"
     held, usual, held_without, usual_without = (run[name] / run["turns"] for name in names)

@@ -6,7 +6,7 @@ the turns of each side.
 """
 
 import os
-import socket
+import signal
 import statistics
 import subprocess
 import sys
@@ -16,9 +16,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from blocks import BUILD, MIB, WORKING_SET, Entrant, race, row
-from cluster import ROOT, Cluster, free_port, wait_for
+from blocks_race import BUILD, MIB, WORKING_SET, Entrant, race
+from cluster import ROOT, Cluster, free_port
 from network import UNSHARE
+from processes import await_listener, running
+from rows import decimal_row, heading
 
 HOME = ROOT / ".deps" / "mooncake"
 LOOPBACK_UP = ["sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "sh"]
@@ -57,17 +59,9 @@ def master(log: Path) -> Iterator[str]:
     program = next(HOME.glob("lib/python*/site-packages/mooncake/mooncake_master"))
     port = free_port()
     flags = [f"--rpc_port={port}", f"--metrics_port={free_port()}", "--noenable_metric_reporting"]
-
-    def listens() -> bool:
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    with log.open("a") as output, subprocess.Popen([program, *flags], stderr=output) as process:
-        try:
-            wait_for(listens, "mooncake_master")
-            yield f"127.0.0.1:{port}"
-        finally:
-            process.kill()
+    with log.open("a") as output, running([program, *flags], signal.SIGKILL, stderr=output):
+        await_listener(port, "mooncake_master")
+        yield f"127.0.0.1:{port}"
 
 
 @contextmanager
@@ -76,8 +70,9 @@ def peer(log: Path, address: str, segment: int, blocks: int, lanes: int = 4) -> 
     command = [HOME / "bin/python", "-I", ROOT / "bench/mooncake_peer.py", address]
     with (
         log.open("a") as output,
-        subprocess.Popen(
+        running(
             [str(word) for word in (*command, segment, MIB, blocks)],
+            signal.SIGKILL,
             env=os.environ | SETTINGS | {"MC_TCP_LANES_PER_PEER": str(lanes)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -85,12 +80,9 @@ def peer(log: Path, address: str, segment: int, blocks: int, lanes: int = 4) -> 
             text=True,
         ) as process,
     ):
-        try:
-            started = Peer(process, log)
-            started.answer()
-            yield started
-        finally:
-            process.kill()
+        started = Peer(process, log)
+        started.answer()
+        yield started
 
 
 class Row(NamedTuple):
@@ -112,7 +104,9 @@ def compare(verb: str, rows: list[Row], peers: list[Peer]) -> None:
             rounds.append(rates + [client.turn(verb, depth) for client in peers])
         medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
         for each, ours in zip(rows, medians, strict=False):
-            row(f"{each.name}: {depth}", ours, max(medians[len(rows) :]), "GB/s", each.target)
+            decimal_row(
+                f"{each.name}: {depth}", ours, max(medians[len(rows) :]), each.target, unit="GB/s"
+            )
 
 
 def measure(stack: ExitStack) -> None:
@@ -126,9 +120,7 @@ def measure(stack: ExitStack) -> None:
         Entrant("kvyard", cluster.node(name)[url], cluster.api_key)
         for name, url in (("w1", "local_url"), ("w1", "data_url"), ("w2", "local_url"))
     )
-    print(
-        f"{'1 MiB blocks: blocks in a call':<66}{'kvyard':>9}{'Mooncake':>9}{'ratio':>12}  target"
-    )
+    heading("1 MiB blocks: blocks in a call", second="Mooncake")
     if "pull" in chosen or "tcp" in chosen:
         address = stack.enter_context(master(log))
         stack.enter_context(peer(log, address, segment, 0))

@@ -12,8 +12,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import redis
-from blocks import BUILD, MIB, Entrant, race, redis_server, row
+from blocks_race import BUILD, MIB, Entrant, race, redis_server
 from cluster import ROOT, Cluster
+from rows import decimal_row, heading
 
 KEYS = 256  # far more than a CPU's cache holds
 ROUNDS = int(os.environ.get("RESP_ROUNDS", "9"))
@@ -76,14 +77,14 @@ def main() -> None:
             stack.enter_context(redis_server(directory / "threaded", io_threads=2)).tcp,
         ]
         version = client_of(servers[1]).info()["redis_version"]
-        print(f"{f'1 MiB values; the peer is Redis {version}':<66}   kvyard     peer       ratio")
+        heading(f"1 MiB values; the peer is Redis {version}")
         for name, measure in CLIENTS.items():
             for verb in ("SET", "GET"):
                 entrants = servers if "8 connections" in name else servers[:-1]
                 for server in entrants:
                     with_redis_py(server, "SET")
                 ours, *peers = measure([each._replace(depth=1) for each in entrants], verb)
-                row(f"{verb}, {name}", ours, max(peers), "GB/s", TARGET)
+                decimal_row(f"{verb}, {name}", ours, max(peers), TARGET, unit="GB/s")
         # A miss and a dropped SET are both faster than the real thing.
         counters = client_of(servers[0]).info()
         if counters["keyspace_misses"] or counters["dropped_sets"]:

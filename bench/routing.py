@@ -3,7 +3,6 @@
 TRACE=conversation_trace.jsonl adds the hit rates, on a simulated fleet.
 """
 
-import json
 import os
 import resource
 import signal
@@ -17,25 +16,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cluster import ROOT, Cluster, wait_for
-from store import output_of, row
+from processes import await_exit, frontend_pid, output_of, running
+from routing_common import PROGRAMS, TRACE_WORKERS, write_requests
+from rows import four_digits, heading, print_cells, row
 
-PROGRAMS = ROOT / "build/bench"
-TRACE_WORKERS = 16
 CAPACITIES = (1_000, 3_000, 10_000, 30_000)
 FLEET = 1_000
 FLEET_BLOCKS = 10_000  # each
 REQUESTS = 300
 WATCHED_SECONDS = 5
-
-
-def write_requests(trace: Path, directory: Path) -> Path:
-    """In the form that the simulated fleet reads."""
-    lines = trace.read_text(encoding="utf-8-sig").splitlines()
-    requests = [json.loads(line) for line in lines if line.strip()]
-    rows = [[int(r["timestamp"]), r["output_length"], r["hash_ids"]] for r in requests]
-    path = directory / "requests.json"
-    path.write_text(json.dumps([each for each in rows if each[2]]))
-    return path
 
 
 def measure_trace(trace: Path, directory: Path) -> None:
@@ -72,14 +61,14 @@ def measure_decisions() -> None:
 
 
 @contextmanager
-def running(cluster: Cluster, *command: str | Path) -> Iterator[subprocess.Popen[bytes]]:
-    with cluster.log_path.open("ab") as log:
-        process = subprocess.Popen(command, env=cluster.environment(), stdout=log, stderr=log)
-    try:
+def beside(cluster: Cluster, *command: str | Path) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a command with the cluster's environment and log."""
+    env = cluster.environment()
+    with (
+        cluster.log_path.open("ab") as log,
+        running(command, signal.SIGKILL, env=env, stdout=log, stderr=log) as process,
+    ):
         yield process
-    finally:
-        process.kill()
-        process.wait()
 
 
 def cpu_seconds(pid: int) -> float:
@@ -88,12 +77,9 @@ def cpu_seconds(pid: int) -> float:
 
 
 def kill_frontend(cluster: Cluster) -> None:
-    assert cluster.process
-    up = cluster.process.pid
-    children = Path(f"/proc/{up}/task/{up}/children").read_text().split()
-    pid = next(p for p in children if "frontend.join" in Path(f"/proc/{p}/cmdline").read_text())
-    os.kill(int(pid), signal.SIGKILL)
-    wait_for(lambda: not Path(f"/proc/{pid}").exists(), "the frontend to end")
+    pid = frontend_pid(cluster)
+    os.kill(pid, signal.SIGKILL)
+    await_exit(pid, "the frontend")
 
 
 def request_ms(cluster: Cluster, number: int) -> float:
@@ -105,7 +91,7 @@ def request_ms(cluster: Cluster, number: int) -> float:
 def watch_new_frontend(cluster: Cluster) -> dict[str, float]:
     start = time.monotonic()
     join = cluster.directory / "frontend.join"
-    with running(cluster, cluster.program, "frontend", "--join", join) as frontend:
+    with beside(cluster, cluster.program, "frontend", "--join", join) as frontend:
         wait_for(lambda: cluster.log().count("dumped\n") >= 2, "the directory", 120)
         rebuilt, spent = time.monotonic(), cpu_seconds(frontend.pid)
         time.sleep(WATCHED_SECONDS)
@@ -126,7 +112,7 @@ def measure_frontend(workers: int, directory: Path) -> dict[str, float]:
         joins = [cluster.directory / f"n{number}.join" for number in range(workers)]
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda j: cluster.run("node", "add", j.stem, "--output", j), joins))
-        with running(cluster, PROGRAMS / "bench-routing-fleet", str(FLEET_BLOCKS), *joins):
+        with beside(cluster, PROGRAMS / "bench-routing-fleet", str(FLEET_BLOCKS), *joins):
             wait_for(lambda: "dumped\n" in cluster.log(), "the workers", 120)
             (directory / "weights").write_text("none")
             cluster.run("model", "add", "m", directory / "weights")
@@ -142,11 +128,11 @@ def measure_fleet(directory: Path) -> None:
     large, small = (measure_frontend(workers, directory) for workers in (FLEET, TRACE_WORKERS))
     print(f"a restarted frontend with {FLEET:,} busy workers, against {TRACE_WORKERS}")
     for name, figure in large.items():
-        print(f"  {name:<60}{figure:>9.4g}{small[name]:>9.4g}")
+        print_cells(f"  {name}", four_digits(figure), four_digits(small[name]))
 
 
 def main() -> None:
-    print(f"{'measure':<62}{'ours':>9}{'peer':>9}{'ratio':>7}  target")
+    heading()
     with tempfile.TemporaryDirectory(prefix="kvyard-bench-") as directory:
         if trace := os.environ.get("TRACE"):
             measure_trace(Path(trace), Path(directory))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from models import COMMON, HEAD, WEATHER_TOOL, write_architecture
-from serving_rows import print_heading, print_ratio
+from rows import heading, rounded_row
 from serving_sides import REPLY, Ours, Side, kvyard, llama_servers
 
 TURNS, CONTEXT, WORKERS = 20, 8192, 2
@@ -82,14 +82,14 @@ def compare_reuse(scratch: Path, architecture: str) -> tuple[int, int]:
         raise RuntimeError(
             f"the contexts differ: {outcome.final_tokens} tokens, and {best.final_tokens}"
         )
-    print_ratio(f"{KINDS[architecture]} ({architecture})", outcome.reused, best.reused, ">= 0.95")
+    rounded_row(f"{KINDS[architecture]} ({architecture})", outcome.reused, best.reused, ">= 0.95")
     return stored, outcome.final_tokens
 
 
 def measure(scratch: Path) -> None:
-    print_heading(f"tokens reused in {TURNS} turns with tools", Ours.name, "direct")
+    heading(f"tokens reused in {TURNS} turns with tools", Ours.name, "direct")
     results = {architecture: compare_reuse(scratch, architecture) for architecture in KINDS}
     stored, tokens = results["llama"]
-    print_heading("size of the dense conversation (KiB)", "stored", "final KV")
+    heading("size of the dense conversation (KiB)", "stored", "final KV")
     name = "the fuller worker's RAM tier, with block headers"
-    print_ratio(name, stored / 1024, tokens * DENSE_TOKEN_BYTES / 1024, "<= 1.2")
+    rounded_row(name, stored / 1024, tokens * DENSE_TOKEN_BYTES / 1024, "<= 1.2")

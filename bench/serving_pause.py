@@ -19,7 +19,7 @@ from typing import NamedTuple
 from cluster import wait_for
 from demo import events
 from models import write_architecture
-from serving_rows import print_heading, print_ratio, print_value
+from rows import heading, rounded_row
 from serving_sides import MIB, QUICK, Ours, complete, kvyard, settle, streamed
 
 SHORT, LONG, CONTEXT = 3000, 30000, 32768
@@ -93,8 +93,8 @@ def measure(scratch: Path) -> None:
     long, short = (
         Gaps(*map(statistics.median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)
     )
-    print_heading("another stream's gaps, by tokens of context (ms)", str(LONG), str(SHORT))
+    heading("another stream's gaps, by tokens of context (ms)", str(LONG), str(SHORT))
     name = f"longest while {SAVED} new tokens are saved"
-    print_ratio(name, long.longest, short.longest, "<= 2", note=f"(median of {ROUNDS})")
-    print_ratio("usual, before the save", long.usual, short.usual)
-    print_value("adapter and hook, resident (MiB)", held, "<= 128")
+    rounded_row(name, long.longest, short.longest, "<= 2", note=f"(median of {ROUNDS})")
+    rounded_row("usual, before the save", long.usual, short.usual)
+    rounded_row("adapter and hook, resident (MiB)", held, None, "<= 128")

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from cluster import DIRECT, ROOT, Cluster, free_port, wait_for
 from demo import events
+from processes import running
 
 BUILD = ROOT / os.environ.get("BENCH_BUILD", "build")
 ENGINE = BUILD / "kvyard-engine-llama"
@@ -138,8 +139,7 @@ def llama_servers(model: Path, context: int, *extra: str) -> Iterator[list[Peer]
             port, scratch = free_port(), stack.enter_context(tempfile.TemporaryDirectory())
             own = ["-m", str(model), "--port", str(port), "--slot-save-path", scratch, layout]
             command = [program, *own, *flags.split(), *extra]
-            process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-            stack.callback(process.terminate)
+            stack.enter_context(running(command, stderr=subprocess.DEVNULL))
             peers.append(Peer(name, port))
             wait_for(peers[-1].is_ready, "llama-server", 300)
         yield peers

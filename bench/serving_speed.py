@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from demo import logbook
-from serving_rows import print_heading, print_ratio, print_value
+from rows import heading, rounded_row
 from serving_sides import (
     MIB,
     QUICK,
@@ -107,7 +107,7 @@ def print_samples(name: str, samples: Samples, target: str) -> None:
     ours = medians.pop(Ours.name)
     best = (max if target.startswith(">") else min)(medians, key=medians.__getitem__)
     note = f"({best}, median of {len(samples[best])})"
-    print_ratio(name, ours, medians[best], target, note=note)
+    rounded_row(name, ours, medians[best], target, note=note)
 
 
 def measure_first_tokens(work: Workload) -> None:
@@ -163,12 +163,12 @@ def measure(model: Path, parts: Collection[str]) -> None:
     ):
         work = Workload(ours, peers)
         work.warm_up()
-        print_heading("speed", Ours.name, "direct")
+        heading("speed", Ours.name, "direct")
         if "first-token" in parts:
             measure_first_tokens(work)
         if "rate" in parts:
             measure_rates(work)
-        print_heading("memory after those runs (MiB)", "planned", "resident")
+        heading("memory after those runs (MiB)", "planned", "resident")
         planned, held = ours.replica()["memory"] / MIB, ours.engine_bytes() / MIB
-        print_ratio("adapter and llama-server", planned, held, ">= 0.8", "<= 1.2")
-        print_value("adapter and hook, resident", ours.adapter_bytes() / MIB, "<= 128")
+        rounded_row("adapter and llama-server", planned, held, ">= 0.8", "<= 1.2")
+        rounded_row("adapter and hook, resident", ours.adapter_bytes() / MIB, None, "<= 128")

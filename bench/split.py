@@ -19,7 +19,7 @@ import network
 from cluster import ROOT, Cluster, nats_server, read_exports, wait_for
 from demo import Answer, ask, logbook
 from demo_model import demo_model
-from serving_rows import print_heading, print_ratio
+from rows import heading, rounded_row
 from throttle import throttled
 
 PROGRAM = ROOT / "build/kvyard"
@@ -141,22 +141,22 @@ def run_round(fleet: Fleet, text: str, figures: dict[str, list[float]]) -> None:
 
 
 def report(figures: dict[str, float]) -> None:
-    print_heading("seconds to the first token", "split", "base")
-    print_ratio("the decoder alone; the prefiller alone", figures["alone"], figures["remote"])
+    heading("seconds to the first token", "split", "base")
+    rounded_row("the decoder alone; the prefiller alone", figures["alone"], figures["remote"])
     for name, rate in (("1 Gbit/s", 1000 * MBIT), ("100 Mbit/s", 100 * MBIT)):
         transfer = figures[f"{name} bytes"] * 8 / rate
         bound = max(figures["remote"], transfer) + figures["tail"]
         note = f"transfer {transfer:.1f} s, tail {figures['tail']:.1f} s"
-        print_ratio(
+        rounded_row(
             f"{name}; prefill or transfer, + tail", figures[name], bound, "<= 1.25", note=note
         )
-        print_ratio(f"alone; {name}", figures["alone"], figures[name], ">= 3")
-    print_ratio("1 Mbit/s; alone", figures["1 Mbit/s"], figures["alone"], "<= 1.15")
-    print_ratio(
+        rounded_row(f"alone; {name}", figures["alone"], figures[name], ">= 3")
+    rounded_row("1 Mbit/s; alone", figures["1 Mbit/s"], figures["alone"], "<= 1.15")
+    rounded_row(
         "prefiller frozen at a tenth; alone", figures["frozen"], figures["alone"], "<= 1.15"
     )
-    print_heading("MB on the link", "q8_0", "f16")
-    print_ratio(
+    heading("MB on the link", "q8_0", "f16")
+    rounded_row(
         "one split", figures["q8_0 bytes"] / 1e6, figures["1 Gbit/s bytes"] / 1e6, "<= 0.55"
     )
 

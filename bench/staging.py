@@ -7,10 +7,7 @@ STAGING_GIB (4) sets the size, STAGING_ROUNDS (2) the runs of each side, STAGING
 """
 
 import os
-import re
-import shutil
 import signal
-import socket
 import statistics
 import subprocess
 import tempfile
@@ -19,29 +16,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import numpy as np
 from cluster import ROOT, Cluster, free_port, nats_server, wait_for
-from targets import verdict
-
-MIB, GIB = 1 << 20, 1 << 30
-PROGRAM = ROOT / "build" / "kvyard"
-ENGINE = ROOT / "tests" / "support" / "scripted_engine.py"
-MEMORY_LIMIT = 128
-
-
-def random_file(path: Path, size: int) -> Path:
-    generator = np.random.SFC64(size)
-    with path.open("wb") as file:
-        while (left := size - file.tell()) > 0:
-            file.write(generator.random_raw(2 * MIB).view(np.uint8)[:left].data)
-        os.fsync(file.fileno())
-    return path
-
-
-def remove(path: Path) -> None:
-    """Waits for the disk too, so that one run's discards do not slow the next."""
-    shutil.rmtree(path)
-    os.sync()
+from processes import await_exit, await_listener, children_of, peak_mib, running
+from rows import decimal_row, heading
+from staging_common import ENGINE, GIB, MEMORY_LIMIT, PROGRAM, random_file, remove
 
 
 class Yard:
@@ -60,11 +38,8 @@ class Yard:
         return sum(node["staging"][name] for node in self.cluster.report("node", "ls"))
 
     def note_memory(self) -> None:
-        assert self.cluster.process
-        up = self.cluster.process.pid
-        for pid in Path(f"/proc/{up}/task/{up}/children").read_text().split():
-            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-            self.peak = max(self.peak, int(found[1]) / 1024 if found else 0)
+        for pid in children_of(self.cluster):
+            self.peak = max(self.peak, peak_mib(pid) or 0)
 
     def clear(self) -> None:
         self.cluster.run("model", "unload", "m")
@@ -105,9 +80,10 @@ class Yard:
         with self.start_load():
             wait_for(lambda: written() >= 0.9 * self.size, "90%", 3600)
             os.kill(pid, signal.SIGKILL)
-            wait_for(lambda: not Path(f"/proc/{pid}").exists(), "the worker to die")
+            await_exit(pid, "the worker")
             command: list[str | Path] = [PROGRAM, "worker", "--join", directory / "w1.join"]
-            with running(command, self.cluster.environment() | self.cluster.settings):
+            env = self.cluster.environment() | self.cluster.settings
+            with running(command, env=env, stderr=subprocess.DEVNULL):
                 self.cluster.run("model", "load", "m", "--node", "w1")
                 self.clear()
         return (self.count("sent_by_frontend") - before) / self.size - 1
@@ -131,25 +107,10 @@ def yard(scratch: Path, file: Path, over: str, workers: int = 1) -> Iterator[Yar
 
 
 @contextmanager
-def running(command: list[str | Path], env: dict[str, str] | None = None) -> Iterator[None]:
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, env=env, stdin=quiet, stderr=quiet) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
-
-
-@contextmanager
 def daemon(*command: str | Path) -> Iterator[int]:
     port = free_port()
-
-    def listens() -> bool:
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    with running([*command, f"--port={port}"]):
-        wait_for(listens, str(command[0]))
+    with running([*command, f"--port={port}"], stderr=subprocess.DEVNULL):
+        await_listener(port, str(command[0]))
         yield port
 
 
@@ -200,14 +161,8 @@ def race(ours: Yard, path: str, *peers: Callable[[Path], float]) -> list[float]:
     return [ours.size / 1e6 / statistics.median(s) for s in zip(*seconds, strict=True)]
 
 
-def row(measure: str, ours: float, peer: float | None, goal: str = "") -> None:
-    value = ours / peer if peer else ours
-    against = f"{peer:>9.2f}{value:>7.2f}" if peer else " " * 16
-    print(f"{measure:<60}{ours:>9.2f}{against}  {goal}  {verdict(value, goal)}", flush=True)
-
-
 def memory_row(size: int, peak: float) -> None:
-    row(
+    decimal_row(
         f"peak memory of any process at {size / GIB:.2g} GiB (MiB)",
         peak,
         None,
@@ -230,15 +185,17 @@ def measure_all(scratch: Path, size: int) -> None:
     file = random_file(scratch / "weights.bin", size)
     with ExitStack() as stack, yard(scratch, file, "nats") as nats:
         ours, bare = race(nats, "from_nats", bare_nats(stack, file))
-        row("over NATS, against bare nats.c (MB/s)", ours, bare, ">= 0.8")
+        decimal_row("over NATS, against bare nats.c (MB/s)", ours, bare, ">= 0.8")
     with ExitStack() as stack, yard(scratch, file, "any") as direct:
         ours, disk, synced = race(direct, "from_frontend", dd(file), rsync(stack, file))
-        row("over the direct link, against dd conv=fsync (MB/s)", ours, disk, ">= 0.8")
-        row("over the direct link, against rsync -W --fsync (MB/s)", ours, synced)
-        row("sent again after a kill at 90% (%)", 100 * direct.kill_and_resume(), None, "<= 2")
+        decimal_row("over the direct link, against dd conv=fsync (MB/s)", ours, disk, ">= 0.8")
+        decimal_row("over the direct link, against rsync -W --fsync (MB/s)", ours, synced)
+        decimal_row(
+            "sent again after a kill at 90% (%)", 100 * direct.kill_and_resume(), None, "<= 2"
+        )
     with yard(scratch, file, "any", workers=4) as four:
         sent = four.stage_everywhere()
-        row("sent by the frontend to 4 workers (checkpoints)", sent, None, "<= 1.5")
+        decimal_row("sent by the frontend to 4 workers (checkpoints)", sent, None, "<= 1.5")
     file.unlink()
     memory_row(size, max(nats.peak, direct.peak, four.peak))
 
@@ -246,7 +203,7 @@ def measure_all(scratch: Path, size: int) -> None:
 def main() -> None:
     subprocess.run([ROOT / "scripts" / "setup.sh", "bench"], check=True)
     size = int(float(os.environ.get("STAGING_GIB", 4)) * GIB)
-    print(f"{f'staging {size / GIB:.2g} GiB':<60}{'kvyard':>9}{'peer':>9}{'ratio':>7}  target")
+    heading(f"staging {size / GIB:.2g} GiB")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         measure_all(scratch, size)

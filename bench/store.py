@@ -8,13 +8,13 @@ import json
 import os
 import random
 import statistics
-import subprocess
 import tempfile
 from pathlib import Path
 
 from cluster import ROOT
+from processes import output_of
+from rows import heading, row
 from store_workloads import WORKLOADS, Chain, lru_hit_rate
-from targets import verdict
 
 ROUNDS = 5
 MIB = 1 << 20
@@ -29,22 +29,8 @@ TRACE_TARGETS = {
 SYNTHETIC_TARGETS = dict.fromkeys((1_000, 3_000, 10_000), 0.98)
 
 
-def output_of(*command: object) -> dict[str, float]:
-    figures: dict[str, float] = json.loads(
-        subprocess.check_output([str(word) for word in command], timeout=900)
-    )
-    return figures
-
-
 def measure(mode: str, amount: int, directory: Path) -> dict[str, float]:
     return output_of(ROOT / "build/bench/bench-store", mode, amount, directory / "blocks")
-
-
-def row(name: str, ours: float, peer: float, target: str = "") -> None:
-    """The peer is the limit where there is no other. A target bounds the ratio."""
-    ratio = ours / peer if peer else float("inf")
-    figures = f"{ours:>9.4g}{peer:>9.4g}{ratio:>7.2f}"
-    print(f"{name:<62}{figures}  {target:<9}{verdict(ratio, target)}", flush=True)
 
 
 def measure_memory(directory: Path) -> None:
@@ -90,7 +76,13 @@ def compare_with_lru(name: str, trace: Path, targets: dict[int, float]) -> None:
         command = [ROOT / "build/kvyard", "bench", "trace", trace, "--capacity-blocks", capacity]
         ours = output_of(*command, "--json")["hit_rate"]
         lru = max(lru_hit_rate(requests, capacity, deepest) for deepest in (False, True))
-        row(f"hit rate against LRU, {name}, {capacity:,}", ours, lru, f">= {target}")
+        row(
+            f"hit rate against LRU, {name}, {capacity:,}",
+            ours,
+            lru,
+            f">= {target}",
+            peer_may_be_zero=True,
+        )
 
 
 def measure_eviction(directory: Path) -> None:
@@ -107,7 +99,7 @@ def measure_eviction(directory: Path) -> None:
 
 
 def main() -> None:
-    print(f"{'measure':<62}{'ours':>9}{'peer':>9}{'ratio':>7}  target")
+    heading()
     with tempfile.TemporaryDirectory(prefix="kvyard-bench-") as directory:
         measure_memory(Path(directory))
         measure_speed(Path(directory))

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from cluster import ROOT
-from store import output_of, row
+from processes import output_of
+from rows import row
 
 TEXT_BYTES = 400_000  # at four to a token
 TOOLS, TURNS = 20, 100

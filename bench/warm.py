@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from cluster import ROOT, Cluster
-from store import row
+from rows import row
 from tiny_model import write_model
 
 NODES = 8
