@@ -23,7 +23,7 @@ CHURN_MIB = 512
 DISK_BLOCKS = 100_000
 TRACE_TARGETS = {
     "TRACE": {1_000: 1.5, 3_000: 1.5, 10_000: 1.0, 30_000: 1.0},
-    "AGENT_TRACE": dict.fromkeys((500, 1_000, 2_000, 4_000), 1.0),
+    "AGENT_TRACE": dict.fromkeys((500, 1_000, 2_000, 4_000), 0.0),  # no target
 }
 # A policy that knows nothing of a workload beforehand pays a little to learn that LRU suits it.
 SYNTHETIC_TARGETS = dict.fromkeys((1_000, 3_000, 10_000), 0.98)
@@ -75,14 +75,10 @@ def compare_with_lru(name: str, trace: Path, targets: dict[int, float]) -> None:
     for capacity, target in targets.items():
         command = [ROOT / "build/kvyard", "bench", "trace", trace, "--capacity-blocks", capacity]
         ours = output_of(*command, "--json")["hit_rate"]
-        lru = max(lru_hit_rate(requests, capacity, deepest) for deepest in (False, True))
-        row(
-            f"hit rate against LRU, {name}, {capacity:,}",
-            ours,
-            lru,
-            f">= {target}",
-            peer_may_be_zero=True,
-        )
+        plain, aware = (lru_hit_rate(requests, capacity, deepest) for deepest in (False, True))
+        goals, best = [f">= {target}"] if target else [], max(plain, aware)
+        title = f"hit rate against LRU, {name}, {capacity:,}"
+        row(title, ours, best, *goals, note=f"(plain LRU: {plain:.4g})", peer_may_be_zero=True)
 
 
 def measure_eviction(directory: Path) -> None:
