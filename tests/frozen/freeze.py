@@ -3,7 +3,9 @@
 Run it through `make freeze`. The keys in it belong to a cluster that exists nowhere else.
 """
 
+import json
 import re
+import shutil
 import sys
 import tarfile
 import tempfile
@@ -12,11 +14,17 @@ from pathlib import Path
 import redis
 import surface
 from cluster import ROOT, Cluster, wait_for
+from mock_hub import MockHub
 from nats_client import nats_session
 from staging_rig import Relay
+from tiny_model import write_model
 
 BUILD = ROOT / "build"
 SERVER = "python3 -m http.server {port} --bind 127.0.0.1 --directory {path}"
+FILE_SERVER = (
+    """sh -c 'exec python3 -m http.server "$0" --bind 127.0.0.1 --directory "$(dirname "$1")"' """
+    "{port} {path}"
+)
 
 
 def populate(cluster, work):
@@ -39,6 +47,28 @@ def populate(cluster, work):
     with redis.Redis.from_url(w1["resp_url"], password=cluster.api_key) as client:
         client.set("frozen", "value")
     wait_for(lambda: list(cluster.directory.glob("w1/blocks/*/*.cached")), "write-behind")
+
+
+def serve_and_warm(cluster, work):
+    """Leaves a download, a named key, usage and a kept prefix."""
+    with MockHub() as hub:
+        hub.files["weights"] = b"downloaded weights"
+        engine = ["--exec", FILE_SERVER, "--ready", "/weights"]
+        cluster.run("model", "add", "fetched", f"{hub.url}/web/weights", *engine)
+    key = cluster.report("tenant", "key", "add", "default", "second")["api_key"]
+    (cluster.directory / "second.key").write_text(key)
+    cluster.run("model", "add", "tiny", write_model(work / "tiny.gguf"), "--threads", "1")
+    request = {"model": "tiny", "prompt": "frozen " * 20, "max_tokens": 2}
+    with cluster.post("/v1/completions", request, key) as reply:
+        reply.read()
+    (work / "prefix.json").write_text(json.dumps({"prompt": request["prompt"]}))
+    cluster.run("cache", "warm", "tiny", "--file", work / "prefix.json", "--keep", "3650d")
+
+
+def drop_weights(directory):
+    """They would add megabytes to each release."""
+    for weights in list(directory.glob("w*/checkpoints/*/files/0/tiny.gguf")):
+        shutil.rmtree(weights.parents[2])
 
 
 def converse(cluster):
@@ -85,11 +115,14 @@ def freeze(target, work):
     write("messages", samples())
     # Its certificates have expired by the time it is opened, as those of a stored cluster may.
     settings = {"KVYARD_CERTIFICATE_LIFETIME": "3s"}
+    settings["KVYARD_USAGE_RETENTION"] = "36500d"
     with Cluster(BUILD / "kvyard", work / "cluster", 2, settings) as cluster:
         populate(cluster, work)
+        serve_and_warm(cluster, work)
         write("link", converse(cluster))
         write("heartbeat", [overhear_heartbeat(cluster)])
         cluster.run("backup", work / "backup.json", "--join", work / "cluster/frontend.join")
+    drop_weights(work / "cluster")
     with tarfile.open(target / "stored.tar.xz", "w:xz") as archive:
         for name in ("cluster", "backup.json"):
             archive.add(work / name, name, filter=anonymous)

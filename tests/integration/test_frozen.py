@@ -11,10 +11,10 @@ import surface
 from cluster import DIRECT, ROOT, Cluster, wait_for
 from nats_client import nats_session
 
+RELEASES = sorted(ROOT.glob("tests/frozen/[0-9]*"))
 
-@pytest.fixture(
-    scope="module", params=sorted(ROOT.glob("tests/frozen/[0-9]*")), ids=lambda p: p.name
-)
+
+@pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.name)
 def release(request):
     return request.param
 
@@ -44,11 +44,16 @@ def thawed(release, kvyard, tmp_path_factory):
     assert "Sanitizer" not in cluster.log()
 
 
-def check_records(cluster):
+def check_records(release, cluster):
     tenants = {tenant["name"]: tenant for tenant in cluster.report("tenant", "ls")}
     assert tenants.keys() == {"default", "acme"}
     assert (tenants["acme"]["max_bytes"], tenants["acme"]["models"]) == (1 << 20, ["Modèle"])
-    assert [(m["name"], m["bytes"]) for m in cluster.report("model", "ls")] == [("Modèle", 14)]
+    models = {model["name"]: model["bytes"] for model in cluster.report("model", "ls")}
+    assert models.pop("Modèle") == 14
+    assert models.keys() == (set() if release.name == "0.1.0" else {"fetched", "tiny"})
+    assert [prefix["model"] for prefix in cluster.report("cache", "ls")] == sorted(
+        models.keys() & {"tiny"}
+    )
     assert [node["name"] for node in cluster.report("node", "ls")] == ["w1", "w2"]
 
 
@@ -64,8 +69,8 @@ def test_every_message_reads_as_it_did(release):
         assert surface.spell(kinds[name].FromString(bytes.fromhex(data))) == meaning
 
 
-def test_records_open(thawed):
-    check_records(thawed)
+def test_records_open(release, thawed):
+    check_records(release, thawed)
     join = ["--join", thawed.directory / "gone.join", "--nats-url", nats_url(thawed)]
     assert "the node was removed" in thawed.run("worker", *join, check=False).stderr
 
@@ -84,13 +89,28 @@ def test_blocks_open(thawed, tmp_path):
         assert client.get("frozen") == b"value"
 
 
-def test_a_staged_checkpoint_loads_though_its_source_is_gone(thawed):
-    thawed.run("model", "load", "Modèle", "--node", "w1")
-    pid = thawed.report("model", "ls")[0]["replicas"][0]["pid"]
-    with open(f"/proc/{pid}/cmdline") as command:
+def weights_of(cluster, name):
+    """As the model's engine reads them."""
+    cluster.run("model", "load", name, "--node", "w1")
+    [model] = [model for model in cluster.report("model", "ls") if model["name"] == name]
+    with open(f"/proc/{model['replicas'][0]['pid']}/cmdline") as command:
         port = command.read().split("\0http.server\0")[1].split("\0")[0]
     with DIRECT.open(f"http://127.0.0.1:{port}/weights") as weights:
-        assert weights.read() == b"frozen weights"
+        return weights.read()
+
+
+def test_a_staged_checkpoint_loads_though_its_source_is_gone(thawed):
+    assert weights_of(thawed, "Modèle") == b"frozen weights"
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name, indirect=True)
+def test_a_download_a_named_key_and_usage_open(thawed):
+    assert weights_of(thawed, "fetched") == b"downloaded weights"
+    key = (thawed.directory / "second.key").read_text()
+    get = ["block", "get", "--url", thawed.node("w1")["local_url"], "--tokens", "11,22"]
+    assert thawed.report(*get, key=key)["status"] == "HIT"
+    [row] = thawed.report("usage")
+    assert (row["model"], row["requests"], row["completion_tokens"]) == ("tiny", 1, 2)
 
 
 def test_a_client_of_the_release_hears_the_same_on_the_direct_link(release, thawed):
@@ -110,7 +130,7 @@ def test_a_backup_restores_and_a_worker_of_the_release_is_heard(release, kvyard,
     rig.restart("nats")
     cluster.run("restore", tmp_path / "backup.json", "--join", cluster.directory / "frontend.join")
     rig.restart("frontend")
-    check_records(cluster)
+    check_records(release, cluster)
     subject, data = lines(release, "heartbeat")[0].split()
     message = f"PUB {subject} {len(data) // 2}\r\n".encode() + bytes.fromhex(data)
     with nats_session(cluster.directory / "w2.join") as worker:
