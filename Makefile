@@ -3,7 +3,8 @@ PYTHON := .deps/venv/bin/python
 SIM := tests/sim/kvyard-sim
 
 .PHONY: all install deb build-test python demo test test-engines test-packages lint docs format \
-	sim build-sim sim-mutants chaos freeze fuzz bench gpu-check check-aarch64 check-oldest clean
+	sim build-sim sim-mutants chaos freeze fuzz bench plots gpu-check check-aarch64 \
+	check-oldest clean
 
 all:
 	@scripts/build.sh build
@@ -87,6 +88,10 @@ fuzz:
 bench: python
 	@scripts/build.sh build -Dbenchmarks=true
 	PYTHONPATH=scripts $(PYTHON) bench/run.py $(ONLY)
+
+plots: python
+	@scripts/setup.sh plots
+	$(PYTHON) bench/plots.py docs/benchmarks.md docs/benchmarks.svg
 
 # Builds one program to copy to a GPU host.
 gpu-check:

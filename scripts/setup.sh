@@ -375,6 +375,10 @@ setup_bench() {
 	unpack_service nginx usr/sbin/nginx
 }
 
+setup_plots() {
+	.deps/venv/bin/python -m pip install -q matplotlib
+}
+
 setup_mooncake() {
 	debian python3-venv iproute2
 	[[ $(cat .deps/mooncake/installed.txt 2>/dev/null) == "$MOONCAKE_PACKAGE" ]] && return
